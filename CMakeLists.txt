@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.22)
+project(warploom VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+option(WARPLOOM_TESTS "Build the tests" ON)
+
+# Nodes are built with designated initializers that leave most fields at their defaults.
+add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_library(ISL_LIBRARY isl REQUIRED)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/")
+add_library(warploom_core STATIC ${core_sources})
+target_include_directories(warploom_core PUBLIC src)
+target_link_libraries(warploom_core PUBLIC fmt::fmt ${ISL_LIBRARY} ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
+
+if(WARPLOOM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "ir/stmt.h"
+
+namespace warploom {
+
+/// An `i64` variable that runs over `0..extent`; the extent depends on no other index of the contraction.
+struct Index {
+  std::string name;
+  Expr extent;
+};
+
+/// `sum = a * b`, summed over the depth indices.
+struct Product {
+  Expr sum;  ///< A variable of the wide type, which the epilogue reads.
+  /// The factors, of one type and not yet widened: a load, or any expression (a cast, a `pad`, a gather).
+  /// `a` mentions no column index and `b` no row index.
+  Expr a;
+  Expr b;
+};
+
+/// Matrix products over the same indices, and what is done with each element of them. The points of
+/// batch x rows x columns are independent, and no factor reads an element that the epilogue writes.
+/// Any group but `depth` may be empty.
+struct Contraction {
+  std::vector<Index> batch;
+  std::vector<Index> rows;
+  std::vector<Index> columns;
+  std::vector<Index> depth;
+  std::vector<Product> products;
+  /// `Store`s without `combine`, to global arrays. Lets are inlined, and every value is read before any is stored.
+  Block epilogue;
+};
+
+/// Reads a nest that `analyse` has normalised:
+///
+///   for m in 0..M { for n in 0..N {
+///     decl acc: f32; acc = 0
+///     for k in 0..K { acc += f32(x[m, k]) * f32(w[n, k]) }
+///     y[m, n] = bf16(gelu_tanh(acc + f32(bias[n])))
+///   } }
+std::optional<Contraction> match_contraction(const Stmt& nest);
+
+}  // namespace warploom

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "schedule/problem.h"
+
+namespace warploom {
+
+/// The part of a program that becomes one launch, or a few that belong together.
+struct Region;
+
+/// Every choice for one kernel on one target, for all calls that share its facts.
+struct Schedule {
+  Kernel kernel;  ///< Analysed Loops, whose parameters and leading checks state the facts.
+  std::vector<std::shared_ptr<const Region>> regions;
+};
+
+/// Draws the facts from `problem` and lets the cost models choose, within `settings`. This is plain arithmetic.
+/// Throws an `Error` with the reason if a setting is unknown or cannot hold.
+Schedule choose_schedule(const Kernel& analysed, const Target& target, const Problem& problem,
+                         const Settings& settings);
+
+/// Equal for two schedules of one analysed kernel and target only if they give the same code.
+std::string schedule_key(const Schedule& schedule);
+
+struct RegionReport {
+  std::string title;
+  SourceSpan span;
+  std::vector<Decision> decisions;
+};
+std::vector<RegionReport> report(const Schedule& schedule);
+
+/// Settings that are worth timing against the cost model's own choice, most promising first.
+std::vector<Settings> tuning_candidates(const Kernel& analysed, const Target& target, const Problem& problem,
+                                        const Settings& settings);
+
+/// Loops to Tiles.
+Kernel apply_schedule(const Schedule& schedule, const Target& target);
+
+}  // namespace warploom

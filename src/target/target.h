@@ -1,0 +1,78 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/layout.h"
+#include "ir/type.h"
+
+namespace warploom {
+
+enum class Dialect : std::uint8_t { cpp, cuda, hip };
+
+/// One matrix instruction: `accumulator[m, n] += a[m, k] * b[n, k]`.
+struct Atom {
+  std::string name;      ///< Unique on its target. Where layouts are known, also the primitive's name.
+  std::string strategy;  ///< As `--set mma=` spells it.
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  Type operand = Type::none;
+  Type accumulator = Type::none;
+  int warps = 1;                  ///< That issue it together.
+  bool reads_shared = false;      ///< Its operands stay in shared memory, and it completes asynchronously.
+  bool any_order = true;          ///< False if `k` must be the contiguous axis of both operands.
+  bool opaque = false;            ///< A library owns the layouts: each dimension below is one `Place::opaque` digit.
+  int promote_every = 0;          ///< If not 0, its sums lose bits: add them to a true accumulator after so many terms.
+  Layout a;                       ///< (m, k)
+  Layout b;                       ///< (n, k)
+  Layout c;                       ///< (m, n)
+  double products_per_cycle = 0;  ///< Multiply-adds that one multiprocessor sustains.
+};
+
+/// All that passes may ask about a machine.
+struct Target {
+  std::string name;
+  std::string description;
+  Dialect dialect = Dialect::cpp;
+  std::string architecture;  ///< As the vendor's compiler spells it, such as `sm_90a`.
+
+  int lanes = 1;
+  int max_block_threads = 1;
+  int resident_threads = 1;                ///< On one multiprocessor.
+  int register_file = 0;                   ///< 4-byte registers of one multiprocessor.
+  int thread_registers = 0;                ///< The most that one thread may have.
+  std::int64_t shared_bytes = 0;           ///< For one block; 0 where there is no scratchpad.
+  std::int64_t resident_shared_bytes = 0;  ///< For all blocks of a multiprocessor.
+  int banks = 32;
+  int bank_bytes = 4;
+
+  int vector_bytes = 16;      ///< The widest load or store of one thread.
+  bool async_copy = false;    ///< cp.async
+  bool bulk_copy = false;     ///< TMA, transaction barriers and roles
+  bool matrix_load = false;   ///< ldmatrix
+  bool matrix_store = false;  ///< stmatrix
+  bool dependent_launch = false;
+  int max_cluster = 1;
+
+  // For cost models. A runtime overrides `multiprocessors` and the shared memory limits with the device's own.
+  int multiprocessors = 1;
+  int dies = 1;  ///< Consecutive blocks are dealt to different dies, each with its own cache.
+  int band = 8;  ///< Tile rows that blocks walk together.
+  std::int64_t cache_bytes = 0;
+  double cycles_per_us = 0;
+  double memory_bytes_per_us = 0;
+  double cache_bytes_per_us = 0;
+
+  std::vector<Atom> atoms;  ///< The first strategy that has an atom for a type is that type's default.
+};
+
+/// Every target that code is generated for; `auto` and `interpreter` are not among them.
+const std::vector<Target>& targets();
+/// Throws an `Error` that lists the names, if there is no such target.
+const Target& target_named(const std::string& name);
+const Atom& atom_named(const Target& target, const std::string& name);
+
+inline bool is_gpu(const Target& target) { return target.dialect != Dialect::cpp; }
+
+}  // namespace warploom

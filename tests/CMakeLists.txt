@@ -1,0 +1,13 @@
+# Each folder of C++ tests is one program, test_FOLDER.
+find_package(GTest REQUIRED)
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+foreach(source IN LISTS test_sources)
+  get_filename_component(folder ${source} DIRECTORY)
+  if(NOT TARGET test_${folder})
+    add_executable(test_${folder})
+    target_include_directories(test_${folder} PRIVATE .)
+    target_link_libraries(test_${folder} PRIVATE warploom_core GTest::gmock GTest::gtest_main)
+    add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  endif()
+  target_sources(test_${folder} PRIVATE ${source})
+endforeach()
