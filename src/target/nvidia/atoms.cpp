@@ -1,0 +1,78 @@
+#include <fmt/format.h>
+
+#include "target/nvidia/nvidia.h"
+
+namespace warploom {
+namespace {
+
+using Digits = std::vector<Digit>;
+
+Digits without_units(Digits digits) {
+  std::erase_if(digits, [](const Digit& digit) { return digit.size == 1; });
+  return digits;
+}
+
+/// Eight rows go to groups of four lanes; a lane holds pairs of neighbouring columns.
+Layout accumulator_layout(int warps, int rows, int columns) {
+  const int halves = rows / warps / 8;
+  return {{without_units({{Place::warp, warps, 1}, {Place::slot, halves, 2}, {Place::lane, 8, 4}}),
+           without_units({{Place::slot, columns / 8, 2 * halves}, {Place::lane, 4, 1}, {Place::slot, 2, 1}})}};
+}
+
+/// Likewise for an operand, of which a lane holds whole registers along k.
+Layout operand_layout(int warps, int rows, int depth, Type type) {
+  const int packed = std::max(1, 4 / bytes_of(type));
+  const int halves = rows / warps / 8;
+  return {{without_units({{Place::warp, warps, 1}, {Place::slot, halves, packed}, {Place::lane, 8, 4}}),
+           without_units(
+               {{Place::slot, depth / packed / 4, packed * halves}, {Place::lane, 4, 1}, {Place::slot, packed, 1}})}};
+}
+
+Atom mma_sync(Type type, int m, int k, double rate) {
+  return {.name = fmt::format("mma_sync_m{}n8k{}_{}", m, k, name_of(type)),
+          .strategy = "mma_sync",
+          .m = m,
+          .n = 8,
+          .k = k,
+          .operand = type,
+          .accumulator = wide(type),
+          .a = operand_layout(1, m, k, type),
+          .b = operand_layout(1, 8, k, type),
+          .c = accumulator_layout(1, m, 8),
+          .products_per_cycle = rate};
+}
+
+}  // namespace
+
+std::vector<Atom> wgmma_atoms(double rate) {
+  std::vector<Atom> atoms;
+  for (const Type type : {Type::f16, Type::bf16, Type::tf32, Type::f8e4m3, Type::f8e5m2, Type::i8}) {
+    const int bytes = bytes_of(type);
+    const int k = 32 / bytes;
+    for (int n = 8; n <= 256; n += type == Type::i8 && n >= 32 ? 16 : 8) {
+      atoms.push_back({.name = fmt::format("wgmma_m64n{}k{}_{}", n, k, name_of(type)),
+                       .strategy = "wgmma",
+                       .m = 64,
+                       .n = n,
+                       .k = k,
+                       .operand = type,
+                       .accumulator = wide(type),
+                       .warps = 4,
+                       .reads_shared = true,
+                       .any_order = bytes == 2,
+                       .promote_every = bytes == 1 && is_float(type) ? 128 : 0,
+                       .a = operand_layout(4, 64, k, type),
+                       .c = accumulator_layout(4, 64, n),
+                       .products_per_cycle = rate * 2 / bytes});
+    }
+  }
+  return atoms;
+}
+
+std::vector<Atom> mma_sync_atoms(double rate, bool hopper_shapes) {
+  return {mma_sync(Type::f16, 16, 16, rate), mma_sync(Type::bf16, 16, 16, rate), mma_sync(Type::tf32, 16, 8, rate / 2),
+          mma_sync(Type::i8, 16, 32, rate * 2),
+          hopper_shapes ? mma_sync(Type::f64, 16, 8, 128) : mma_sync(Type::f64, 8, 4, 64)};
+}
+
+}  // namespace warploom
