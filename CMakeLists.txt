@@ -19,7 +19,8 @@ find_library(ISL_LIBRARY isl REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/")
-add_library(warploom_core STATIC ${core_sources})
+include(cmake/embed.cmake)
+add_library(warploom_core STATIC ${core_sources} ${embedded_source})
 target_include_directories(warploom_core PUBLIC src include)
 target_link_libraries(warploom_core PUBLIC fmt::fmt ${ISL_LIBRARY} ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 

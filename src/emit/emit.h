@@ -21,6 +21,7 @@ struct LaunchSignature {
 struct Source {
   std::string text;                       ///< Self-contained CUDA, HIP or C++.
   std::vector<LaunchSignature> launches;  ///< One for each `Launch`, in the order that `visit` meets them.
+  std::vector<std::string> primitives;    ///< Those that the launches call, sorted.
 };
 
 /// Prints the launches of a Threads kernel.

@@ -1,0 +1,194 @@
+// Elementary functions. A name that ends in `_f64` takes an f64, and the others an f32.
+// The exponentials have no branches or calls, so that loops over them vectorise.
+#pragma once
+
+#include "arithmetic.h"
+
+namespace wl {
+
+//@ power_of_two
+WL_INLINE f32 power_of_two(i32 n) { return bit_cast<f32>(u32(n + 127) << 23); }
+
+//@ times_power_of_two
+// x * 2^n, in two steps so that the result may be subnormal or infinite.
+WL_INLINE f32 times_power_of_two(f32 x, i32 n) { return x * power_of_two(n >> 1) * power_of_two(n - (n >> 1)); }
+
+//@ nearest_integer
+// For |x| < 2^22: the sum's last place is 1, so adding rounds.
+WL_INLINE i32 nearest_integer(f32 x) { return i32(bit_cast<u32>(x + 12582912.0f) - 0x4B400000); }
+
+//@ expm1_near_zero
+// Taylor's series, for |r| <= ln(2) / 2.
+WL_INLINE f32 expm1_near_zero(f32 r) {
+  const f32 tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
+  return r + r * r * (0.5f + r * (1.0f / 6 + r * tail));
+}
+
+//@ minus_ln2_times
+// x - n * ln(2). The first product is exact.
+WL_INLINE f32 minus_ln2_times(f32 x, i32 n) { return x - f32(n) * 0.693145751953125f - f32(n) * 1.42860682e-6f; }
+
+//@ exp
+WL_INLINE f32 exp(f32 x) {
+  const f32 inside = x < -104.0f ? 0.0f : x > 89.0f ? 89.0f : x;  // Underflowing arithmetic is slow on a CPU.
+  const i32 n = nearest_integer(inside * 1.44269504f);
+  return x < -104.0f ? 0.0f : times_power_of_two(1.0f + expm1_near_zero(minus_ln2_times(inside, n)), n);
+}
+
+//@ exp2
+WL_INLINE f32 exp2(f32 x) {
+  const f32 inside = x < -151.0f ? 0.0f : x > 129.0f ? 129.0f : x;
+  const i32 n = nearest_integer(inside);
+  return x < -151.0f ? 0.0f : times_power_of_two(1.0f + expm1_near_zero((inside - f32(n)) * 0.693147181f), n);
+}
+
+//@ expm1
+WL_INLINE f32 expm1(f32 x) {
+  const f32 inside = x < -20.0f ? -20.0f : x > 88.75f ? 88.75f : x;
+  const i32 n = nearest_integer(inside * 1.44269504f);
+  const f32 half = power_of_two(n - 1);
+  const f32 near = expm1_near_zero(minus_ln2_times(inside, n));
+  return n == 0 ? near : 2.0f * (half * near + (half - 0.5f));
+}
+
+//@ tanh
+WL_INLINE f32 tanh(f32 x) {
+  const f32 size = __builtin_fabsf(x);
+  const f32 grown = expm1(size > 10.0f ? 20.0f : 2.0f * size);
+  return __builtin_copysignf(grown / (grown + 2.0f), x);
+}
+
+//@ abs
+WL_INLINE f32 abs(f32 x) { return __builtin_fabsf(x); }
+
+//@ floor
+WL_INLINE f32 floor(f32 x) { return __builtin_floorf(x); }
+
+//@ ceil
+WL_INLINE f32 ceil(f32 x) { return __builtin_ceilf(x); }
+
+//@ round
+WL_INLINE f32 round(f32 x) { return __builtin_rintf(x); }
+
+//@ sqrt
+WL_INLINE f32 sqrt(f32 x) { return __builtin_sqrtf(x); }
+
+//@ log
+WL_INLINE f32 log(f32 x) { return __builtin_logf(x); }
+
+//@ log1p
+WL_INLINE f32 log1p(f32 x) { return __builtin_log1pf(x); }
+
+//@ erf
+WL_INLINE f32 erf(f32 x) { return __builtin_erff(x); }
+
+//@ sin
+WL_INLINE f32 sin(f32 x) { return __builtin_sinf(x); }
+
+//@ cos
+WL_INLINE f32 cos(f32 x) { return __builtin_cosf(x); }
+
+//@ rsqrt
+WL_INLINE f32 rsqrt(f32 x) { return 1.0f / sqrt(x); }
+
+//@ pow
+WL_INLINE f32 pow(f32 x, f32 y) { return __builtin_powf(x, y); }
+
+//@ fmod
+WL_INLINE f32 fmod(f32 x, f32 y) { return __builtin_fmodf(x, y); }
+
+//@ abs_f64
+WL_INLINE f64 abs_f64(f64 x) { return __builtin_fabs(x); }
+
+//@ floor_f64
+WL_INLINE f64 floor_f64(f64 x) { return __builtin_floor(x); }
+
+//@ ceil_f64
+WL_INLINE f64 ceil_f64(f64 x) { return __builtin_ceil(x); }
+
+//@ round_f64
+WL_INLINE f64 round_f64(f64 x) { return __builtin_rint(x); }
+
+//@ sqrt_f64
+WL_INLINE f64 sqrt_f64(f64 x) { return __builtin_sqrt(x); }
+
+//@ exp_f64
+WL_INLINE f64 exp_f64(f64 x) { return __builtin_exp(x); }
+
+//@ exp2_f64
+WL_INLINE f64 exp2_f64(f64 x) { return __builtin_exp2(x); }
+
+//@ expm1_f64
+WL_INLINE f64 expm1_f64(f64 x) { return __builtin_expm1(x); }
+
+//@ log_f64
+WL_INLINE f64 log_f64(f64 x) { return __builtin_log(x); }
+
+//@ log1p_f64
+WL_INLINE f64 log1p_f64(f64 x) { return __builtin_log1p(x); }
+
+//@ tanh_f64
+WL_INLINE f64 tanh_f64(f64 x) { return __builtin_tanh(x); }
+
+//@ erf_f64
+WL_INLINE f64 erf_f64(f64 x) { return __builtin_erf(x); }
+
+//@ erfc_f64
+WL_INLINE f64 erfc_f64(f64 x) { return __builtin_erfc(x); }
+
+//@ sin_f64
+WL_INLINE f64 sin_f64(f64 x) { return __builtin_sin(x); }
+
+//@ cos_f64
+WL_INLINE f64 cos_f64(f64 x) { return __builtin_cos(x); }
+
+//@ rsqrt_f64
+WL_INLINE f64 rsqrt_f64(f64 x) { return 1.0 / sqrt_f64(x); }
+
+//@ pow_f64
+WL_INLINE f64 pow_f64(f64 x, f64 y) { return __builtin_pow(x, y); }
+
+//@ fmod_f64
+WL_INLINE f64 fmod_f64(f64 x, f64 y) { return __builtin_fmod(x, y); }
+
+//@ floor_quotient
+WL_INLINE f32 floor_quotient(f32 a, f32 b) { return floor(a / b); }
+
+//@ floor_remainder
+WL_INLINE f32 floor_remainder(f32 a, f32 b) {
+  const f32 rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//@ floor_quotient_f64
+WL_INLINE f64 floor_quotient_f64(f64 a, f64 b) { return floor_f64(a / b); }
+
+//@ floor_remainder_f64
+WL_INLINE f64 floor_remainder_f64(f64 a, f64 b) {
+  const f64 rest = fmod_f64(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//@
+// A GPU replaces these with its approximate instructions.
+
+//@ fast_exp2
+WL_INLINE f32 fast_exp2(f32 x) { return exp2(x); }
+
+//@ fast_tanh
+WL_INLINE f32 fast_tanh(f32 x) { return tanh(x); }
+
+//@ fast_sqrt
+WL_INLINE f32 fast_sqrt(f32 x) { return sqrt(x); }
+
+//@ fast_rsqrt
+WL_INLINE f32 fast_rsqrt(f32 x) { return rsqrt(x); }
+
+//@ fast_reciprocal
+WL_INLINE f32 fast_reciprocal(f32 x) { return 1.0f / x; }
+
+//@ fast_exp
+WL_INLINE f32 fast_exp(f32 x) { return fast_exp2(x * 1.44269504f); }
+
+//@
+}  // namespace wl
