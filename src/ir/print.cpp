@@ -219,9 +219,9 @@ class Printer {
   }
 
   std::string statement(const For& loop, int depth) const {
-    const Type type = loop.index->type;
+    const Type type = loop.index ? loop.index->type : Type::i64;
     const auto bound = [&](const Expr& expr) { return text(expr, type, disjunction); };
-    std::string line = "for " + loop.index->name;
+    std::string line = "for " + text(loop.index);
     if (type != Type::i64) line += fmt::format(": {}", name_of(type));
     line += fmt::format(" in {}..{}", bound(loop.begin), bound(loop.end));
     if (loop.step != constant(type, 1)) line += " step " + bound(loop.step);
