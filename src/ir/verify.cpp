@@ -44,9 +44,7 @@ class Verifier {
   std::string whereabouts() const {
     if (current_ == nullptr) return "";
     const std::string text = print(Block{*current_});
-    return "
-           " + text.substr(0, text.find('
-'));
+    return "\n  " + text.substr(0, text.find('\n'));
   }
 
   void check_signature() {
