@@ -1,7 +1,9 @@
 // Number types. A narrow float is storage only: it converts to and from f32, rounding to nearest even.
 #pragma once
 
+//@ WL_INLINE
 #define WL_INLINE inline __attribute__((always_inline))
+//@
 
 namespace wl {
 

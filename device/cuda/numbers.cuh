@@ -1,0 +1,66 @@
+// Conversions by the hardware's instructions. Needs sm_80.
+
+//@ WL_INLINE
+#define WL_INLINE __device__ __forceinline__
+
+//@ bit_cast
+template <class To, class From>
+WL_INLINE To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+//@ f16
+struct f16 {
+  u16 bits;
+  f16() = default;
+  WL_INLINE explicit f16(f32 x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  WL_INLINE explicit operator f32() const {
+    f32 x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+};
+
+//@ bf16
+struct bf16 {
+  u16 bits;
+  bf16() = default;
+  WL_INLINE explicit bf16(f32 x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  WL_INLINE explicit operator f32() const { return __uint_as_float(u32(bits) << 16); }
+};
+
+//@ f8e4m3
+struct f8e4m3 {
+  u8 bits;
+  f8e4m3() = default;
+#if __CUDA_ARCH__ >= 890
+  WL_INLINE explicit f8e4m3(f32 x) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+    bits = u8(pair);
+  }
+  WL_INLINE explicit operator f32() const {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(bits)));
+    return f32(bit_cast<f16>(u16(pair)));
+  }
+#else
+  WL_INLINE explicit f8e4m3(f32 x) {
+    bits = u8(x != x ? 0x7F : (bit_cast<u32>(x) >> 24 & 0x80) | encode_float<3, 7>(fminf(fabsf(x), 448.0f)));
+  }
+  WL_INLINE explicit operator f32() const {
+    const u32 size = bits & 0x7Fu;
+    return 256.0f * f32(bit_cast<f16>(u16(size == 0x7F ? 0x7FFF : (bits & 0x80u) << 8 | size << 7)));
+  }
+#endif
+};
+
+//@ convert_pair
+WL_INLINE void convert_pair(f16* to, f32 low, f32 high) {
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(*as_words(to)) : "f"(high), "f"(low));
+}
+WL_INLINE void convert_pair(bf16* to, f32 low, f32 high) {
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(*as_words(to)) : "f"(high), "f"(low));
+}
