@@ -1,0 +1,225 @@
+#include "analysis/bounds.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "analysis/integer_sets.h"
+#include "analysis/shapes.h"
+#include "ir/print.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+/// A guard repeats its subscript, so gathers within gathers grow threefold at each level.
+constexpr int largest_guarded_subscript = 5000;
+/// An `i64` argument in a check is held below this, so that the check's own arithmetic cannot wrap.
+constexpr std::int64_t largest_offset = std::int64_t{1} << 48;
+
+std::vector<Expr> with(std::vector<Expr> conditions, const Expr& more) {
+  conditions.push_back(more);
+  return conditions;
+}
+
+Expr negated(const Expr& condition) { return unary(Op::logical_not, condition); }
+
+std::vector<Expr> bounds_of(const std::vector<Expr>& subscripts, const Buffer& buffer) {
+  std::vector<Expr> bounds;
+  for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
+    bounds.push_back(less_equal(0, subscripts[axis]));
+    bounds.push_back(less(subscripts[axis], buffer.shape.at(axis)));
+  }
+  return bounds;
+}
+
+bool implies(const std::vector<Expr>& conditions, const Expr& goal) {
+  return std::ranges::find(conditions, goal) != conditions.end() ||
+         may_hold(with(conditions, negated(goal))) == Verdict::never;
+}
+
+class Guards {
+ public:
+  explicit Guards(const Kernel& kernel)
+      : sizes_(premises_of(kernel)),
+        parameters_(kernel.sizes.begin(), kernel.sizes.end()),
+        written_(effects_of(kernel.body).writes),
+        faults_buffer_(Names(kernel).fresh("faults")),
+        faults_(kernel.faults) {
+    for (const Parameter& parameter : kernel.parameters) {
+      buffers_[parameter.buffer.name] = parameter.buffer;
+      if (parameter.passing != Passing::value) continue;
+      parameters_.insert(parameter.buffer.name);
+      if (parameter.buffer.type == Type::i64) offsets_.insert(parameter.buffer.name);
+    }
+    for (const Stmt& stmt : kernel.body) {
+      const auto* decl = as<Decl>(stmt);
+      if (decl != nullptr && decl->buffer.space == Space::faults) faults_buffer_ = decl->buffer.name;
+    }
+  }
+
+  Kernel apply(Kernel kernel) {
+    std::erase_if(kernel.body,
+                  [](const Stmt& stmt) { return as<Decl>(stmt) && as<Decl>(stmt)->buffer.space == Space::faults; });
+    Block body = guarded(std::move(kernel.body), sizes_);
+    if (!faults_.empty()) checks_.push_back({Decl{{faults_buffer_, Type::i32, {1}, Space::faults}}, kernel.span});
+    kernel.body = std::move(checks_);
+    append(kernel.body, std::move(body));
+    kernel.faults = std::move(faults_);
+    return kernel;
+  }
+
+ private:
+  Block guarded(Block block, const std::vector<Expr>& when) {
+    for (Stmt& stmt : block) {
+      span_ = stmt.span;
+      if (as<Store>(stmt) != nullptr) {
+        stmt = guarded_store(std::move(stmt), when);
+        continue;
+      }
+      if (as<Decl>(stmt) == nullptr) {
+        for (Expr* expr : expressions_of(stmt)) *expr = guarded(*expr, when);
+      }
+      if (const auto* decl = as<Decl>(stmt)) buffers_[decl->buffer.name] = decl->buffer;
+      if (const auto* let = as<Let>(stmt)) lets_.insert(let->name);
+      if (auto* loop = as<For>(stmt)) {
+        std::vector<Expr> inside = when;
+        const For bounds{loop->index, frozen(loop->begin), frozen(loop->end), frozen(loop->step)};
+        std::ranges::copy(range_conditions(bounds), std::back_inserter(inside));
+        loop->body = guarded(std::move(loop->body), inside);
+      }
+      if (auto* branch = as<If>(stmt)) {
+        const Expr condition = frozen(branch->condition);
+        branch->then = guarded(std::move(branch->then), with(when, condition));
+        branch->otherwise = guarded(std::move(branch->otherwise), with(when, negated(condition)));
+      }
+    }
+    return block;
+  }
+
+  Stmt guarded_store(Stmt stmt, const std::vector<Expr>& when) {
+    Store& store = *as<Store>(stmt);
+    const Expr original = store.target;
+    store.value = guarded(store.value, when);
+    store.target = with_guarded_operands(original, when);
+    const Expr inside = guard_for(original, store.target, when);
+    if (!inside) return stmt;
+    return {If{inside, {stmt}, {{Call{report(original)}, span_}}}, span_};
+  }
+
+  Expr guarded(const Expr& expr, const std::vector<Expr>& when) {
+    Expr result = with_guarded_operands(expr, when);
+    const Expr inside = expr->op == Op::load ? guard_for(expr, result, when) : Expr();
+    return inside ? select(inside, result, cast(expr->type, report(expr))) : result;
+  }
+
+  Expr with_guarded_operands(const Expr& expr, const std::vector<Expr>& when) {
+    const bool lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
+    std::vector<Expr> args = expr->args;
+    for (std::size_t position = 0; position < args.size(); ++position) {
+      if (!lazy || position == 0) {
+        args[position] = guarded(args[position], when);
+        continue;
+      }
+      const Expr test = as_data(args[0]);
+      const bool on_failure = expr->op == Op::logical_or || position == 2;
+      args[position] = guarded(args[position], with(when, on_failure ? negated(test) : test));
+    }
+    return with_args(expr, std::move(args));
+  }
+
+  /// What must be tested where the access happens; absent if nothing. Adds the checks that the host can make.
+  Expr guard_for(const Expr& original, const Expr& element, const std::vector<Expr>& when) {
+    std::vector<Expr> tests;
+    for (const Expr& bound : bounds_of(element->args, buffers_.at(element->name))) {
+      if (cost_of(bound) > largest_guarded_subscript) {
+        throw Error(span_, "this subscript nests too many other accesses", "name the inner ones with `let`");
+      }
+      const Expr goal = as_data(bound);
+      if (implies(when, goal)) continue;
+      if (const Expr check = condition_for_never(with(when, negated(goal)), sizes_, parameters_)) {
+        add_check(check, original);
+      } else {
+        tests.push_back(bound);
+      }
+    }
+    return tests.empty() ? Expr() : all_of(tests);
+  }
+
+  [[nodiscard]] std::string out_of_bounds(const Expr& element) const {
+    std::vector<std::string> shape;
+    for (const Expr& extent : buffers_.at(element->name).shape) shape.push_back(describe(extent));
+    const std::string where = location(span_);
+    return fmt::format("{}{}{} is out of bounds: {} has the shape [{}]", where, where.empty() ? "" : ": ",
+                       describe(element), element->name, fmt::join(shape, ", "));
+  }
+
+  void add_check(const Expr& condition, const Expr& element) {
+    if (!checked_.insert(print(condition)).second) return;
+    visit(condition, [&](const Expr& node) {
+      if (offsets_.erase(node->name) == 0) return;
+      checks_.push_back({Check{both(less(-largest_offset, node), less(node, largest_offset)),
+                               fmt::format("{} is too large to be part of an index", node->name)},
+                         span_});
+    });
+    std::string message = out_of_bounds(element);
+    if (!as_integer(condition)) message += fmt::format(", and the access needs {}", describe(condition));
+    checks_.push_back({Check{condition, std::move(message)}, span_});
+  }
+
+  Expr report(const Expr& element) {
+    faults_.push_back(out_of_bounds(element));
+    return call("report_fault", Type::i32, {address(faults_buffer_, Type::i32, {0}), std::ssize(faults_)});
+  }
+
+  /// The lets that are left hold data, of which integer sets know nothing.
+  [[nodiscard]] Expr as_data(const Expr& expr) const {
+    return rewrite(expr, [&](const Expr& node) {
+      return node->op == Op::variable && lets_.contains(node->name) ? load(node->name, node->type) : node;
+    });
+  }
+
+  /// For a condition that governs later statements, by when memory may have changed.
+  Expr frozen(const Expr& expr) {
+    return rewrite(as_data(expr), [&](const Expr& node) {
+      const bool changes = node->op == Op::load && written_.contains(node->name);
+      return changes ? load(fmt::format("?{}", ++unknowns_), node->type) : node;
+    });
+  }
+
+  Premises sizes_;
+  std::set<std::string> parameters_;
+  std::set<std::string> written_;
+  std::string faults_buffer_;
+  std::vector<std::string> faults_;
+  std::set<std::string> offsets_;  ///< The `i64` arguments that no check limits yet.
+  std::set<std::string> lets_;
+  std::map<std::string, Buffer> buffers_;
+  std::set<std::string> checked_;
+  Block checks_;
+  SourceSpan span_;
+  int unknowns_ = 0;
+};
+
+}  // namespace
+
+Kernel guard_accesses(Kernel kernel) {
+  Guards guards(kernel);
+  return guards.apply(std::move(kernel));
+}
+
+bool proven_in_bounds(const Stmt& stmt, const Premises& premises, const std::map<std::string, Buffer>& buffers) {
+  for (const auto& [name, accesses] : footprint_of(stmt).accesses) {
+    for (const Access& access : accesses) {
+      if (access.subscripts.empty()) continue;
+      std::vector<Expr> conditions = premises;
+      conditions.insert(conditions.end(), access.when.begin(), access.when.end());
+      const auto holds = [&](const Expr& bound) { return implies(conditions, bound); };
+      if (!std::ranges::all_of(bounds_of(access.subscripts, buffers.at(name)), holds)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace warploom

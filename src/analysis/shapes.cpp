@@ -1,0 +1,171 @@
+#include "analysis/shapes.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/simplify.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+void add_factors(const Expr& expr, Factors& product) {
+  if (expr->op == Op::mul) {
+    add_factors(expr->args[0], product);
+    add_factors(expr->args[1], product);
+  } else if (expr->op == Op::div) {
+    add_factors(expr->args[0], product);
+    product.divisors.push_back(expr->args[1]);
+  } else if (expr->op == Op::negate) {
+    product.negated = !product.negated;
+    add_factors(expr->args[0], product);
+  } else {
+    product.factors.push_back(expr);
+  }
+}
+
+void each_inner_block(Block& block, const Site& site, const BlockRule& action) {
+  for (Stmt& stmt : block) {
+    if (site.loops.empty() && as<For>(stmt) != nullptr && has_binding(stmt)) continue;
+    for (Block* inner : blocks_of(stmt)) action(*inner, site_inside(stmt, *inner, site));
+  }
+}
+
+}  // namespace
+
+int cost_of(const Expr& expr) {
+  constexpr int function_cost = 4;
+  const bool is_function = (expr->op >= Op::exp && expr->op != Op::relu) || expr->op == Op::pow || expr->op == Op::div;
+  int cost = is_function ? function_cost : 1;
+  if (expr->op == Op::constant || expr->op == Op::variable || expr->op == Op::cast) cost = 0;
+  for (const Expr& arg : expr->args) {
+    if (expr->op != Op::load || has_load(arg)) cost += cost_of(arg);
+  }
+  return cost;
+}
+
+bool is_narrow(Type type) { return wide(type) != type; }
+
+Expr unwidened(const Expr& expr) {
+  if (expr->op != Op::cast) return expr;
+  const Type from = expr->args[0]->type;
+  const bool widens = is_float(from) == is_float(expr->type) && from != Type::boolean && !is_narrow(expr->type) &&
+                      expr->type >= wide(from);
+  return widens ? unwidened(expr->args[0]) : expr;
+}
+
+bool mentions_any(const Expr& expr, const std::set<std::string>& names) {
+  return contains(expr, [&](const Expr& node) { return node->op != Op::call && names.contains(node->name); });
+}
+
+Factors factors_of(const Expr& expr) {
+  Factors product;
+  add_factors(expr, product);
+  return product;
+}
+
+Expr product_of(const std::vector<Expr>& factors, Type type) {
+  Expr product;
+  for (const Expr& factor : factors) product = product ? product * factor : factor;
+  return product ? product : constant(type, 1);
+}
+
+void visit_expressions(const Stmt& stmt, const std::function<void(const Expr&)>& visitor) {
+  for (const Expr* expr : expressions_of(stmt)) visit(*expr, visitor);
+  for (const Block* inner : blocks_of(stmt)) visit_expressions(*inner, visitor);
+}
+
+void rewrite_expressions(Stmt& stmt, const std::function<Expr(const Expr&)>& rule) {
+  for (Expr* expr : expressions_of(stmt)) *expr = rewrite(*expr, rule);
+  for (Block* inner : blocks_of(stmt)) {
+    for (Stmt& child : *inner) rewrite_expressions(child, rule);
+  }
+}
+
+std::set<std::string> names_in(const Stmt& stmt) {
+  std::set<std::string> names;
+  visit_expressions(stmt, [&](const Expr& node) {
+    if (node->op != Op::call && !node->name.empty()) names.insert(node->name);
+  });
+  return names;
+}
+
+bool has_binding(const Stmt& stmt) {
+  if (const auto* loop = as<For>(stmt); loop != nullptr && loop->level != Level::none) return true;
+  return std::ranges::any_of(blocks_of(stmt),
+                             [](const Block* inner) { return std::ranges::any_of(*inner, has_binding); });
+}
+
+std::vector<const For*> perfect_nest(const Stmt& stmt) {
+  std::vector<const For*> loops;
+  for (const For* loop = as<For>(stmt); loop != nullptr;) {
+    loops.push_back(loop);
+    loop = loop->body.size() == 1 ? as<For>(loop->body.front()) : nullptr;
+  }
+  return loops;
+}
+
+bool bounds_mention(const For& loop, const std::set<std::string>& names) {
+  return mentions_any(loop.begin, names) || mentions_any(loop.end, names) || mentions_any(loop.step, names);
+}
+
+bool bounds_load(const For& loop) { return has_load(loop.begin) || has_load(loop.end) || has_load(loop.step); }
+
+bool same_range(const For& a, const For& b) { return a.begin == b.begin && a.end == b.end && a.step == b.step; }
+
+bool spans(const For& loop, const Expr& extent) {
+  const Expr end = simplify(cast(Type::i64, extent));
+  if (as_integer(loop.step) == -1) return as_integer(loop.end) == -1 && simplify(loop.begin + 1) == end;
+  return as_integer(loop.begin) == 0 && as_integer(loop.step) == 1 && loop.end == end;
+}
+
+Expr trip_count(const For& loop) {
+  const std::int64_t step = loop.step->integer;
+  const Expr distance = step > 0 ? loop.end - loop.begin : loop.begin - loop.end;
+  return simplify(binary(Op::floor_div, distance + (std::abs(step) - 1), std::abs(step)));
+}
+
+Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span) {
+  for (auto outer = loops.rbegin(); outer != loops.rend(); ++outer) {
+    const For& loop = **outer;
+    Stmt nest{For{loop.index, loop.begin, loop.end, loop.step, std::exchange(body, {}), loop.kind}, span};
+    body.push_back(std::move(nest));
+  }
+  return body;
+}
+
+Writers::Writers(const Block& block) {
+  for (std::size_t position = 0; position < block.size(); ++position) {
+    for (const std::string& buffer : effects_of(block[position]).writes) positions_[buffer].push_back(position);
+  }
+}
+
+bool Writers::change(const Expr& expr, std::size_t begin, std::size_t end) const {
+  return contains(expr, [&](const Expr& node) {
+    const auto found = node->op == Op::load ? positions_.find(node->name) : positions_.end();
+    if (found == positions_.end()) return false;
+    const auto next = std::ranges::lower_bound(found->second, begin);
+    return next != found->second.end() && *next < end;
+  });
+}
+
+Site site_inside(const Stmt& stmt, const Block& inner, Site outer) {
+  outer.premises = premises_inside(stmt, inner, std::move(outer.premises));
+  if (const auto* loop = as<For>(stmt)) {
+    outer.loops.push_back(loop);
+    outer.parallel = outer.parallel || loop->kind == LoopKind::map || loop->kind == LoopKind::reduction;
+  }
+  return outer;
+}
+
+void outermost_first(Block& block, const Site& site, const BlockRule& rule) {
+  rule(block, site);
+  each_inner_block(block, site, [&](Block& inner, const Site& inside) { outermost_first(inner, inside, rule); });
+}
+
+void innermost_first(Block& block, const Site& site, const BlockRule& rule) {
+  each_inner_block(block, site, [&](Block& inner, const Site& inside) { innermost_first(inner, inside, rule); });
+  rule(block, site);
+}
+
+}  // namespace warploom

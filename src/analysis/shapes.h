@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+
+#include "analysis/access.h"
+
+namespace warploom {
+
+// Small questions about the form of expressions and loop nests, shared by the passes of this folder.
+
+/// About how many instructions the expression takes, not counting plain subscripts.
+int cost_of(const Expr& expr);
+/// The expression without the casts around it that only widen it.
+Expr unwidened(const Expr& expr);
+bool is_narrow(Type type);
+bool mentions_any(const Expr& expr, const std::set<std::string>& names);
+
+/// `first * second * ... / divisor / ...`, perhaps negated.
+struct Factors {
+  std::vector<Expr> factors;
+  std::vector<Expr> divisors;
+  bool negated = false;
+};
+Factors factors_of(const Expr& expr);
+/// `1` for no factors.
+Expr product_of(const std::vector<Expr>& factors, Type type);
+
+/// Visits every node of every expression in the statement.
+void visit_expressions(const Stmt& stmt, const std::function<void(const Expr&)>& visitor);
+/// Rewrites every expression in the statement, children before parents, the targets of stores included.
+void rewrite_expressions(Stmt& stmt, const std::function<Expr(const Expr&)>& rule);
+/// The variables and buffers that the statement mentions.
+std::set<std::string> names_in(const Stmt& stmt);
+/// Whether the user bound any loop in the statement to a level.
+bool has_binding(const Stmt& stmt);
+
+/// The loops from `stmt` inwards, for as long as each is all of the one before.
+std::vector<const For*> perfect_nest(const Stmt& stmt);
+bool bounds_mention(const For& loop, const std::set<std::string>& names);
+bool bounds_load(const For& loop);
+bool same_range(const For& a, const For& b);
+/// Whether the loop runs over exactly `0..extent`.
+bool spans(const For& loop, const Expr& extent);
+/// How many iterations the loop makes; its step must be a constant.
+Expr trip_count(const For& loop);
+/// `body` inside copies of the loops, the first outermost.
+Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span);
+
+/// Which statements of a block write each buffer.
+class Writers {
+ public:
+  explicit Writers(const Block& block);
+  /// Whether any of the statements `begin..end` writes a buffer that `expr` loads from.
+  [[nodiscard]] bool change(const Expr& expr, std::size_t begin, std::size_t end) const;
+
+ private:
+  std::map<std::string, std::vector<std::size_t>> positions_;
+};
+
+/// Where a block is.
+struct Site {
+  Premises premises;
+  std::vector<const For*> loops;  ///< Around it, outermost first.
+  bool parallel = false;          ///< Whether any of them is a map or a reduction.
+};
+Site site_inside(const Stmt& stmt, const Block& inner, Site outer);
+
+/// Applies `rule` to each block, but not within a nest that has bindings: the user has chosen its form.
+using BlockRule = std::function<void(Block&, const Site&)>;
+void outermost_first(Block& block, const Site& site, const BlockRule& rule);
+void innermost_first(Block& block, const Site& site, const BlockRule& rule);
+
+}  // namespace warploom
