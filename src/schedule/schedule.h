@@ -12,7 +12,8 @@ struct Region;
 /// Every choice for one kernel on one target, for all calls that share its facts.
 struct Schedule {
   Kernel kernel;  ///< Analysed Loops, whose parameters and leading checks state the facts.
-  std::vector<std::shared_ptr<const Region>> regions;
+  Block host;     ///< The host's program, with each region's statements in a `Launch`.
+  std::vector<std::shared_ptr<const Region>> regions;  ///< One for each of those launches, in order.
 };
 
 /// Draws the facts from `problem` and lets the cost models choose, within `settings`. This is plain arithmetic.

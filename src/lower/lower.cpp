@@ -1,0 +1,21 @@
+#include "lower/lower.h"
+
+#include "ir/simplify.h"
+#include "lower/nest/passes.h"
+
+namespace warploom {
+
+Kernel lower(const Kernel& tiles, const Target& target) {
+  Kernel kernel = tiles;
+  if (is_gpu(target)) {
+    kernel = lower_levels(kernel, target);
+    kernel = allocate_shared(kernel, target);
+  }
+  kernel = flatten_accesses(kernel, target);
+  kernel.body = simplify(kernel.body);
+  kernel = merge_scopes(kernel);
+  kernel.stage = Stage::threads;
+  return kernel;
+}
+
+}  // namespace warploom

@@ -1,0 +1,192 @@
+#include <algorithm>
+
+#include "ir/primitives.h"
+#include "lower/nest/collectives.h"
+#include "lower/nest/passes.h"
+#include "schedule/nest/loops.h"
+
+namespace warploom {
+namespace {
+
+/// The widest group of threads that must go through the block together.
+Scope widest_scope(const Block& block) {
+  Scope widest = Scope::thread;
+  visit_expressions(block, [&](const Expr& node) {
+    const Primitive* primitive = node->op == Op::call ? find_primitive(node->name) : nullptr;
+    if (primitive != nullptr) widest = std::max(widest, primitive->scope);
+  });
+  visit(block, [&](const Stmt& stmt) {
+    const auto* loop = as<For>(stmt);
+    if (as<Arrival>(stmt) != nullptr) widest = std::max(widest, Scope::block);
+    if (loop == nullptr || loop->kind != LoopKind::reduction || loop->level == Level::none) return;
+    widest = std::max(widest, loop->level == Level::lane ? Scope::warp : Scope::block);
+  });
+  return widest;
+}
+
+/// Runs the block where `active` holds, while every thread still reaches its barriers and shuffles.
+Block predicate(const Block& block, const Expr& active, Names& names) {
+  Block result;
+  const auto only_if_active = [&](Expr& value) {
+    if (reads_memory(value)) value = select(active, value, constant(value->type, 0));
+  };
+  bool open = false;  // Whether the last statement is a guard that may take more.
+  for (Stmt stmt : block) {
+    const bool defines = as<Let>(stmt) != nullptr || as<Decl>(stmt) != nullptr;
+    if (!defines && widest_scope({stmt}) == Scope::thread) {
+      if (!open) result.push_back({If{active, {}, {}}});
+      as<If>(result.back())->then.push_back(std::move(stmt));
+      open = true;
+      continue;
+    }
+    open = false;
+    if (auto* value = as<Let>(stmt)) only_if_active(value->value);
+    if (auto* loop = as<For>(stmt)) {
+      only_if_active(loop->begin);
+      only_if_active(loop->end);
+    }
+    if (const auto* branch = as<If>(stmt)) {
+      const Expr taken = variable(names.fresh("taken"), Type::boolean);
+      result.push_back(let(taken, both(active, branch->condition)));
+      result.push_back({If{boolean(true), predicate(branch->then, taken, names), {}}});
+      const Expr skipped = both(active, unary(Op::logical_not, taken));
+      result.push_back({If{boolean(true), predicate(branch->otherwise, skipped, names), {}}});
+      continue;
+    }
+    for (Block* inner : blocks_of(stmt)) *inner = predicate(*inner, active, names);
+    result.push_back(std::move(stmt));
+  }
+  return result;
+}
+
+class LevelLowering {
+ public:
+  LevelLowering(const Launch& launch, const Target& target, Names& names)
+      : geometry_{launch, target.lanes}, names_(names) {}
+
+  struct Place {
+    Ranges ranges;
+    std::map<std::string, Buffer> registers;
+    bool repeated = false;  ///< A thread may come here more than once.
+    bool per_lane = false;  ///< Inside a loop that is bound to lanes.
+  };
+
+  Block lower(const Block& block, Place place) {
+    Block result;
+    for (Stmt stmt : block) {
+      const auto* loop = as<For>(stmt);
+      if (loop != nullptr && loop->level != Level::none) {
+        append(result, lower_bound_loop(*loop, place));
+        continue;
+      }
+      if (const auto* decl = as<Decl>(stmt); decl != nullptr && decl->buffer.space == Space::registers) {
+        place.registers[decl->buffer.name] = decl->buffer;
+      }
+      Place inside = place;
+      inside.repeated = place.repeated || loop != nullptr;
+      for (Block* inner : blocks_of(stmt)) *inner = lower(*inner, inside);
+      const auto* arrival = as<Arrival>(stmt);
+      append(result, arrival != nullptr ? lower_arrival(*arrival, geometry_, names_) : Block{std::move(stmt)});
+    }
+    return result;
+  }
+
+ private:
+  /// Whether the threads that `scope` holds together may differ in their place along `level`.
+  bool parts(Level level, Scope scope) const {
+    if (is_grid(level) || scope == Scope::thread || as_integer(geometry_.count(level)) == 1) return false;
+    if (scope != Scope::warp) return true;
+    return level == Level::lane || level == Level::block_x || geometry_.launch.block[0] % geometry_.lanes != 0;
+  }
+
+  Block lower_bound_loop(const For& loop, const Place& place) {
+    const Level level = loop.level;
+    const Expr launched =
+        is_grid(level) ? geometry_.launch.grid.at(static_cast<std::size_t>(level) - 1) : geometry_.count(level);
+    const Expr trips = trip_count(loop, place.ranges);
+    const auto holds = [&](const Expr& condition) { return as_integer(simplify(condition, place.ranges)) == 1; };
+    const bool exact =
+        (as_integer(loop.begin) == 0 && as_integer(loop.step) == 1 && cast(loop.end->type, launched) == loop.end) ||
+        holds(equal(trips, launched));
+    const bool once = exact || holds(less_equal(trips, launched));
+
+    Place inside = place;
+    inside.repeated = place.repeated || !once;
+    inside.per_lane = place.per_lane || level == Level::lane;
+    const Expr id = cast(loop.index->type, geometry_.id(level));
+    const Expr count = as_integer(launched) ? launched : geometry_.count(level);
+    const auto iteration = [&](const Expr& trip, Block body) {
+      body.insert(body.begin(), let(loop.index, loop.begin + trip * loop.step));
+      return body;
+    };
+
+    Block result;
+    if (!exact && parts(level, widest_scope(loop.body))) {
+      // Every thread takes every round, active or not.
+      const Expr total = variable(names_.fresh("trips"), loop.index->type);
+      const Expr round = variable(names_.fresh("round"), loop.index->type);
+      const Expr active = variable(names_.fresh("active"), Type::boolean);
+      Block body = iteration(round + id, lower(predicate(loop.body, active, names_), inside));
+      body.insert(body.begin(), let(active, less(round + id, total)));
+      result = {let(total, trips), {loop_over(round, 0, once ? count : total, count, std::move(body))}};
+    } else if (once) {
+      result = {{If{exact ? boolean(true) : less(id, trips), iteration(id, lower(loop.body, inside)), {}}}};
+    } else {
+      result = {
+          {loop_over(loop.index, loop.begin + id * loop.step, loop.end, count * loop.step, lower(loop.body, inside))}};
+    }
+    if (loop.kind == LoopKind::reduction) {
+      append(result,
+             combine_across(level, partials_of(loop, place), geometry_, place.per_lane, place.repeated, names_));
+    }
+    return result;
+  }
+
+  static std::vector<Partial> partials_of(const For& loop, const Place& place) {
+    std::vector<Partial> partials;
+    std::set<std::string> seen;
+    visit(loop.body, [&](const Stmt& stmt) {
+      const auto* store = as<Store>(stmt);
+      if (store == nullptr || !store->combine || !place.registers.contains(store->target->name)) return;
+      if (seen.insert(store->target->name).second) {
+        partials.push_back({place.registers.at(store->target->name), *store->combine});
+      }
+    });
+    return partials;
+  }
+
+  Geometry geometry_;
+  Names& names_;
+};
+
+bool calls(const Block& block, const std::string& primitive) {
+  bool found = false;
+  visit_expressions(block,
+                    [&](const Expr& node) { found = found || (node->op == Op::call && node->name == primitive); });
+  return found;
+}
+
+}  // namespace
+
+Kernel lower_levels(const Kernel& kernel, const Target& target) {
+  Names names(kernel);
+  Ranges ranges;
+  for (const Stmt& stmt : kernel.body) {
+    const auto* check = as<Check>(stmt);
+    if (check == nullptr) break;
+    assume(check->condition, ranges);
+  }
+  Kernel result = kernel;
+  result.body = rewrite(kernel.body, [&](Stmt stmt) -> Block {
+    if (auto* launch = as<Launch>(stmt)) {
+      const bool read_peers = calls(launch->body, "cluster_read");
+      launch->body = LevelLowering(*launch, target, names).lower(launch->body, {.ranges = ranges});
+      // A block's shared memory must outlive its peers' reads of it.
+      if (!read_peers && calls(launch->body, "cluster_read")) launch->body.push_back(effect("sync_cluster"));
+    }
+    return {std::move(stmt)};
+  });
+  return result;
+}
+
+}  // namespace warploom

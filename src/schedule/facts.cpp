@@ -1,0 +1,233 @@
+#include "schedule/facts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "ir/print.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+constexpr std::int64_t widest_access = 16;
+constexpr std::int64_t large_limit = std::int64_t{1} << 48;
+
+Expr i64(std::int64_t value) { return constant(Type::i64, value); }
+
+Stmt assumption(const Expr& condition) {
+  return {Check{condition, fmt::format("this kernel was compiled for {}", print(condition))}};
+}
+
+/// Bounds a size or stride, and says which power of two divides it.
+Stmt describe(const std::string& name, std::int64_t value) {
+  const Expr known = variable(name);
+  const std::int64_t limit = std::abs(value) < small_limit ? small_limit : large_limit;
+  std::vector<Expr> terms = {value < 0 ? less(i64(-limit), known) : less_equal(i64(2), known),
+                             less(known, i64(value < 0 ? 0 : limit))};
+  if (std::abs(value) >= large_limit) terms.clear();
+  if (const std::int64_t factor = std::gcd(value, widest_access); factor > 1) {
+    terms.push_back(equal(binary(Op::floor_mod, known, factor), 0));
+  }
+  return assumption(all_of(terms));
+}
+
+std::vector<std::int64_t> extents_of(const Buffer& buffer, const Integers& values) {
+  std::vector<std::int64_t> extents;
+  extents.reserve(buffer.shape.size());
+  for (const Expr& extent : buffer.shape) extents.push_back(evaluate(extent, values).value_or(2));
+  return extents;
+}
+
+/// Sets the buffer's strides and alignment, and returns the stride variables that it needed.
+Integers place(Buffer& buffer, const ArrayPlacement& placement, const std::vector<std::int64_t>& extents,
+               Names& names) {
+  const std::vector<std::int64_t>& strides = placement.strides;
+  std::vector<std::size_t> axes(extents.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::erase_if(axes, [&](std::size_t axis) { return extents[axis] == 1; });
+  std::ranges::sort(axes, {}, [&](std::size_t axis) { return std::pair(std::abs(strides[axis]), axis); });
+
+  Integers variables;
+  buffer.strides.assign(extents.size(), i64(0));
+  std::int64_t alignment = placement.address_alignment;
+  for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
+    const std::int64_t stride = strides[*axis];
+    const auto inner = std::find_if(axes.begin(), axis, [&](auto a) { return strides[a] * extents[a] == stride; });
+    if (std::abs(stride) <= 1) {
+      buffer.strides[*axis] = i64(stride);
+    } else if (inner != axis) {
+      buffer.strides[*axis] = buffer.shape[*inner] * buffer.strides[*inner];
+    } else {
+      buffer.strides[*axis] = variable(names.fresh(fmt::format("{}_stride{}", buffer.name, *axis)));
+      variables[buffer.strides[*axis]->name] = stride;
+    }
+    if (stride != 1) alignment = std::gcd(alignment, stride * bytes_of(buffer.type));
+  }
+  buffer.alignment = static_cast<int>(alignment);
+  if (std::ranges::none_of(axes, [&](std::size_t axis) { return strides[axis] == 1; })) {
+    const auto last = std::find(extents.rbegin(), extents.rend(), 1);
+    if (last != extents.rend()) buffer.strides[static_cast<std::size_t>(extents.rend() - last) - 1] = i64(1);
+  }
+  return variables;
+}
+
+/// An array that the problem does not place is dense.
+ArrayPlacement placement_of(const Buffer& buffer, const std::vector<std::int64_t>& extents, const Problem& problem) {
+  const auto given = problem.arrays.find(buffer.name);
+  if (given != problem.arrays.end()) return given->second;
+  ArrayPlacement dense = {.strides = std::vector<std::int64_t>(extents.size(), 1)};
+  for (std::size_t axis = extents.size(); axis > 1; --axis) {
+    dense.strides[axis - 2] = dense.strides[axis - 1] * extents[axis - 1];
+  }
+  return dense;
+}
+
+Kernel with_tiny_sizes_fixed(Kernel kernel, const Integers& sizes) {
+  Substitution tiny;
+  for (const std::string& size : kernel.sizes) {
+    const auto found = sizes.find(size);
+    if (found != sizes.end() && found->second <= 1) tiny[size] = i64(found->second);
+  }
+  if (tiny.empty()) return kernel;
+  const auto fix = [&](const Expr& expr) {
+    const Expr fixed = substitute(expr, tiny);
+    const auto value = fixed == expr ? std::nullopt : evaluate(fixed, {});
+    return value ? constant(expr->type, *value) : fixed;
+  };
+  std::erase_if(kernel.sizes, [&](const std::string& size) { return tiny.contains(size); });
+  for (Parameter& parameter : kernel.parameters) {
+    for (Expr& extent : parameter.buffer.shape) extent = fix(extent);
+  }
+  kernel.body = map_expressions(std::move(kernel.body), fix);
+  return kernel;
+}
+
+/// The parameters that are arrays, and the temporaries that the host's statements share.
+std::vector<Buffer> host_buffers(const Kernel& kernel) {
+  std::vector<Buffer> buffers;
+  for (const Parameter& parameter : kernel.parameters) {
+    if (parameter.passing != Passing::value) buffers.push_back(parameter.buffer);
+  }
+  visit(kernel.body, [&](const Stmt& stmt) {
+    const auto* decl = as<Decl>(stmt);
+    if (decl != nullptr && decl->buffer.space == Space::global) buffers.push_back(decl->buffer);
+  });
+  return buffers;
+}
+
+bool has_small_span(const Buffer& buffer, const Integers& values) {
+  return evaluate(span_of(buffer), values).value_or(small_limit) < small_limit;
+}
+
+}  // namespace
+
+Expr span_of(const Buffer& buffer) {
+  const std::vector<Expr> strides = strides_of(buffer);
+  Expr elements = i64(1);
+  std::vector<Expr> pending = strides;
+  // Axes that nest densely span the product of their extents, which reads better than the sum below.
+  for (std::size_t round = 0; round < strides.size(); ++round) {
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      if (!pending[axis]) continue;
+      if (as_integer(buffer.shape[axis]) != 1 && cast(Type::i64, pending[axis]) != elements) continue;
+      elements = cast(Type::i64, buffer.shape[axis]) * elements;
+      pending[axis] = {};
+    }
+  }
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (!pending[axis]) continue;
+    elements = elements + (cast(Type::i64, buffer.shape[axis]) - 1) * unary(Op::abs, cast(Type::i64, strides[axis]));
+  }
+  return elements;
+}
+
+Stmt check_small(const Buffer& buffer) {
+  return {Check{less(span_of(buffer), i64(small_limit)),
+                fmt::format("this kernel was compiled for 32-bit offsets into {}", buffer.name)}};
+}
+
+bool is_checked_small(const Buffer& buffer, const Kernel& kernel) {
+  const Expr wanted = less(span_of(buffer), i64(small_limit));
+  return as_integer(wanted) == 1 || std::ranges::any_of(kernel.body, [&](const Stmt& stmt) {
+           const auto* check = as<Check>(stmt);
+           return check != nullptr && check->condition == wanted;
+         });
+}
+
+Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& values) {
+  Kernel kernel = with_tiny_sizes_fixed(analysed, problem.sizes);
+  values = problem.sizes;
+  Names names(analysed);
+  Block checks;
+  for (const std::string& size : kernel.sizes) {
+    if (values.contains(size)) checks.push_back(describe(size, values.at(size)));
+  }
+  for (Parameter& parameter : kernel.parameters) {
+    if (parameter.passing == Passing::value) continue;
+    Buffer& buffer = parameter.buffer;
+    const std::vector<std::int64_t> extents = extents_of(buffer, values);
+    for (const auto& [name, stride] : place(buffer, placement_of(buffer, extents, problem), extents, names)) {
+      values[name] = stride;
+      checks.push_back(describe(name, stride));
+    }
+  }
+  const std::vector<Buffer> buffers = host_buffers(kernel);
+  std::swap(kernel.body, checks);
+  for (const Buffer& buffer : buffers) {
+    if (has_small_span(buffer, values) && !is_checked_small(buffer, kernel)) kernel.body.push_back(check_small(buffer));
+  }
+  append(kernel.body, std::move(checks));
+  return kernel;
+}
+
+int alignment_of(const Buffer& buffer, const Ranges& ranges) {
+  if (buffer.alignment != 0) return buffer.alignment;
+  std::int64_t alignment = widest_access;
+  for (const Expr& stride : strides_of(buffer)) {
+    if (as_integer(stride) == 1) continue;
+    alignment = std::gcd(alignment, range_of(stride, ranges).multiple * bytes_of(buffer.type));
+  }
+  return static_cast<int>(alignment);
+}
+
+Facts facts_of(const Kernel& stated, const Target& target) {
+  Facts facts = {.target = &target, .small_offsets = true};
+  for (const Stmt& stmt : stated.body) {
+    const auto* check = as<Check>(stmt);
+    if (check == nullptr) break;
+    assume(check->condition, facts.ranges);
+  }
+  for (const std::string& size : stated.sizes) {
+    facts.small_offsets = facts.small_offsets && range_of(variable(size), facts.ranges).high < small_limit;
+  }
+  for (Buffer& buffer : host_buffers(stated)) {
+    facts.small_offsets = facts.small_offsets && is_checked_small(buffer, stated);
+    buffer.alignment = alignment_of(buffer, facts.ranges);
+    buffer.strides = strides_of(buffer);
+    facts.buffers[buffer.name] = buffer;
+  }
+  return facts;
+}
+
+std::int64_t estimate(const Expr& expr, const Integers& values) {
+  if (const auto exact = evaluate(expr, values)) return *exact;
+  constexpr std::int64_t typical_data = 32;
+  if (contains(expr, [](const Expr& node) { return node->op == Op::load; })) return typical_data;
+  std::int64_t middle = 0;
+  for (const auto& [name, value] : values) {
+    if (mentions(expr, name)) middle = middle == 0 ? value / 2 : std::min(middle, value / 2);
+  }
+  if (middle == 0) {
+    for (const auto& [name, value] : values) middle = std::max(middle, value / 2);
+  }
+  Integers guessed = values;
+  visit(expr, [&](const Expr& node) {
+    if (node->op == Op::variable) guessed.try_emplace(node->name, middle);
+  });
+  return evaluate(expr, guessed).value_or(typical_data);
+}
+
+}  // namespace warploom

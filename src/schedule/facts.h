@@ -1,0 +1,29 @@
+#pragma once
+
+#include "schedule/problem.h"
+
+namespace warploom {
+
+/// Below this, an offset and the sum of two fit an `i32`.
+constexpr std::int64_t small_limit = std::int64_t{1} << 30;
+
+/// Writes into the kernel what passes may assume about `problem`: sizes of 0 and 1 become constants, parameters get
+/// strides and an alignment, and leading checks state the rest. `values` receives every size and stride variable.
+Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& values);
+
+/// Reads back what `state_facts` wrote.
+Facts facts_of(const Kernel& stated, const Target& target);
+
+/// How many elements lie between a buffer's first and last, or more.
+Expr span_of(const Buffer& buffer);
+/// States that 32-bit offsets reach the whole buffer.
+Stmt check_small(const Buffer& buffer);
+bool is_checked_small(const Buffer& buffer, const Kernel& kernel);
+
+/// Bytes that divide a global buffer's address and all its strides but a unit one.
+int alignment_of(const Buffer& buffer, const Ranges& ranges);
+
+/// A likely value, for cost models only: indices that `values` lacks are taken to be halfway through their loops.
+std::int64_t estimate(const Expr& expr, const Integers& values);
+
+}  // namespace warploom

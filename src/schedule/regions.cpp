@@ -1,0 +1,164 @@
+#include "schedule/regions.h"
+
+#include <algorithm>
+
+#include "schedule/nest/loops.h"
+
+namespace warploom {
+namespace {
+
+/// Whether the host can compute it: integer arithmetic on sizes and indices.
+bool is_for_host(const Expr& expr) {
+  return !contains(
+      expr, [](const Expr& node) { return node->op == Op::load || node->op == Op::call || is_float(node->type); });
+}
+
+bool has_parallel_loop(const Stmt& stmt) {
+  return any_loop({stmt}, [](const For& loop) { return is_parallel(loop) || loop.level != Level::none; });
+}
+
+/// Makes the block conditional while leaving its loops outermost, where they can still be shared out.
+Block under_condition(const Block& block, const Expr& condition) {
+  Block result;
+  for (Stmt stmt : block) {
+    auto* loop = as<For>(stmt);
+    if (auto* let = as<Let>(stmt); let != nullptr && !is_for_host(let->value)) {
+      let->value = select(condition, let->value, constant(let->value->type, 0));
+    } else if (loop != nullptr && is_for_host(loop->begin) && is_for_host(loop->end)) {
+      const bool nests = any_loop(loop->body, [](const For&) { return true; });
+      loop->body = nests ? under_condition(loop->body, condition) : guarded(condition, loop->body);
+    } else if (as<Decl>(stmt) == nullptr && as<Let>(stmt) == nullptr && as<Check>(stmt) == nullptr) {
+      stmt = {If{condition, {stmt}, {}}, stmt.span};
+    }
+    result.push_back(std::move(stmt));
+  }
+  return result;
+}
+
+bool uses(const Stmt& stmt, const std::string& name) { return mentions(Block{stmt}, name); }
+
+class Cutter {
+ public:
+  Cutter(const Kernel& kernel, const Facts& facts, const Integers& values, Names& names)
+      : kernel_(kernel), facts_(facts), values_(values), names_(names) {}
+
+  Block cut(const Block& block) {
+    Block host;
+    bool open = false;  // Whether the last launch may take more statements.
+    const Block plain = without_device_values(block);
+    for (const Stmt& stmt : plain) {
+      if (auto kept = for_host(stmt)) {
+        // A declaration may move above an open launch, so that it does not end it.
+        const bool passes = open && as<Decl>(*kept) != nullptr;
+        host.insert(host.end() - (passes ? 1 : 0), std::move(*kept));
+        open = passes;
+        continue;
+      }
+      const auto* loop = as<For>(stmt);
+      const bool parallel = has_parallel_loop(stmt);
+      const bool alone = parallel && (loop == nullptr || loop->kind != LoopKind::reduction);
+      const bool taken = open && parallel && has_parallel_loop(host.back());
+      if (!open || alone || taken) host.push_back({Launch{.name = names_.fresh(kernel_.name)}, stmt.span});
+      as<Launch>(host.back())->body.push_back(stmt);
+      if (parallel) host.back().span = stmt.span;
+      open = !alone;
+    }
+    return share_values(std::move(host));
+  }
+
+ private:
+  /// Leaves the host nothing that it cannot compute. A condition on data becomes a flag that each nest tests.
+  Block without_device_values(Block block) {
+    Block result;
+    for (std::size_t position = 0; position < block.size(); ++position) {
+      const Stmt stmt = block[position];
+      const auto* let = as<Let>(stmt);
+      const auto* branch = as<If>(stmt);
+      if (let != nullptr && !is_for_host(let->value) && !reads_memory(let->value)) {
+        block = substitute(block, {{let->name, let->value}});
+      } else if (branch != nullptr && !is_for_host(branch->condition) && has_parallel_loop(stmt)) {
+        const Expr flag = load(names_.fresh("taken"), Type::boolean);
+        result.push_back({Decl{{.name = flag->name, .type = Type::boolean}}, stmt.span});
+        result.push_back({Store{flag, branch->condition, {}}, stmt.span});
+        for (const auto& [arm, condition] :
+             {std::pair(&branch->then, flag), std::pair(&branch->otherwise, unary(Op::logical_not, flag))}) {
+          append(result, without_device_values(under_condition(with_fresh_names(*arm, names_), condition)));
+        }
+      } else if (let != nullptr && !is_for_host(let->value)) {
+        // Later bounds and conditions that use it must see that it is data.
+        const Expr element = load(let->name, let->value->type);
+        result.push_back({Decl{{.name = let->name, .type = element->type, .space = Space::registers}}, stmt.span});
+        result.push_back({Store{element, let->value, {}}, stmt.span});
+        block = substitute(block, {{let->name, element}});
+      } else {
+        result.push_back(stmt);
+      }
+    }
+    return result;
+  }
+
+  /// The statement as the host runs it, unless it is the device's.
+  std::optional<Stmt> for_host(Stmt stmt) {
+    if (auto* loop = as<For>(stmt)) {
+      const bool counted = is_for_host(loop->begin) && is_for_host(loop->end) && is_for_host(loop->step);
+      if (!counted || !stays_on_host(*loop)) return std::nullopt;
+      loop->body = cut(loop->body);
+    } else if (auto* branch = as<If>(stmt)) {
+      if (!is_for_host(branch->condition) || !(has_parallel_loop(stmt) || needs_host({stmt}))) return std::nullopt;
+      branch->then = cut(branch->then);
+      branch->otherwise = cut(branch->otherwise);
+    } else if (as<Store>(stmt) != nullptr) {
+      return std::nullopt;
+    }
+    return stmt;
+  }
+
+  static bool needs_host(const Block& block) {
+    bool found = false;
+    visit(block, [&](const Stmt& stmt) { found = found || as<Check>(stmt) != nullptr; });
+    return found;
+  }
+
+  bool stays_on_host(const For& loop) const {
+    if (needs_host(loop.body)) return true;
+    if (is_parallel(loop) || loop.level != Level::none) return false;
+    return std::ranges::any_of(loop.body, has_parallel_loop);
+  }
+
+  /// A scalar that one launch uses moves into it. Every other temporary becomes workspace.
+  static Block share_values(Block host) {
+    for (std::size_t position = 0; position < host.size(); ++position) {
+      auto* decl = as<Decl>(host[position]);
+      if (decl == nullptr || decl->buffer.space != Space::registers) continue;
+      const auto user = [&](const Stmt& stmt) { return uses(stmt, decl->buffer.name); };
+      const auto first = std::ranges::find_if(host, user);
+      auto* launch = std::ranges::count_if(host, user) == 1 ? as<Launch>(*first) : nullptr;
+      const bool is_small = register_count(decl->buffer).has_value();
+      if (launch == nullptr || !is_small || !has_scalar_statements(*launch)) {
+        decl->buffer.space = Space::global;
+        continue;
+      }
+      launch->body.insert(launch->body.begin(), host[position]);
+      host.erase(host.begin() + static_cast<std::ptrdiff_t>(position--));
+    }
+    return host;
+  }
+
+  static bool has_scalar_statements(const Launch& launch) {
+    const auto* loop = as<For>(launch.body.back());
+    return launch.body.size() > 1 || loop == nullptr || !is_parallel(*loop);
+  }
+
+  const Kernel& kernel_;
+  [[maybe_unused]] const Facts& facts_;
+  [[maybe_unused]] const Integers& values_;
+  Names& names_;
+};
+
+}  // namespace
+
+Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, Names& names) {
+  return Cutter(kernel, facts, values, names).cut(kernel.body);
+}
+
+}  // namespace warploom

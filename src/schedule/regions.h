@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/traverse.h"
+#include "schedule/problem.h"
+
+namespace warploom {
+
+/// Parts the host's work from the device's. The host keeps checks, integer lets, workspace, and the loops and
+/// conditions on sizes that surround parallel work. Everything else is wrapped in `Launch`es, not yet scheduled.
+///
+///   before: for t in 0..T { for i in 0..N map { ... }; s = ... }
+///   after:  for t in 0..T { launch { for i in 0..N map { ... } }; launch { s = ... } }
+Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, Names& names);
+
+}  // namespace warploom

@@ -1,0 +1,143 @@
+#include "schedule/schedule.h"
+
+#include <fmt/format.h>
+
+#include <variant>
+
+#include "ir/print.h"
+#include "ir/traverse.h"
+#include "schedule/facts.h"
+#include "schedule/nest/cpu.h"
+#include "schedule/nest/nest.h"
+#include "schedule/precision.h"
+#include "schedule/regions.h"
+#include "schedule/settings.h"
+
+namespace warploom {
+
+struct Region {
+  std::string name;
+  SourceSpan span;
+  Block nest;
+  Facts facts;  ///< As they stand at the region, inside the host's loops.
+  std::variant<NestSchedule, CpuSchedule> choice;
+};
+
+namespace {
+
+Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& values, const Settings& settings) {
+  const Launch& launch = *as<Launch>(stmt);
+  Region region = {launch.name, stmt.span, launch.body, facts, {}};
+  if (!is_gpu(*facts.target)) {
+    region.choice = choose_cpu(region.nest, facts, values, settings);
+    return region;
+  }
+  region.choice = choose_nest(region.nest, facts, values, settings);
+  return region;
+}
+
+Block apply_region(const Region& region, const Target& target, Names& names) {
+  Facts facts = region.facts;
+  facts.target = &target;
+  if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) {
+    return apply_cpu(region.nest, *cpu, facts, region.name, names);
+  }
+  return apply_nest(region.nest, std::get<NestSchedule>(region.choice), facts, region.name, names);
+}
+
+std::vector<Decision> decisions_of(const Region& region) {
+  return std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
+}
+
+/// Walks the host's program, learning from it, and chooses for each launch.
+void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings, Schedule& schedule) {
+  for (const Stmt& stmt : host) {
+    if (as<Launch>(stmt) != nullptr) {
+      schedule.regions.push_back(std::make_shared<Region>(choose_region(stmt, facts, values, settings)));
+      continue;
+    }
+    if (const auto* decl = as<Decl>(stmt)) {
+      Buffer& buffer = facts.buffers[decl->buffer.name] = decl->buffer;
+      buffer.alignment = alignment_of(buffer, facts.ranges);
+      buffer.strides = strides_of(buffer);
+    } else if (const auto* let = as<Let>(stmt)) {
+      facts.ranges[let->name] = range_of(let->value, facts.ranges);
+      if (const auto value = evaluate(let->value, values)) values[let->name] = *value;
+    }
+    Facts inside = facts;
+    if (const auto* loop = as<For>(stmt)) inside.ranges[loop->index->name] = range_of(*loop, facts.ranges);
+    for (const Block* block : blocks_of(stmt)) choose_regions(*block, inside, values, settings, schedule);
+  }
+}
+
+}  // namespace
+
+Schedule choose_schedule(const Kernel& analysed, const Target& target, const Problem& problem,
+                         const Settings& settings) {
+  reject_unknown_settings(settings);
+  Integers values;
+  Schedule schedule = {.kernel = choose_precision(state_facts(analysed, problem, values), settings)};
+  const Facts facts = facts_of(schedule.kernel, target);
+  Names names(schedule.kernel);
+  schedule.host = cut_regions(schedule.kernel, facts, values, names);
+  choose_regions(schedule.host, facts, values, settings, schedule);
+  return schedule;
+}
+
+std::string schedule_key(const Schedule& schedule) {
+  Kernel cut = schedule.kernel;
+  cut.body = schedule.host;
+  std::string key = print(cut);
+  for (const auto& region : schedule.regions) {
+    for (const Decision& decision : decisions_of(*region)) key += fmt::format("{}={} ", decision.key, decision.value);
+    key += '\n';
+  }
+  return key;
+}
+
+std::vector<RegionReport> report(const Schedule& schedule) {
+  std::vector<RegionReport> reports;
+  reports.reserve(schedule.regions.size());
+  for (const auto& region : schedule.regions) reports.push_back({region->name, region->span, decisions_of(*region)});
+  return reports;
+}
+
+std::vector<Settings> tuning_candidates(const Kernel& analysed, const Target& target, const Problem& problem,
+                                        const Settings& settings) {
+  const Schedule chosen = choose_schedule(analysed, target, problem, settings);
+  std::set<std::string> seen = {schedule_key(chosen)};
+  std::vector<Settings> candidates;
+  for (const auto& region : chosen.regions) {
+    const auto* nest = std::get_if<NestSchedule>(&region->choice);
+    for (const Settings& change : nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>()) {
+      Settings candidate = settings;
+      candidate.insert(change.begin(), change.end());
+      try {
+        const Schedule other = choose_schedule(analysed, target, problem, candidate);
+        if (seen.insert(schedule_key(other)).second) candidates.push_back(std::move(candidate));
+      } catch (const Error&) {
+        continue;  // It cannot hold for this problem.
+      }
+    }
+  }
+  return candidates;
+}
+
+Kernel apply_schedule(const Schedule& schedule, const Target& target) {
+  Kernel tiles = schedule.kernel;
+  tiles.stage = Stage::tiles;
+  tiles.target = target.name;
+  tiles.body = schedule.host;
+  Names names(tiles);
+  auto next = schedule.regions.begin();
+  tiles.body = rewrite(schedule.host, [&](Stmt stmt) -> Block {
+    if (as<Launch>(stmt) == nullptr) return {std::move(stmt)};
+    const Region& region = **next++;
+    Block launches = apply_region(region, target, names);
+    for (Stmt& launch : launches) launch.span = region.span;
+    return launches;
+  });
+  return tiles;
+}
+
+}  // namespace warploom
