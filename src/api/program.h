@@ -5,9 +5,12 @@
 
 #include "ir/kernel.h"
 #include "runtime/device.h"
-#include "schedule/problem.h"
+#include "runtime/overlap.h"
+#include "schedule/schedule.h"
 
 namespace warploom {
+
+class Pipeline;
 
 struct ProgramOptions {
   /// A target's name, `interpreter`, `cuda` or `hip` (the first such GPU, unless the arrays are on another), or `auto`:
@@ -15,6 +18,7 @@ struct ProgramOptions {
   std::string target = "auto";
   bool emulate = false;
   Settings settings;
+  bool use_tuned = true;  ///< Whether to add the settings that `tune` stored for a call.
 };
 
 /// The caller's own memory. Both functions may throw.
@@ -37,12 +41,6 @@ struct CallOptions {
   Stream stream = nullptr;
   Allocator* allocator = nullptr;   ///< Needed if a result is left out.
   const Integers* sizes = nullptr;  ///< For sizes that no argument binds; others must agree with the arguments.
-};
-
-/// Thrown, before anything runs, when a written array overlaps itself or another argument.
-class OverlapError : public Error {
- public:
-  using Error::Error;
 };
 
 /// One set of sizes, strides and a device, to compile for without running.
@@ -79,14 +77,20 @@ class Program {
   /// Dense arrays of these sizes; a size that is not given takes a default.
   Example example(const Integers& sizes) const;
 
+  /// Compiles and loads, so that a call like `example` need not.
+  void prepare(const Example& example) const;
+  std::vector<RegionReport> decisions(const Example& example) const;
+  /// Settings that are worth timing, each including the program's own.
+  std::vector<Settings> candidates(const Example& example) const;
   std::string output(Output what, const Example& example) const;
   /// What was proven and decided, and why.
   std::string explain(const Example& example) const;
 
-  struct State;
-  const State& state() const { return *state_; }
+  /// The stages behind these, for the tuner, the exporter and reports.
+  const Pipeline& pipeline() const;
 
  private:
+  struct State;
   std::unique_ptr<State> state_;
 };
 

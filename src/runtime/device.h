@@ -20,6 +20,8 @@ struct LaunchShape {
   std::uint32_t cluster = 1;
   std::uint32_t shared_bytes = 0;  ///< Dynamic shared memory.
   bool dependent = false;
+  /// If the module checks bounds: the memory of each argument that is a buffer, and an empty tensor for the others.
+  std::span<const Tensor> arrays;
 };
 
 /// A `TensorMap` statement with its numbers filled in. Axes are innermost first.
@@ -52,6 +54,7 @@ class Module {
   /// Queues `Source::launches[index]`. `arguments` holds the address of each argument's value: of a pointer, of a
   /// scalar of the argument's type, or of an `EncodedTensorMap`.
   virtual void launch(std::size_t index, const LaunchShape& shape, void** arguments, Stream stream) const = 0;
+  virtual bool checks_bounds() const { return false; }
 };
 
 /// Something that runs generated code: a GPU, the CPU or the emulator. Devices live as long as the process, may be
@@ -88,7 +91,7 @@ class Device {
 
   virtual StreamIdentity identify(Stream stream) = 0;
   virtual void synchronise(Stream stream) = 0;
-  /// The microseconds that the device spends on what `work` queues on the stream that it is given.
+  /// The microseconds that the device spends on what `work` queues on the stream that it is given, which it may replay.
   virtual double time_us(const std::function<void(Stream)>& work) = 0;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@ class Library {
  public:
   /// The first of `names` that the loader finds.
   static std::optional<Library> open(const std::vector<std::string>& names);
+  /// Throws an `Error` with the loader's reason.
+  static Library from_file(const std::filesystem::path& path);
   /// From the bytes of a shared library. Equal bytes are loaded once.
   static Library from_image(const std::string& image);
 
@@ -29,5 +32,8 @@ class Library {
   void* handle_;
   std::string name_;
 };
+
+/// The loaded file that an address belongs to.
+std::filesystem::path file_holding(const void* symbol);
 
 }  // namespace warploom

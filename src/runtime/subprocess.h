@@ -18,6 +18,9 @@ Finished run_program(const std::vector<std::string>& command);
 /// Looks a bare name up in `$PATH`; a name with a slash is taken as it is.
 std::optional<std::filesystem::path> find_program(const std::string& name);
 
+/// The folders in an environment variable such as `PATH`.
+std::vector<std::filesystem::path> search_path(const char* variable);
+
 /// Empty if the variable is unset or empty.
 std::optional<std::string> environment(const char* name);
 

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+
+#include "ir/evaluate.h"
+#include "ir/kernel.h"
+#include "runtime/tensor.h"
+#include "schedule/problem.h"
+
+namespace warploom {
+
+// From a call's arguments to the variables of a kernel. Each throws an `Error` that names the argument at fault.
+
+/// The value of every size and integer scalar, after checking the arguments' number, types and shapes.
+/// A result may be left out. `given` supplies sizes that no shape binds, and must agree with those that do.
+Integers bind_sizes(const Kernel& kernel, std::span<const Argument> arguments, const Integers& given);
+
+/// Adds to `values` the sizes that an array of `shape` decides, in a kernel whose other arrays are not known yet.
+void learn_sizes(const Buffer& buffer, const Extents& shape, Integers& values);
+
+/// Throws unless each name in `given` is a size, with a value that is not negative, or an integer scalar.
+void check_size_names(const Kernel& kernel, const Integers& given);
+
+Extents shape_of(const Buffer& buffer, const Integers& values);
+
+/// Where the arrays are, all of them; the host if there are none.
+Location location_of(const Kernel& kernel, std::span<const Argument> arguments);
+
+/// The numbers that a schedule is chosen for.
+Problem problem_of(const Kernel& kernel, std::span<const Argument> arguments, const Integers& values);
+
+/// Holds a problem to the shapes, strides and alignment that a scheduled kernel states, and returns its sizes with the
+/// stride variables added.
+Integers bind_placements(const Kernel& scheduled, const Kernel& original, const Problem& problem);
+
+}  // namespace warploom

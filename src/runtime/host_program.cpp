@@ -1,0 +1,172 @@
+#include "runtime/host_program.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <bit>
+#include <set>
+
+#include "ir/print.h"
+#include "ir/traverse.h"
+#include "runtime/binding.h"
+
+namespace warploom {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::int64_t scratch_alignment = 256;
+
+class HostInterpreter {
+ public:
+  HostInterpreter(const Kernel& kernel, const Source& source, Integers values, const std::function<void(Step)>& launch)
+      : kernel_(kernel), source_(source), values_(std::move(values)), launch_(launch) {
+    visit(kernel.body, [&](const Stmt& stmt) {
+      if (const auto* node = as<Launch>(stmt)) launch_numbers_.emplace(node, launch_numbers_.size());
+    });
+    for (std::size_t index = 0; index < kernel.parameters.size(); ++index) {
+      const Parameter& parameter = kernel.parameters[index];
+      if (parameter.passing != Passing::value) {
+        named_[parameter.buffer.name] = PlannedArray{{index}, view_of(parameter.buffer)};
+      } else if (is_float(parameter.buffer.type)) {
+        named_[parameter.buffer.name] = FloatParameter{index, parameter.buffer.type};
+      }
+    }
+  }
+
+  ScratchBytes run() {
+    run(kernel_.body);
+    return most_;
+  }
+
+ private:
+  void run(const Block& block) {
+    for (const Stmt& stmt : block) {
+      span_ = &stmt.span;
+      match(
+          stmt, [&](const Decl& decl) { declare(decl.buffer); },
+          [&](const Let& let) { define(let.name, value_of(let.value)); },
+          [&](const If& branch) { run(value_of(branch.condition) != 0 ? branch.then : branch.otherwise); },
+          [&](const For& loop) { repeat(loop); }, [&](const Check& check) { enforce(check); }, [](const Note&) {},
+          [&](const TensorMap& map) { named_[map.name] = plan_map(map); }, [&](const Launch& node) { start(node); },
+          [&](const auto&) { throw Error(stmt.span, "this statement can run only inside a launch"); });
+    }
+  }
+
+  std::int64_t value_of(const Expr& expr) const {
+    if (const auto value = evaluate(expr, values_)) return *value;
+    throw Error(*span_, fmt::format("the host cannot compute {}", print(expr)),
+                "outside a launch there is only integer arithmetic on sizes and scalars");
+  }
+
+  void define(const std::string& name, std::int64_t value) {
+    values_[name] = value;
+    named_.erase(name);
+  }
+
+  void enforce(const Check& check) const {
+    if (value_of(check.condition) != 0) return;
+    std::set<std::string> facts;
+    visit(check.condition, [&](const Expr& node) {
+      if (node->op == Op::variable) facts.insert(fmt::format("{} = {}", node->name, value_of(node)));
+    });
+    throw Error(*span_, facts.empty() ? check.message : fmt::format("{} ({})", check.message, fmt::join(facts, ", ")));
+  }
+
+  void repeat(const For& loop) {
+    const std::int64_t end = value_of(loop.end);
+    const std::int64_t step = value_of(loop.step);
+    if (step == 0) throw Error(*span_, "this loop's step is 0");
+    const ScratchBytes before = used_;
+    for (std::int64_t index = value_of(loop.begin); step > 0 ? index < end : index > end;) {
+      used_ = before;  // The last iteration's buffers are dead.
+      define(loop.index->name, index);
+      run(loop.body);
+      if (__builtin_add_overflow(index, step, &index)) break;
+    }
+  }
+
+  std::shared_ptr<const Tensor> view_of(const Buffer& buffer) const {
+    Tensor view = {.type = buffer.type, .shape = shape_of(buffer, values_)};
+    for (const Expr& stride : strides_of(buffer)) view.strides.push_back(value_of(stride));
+    return std::make_shared<const Tensor>(view);
+  }
+
+  void declare(const Buffer& buffer) {
+    PlannedArray array = {{base_of(kernel_, Scratch::faults)}, view_of(buffer)};
+    if (buffer.space != Space::faults) {
+      const bool counts = buffer.space == Space::counters;
+      std::size_t& used = counts ? used_.counters : used_.workspace;
+      const Footprint footprint = footprint_of(*array.view);
+      array.address = {base_of(kernel_, counts ? Scratch::counters : Scratch::workspace),
+                       static_cast<std::int64_t>(used) - footprint.begin};
+      used += round_up(footprint.end - footprint.begin, scratch_alignment);
+      most_ = {std::max(most_.workspace, used_.workspace), std::max(most_.counters, used_.counters)};
+    }
+    named_[buffer.name] = std::move(array);
+  }
+
+  std::shared_ptr<PlannedMap> plan_map(const TensorMap& map) const {
+    const auto& array = std::get<PlannedArray>(named_.at(map.base->name));
+    const int bytes = bytes_of(map.base->type);
+    auto planned = std::make_shared<PlannedMap>();
+    planned->address = array.address;
+    for (std::size_t axis = 0; axis < map.base->args.size(); ++axis) {
+      planned->address.offset += value_of(map.base->args[axis]) * array.view->strides[axis] * bytes;
+    }
+    TensorMapShape& shape = planned->shape;
+    shape = {.type = map.rounds_to_tf32 ? Type::tf32 : map.base->type, .swizzle_bytes = map.swizzle_bytes};
+    for (const TensorMap::Dimension& dimension : map.dimensions) {
+      const std::size_t axis = shape.rank++;
+      const std::int64_t extent = std::max<std::int64_t>(value_of(dimension.extent), 0);
+      shape.extents.at(axis) = extent;
+      // An axis of one element may have any stride, but the encoder wants a multiple of 16 there too.
+      shape.byte_strides.at(axis) = axis > 0 && extent <= 1 ? 16 : value_of(dimension.stride) * bytes;
+      shape.box.at(axis) = static_cast<std::uint32_t>(dimension.box * dimension.step);
+      shape.steps.at(axis) = static_cast<std::uint32_t>(dimension.step);
+    }
+    return planned;
+  }
+
+  void start(const Launch& node) {
+    Step step = {.launch = launch_numbers_.at(&node),
+                 .shape = {.cluster = static_cast<std::uint32_t>(node.cluster),
+                           .shared_bytes = static_cast<std::uint32_t>(node.shared_bytes),
+                           .dependent = node.dependent}};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const std::int64_t blocks = value_of(node.grid.at(axis));
+      if (blocks <= 0) return;
+      if (blocks > std::numeric_limits<std::int32_t>::max()) {
+        throw Error(*span_, fmt::format("{} would need {} blocks, which is too many", node.name, blocks));
+      }
+      step.shape.grid.at(axis) = static_cast<std::uint32_t>(blocks);
+      step.shape.block.at(axis) = node.block.at(axis);
+    }
+    for (const LaunchArgument& argument : source_.launches.at(step.launch).arguments) {
+      const auto found = named_.find(argument.name);
+      if (argument.type == Type::tensor_map) ++step.map_count;
+      step.arguments.push_back(found != named_.end() ? found->second
+                                                     : PlannedArgument(value_of(variable(argument.name))));
+    }
+    launch_(std::move(step));
+  }
+
+  const Kernel& kernel_;
+  const Source& source_;
+  Integers values_;
+  const std::function<void(Step)>& launch_;
+  std::map<const Launch*, std::size_t> launch_numbers_;
+  std::map<std::string, PlannedArgument> named_;  ///< Everything but integers.
+  ScratchBytes used_;
+  ScratchBytes most_;
+  const SourceSpan* span_ = &kernel_.span;
+};
+
+}  // namespace
+
+ScratchBytes run_host_program(const Kernel& threads, const Source& source, Integers values,
+                              const std::function<void(Step)>& launch) {
+  return HostInterpreter(threads, source, std::move(values), launch).run();
+}
+
+}  // namespace warploom

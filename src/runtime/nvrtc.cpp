@@ -1,0 +1,160 @@
+#include "runtime/nvrtc.h"
+
+#include <fmt/format.h>
+
+#include <memory>
+#include <mutex>
+
+#include "ir/error.h"
+#include "runtime/cache.h"
+#include "runtime/cuda_api.h"
+#include "runtime/library.h"
+#include "runtime/subprocess.h"
+#include "runtime/toolchain.h"
+
+namespace warploom {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int oldest_major = 12;
+constexpr int newest_major = 13;
+
+std::mutex packages_mutex;
+std::vector<fs::path> package_folders;
+
+std::vector<fs::path> folders_to_search(int major) {
+  std::vector<fs::path> folders = search_path("LD_LIBRARY_PATH");
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const auto toolkit = environment(variable)) folders.push_back(fs::path(*toolkit) / "lib64");
+  }
+  folders.emplace_back("/usr/local/cuda/lib64");
+
+  const std::lock_guard lock(packages_mutex);
+  std::vector<fs::path> packages = package_folders;
+  // A wheel puts this code in site-packages/warploom or one folder below; `make` links its own NVRTC beside it.
+  std::error_code ignored;
+  fs::path own = file_holding(&packages_mutex);
+  if (!own.is_absolute()) own = fs::read_symlink("/proc/self/exe", ignored);
+  for (int level = 0; level < 3; ++level) {
+    own = own.parent_path();
+    packages.push_back(own);
+  }
+  for (const fs::path& folder : packages) {
+    folders.push_back(folder / "nvidia" / fmt::format("cu{}", major) / "lib");
+    folders.push_back(folder / "nvidia" / "cuda_nvrtc" / "lib");
+  }
+  return folders;
+}
+
+/// A driver cannot load what a later major version compiled.
+int newest_usable_major() {
+  const int version = cuda::driver_version();
+  return version == 0 ? newest_major : std::max(version / 1000, oldest_major);
+}
+
+fs::path search() {
+  std::error_code ignored;
+  if (const auto chosen = environment("WARPLOOM_NVRTC")) {
+    if (fs::is_regular_file(*chosen, ignored)) return fs::absolute(*chosen);
+    throw Error(fmt::format("WARPLOOM_NVRTC names {}, which is not a file", *chosen));
+  }
+  const int newest = newest_usable_major();
+  for (int major = newest; major >= oldest_major; --major) {
+    const std::string name = fmt::format("libnvrtc.so.{}", major);
+    for (const fs::path& folder : folders_to_search(major)) {
+      if (fs::is_regular_file(folder / name, ignored)) return fs::absolute(folder / name);
+    }
+    if (const auto library = Library::open({name})) return file_holding(library->require("nvrtcVersion"));
+  }
+  throw Error(fmt::format(
+      "NVRTC (libnvrtc.so.{}) was not found: install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc{}`, or give "
+      "the library's path in WARPLOOM_NVRTC",
+      newest, newest == oldest_major ? "-cu12" : ""));
+}
+
+/// Only source that uses a fragment library includes anything.
+fs::path toolkit_headers() {
+  std::error_code ignored;
+  std::vector<fs::path> toolkits = {find_nvrtc().parent_path().parent_path(), "/usr/local/cuda", "/usr"};
+  if (const auto toolkit = environment("CUDA_HOME")) toolkits.insert(toolkits.begin() + 1, *toolkit);
+  for (const fs::path& toolkit : toolkits) {
+    if (fs::exists(toolkit / "include" / "crt" / "mma.h", ignored)) return toolkit / "include";
+  }
+  throw Error("mma=wmma needs the CUDA toolkit's <mma.h>, which was not found: set CUDA_HOME");
+}
+
+cuda::Nvrtc load(const fs::path& path) {
+  const Library library = Library::from_file(path);
+  cuda::Nvrtc nvrtc;
+#define WARPLOOM_BIND(name, ...) library.bind(nvrtc.name, #name);
+  WARPLOOM_NVRTC_FUNCTIONS(WARPLOOM_BIND)
+#undef WARPLOOM_BIND
+  // NVRTC asks the loader for this by name alone, which fails in a folder that the loader does not search.
+  int major = 0;
+  int minor = 0;
+  nvrtc.nvrtcVersion(&major, &minor);
+  Library::open({path.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)});
+  return nvrtc;
+}
+
+template <class Size, class Read>
+std::string fetch(void* program, Size size_of, Read read) {
+  std::size_t size = 0;
+  if (size_of(program, &size) != 0) return {};
+  std::string bytes(size, '\0');
+  return read(program, bytes.data()) == 0 ? bytes : std::string();
+}
+
+std::string without_terminator(std::string text) {
+  if (text.ends_with('\0')) text.pop_back();
+  return text;
+}
+
+std::string compile(const cuda::Nvrtc& nvrtc, const std::string& source, const std::vector<std::string>& flags,
+                    Artifact artifact) {
+  void* program = nullptr;
+  int status = nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  if (status != 0) throw Error(fmt::format("NVRTC cannot start: {}", nvrtc.nvrtcGetErrorString(status)));
+  const auto destroy = [&](void* handle) { nvrtc.nvrtcDestroyProgram(&handle); };
+  const std::unique_ptr<void, decltype(destroy)> owner(program, destroy);
+
+  std::vector<const char*> words;
+  words.reserve(flags.size());
+  for (const std::string& flag : flags) words.push_back(flag.c_str());
+  status = nvrtc.nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  std::string result = artifact == Artifact::binary
+                           ? fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+                           : without_terminator(fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX));
+  if (status == 0 && !result.empty()) return result;
+  const std::string log = without_terminator(fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog));
+  throw Error(fmt::format("NVRTC failed on the generated source ({}):\n{}", nvrtc.nvrtcGetErrorString(status),
+                          log.substr(0, 4000)));
+}
+
+}  // namespace
+
+void search_for_nvrtc_in(const fs::path& site_packages) {
+  const std::lock_guard lock(packages_mutex);
+  package_folders.push_back(site_packages);
+}
+
+fs::path find_nvrtc() {
+  static const fs::path found = search();
+  return found;
+}
+
+std::string compile_cuda(const std::string& source, const Target& target, Artifact artifact) {
+  std::vector<std::string> flags = environment_defines();
+  flags.insert(flags.end(), {"-arch=" + target.architecture, "-std=c++17"});
+  if (source.find("#include <mma.h>") != std::string::npos) flags.push_back("-I" + toolkit_headers().string());
+  const std::string identity = file_identity(find_nvrtc());
+  std::vector<std::string_view> key = {identity, source};
+  key.insert(key.end(), flags.begin(), flags.end());
+  return cached(digest(key) + (artifact == Artifact::binary ? ".cubin" : ".ptx"), [&] {
+    static const cuda::Nvrtc nvrtc = load(find_nvrtc());
+    return compile(nvrtc, source, flags, artifact);
+  });
+}
+
+}  // namespace warploom
