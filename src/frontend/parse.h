@@ -8,4 +8,8 @@ namespace warploom {
 /// `path` is for messages. Throws an `Error` that points at the fault.
 std::vector<Kernel> parse(const std::string& text, const std::string& path = "<text>");
 
+/// Statements as `print` writes them, not verified; for tests of passes. A buffer that is not declared holds `f32`,
+/// and such a variable is an index of the stage's usual type.
+Block parse_block(const std::string& text, Stage stage = Stage::loops);
+
 }  // namespace warploom

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "frontend/language/ast.h"
+#include "ir/kernel.h"
+
+namespace warploom::frontend {
+
+/// Works out names, types and ranges, and spells the kernel out as Loops.
+/// `nodes` counts the expression nodes made for the file so far, for the limit on its size.
+Kernel elaborate(const ast::Function& function, std::size_t& nodes);
+
+}  // namespace warploom::frontend

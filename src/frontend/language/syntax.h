@@ -1,0 +1,11 @@
+#pragma once
+
+#include "frontend/cursor.h"
+#include "frontend/language/ast.h"
+
+namespace warploom::frontend {
+
+/// Reads one `kernel name(...) -> (...) { ... }` of the language.
+ast::Function read_function(Cursor& cursor);
+
+}  // namespace warploom::frontend

@@ -1,0 +1,105 @@
+#include "frontend/language/zeroing.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "frontend/language/nests.h"
+
+namespace warploom::frontend {
+namespace {
+
+/// For each axis of a buffer, the index of the enclosing loop that sweeps it; absent where there is none yet.
+using Sweeps = std::vector<Expr>;
+
+std::vector<Expr> accesses_to(const Buffer& buffer, const Stmt& stmt) {
+  std::vector<Expr> accesses;
+  visit_all(stmt, [&](const Expr& node) {
+    if (node->op == Op::load && node->name == buffer.name) accesses.push_back(node);
+  });
+  return accesses;
+}
+
+bool overwrites(const Stmt& stmt, const Buffer& buffer, const Sweeps& sweeps);
+
+bool overwrites(const Block& block, const Buffer& buffer, const Sweeps& sweeps) {
+  const auto first = std::ranges::find_if(block, [&](const Stmt& stmt) { return !accesses_to(buffer, stmt).empty(); });
+  return first != block.end() && overwrites(*first, buffer, sweeps);
+}
+
+/// Whether the statement writes every element of the slice that `sweeps` picks before it reads that element.
+bool overwrites(const Stmt& stmt, const Buffer& buffer, const Sweeps& sweeps) {
+  const std::vector<Expr> accesses = accesses_to(buffer, stmt);
+  if (const auto* store = as<Store>(stmt)) {
+    return !store->combine && accesses.size() == 1 && store->target->name == buffer.name && store->target->args == sweeps;
+  }
+  if (std::ranges::any_of(expressions_of(stmt), [&](const Expr* expr) { return mentions(*expr, buffer.name); })) {
+    return false;
+  }
+  if (const auto* branch = as<If>(stmt)) {
+    return overwrites(branch->then, buffer, sweeps) && overwrites(branch->otherwise, buffer, sweeps);
+  }
+  const auto* loop = as<For>(stmt);
+  if (loop == nullptr || as_integer(loop->begin) != 0 || as_integer(loop->step) != 1) return false;
+  for (std::size_t axis = 0; axis < sweeps.size(); ++axis) {
+    if (sweeps[axis] || loop->end != buffer.shape[axis]) continue;
+    if (std::ranges::all_of(accesses, [&](const Expr& access) { return access->args[axis] == loop->index; })) {
+      Sweeps inner = sweeps;
+      inner[axis] = loop->index;
+      return overwrites(loop->body, buffer, inner);
+    }
+  }
+  return false;
+}
+
+class Zeroer {
+ public:
+  Zeroer(const Kernel& kernel, const std::set<std::string>& temporaries) : names_(kernel), temporaries_(temporaries) {}
+
+  Block zeroing(const Buffer& buffer, const SourceSpan& span) {
+    return sweep(buffer.shape, names_, span, [&](const std::vector<Expr>& indices) {
+      return Stmt{Store{load(buffer.name, buffer.type, indices), constant(buffer.type, 0)}, span};
+    });
+  }
+
+  /// Takes from `pending` each buffer that the block uses.
+  Block run(Block block, std::map<std::string, Buffer>& pending) {
+    Block result;
+    for (Stmt& stmt : block) {
+      visit_all(stmt, [&](const Expr& node) {
+        const auto first_use = pending.extract(node->name);
+        if (!first_use) return;
+        const Buffer& buffer = first_use.mapped();
+        if (!overwrites(stmt, buffer, Sweeps(buffer.shape.size()))) append(result, zeroing(buffer, stmt.span));
+      });
+      for (Block* inner : blocks_of(stmt)) {
+        std::map<std::string, Buffer> local;
+        *inner = run(std::move(*inner), local);
+      }
+      const auto* decl = as<Decl>(stmt);
+      if (decl != nullptr && temporaries_.contains(decl->buffer.name)) pending[decl->buffer.name] = decl->buffer;
+      result.push_back(std::move(stmt));
+    }
+    return result;
+  }
+
+ private:
+  Names names_;
+  const std::set<std::string>& temporaries_;
+};
+
+}  // namespace
+
+Kernel zero_unwritten(Kernel kernel, const std::set<std::string>& temporaries) {
+  Zeroer zeroer(kernel, temporaries);
+  std::map<std::string, Buffer> pending;
+  for (const Parameter& parameter : kernel.parameters) {
+    if (parameter.passing == Passing::out) pending[parameter.buffer.name] = parameter.buffer;
+  }
+  kernel.body = zeroer.run(std::move(kernel.body), pending);
+  for (const Parameter& parameter : kernel.parameters) {
+    if (pending.contains(parameter.buffer.name)) append(kernel.body, zeroer.zeroing(parameter.buffer, parameter.span));
+  }
+  return kernel;
+}
+
+}  // namespace warploom::frontend
