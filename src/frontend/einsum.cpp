@@ -1,0 +1,185 @@
+#include "frontend/einsum.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "frontend/einsum/order.h"
+#include "frontend/einsum/subscripts.h"
+
+namespace warploom {
+namespace {
+
+using frontend::Label;
+using frontend::Labels;
+
+/// As `numpy.result_type`, rounded up to a type that the language has.
+Type promote(Type a, Type b) {
+  const auto [low, high] = std::minmax(a, b);
+  if (low == high || low == Type::boolean) return high;
+  if (!is_float(high)) return std::max(high, Type::i32);
+  if (!is_float(low)) return low >= Type::i32 ? Type::f64 : std::max(high, Type::f16);
+  return bytes_of(low) == bytes_of(high) ? wide(high) : high;
+}
+
+/// `f8` is too coarse to hold a sum.
+Type fit_for_sums(Type type) { return is_float(type) && bytes_of(type) == 1 ? Type::bf16 : type; }
+
+std::string size_name(Label label) {
+  if (label == frontend::broadcast) return "1";
+  if (label >= frontend::first_ellipsis_axis) return fmt::format("dots{}", label - frontend::first_ellipsis_axis);
+  return label == 'y' ? "y_" : fmt::format("{:c}", label);
+}
+
+std::string index_name(Label label) {
+  if (label == frontend::broadcast) return "0";
+  if (label >= frontend::first_ellipsis_axis) return fmt::format("d{}", label - frontend::first_ellipsis_axis);
+  return fmt::format("{0:c}{0:c}", label);
+}
+
+std::string listed(const std::vector<Label>& labels, std::string (*name)(Label)) {
+  std::vector<std::string> names(labels.size());
+  std::ranges::transform(labels, names.begin(), name);
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+Labels set_of(const std::vector<Label>& labels) {
+  Labels set;
+  for (const Label label : labels) {
+    if (label != frontend::broadcast) set.set(static_cast<std::size_t>(label));
+  }
+  return set;
+}
+
+/// An operand or an intermediate result.
+struct Factor {
+  std::string name;
+  Type type;
+  std::vector<Label> labels;
+};
+
+/// The factors' labels that are in `wanted`, each once, in order of appearance.
+std::vector<Label> labels_among(const std::vector<Factor>& factors, Labels wanted) {
+  std::vector<Label> result;
+  for (const Factor& factor : factors) {
+    for (const Label label : factor.labels) {
+      if ((set_of({label}) & wanted).none()) continue;
+      result.push_back(label);
+      wanted &= ~set_of({label});
+    }
+  }
+  return result;
+}
+
+/// Writes the statements, and keeps track of the factors that are still to be multiplied.
+class Writer {
+ public:
+  Writer(std::vector<Factor> operands, std::vector<Label> output, Type working)
+      : output_(std::move(output)), working_(working) {
+    for (Factor& operand : operands) pending_.emplace_back(std::move(operand));
+  }
+
+  std::string statements(const frontend::LabelExtents& extents) {
+    std::vector<Labels> operands;
+    for (std::size_t n = 0; n < pending_.size(); ++n) {
+      // What only one operand has is summed before any product.
+      if (pending_.size() > 1 && (set_of(pending_[n]->labels) & ~needed_besides(n)).any())
+        pending_[n] = define({take(n)});
+      operands.push_back(set_of(pending_[n]->labels));
+    }
+    std::vector<Factor> last;
+    for (const auto& [left, right] : frontend::contraction_order(operands, set_of(output_), extents)) {
+      last = {take(left), take(right)};
+      if (pending_.size() + 2 < 2 * operands.size()) pending_.emplace_back(define(last));
+    }
+    if (last.empty()) last = {take(0)};
+    return text_ + fmt::format("  y[{}] = {}\n", listed(output_, index_name), contraction(last, set_of(output_)));
+  }
+
+ private:
+  Factor take(std::size_t n) { return *std::exchange(pending_[n], std::nullopt); }
+
+  Labels needed_besides(std::optional<std::size_t> skipped) const {
+    Labels needed = set_of(output_);
+    for (std::size_t n = 0; n < pending_.size(); ++n) {
+      if (pending_[n] && n != skipped) needed |= set_of(pending_[n]->labels);
+    }
+    return needed;
+  }
+
+  std::string contraction(const std::vector<Factor>& factors, const Labels& kept) const {
+    std::vector<std::string> elements;
+    for (const Factor& factor : factors) {
+      const std::string element = fmt::format("{}[{}]", factor.name, listed(factor.labels, index_name));
+      const bool widens = wide(factor.type) != wide(working_);
+      elements.push_back(widens ? fmt::format("{}({})", name_of(working_), element) : element);
+    }
+    // As in NumPy, a sum of booleans is an `or`.
+    const bool logical = working_ == Type::boolean;
+    const std::string product = fmt::format("{}", fmt::join(elements, logical ? " and " : " * "));
+    const std::string summed = listed(labels_among(factors, ~kept), index_name);
+    if (summed.empty()) return product;
+    return logical ? fmt::format("max({} for {}) > 0", product, summed)
+                   : fmt::format("sum({} for {})", product, summed);
+  }
+
+  /// Contracts factors that have been taken into a temporary.
+  Factor define(const std::vector<Factor>& factors) {
+    const Labels kept = needed_besides(std::nullopt);
+    Factor result = {fmt::format("t{}", temporaries_++), working_, labels_among(factors, kept)};
+    const std::string value = contraction(factors, kept);
+    text_ += fmt::format("  let {}[{}] = {}\n", result.name, listed(result.labels, index_name),
+                         working_ == wide(working_) ? value : fmt::format("{}({})", name_of(working_), value));
+    return result;
+  }
+
+  std::vector<std::optional<Factor>> pending_;
+  std::vector<Label> output_;
+  Type working_;  ///< Of intermediate results. Keeping them narrow keeps the later products on matrix units.
+  std::string text_;
+  int temporaries_ = 0;
+};
+
+frontend::LabelExtents likely_extents(const frontend::Equation& equation, const Integers& sizes) {
+  constexpr double unknown = 256;
+  frontend::LabelExtents extents;
+  extents.fill(unknown);
+  for (const std::vector<Label>& input : equation.inputs) {
+    for (const Label label : input) {
+      if (label == frontend::broadcast) continue;
+      double& extent = extents.at(static_cast<std::size_t>(label));
+      if (const auto size = sizes.find(size_name(label)); size != sizes.end())
+        extent = static_cast<double>(size->second);
+      if (equation.extents.contains(label)) extent = static_cast<double>(equation.extents.at(label));
+    }
+  }
+  return extents;
+}
+
+}  // namespace
+
+std::size_t count_einsum_operands(std::string_view subscripts) {
+  return 1 + static_cast<std::size_t>(std::ranges::count(subscripts.substr(0, subscripts.find("->")), ','));
+}
+
+std::string einsum_source(std::string_view subscripts, std::span<const EinsumOperand> operands,
+                          std::optional<Type> result, const Integers& sizes) {
+  const frontend::Equation equation = frontend::read_equation(subscripts, operands);
+  std::vector<Factor> factors;
+  std::vector<std::string> parameters;
+  Type common = operands[0].type;
+  for (std::size_t n = 0; n < operands.size(); ++n) {
+    factors.push_back({fmt::format("x{}", n), operands[n].type, equation.inputs[n]});
+    parameters.push_back(
+        fmt::format("x{}: {}[{}]", n, name_of(operands[n].type), listed(equation.inputs[n], size_name)));
+    common = promote(common, operands[n].type);
+  }
+  const Type result_type = result.value_or(fit_for_sums(common));
+  Writer writer(std::move(factors), equation.output, fit_for_sums(std::max(common, result_type)));
+  return fmt::format("kernel einsum({}) -> (y: {}[{}]) {{\n{}}}\n", fmt::join(parameters, ", "), name_of(result_type),
+                     listed(equation.output, size_name), writer.statements(likely_extents(equation, sizes)));
+}
+
+}  // namespace warploom
