@@ -9,6 +9,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 option(WARPLOOM_TESTS "Build the tests" ON)
+option(WARPLOOM_PYTHON "Build the Python package" ON)
 
 # Nodes are built with designated initializers that leave most fields at their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
@@ -23,6 +24,10 @@ include(cmake/embed.cmake)
 add_library(warploom_core STATIC ${core_sources} ${embedded_source})
 target_include_directories(warploom_core PUBLIC src include)
 target_link_libraries(warploom_core PUBLIC fmt::fmt ${ISL_LIBRARY} ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
+
+if(WARPLOOM_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(WARPLOOM_TESTS)
   enable_testing()

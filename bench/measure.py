@@ -1,0 +1,177 @@
+"""Compiles, checks and times the chosen workloads. It runs in a process of its own, which a fault may end."""
+
+import fnmatch
+import functools
+import math
+import os
+import time
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+
+import torch
+from torch import Tensor
+
+import warploom
+from bench import timing, workloads
+from bench.console import settings_text
+from bench.results import DEFAULT, TUNED, Progress, Result, Timing
+from bench.timing import Inputs
+from bench.workloads import Workload
+
+
+def choose(options: Namespace) -> list[Workload]:
+    suite = workloads.suite()
+    groups = list(dict.fromkeys(w.group for w in suite))
+    if unknown := set(options.groups) - {*groups, "all"}:
+        raise SystemExit(f"no such group: {', '.join(sorted(unknown))}. The groups are {', '.join(groups)} and all.")
+    extra = [w for path in options.shapes for w in workloads.from_file(path)]
+    extra += [workloads.matmul("matmul", *shape) for shape in options.matmul]
+    extra += workloads.random_matmuls(options.random, options.seed)
+    everything = "all" in options.groups or not (options.groups or extra)
+    chosen = [w for w in suite if everything or w.group in options.groups] + extra
+    if options.only:
+        chosen = [w for w in chosen if any(fnmatch.fnmatch(f"{w.group} {w.name}", f"*{p}*") for p in options.only)]
+    if not chosen:
+        raise SystemExit("no workload matches --only")
+    return chosen
+
+
+def tiny(extent: int) -> int:
+    return extent if extent <= 4 else 16 + extent % 2
+
+
+def describe(error: Exception) -> str:
+    return " ".join(f"{error}".split())[:300] or type(error).__name__
+
+
+def relative_error(result: Tensor, reference: Tensor) -> float:
+    if result.shape != reference.shape:
+        return math.inf
+    error = float((result.double() - reference).abs().max() / reference.abs().max().clamp(min=1e-300))
+    return math.inf if math.isnan(error) else error
+
+
+class Bench:
+    def __init__(self, options: Namespace, announce: Callable[[str], None]) -> None:
+        self.options = options
+        self.announce = announce  # names the contender about to run, so that a crash is put down to it
+        self.device = "cpu" if options.dry_run else "cuda"
+        self.kernel = functools.cache(self._make_kernel)
+
+    def _make_kernel(self, text: str, settings: tuple[tuple[str, str], ...], tuned: bool = False) -> warploom.Kernel:
+        target = self.options.target
+        emulate = self.options.dry_run and target not in ("auto", "cpu", "interpreter")
+        return warploom.kernel(text, target=target, emulate=emulate, set=dict(settings), use_tuned=tuned)
+
+    def inputs(self, workload: Workload) -> Inputs:
+        return tuple(o.make(self.device, tiny if self.options.dry_run else int) for o in workload.operands)
+
+    def variants(self, workload: Workload, inputs: Inputs) -> dict[str, dict[str, str]]:
+        """The settings to time, by label. A sweep starts from each `--set`, or from none."""
+        variants = list(self.options.set)
+        if self.options.sweep:
+            for base in self.options.set or [{}]:
+                try:
+                    candidates = self.kernel(workload.text, tuple(base.items()))._candidates(*inputs)
+                except warploom.Error:
+                    continue  # `base` is a contender too, and reports the reason
+                variants += [base | candidate for candidate in candidates[: self.options.sweep]]
+        return {DEFAULT: {}} | {settings_text(settings): settings for settings in variants if settings}
+
+    def compile_all(self, chosen: list[Workload]) -> None:
+        """Fills the cache. A failure is left for `measure` to meet again and report."""
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for workload in chosen:
+                inputs = self.inputs(workload)
+                for settings in self.variants(workload, inputs).values():
+                    pool.submit(self._compile, workload, settings, inputs)
+
+    def _compile(self, workload: Workload, settings: Mapping[str, str], inputs: Inputs) -> None:
+        self.kernel(workload.text, tuple(settings.items())).compile(*inputs)
+        self.announce("")
+
+    def peers(self, workload: Workload) -> dict[str, workloads.Compute]:
+        peers = {"eager": workload.eager, **workload.other_peers}
+        if self.options.compiled and not workload.other_peers:
+            torch._dynamo.reset()
+            if self.options.dry_run:
+                peers["compiled"] = torch.compile(workload.eager, backend="eager", dynamic=False)
+            else:
+                peers["compiled"] = torch.compile(workload.eager, mode="max-autotune-no-cudagraphs", dynamic=False)
+        return peers
+
+    def contender(self, workload: Workload, label: str, record: Timing, inputs: Inputs) -> workloads.Compute:
+        try:
+            kernel = self.kernel(workload.text, tuple(record.settings.items()), label == TUNED)
+            if label == TUNED:
+                kernel.tune(*inputs)
+            record.decisions = kernel._decisions(*inputs)
+        except warploom.Error:
+            record.refused = bool(record.settings)
+            raise
+        return kernel
+
+    def measure(self, workload: Workload, crashed: Mapping[str, str]) -> Result:
+        torch.manual_seed(self.options.seed)
+        sets = timing.input_sets(lambda: self.inputs(workload))
+        inputs = sets[0]
+        sample = workload.sample or (lambda tensor: tensor)
+        reference = (workload.reference or workload.eager)(*(sample(t).double() for t in inputs))
+        operands = [{"shape": list(t.shape), "strides": t.stride(), "type": str(t.dtype)} for t in inputs]
+        result = Result(workload.group, workload.name, workload.flops, operands=operands)
+
+        peers = self.peers(workload)
+        result.timings = {label: Timing(peer=True) for label in peers}
+        result.timings |= {label: Timing(settings=s) for label, s in self.variants(workload, inputs).items()}
+        result.timings |= {TUNED: Timing()} if self.options.tuned else {}
+
+        bursts = {}
+        for label, record in result.timings.items():
+            record.failure = crashed.get(label)
+            if record.failure:
+                continue
+            self.announce(label)
+            try:
+                run = peers.get(label) or self.contender(workload, label, record, inputs)
+                run(*sets[1])  # A result that is left unwritten now holds another input's values.
+                output = run(*inputs)
+                result.bytes = timing.size_in_bytes([*inputs, output])
+                error = relative_error(sample(output), reference)
+                record.error = error if math.isfinite(error) else None
+                if error > workload.tolerance and not record.peer:
+                    record.failure = f"wrong result: error {error:.2g}, above {workload.tolerance:.2g}"
+                else:
+                    bursts[label] = timing.prepare(run, sets)
+            except Exception as failure:
+                record.failure = describe(failure)
+                if self.device == "cuda":
+                    torch.cuda.synchronize()  # Raises, and so ends this process, if the device is lost.
+        self.announce("")
+        for label, us in timing.side_by_side(bursts, self.options.rounds).items():
+            result.timings[label].us = us
+        return result
+
+
+def main(options: Namespace, progress: Progress, pipe: Connection) -> None:
+    """Sends `(kind, value)` pairs: the machine, then for each workload its name, its contenders and its result."""
+    if not options.dry_run and not torch.cuda.is_available():
+        raise SystemExit("PyTorch finds no GPU. --dry-run tries the benchmark at tiny sizes on the CPU.")
+    chosen = choose(options)[progress.finished :]
+    bench = Bench(options, lambda label: pipe.send(("contender", label)))
+    device = "dry run" if options.dry_run else torch.cuda.get_device_name()
+    pipe.send(("machine", {"device": device, "torch": str(torch.__version__), "warploom": warploom.__version__}))
+    if not options.dry_run:
+        torch.backends.cudnn.benchmark = True
+        torch.cuda.set_stream(torch.cuda.Stream())
+    if progress.compile_ahead:
+        start = time.perf_counter()
+        bench.compile_all(chosen)
+        print(f"{device}: compiled in {time.perf_counter() - start:.1f} s", flush=True)
+    for place, workload in enumerate(chosen):
+        pipe.send(("workload", Result(workload.group, workload.name)))
+        pipe.send(("result", bench.measure(workload, progress.crashed if place == 0 else {})))
+        if not options.dry_run:
+            torch.cuda.empty_cache()  # the graphs' pools
+    pipe.send(("done", None))

@@ -1,0 +1,135 @@
+#include "array_library.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "api/dlpack.h"
+
+namespace warploom::python {
+
+/// DLPack 1.2's `DLPackExchangeAPI`, which the installed header may predate. Its functions return 0, or raise.
+struct ArrayLibrary::Exchange {
+  std::uint32_t major;
+  std::uint32_t minor;
+  std::array<void*, 4> unused;
+  int (*view)(void* array, DLTensor* out);
+  int (*current_stream)(DLDeviceType device, std::int32_t ordinal, void** out);
+};
+
+namespace {
+
+/// The interpreter's lock guards it. It is never destroyed: Python may be gone by then.
+struct Registry {
+  std::deque<std::pair<PyObject*, ArrayLibrary>> libraries;
+  std::vector<std::pair<Object, ArrayLibrary*>> types;
+};
+
+Registry& registry() {
+  static auto* instance = new Registry;
+  return *instance;
+}
+
+Object libraries_member(const char* name) {
+  return attribute(Object(PyImport_ImportModule("warploom._libraries")).get(), name);
+}
+
+ArrayLibrary& registered(Object adapter) {
+  for (auto& [known, library] : registry().libraries) {
+    if (known == adapter.get()) return library;
+  }
+  PyObject* key = adapter.get();
+  ArrayLibrary library(std::move(adapter));
+  return registry().libraries.emplace_back(key, std::move(library)).second;
+}
+
+/// Reads a `View` of `_libraries.py`.
+Tensor described(PyObject* view) {
+  const auto field = [&](Py_ssize_t index) { return item(view, index); };
+  return {
+      .data = as_address(field(0).get()),
+      .type = type_named(as_string(field(1).get())).value(),
+      .shape = as_extents(field(2).get()),
+      .strides = as_extents(field(3).get()),
+      .location = {static_cast<Platform>(as_integer(field(4).get())), static_cast<int>(as_integer(field(5).get()))}};
+}
+
+}  // namespace
+
+ArrayLibrary* ArrayLibrary::of(PyTypeObject* type) {
+  auto* key = reinterpret_cast<PyObject*>(type);
+  for (const auto& [known, library] : registry().types) {
+    if (known.get() == key) return library;
+  }
+  Object adapter = call(libraries_member("library_of"), key);
+  if (adapter.is_none()) return nullptr;
+  ArrayLibrary* library = &registered(std::move(adapter));
+  registry().types.emplace_back(Object::borrowed(key), library);
+  return library;
+}
+
+ArrayLibrary& ArrayLibrary::fallback() { return registered(call(libraries_member("fallback"))); }
+
+ArrayLibrary::ArrayLibrary(Object adapter)
+    : adapter_(std::move(adapter)),
+      export_(attribute(adapter_.get(), "export")),
+      is_lazy_(attribute(adapter_.get(), "is_lazy")),
+      before_write_(attribute(adapter_.get(), "before_write")),
+      stream_(attribute(adapter_.get(), "stream")),
+      has_streams_(as_bool(attribute(adapter_.get(), "has_streams").get())) {
+  const Object capsule = attribute(adapter_.get(), "exchange");
+  if (capsule.is_none()) return;
+  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api"));
+  if (table == nullptr) throw Raised{};
+  if (table->major == 1 && table->view != nullptr) exchange_ = table;
+}
+
+Tensor ArrayLibrary::view(PyObject* array, Object& owner) const {
+  if (exchange_ != nullptr && !as_bool(call(is_lazy_, array).get())) {
+    DLTensor tensor;
+    if (exchange_->view(array, &tensor) != 0) throw Raised{};
+    return from_dlpack(tensor);
+  }
+  owner = call(export_, array);
+  if (PyTuple_Check(owner.get())) return described(owner.get());
+  // The capsule is not renamed, so it still frees its tensor.
+  const auto* managed = static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(owner.get(), "dltensor"));
+  if (managed == nullptr) throw Raised{};
+  return from_dlpack(managed->dl_tensor);
+}
+
+std::pair<Object, void*> ArrayLibrary::allocate(const Tensor& prototype) {
+  Object& dtype = dtypes_.at(static_cast<std::size_t>(prototype.type));
+  if (dtype.get() == nullptr)
+    dtype = call(attribute(adapter_.get(), "dtype"), to_python(name_of(prototype.type)).get());
+
+  const Location location = prototype.location;
+  auto found = std::find_if(allocators_.begin(), allocators_.end(), [&](const auto& a) { return a.first == location; });
+  if (found == allocators_.end()) {
+    Object allocator = call(attribute(adapter_.get(), "allocator"),
+                            to_python(static_cast<int>(location.platform)).get(), to_python(location.ordinal).get());
+    found = allocators_.emplace(allocators_.end(), location, std::move(allocator));
+  }
+  Object array = call(found->second, to_tuple(prototype.shape).get(), to_tuple(prototype.strides).get(), dtype.get());
+
+  Object owner;
+  const Tensor made = view(array.get(), owner);
+  if (bytes_of(made.type) != bytes_of(prototype.type) || made.shape != prototype.shape || made.location != location ||
+      (made.data == nullptr && element_count(made.shape) != 0)) {
+    raise(PyExc_TypeError,
+          fmt::format("asked for {} on {}, {} made {} on {}", describe(prototype.type, prototype.shape),
+                      describe(location), name(), describe(made.type, made.shape), describe(made.location)));
+  }
+  return {std::move(array), made.data};
+}
+
+Stream ArrayLibrary::stream(Location location) const {
+  if (location.platform == Platform::host || !has_streams_) return nullptr;
+  if (exchange_ == nullptr) return as_address(call(stream_, to_python(location.ordinal).get()).get());
+  Stream result = nullptr;
+  if (exchange_->current_stream(dlpack_device(location).device_type, location.ordinal, &result) != 0) throw Raised{};
+  return result;
+}
+
+}  // namespace warploom::python

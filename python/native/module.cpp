@@ -1,0 +1,238 @@
+// The extension `warploom._native`. `warploom/_native.pyi` gives each function's signature.
+
+#include <fmt/format.h>
+
+#include "call.h"
+#include "frontend/einsum.h"
+#include "frontend/parse.h"
+#include "ir/names.h"
+#include "sim/check.h"
+
+namespace warploom::python {
+namespace {
+
+using Arguments = PyObject* const*;
+
+/// What a `Program` capsule holds.
+struct Handle {
+  Program program;
+  const ArrayLibrary* last_library = nullptr;  ///< Of the last call, whose stream `check` waits for.
+  Location last_location;
+};
+
+constexpr const char* capsule_name = "warploom.Program";
+
+Handle& handle_of(PyObject* capsule) {
+  auto* handle = static_cast<Handle*>(PyCapsule_GetPointer(capsule, capsule_name));
+  if (handle == nullptr) throw Raised{};
+  return *handle;
+}
+
+/// Builds the kernel and its program with the interpreter's lock released.
+template <class MakeKernel>
+Object make_program(PyObject* options, MakeKernel make_kernel) {
+  const ProgramOptions settled = {.target = as_string(attribute(options, "target").get()),
+                                  .emulate = as_bool(attribute(options, "emulate").get()),
+                                  .settings = as_map(attribute(options, "settings").get(), as_string),
+                                  .use_tuned = as_bool(attribute(options, "use_tuned").get())};
+  auto handle = unlocked([&] { return std::make_unique<Handle>(Handle{Program(make_kernel(), settled)}); });
+  const auto destroy = [](PyObject* capsule) {
+    delete static_cast<Handle*>(PyCapsule_GetPointer(capsule, capsule_name));
+  };
+  Object capsule(PyCapsule_New(handle.get(), capsule_name, destroy));
+  std::ignore = handle.release();
+  return capsule;
+}
+
+Object parse_program(Arguments a) {
+  const std::string text = as_string(a[0]);
+  const std::string name = as_string(a[1]);
+  return make_program(a[2], [&] { return select_kernel(parse(text), name); });
+}
+
+Object load_program(Arguments a) {
+  const char* bytes = PyBytes_AsString(a[0]);
+  if (bytes == nullptr) throw Raised{};
+  const std::string path(bytes, static_cast<std::size_t>(PyBytes_Size(a[0])));
+  const std::string name = as_string(a[1]);
+  return make_program(a[2], [&] { return load_kernel(path, name); });
+}
+
+Object einsum_text(Arguments a) {
+  std::vector<EinsumOperand> operands;
+  for (Py_ssize_t i = 0; i < PyTuple_Size(a[1]); ++i) {
+    PyObject* operand = PyTuple_GetItem(a[1], i);
+    const Extents shape = as_extents(item(operand, 1).get());
+    operands.push_back(
+        {type_named(as_string(item(operand, 0).get())).value(), std::vector(shape.begin(), shape.end())});
+  }
+  return to_python(einsum_source(as_string(a[0]), operands, type_named(as_string(a[2]))));
+}
+
+Object signature(Arguments a) {
+  const Kernel& kernel = handle_of(a[0]).program.kernel();
+  const Object parameters = to_tuple(kernel.parameters, [](const Parameter& parameter) {
+    return tuple_of(to_python(parameter.buffer.name), to_python(name_of(parameter.buffer.type)),
+                    to_python(static_cast<std::int64_t>(parameter.buffer.shape.size())),
+                    to_python(spelling(parameter.passing)));
+  });
+  return tuple_of(to_python(kernel.name), parameters, to_tuple(kernel.sizes));
+}
+
+Object call_program(Arguments a) {
+  Handle& handle = handle_of(a[0]);
+  Call call(handle.program.kernel(), a[1], a[2]);
+  handle.last_library = &call.library();
+  handle.last_location = call.location();
+  return call.run(handle.program, as_map(a[3], as_integer));
+}
+
+Object check(Arguments a) {
+  const Handle& handle = handle_of(a[0]);
+  Stream stream = handle.last_library != nullptr ? handle.last_library->stream(handle.last_location) : nullptr;
+  unlocked([&] { handle.program.check(stream); });
+  return none();
+}
+
+/// Runs `query(program, example)` unlocked. The first four arguments are a call's; without arrays, the sizes alone
+/// give the example.
+template <class Query>
+auto ask(Arguments a, Query query) {
+  const Program& program = handle_of(a[0]).program;
+  const Integers sizes = as_map(a[3], as_integer);
+  if (PyTuple_Size(a[1]) == 0 && a[2] == Py_None)
+    return unlocked([&] { return query(program, program.example(sizes)); });
+  const Call call(program.kernel(), a[1], a[2]);
+  return unlocked([&] { return query(program, program.example(call.arguments(), sizes)); });
+}
+
+Object output(Arguments a) {
+  static const std::map<std::string, Output> kinds = {{"source", Output::source},   {"asm", Output::assembly},
+                                                      {"loops", Output::loops},     {"tiles", Output::tiles},
+                                                      {"threads", Output::threads}, {"json", Output::json}};
+  const Output kind = kinds.at(as_string(a[4]));
+  return to_python(
+      ask(a, [&](const Program& program, const Example& example) { return program.output(kind, example); }));
+}
+
+Object explain(Arguments a) {
+  return to_python(ask(a, [](const Program& program, const Example& example) { return program.explain(example); }));
+}
+
+Object target_name(Arguments a) {
+  return to_python(
+      ask(a, [](const Program& program, const Example& example) { return program.target_name(example.location); }));
+}
+
+Object prepare(Arguments a) {
+  ask(a, [](const Program& program, const Example& example) { program.prepare(example); });
+  return none();
+}
+
+Object shapes(Arguments a) {
+  const Example example = ask(a, [](const Program& /*program*/, const Example& found) { return found; });
+  return to_tuple(handle_of(a[0]).program.kernel().parameters, [&](const Parameter& parameter) {
+    return to_tuple(parameter.buffer.shape,
+                    [&](const Expr& extent) { return to_python(evaluate(extent, example.problem.sizes).value()); });
+  });
+}
+
+Object mismatches(Arguments a) {
+  const Program& program = handle_of(a[0]).program;
+  const Call after(program.kernel(), a[1], a[2]);
+  const Call before(program.kernel(), a[4], a[2]);
+  if (after.location().platform != Platform::host || before.location().platform != Platform::host) {
+    throw Error("only host arrays can be compared with the interpreter");
+  }
+  const Settings& settings = program.options().settings;
+  const CheckOptions options = {.tf32 = settings.contains("tf32") && settings.at("tf32") == "on",
+                                .operations = as_integer(a[5])};
+  auto comparisons = ask(a, [&](const Program& /*program*/, const Example& example) {
+    return warploom::check(program.kernel(), before.arguments(), after.arguments(), example.problem.sizes, options);
+  });
+  std::erase_if(comparisons, [](const Comparison& comparison) { return comparison.passed(); });
+  return to_tuple(comparisons, [](const Comparison& comparison) { return to_python(describe(comparison)); });
+}
+
+Object to_pairs(const Settings& settings) {
+  return to_tuple(settings, [](const auto& pair) { return tuple_of(to_python(pair.first), to_python(pair.second)); });
+}
+
+Object decisions(Arguments a) {
+  const auto regions =
+      ask(a, [](const Program& program, const Example& example) { return program.decisions(example); });
+  return to_tuple(regions, [](const RegionReport& region) {
+    return to_tuple(region.decisions, [](const Decision& d) { return tuple_of(to_python(d.key), to_python(d.value)); });
+  });
+}
+
+Object candidates(Arguments a) {
+  return to_tuple(ask(a, [](const Program& program, const Example& example) { return program.candidates(example); }),
+                  to_pairs);
+}
+
+Object target_names(Arguments /*a*/) {
+  return to_tuple(targets(), [](const Target& target) { return to_python(target.name); });
+}
+
+void set_error(const char* type_name, const char* message) {
+  try {
+    const Object type = attribute(Object(PyImport_ImportModule("warploom._errors")).get(), type_name);
+    PyErr_SetObject(type.get(), to_python(message).get());
+  } catch (const Raised&) {  // NOLINT(bugprone-empty-catch): that exception stands in for this one.
+  }
+}
+
+template <Object (*function)(Arguments), Py_ssize_t arity>
+PyObject* entry(PyObject* /*module*/, Arguments arguments, Py_ssize_t count) noexcept {
+  try {
+    if (count != arity) raise(PyExc_TypeError, fmt::format("expected {} arguments, not {}", arity, count));
+    return function(arguments).release();
+  } catch (const Raised&) {
+    return nullptr;
+  } catch (const OverlapError& error) {
+    set_error("OverlapError", error.what());
+  } catch (const Error& error) {
+    set_error("Error", error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+  }
+  return nullptr;
+}
+
+template <Object (*function)(Arguments), Py_ssize_t arity>
+PyMethodDef method(const char* name) {
+  // The detour through `void (*)()` is how the C API asks for a fast call's function to be stored.
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry<function, arity>)), METH_FASTCALL};
+}
+
+PyObject* create_module() {
+  static std::array methods = {method<parse_program, 3>("parse"),
+                               method<load_program, 3>("load"),
+                               method<einsum_text, 3>("einsum_source"),
+                               method<shapes, 4>("shapes"),
+                               method<mismatches, 6>("mismatches"),
+                               method<signature, 1>("signature"),
+                               method<call_program, 4>("call"),
+                               method<check, 1>("check"),
+                               method<output, 5>("output"),
+                               method<explain, 4>("explain"),
+                               method<target_name, 4>("target_name"),
+                               method<prepare, 4>("prepare"),
+                               method<decisions, 4>("decisions"),
+                               method<candidates, 4>("candidates"),
+                               method<target_names, 0>("target_names"),
+                               PyMethodDef{}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "warploom._native", nullptr, -1, methods.data()};
+  PyObject* module = PyModule_Create(&definition);
+  if (module != nullptr && PyModule_AddStringConstant(module, "version", WARPLOOM_VERSION) != 0) Py_CLEAR(module);
+  return module;
+}
+
+}  // namespace
+}  // namespace warploom::python
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): Python fixes this name.
+PyMODINIT_FUNC PyInit__native() { return warploom::python::create_module(); }

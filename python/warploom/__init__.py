@@ -1,0 +1,9 @@
+"""Write the math, get the kernel."""
+
+from warploom import _native, emulator
+from warploom._einsum import einsum
+from warploom._errors import Error, OverlapError
+from warploom._kernel import Kernel, Parameter, kernel, load, targets
+
+__version__: str = _native.version
+__all__ = ["Error", "Kernel", "OverlapError", "Parameter", "einsum", "emulator", "kernel", "load", "targets"]

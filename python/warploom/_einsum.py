@@ -1,0 +1,79 @@
+import functools
+import operator
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from warploom import _native
+from warploom._errors import Error
+from warploom._kernel import Kernel, Settings, kernel
+from warploom._libraries import DTYPE_NAMES, type_of
+
+_Options = tuple[str, bool, tuple[tuple[str, str | int | bool], ...]]
+_Operands = tuple[tuple[Any, Sequence[int]], ...]  # the dtype and the shape of each
+
+
+def einsum(
+    subscripts: Any,
+    /,
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    target: str = "auto",
+    emulate: bool = False,
+    set: Settings | None = None,
+) -> Any:
+    """NumPy's einsum, on the arrays of any library. Lists of axis numbers may stand in for the subscripts.
+
+    `dtype` is the result's: a library's, or a name such as `f32`. Sums are carried in at least 32 bits either way.
+    The other options are those of `kernel`.
+    """
+    if not isinstance(subscripts, str):
+        subscripts, operands = _from_sublists((subscripts, *operands))
+    try:
+        described = tuple([(x.dtype, x.shape) for x in operands])
+    except AttributeError:
+        operands = tuple(x if hasattr(x, "dtype") else np.asarray(x) for x in operands)
+        described = tuple([(x.dtype, x.shape) for x in operands])
+    if dtype is None and out is not None:
+        dtype = out.dtype
+    compiled = einsum_kernel(subscripts, described, dtype, (target, emulate, tuple(set.items()) if set else ()))
+    return _native.call(compiled._program, operands, out, None)
+
+
+@functools.lru_cache(maxsize=4096)
+def einsum_kernel(subscripts: str, operands: _Operands, dtype: Any, options: _Options) -> Kernel:
+    typed = tuple((type_of(operand_dtype), tuple(shape)) for operand_dtype, shape in operands)
+    return _kernel_of(_native.einsum_source(subscripts, typed, _result_type(dtype)), options)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel_of(text: str, options: _Options) -> Kernel:
+    """Shapes that give the same text share a kernel, and so its compiled code."""
+    target, emulate, settings = options
+    return kernel(text, target=target, emulate=emulate, set=dict(settings))
+
+
+def _result_type(dtype: Any) -> str:
+    if dtype is None or (isinstance(dtype, str) and dtype in DTYPE_NAMES):
+        return dtype or ""
+    return type_of(np.dtype(dtype) if isinstance(dtype, str | type) else dtype)
+
+
+def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """`a, [0, 1], b, [1, 2], [0, 2]` as subscripts and operands."""
+    letters = string.ascii_uppercase + string.ascii_lowercase
+
+    def letter(axis: Any) -> str:
+        if axis is Ellipsis:
+            return "..."
+        if not 0 <= operator.index(axis) < len(letters):
+            raise Error(f"einsum's axis numbers run from 0 to {len(letters) - 1}, not to {axis}")
+        return letters[operator.index(axis)]
+
+    paired = len(arguments) // 2 * 2
+    inputs = ",".join("".join(map(letter, axes)) for axes in arguments[1:paired:2])
+    output = "".join("->" + "".join(map(letter, axes)) for axes in arguments[paired:])
+    return inputs + output, arguments[:paired:2]

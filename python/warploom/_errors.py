@@ -1,0 +1,10 @@
+class Error(ValueError):
+    """Bad input, or a request that cannot be met."""
+
+    __module__ = "warploom"
+
+
+class OverlapError(Error):
+    """A written array overlaps itself or another argument. Nothing has run."""
+
+    __module__ = "warploom"

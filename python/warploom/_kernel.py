@@ -1,0 +1,155 @@
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from warploom import _native
+from warploom._errors import Error
+
+Sizes = Mapping[str, int]
+Settings = Mapping[str, str | int | bool]
+Stage = Literal["loops", "tiles", "threads"]
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    rank: int
+    passing: Literal["value", "in", "inout", "out"]
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str
+    emulate: bool
+    settings: dict[str, str]
+    use_tuned: bool
+
+    @staticmethod
+    def of(target: str, emulate: bool, settings: Settings | None, use_tuned: bool = True) -> "Options":
+        spelled = {k: ("on" if v else "off") if isinstance(v, bool) else str(v) for k, v in (settings or {}).items()}
+        return Options(target, emulate, spelled, use_tuned)
+
+
+class Kernel:
+    """A kernel that compiles itself for the calls that it gets. Many threads may call it at once.
+
+    The methods that describe a compilation take a call's arguments, or `sizes=` alone for dense arrays.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    """Results come last."""
+    sizes: tuple[str, ...]
+
+    def __init__(self, program: _native.Program, sizes: Sizes | None = None) -> None:
+        self._program = program
+        self._sizes = dict(sizes) if sizes else None
+        self.name, parameters, self.sizes = _native.signature(program)
+        self.parameters = tuple(Parameter(*parameter) for parameter in parameters)
+
+    def __repr__(self) -> str:
+        return f"<warploom.Kernel {self.name}({', '.join(p.name for p in self.parameters if p.passing != 'out')})>"
+
+    def __call__(self, /, *args: Any, out: Any = None, sizes: Sizes | None = None, **named: Any) -> Any:
+        """Returns the result, a tuple of them, or None. On device arrays it queues work on the current stream.
+
+        `out` is an array to hold the result, or a tuple with an array or None for each.
+        `sizes` gives those that no argument's shape binds.
+        """
+        if named or sizes:
+            return _native.call(*self._request(self._in_order(args, named), out, sizes))
+        return _native.call(self._program, args, out, self._sizes)
+
+    def check(self) -> None:
+        """Waits for the current stream, and raises if a call on device arrays met an index that was out of range."""
+        _native.check(self._program)
+
+    def compile(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> None:
+        """Does the compiling that this call would do, and runs nothing."""
+        _native.prepare(*self._request(args, out, sizes))
+
+    def tune(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> dict[str, str]:
+        """Times other schedules on scratch arrays, stores the fastest for later calls, and returns its settings."""
+        return dict(_native.tune(*self._request(args, out, sizes)))
+
+    def target(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> str:
+        """The name of the target that this call runs on."""
+        return _native.target_name(*self._request(args, out, sizes))
+
+    def source(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> str:
+        """The generated CUDA, HIP or C++."""
+        return _native.output(*self._request(args, out, sizes), "source")
+
+    def ir(self, stage: Stage = "loops", /, *args: Any, out: Any = None, sizes: Sizes | None = None) -> str:
+        """The program at one stage of the compiler, as text that `kernel` reads back."""
+        if stage not in ("loops", "tiles", "threads"):
+            raise Error(f"no stage {stage!r}: the stages are 'loops', 'tiles' and 'threads'")
+        return _native.output(*self._request(args, out, sizes), stage)
+
+    def explain(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> str:
+        """What was proven and decided, and why."""
+        return _native.explain(*self._request(args, out, sizes))
+
+    def _decisions(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> list[dict[str, str]]:
+        """The schedule, as the settings of each region."""
+        return [dict(region) for region in _native.decisions(*self._request(args, out, sizes))]
+
+    def _candidates(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> list[dict[str, str]]:
+        """The settings that `tune` tries, most promising first."""
+        return [dict(settings) for settings in _native.candidates(*self._request(args, out, sizes))]
+
+    def _shapes(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> dict[str, tuple[int, ...]]:
+        shapes = _native.shapes(*self._request(args, out, sizes))
+        return {parameter.name: shape for parameter, shape in zip(self.parameters, shapes, strict=True)}
+
+    def _request(
+        self, args: tuple[Any, ...], out: Any, sizes: Sizes | None
+    ) -> tuple[_native.Program, tuple[Any, ...], Any, Sizes]:
+        return self._program, args, out, {**(self._sizes or {}), **(sizes or {})}
+
+    def _in_order(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        rest = [p.name for p in self.parameters if p.passing != "out"][len(args) :]
+        if unexpected := [name for name in named if name not in rest]:
+            raise TypeError(f"{self.name}() got an unexpected or repeated argument '{unexpected[0]}'")
+        if missing := [name for name in rest if name not in named]:
+            raise TypeError(f"{self.name}() is missing the argument '{missing[0]}'")
+        return (*args, *(named[name] for name in rest))
+
+
+def kernel(
+    text: str,
+    name: str | None = None,
+    *,
+    target: str = "auto",
+    emulate: bool = False,
+    set: Settings | None = None,
+    sizes: Sizes | None = None,
+    use_tuned: bool = True,
+) -> Kernel:
+    """The kernel in `text`; `name` picks one of several.
+
+    `target` is `auto`, `interpreter`, `cuda`, `hip` or one of `targets()`; `emulate` runs a GPU's source on the CPU.
+    `set` overrides scheduling decisions. `sizes` gives those that no argument binds. With `use_tuned` off, what
+    `Kernel.tune` stored is ignored.
+    """
+    return Kernel(_native.parse(text, name or "", Options.of(target, emulate, set, use_tuned)), sizes)
+
+
+def load(
+    path: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    target: str = "auto",
+    emulate: bool = False,
+    set: Settings | None = None,
+    sizes: Sizes | None = None,
+    use_tuned: bool = True,
+) -> Kernel:
+    """As `kernel`, from a file."""
+    return Kernel(_native.load(os.fsencode(path), name or "", Options.of(target, emulate, set, use_tuned)), sizes)
+
+
+def targets() -> tuple[str, ...]:
+    """The targets that code is generated for."""
+    return _native.target_names()

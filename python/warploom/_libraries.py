@@ -1,0 +1,220 @@
+"""How to read, make and order the arrays of each library. None is imported until one of its arrays is passed."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warploom._errors import Error
+
+HOST, CUDA, HIP = range(3)  # as `Platform` in C++
+
+DTYPE_NAMES = {
+    "bool": "bool",
+    "u8": "uint8",
+    "i8": "int8",
+    "i32": "int32",
+    "i64": "int64",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
+}
+_TYPES = {dtype: name for name, dtype in DTYPE_NAMES.items()}
+
+Shape = tuple[int, ...]
+Allocator = Callable[[Shape, Shape, Any], Any]  # shape, dense strides, dtype
+View = tuple[int, str, Shape, Shape, int, int, object]  # address, type, shape, strides, platform, ordinal, owner
+
+
+@functools.cache
+def type_of(dtype: Any) -> str:
+    """The language's name for a dtype of any library."""
+    name = getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
+    if name not in _TYPES:
+        raise Error(f"arrays of {name} are not supported; the types are {', '.join(_TYPES)}")
+    return _TYPES[name]
+
+
+def numpy_dtype(type_name: str) -> np.dtype[Any]:
+    name = DTYPE_NAMES["f32" if type_name == "tf32" else type_name]
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401 (It teaches NumPy the name.)
+    return np.dtype(name)
+
+
+def _view(array: Any, address: int, platform: int, ordinal: int) -> View:
+    strides = tuple([stride // array.itemsize for stride in array.strides])
+    return address, type_of(array.dtype), array.shape, strides, platform, ordinal, array
+
+
+class Library:
+    """Any producer of DLPack."""
+
+    name = "DLPack"
+    has_streams = False
+    exchange: object = None  # DLPack's C exchange table, which stands in for `export` and `stream`
+    is_lazy: Callable[[Any], bool] | None = None  # with `exchange`: true if only `export` gives the array's values
+
+    def export(self, array: Any) -> object:
+        """A DLPack capsule, or a `View`."""
+        return array.__dlpack__()
+
+    def before_write(self, array: Any) -> None:
+        """Raises if the array must not be written."""
+
+    def stream(self, ordinal: int) -> int:
+        return 0
+
+    def dtype(self, type_name: str) -> Any:
+        return numpy_dtype(type_name)
+
+    def allocator(self, platform: int, ordinal: int) -> Allocator:
+        raise Error(f"warploom cannot allocate {self.name} arrays: pass the results as out=")
+
+
+class NumPy(Library):
+    name = "NumPy"
+
+    def export(self, array: Any) -> View:
+        if isinstance(array, np.ma.MaskedArray):
+            raise Error("a kernel would ignore a masked array's mask: pass array.filled(value)")
+        array = np.asarray(array)
+        type_of(array.dtype)
+        if not (array.dtype.isnative and array.flags.aligned):
+            array = array.astype(array.dtype.newbyteorder("="))
+        return _view(array, array.__array_interface__["data"][0], HOST, 0)
+
+    def before_write(self, array: Any) -> None:
+        if not (isinstance(array, np.ndarray) and array.flags.writeable):
+            raise Error("the kernel writes to an array that is read-only")
+        if not (array.dtype.isnative and array.flags.aligned):
+            raise Error("the kernel writes to an array that is unaligned or in the other byte order")
+
+    def allocator(self, platform: int, ordinal: int) -> Allocator:
+        return lambda shape, strides, dtype: np.empty(shape, dtype)
+
+
+class PyTorch(Library):
+    name = "PyTorch"
+    has_streams = True
+
+    def __init__(self) -> None:
+        import torch
+
+        self.torch = torch
+        self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self.is_lazy = torch.Tensor.is_neg
+
+    def export(self, array: Any) -> object:
+        return self.torch._C._to_dlpack(array.resolve_neg())
+
+    def before_write(self, array: Any) -> None:
+        if array.requires_grad and self.torch.is_grad_enabled():
+            raise Error("the kernel writes to a tensor that requires gradients: call it under torch.no_grad()")
+        if array.is_neg():
+            raise Error("the kernel writes to a negated view")
+        self.torch.autograd.graph.increment_version(array)
+
+    def stream(self, ordinal: int) -> int:
+        return int(self.torch._C._cuda_getCurrentRawStream(ordinal))
+
+    def dtype(self, type_name: str) -> Any:
+        return getattr(self.torch, numpy_dtype(type_name).name)
+
+    def allocator(self, platform: int, ordinal: int) -> Allocator:
+        # These skip PyTorch's dispatcher, as its own compiler does, and take a quarter of the time of `torch.empty`.
+        direct: Any = self.torch._C._dynamo.guards
+        on_host: Allocator = direct._empty_strided_cpu
+        on_current_device: Allocator = direct._empty_strided_cuda
+        if platform == HOST:
+            return on_host
+        if self.torch.cuda.device_count() == 1:
+            return on_current_device
+
+        def allocate(shape: Shape, strides: Shape, dtype: Any) -> Any:
+            if self.torch._C._cuda_getDevice() == ordinal:
+                return on_current_device(shape, strides, dtype)
+            return self.torch.empty(shape, dtype=dtype, device=ordinal)
+
+        return allocate
+
+
+class CuPy(Library):
+    name = "CuPy"
+    has_streams = True
+
+    def __init__(self) -> None:
+        import cupy
+
+        self.cupy = cupy
+        self.platform = HIP if cupy.cuda.runtime.is_hip else CUDA
+
+    def export(self, array: Any) -> View:
+        if any(offset % array.itemsize for offset in (array.data.ptr, *array.strides)):
+            raise Error("the array's elements are unaligned: pass array.copy()")
+        return _view(array, array.data.ptr, self.platform, array.device.id)
+
+    def stream(self, ordinal: int) -> int:
+        return int(self.cupy.cuda.get_current_stream(ordinal).ptr)
+
+    def allocator(self, platform: int, ordinal: int) -> Allocator:
+        def allocate(shape: Shape, strides: Shape, dtype: Any) -> Any:
+            with self.cupy.cuda.Device(ordinal):
+                return self.cupy.empty(shape, dtype)
+
+        return allocate
+
+
+class Jax(Library):
+    """JAX keeps its stream to itself, so a call waits for its inputs and then for its own work."""
+
+    name = "JAX"
+
+    def __init__(self) -> None:
+        import jax
+
+        self.jax = jax
+
+    def export(self, array: Any) -> object:
+        if isinstance(array, self.jax.core.Tracer):
+            raise Error("a kernel needs concrete JAX arrays: call it outside jax.jit, or through jax.pure_callback")
+        return array.block_until_ready().__dlpack__()
+
+    def before_write(self, array: Any) -> None:
+        raise Error("JAX arrays are immutable, so they cannot be `inout` or `out=`")
+
+    def allocator(self, platform: int, ordinal: int) -> Allocator:
+        devices = self.jax.local_devices(backend="cpu" if platform == HOST else "gpu")
+        device = devices[0] if platform == HOST else next(d for d in devices if d.local_hardware_id == ordinal)
+        # The copy is a buffer that nothing else refers to, whatever constants JAX may share.
+        return lambda shape, strides, dtype: self.jax.numpy.zeros(shape, dtype, device=device).copy()
+
+
+_BY_PACKAGE: dict[str, Callable[[], Library]] = {
+    "numpy": NumPy,
+    "torch": PyTorch,
+    "cupy": CuPy,
+    "jax": Jax,
+    "jaxlib": Jax,
+}
+
+
+@functools.cache
+def _instance(kind: Callable[[], Library]) -> Library:
+    return kind()
+
+
+def library_of(array_type: type) -> Library | None:
+    if not (hasattr(array_type, "__dlpack__") or issubclass(array_type, np.generic)):
+        return None
+    packages = (base.__module__.partition(".")[0] for base in array_type.__mro__)
+    kind: Callable[[], Library] = next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), Library)
+    return _instance(kind)
+
+
+def fallback() -> Library:
+    return _instance(NumPy)
