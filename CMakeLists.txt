@@ -29,6 +29,11 @@ if(WARPLOOM_PYTHON)
   add_subdirectory(python)
 endif()
 
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(warploom ${cli_sources})
+target_compile_definitions(warploom PRIVATE WARPLOOM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(warploom PRIVATE warploom_core nlohmann_json::nlohmann_json)
+
 if(WARPLOOM_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -66,13 +66,14 @@ void bind_scalar(const Buffer& scalar, const Argument& argument, Integers& value
   }
 }
 
-void check_array(const Parameter& parameter, const Argument& argument) {
+void check_argument(const Parameter& parameter, const Argument& argument, Integers& values) {
   const Buffer& buffer = parameter.buffer;
-  const auto* tensor = std::get_if<Tensor>(&argument);
-  if (tensor == nullptr) {
-    if (parameter.passing == Passing::out && std::holds_alternative<std::monostate>(argument)) return;
-    throw Error(fmt::format("'{}' takes an array, {}", buffer.name, declared(buffer)));
+  if (parameter.passing == Passing::value) {
+    bind_scalar(buffer, argument, values);
+    return;
   }
+  const auto* tensor = std::get_if<Tensor>(&argument);
+  if (tensor == nullptr) throw Error(fmt::format("'{}' takes an array, {}", buffer.name, declared(buffer)));
   const bool same_type = tensor->type == buffer.type || (buffer.type == Type::tf32 && tensor->type == Type::f32);
   if (!same_type || tensor->shape.size() != buffer.shape.size()) {
     throw Error(fmt::format("'{}' must be {}, but it is {}", buffer.name, declared(buffer),
@@ -200,19 +201,12 @@ void check_size_names(const Kernel& kernel, const Integers& given) {
   }
 }
 
-Integers bind_sizes(const Kernel& kernel, std::span<const Argument> arguments, const Integers& given) {
-  if (arguments.size() != kernel.parameters.size()) {
-    throw Error(fmt::format("{} takes {} arguments, counting its results, but got {}", kernel.name,
-                            kernel.parameters.size(), arguments.size()));
-  }
+Integers bind_known_sizes(const Kernel& kernel, std::span<const Argument> arguments, const Integers& given) {
   check_size_names(kernel, given);
   Integers values = given;
   for (std::size_t index = 0; index < arguments.size(); ++index) {
-    const Parameter& parameter = kernel.parameters[index];
-    if (parameter.passing == Passing::value) {
-      bind_scalar(parameter.buffer, arguments[index], values);
-    } else {
-      check_array(parameter, arguments[index]);
+    if (!std::holds_alternative<std::monostate>(arguments[index])) {
+      check_argument(kernel.parameters[index], arguments[index], values);
     }
   }
   SizeBinder binder(values);
@@ -222,6 +216,21 @@ Integers bind_sizes(const Kernel& kernel, std::span<const Argument> arguments, c
       binder.check_shape(kernel.parameters[index].buffer, *tensor);
     }
   }
+  return values;
+}
+
+Integers bind_sizes(const Kernel& kernel, std::span<const Argument> arguments, const Integers& given) {
+  if (arguments.size() != kernel.parameters.size()) {
+    throw Error(fmt::format("{} takes {} arguments, counting its results, but got {}", kernel.name,
+                            kernel.parameters.size(), arguments.size()));
+  }
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    const Parameter& parameter = kernel.parameters[index];
+    if (parameter.passing != Passing::out && std::holds_alternative<std::monostate>(arguments[index])) {
+      throw Error(fmt::format("'{}' needs an argument", parameter.buffer.name));
+    }
+  }
+  Integers values = bind_known_sizes(kernel, arguments, given);
   for (const std::string& size : kernel.sizes) {
     if (!values.contains(size)) {
       throw Error(fmt::format("no argument decides size {0}; give it with --size {0}=... or sizes=", size));
@@ -229,12 +238,6 @@ Integers bind_sizes(const Kernel& kernel, std::span<const Argument> arguments, c
     check_range(size, values.at(size));
   }
   return values;
-}
-
-void learn_sizes(const Buffer& buffer, const Extents& shape, Integers& values) {
-  for (std::size_t axis = 0; axis < std::min(shape.size(), buffer.shape.size()); ++axis) {
-    solve(buffer.shape[axis], shape[axis], values);
-  }
 }
 
 Extents shape_of(const Buffer& buffer, const Integers& values) {

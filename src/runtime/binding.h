@@ -15,8 +15,8 @@ namespace warploom {
 /// A result may be left out. `given` supplies sizes that no shape binds, and must agree with those that do.
 Integers bind_sizes(const Kernel& kernel, std::span<const Argument> arguments, const Integers& given);
 
-/// Adds to `values` the sizes that an array of `shape` decides, in a kernel whose other arrays are not known yet.
-void learn_sizes(const Buffer& buffer, const Extents& shape, Integers& values);
+/// The same where any argument may be left out, and any size may stay unknown.
+Integers bind_known_sizes(const Kernel& kernel, std::span<const Argument> arguments, const Integers& given);
 
 /// Throws unless each name in `given` is a size, with a value that is not negative, or an integer scalar.
 void check_size_names(const Kernel& kernel, const Integers& given);

@@ -20,7 +20,7 @@ struct LaunchShape {
   std::uint32_t cluster = 1;
   std::uint32_t shared_bytes = 0;  ///< Dynamic shared memory.
   bool dependent = false;
-  /// If the module checks bounds: the memory of each argument that is a buffer, and an empty tensor for the others.
+  /// If the module checks bounds: the memory behind each buffer or tensor map, and an empty tensor for a scalar.
   std::span<const Tensor> arrays;
 };
 

@@ -110,6 +110,7 @@ class HostInterpreter {
     const auto& array = std::get<PlannedArray>(named_.at(map.base->name));
     const int bytes = bytes_of(map.base->type);
     auto planned = std::make_shared<PlannedMap>();
+    planned->array = array;
     planned->address = array.address;
     for (std::size_t axis = 0; axis < map.base->args.size(); ++axis) {
       planned->address.offset += value_of(map.base->args[axis]) * array.view->strides[axis] * bytes;

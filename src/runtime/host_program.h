@@ -21,10 +21,16 @@ inline std::size_t base_of(const Kernel& kernel, Scratch scratch) {
   return kernel.parameters.size() + static_cast<std::size_t>(scratch);
 }
 
+struct PlannedArray {
+  Address address;
+  std::shared_ptr<const Tensor> view;  ///< Its type, shape and strides.
+};
+
 /// A tensor map whose address is still open. It is encoded at its first use and only re-pointed after that.
 struct PlannedMap {
   TensorMapShape shape;
   Address address;
+  PlannedArray array;  ///< That the address lies in.
   std::mutex mutex;
   void* encoded_address = nullptr;
   std::optional<EncodedTensorMap> encoded;
@@ -34,11 +40,6 @@ struct PlannedMap {
 struct FloatParameter {
   std::size_t parameter = 0;
   Type type = Type::f32;
-};
-
-struct PlannedArray {
-  Address address;
-  std::shared_ptr<const Tensor> view;  ///< Its type, shape and strides.
 };
 
 /// An integer stands for itself: on a little-endian host its low bytes are any narrower type's.

@@ -38,7 +38,8 @@ void write_float(const Argument& argument, Type type, void* to) {
 std::vector<Tensor> arrays_of(const Step& step, std::byte* const* bases) {
   std::vector<Tensor> arrays(step.arguments.size());
   for (std::size_t index = 0; index < arrays.size(); ++index) {
-    if (const auto* array = std::get_if<PlannedArray>(&step.arguments[index])) {
+    const auto* map = std::get_if<std::shared_ptr<PlannedMap>>(&step.arguments[index]);
+    if (const auto* array = map != nullptr ? &(*map)->array : std::get_if<PlannedArray>(&step.arguments[index])) {
       arrays[index] = *array->view;
       arrays[index].data = bases[array->address.base] + array->address.offset;
     }

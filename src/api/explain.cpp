@@ -1,0 +1,165 @@
+#include "api/explain.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "ir/names.h"
+#include "ir/print.h"
+#include "ir/traverse.h"
+#include "runtime/binding.h"
+
+namespace warploom {
+namespace {
+
+void collect_loops(const Block& block, int depth, std::vector<LoopReport>& loops) {
+  for (const Stmt& stmt : block) {
+    const auto* loop = as<For>(stmt);
+    if (loop != nullptr) {
+      const std::string step = as_integer(loop->step) == 1 ? "" : " step " + print(loop->step);
+      loops.push_back({depth,
+                       fmt::format("for {} in {}..{}{}", loop->index->name, print(loop->begin), print(loop->end), step),
+                       std::string(spelling(loop->kind)), loop->reason, stmt.span});
+    }
+    for (const Block* inner : blocks_of(stmt)) collect_loops(*inner, loop != nullptr ? depth + 1 : depth, loops);
+  }
+}
+
+std::vector<std::string> checks_in(const Kernel& analysed) {
+  std::vector<std::string> checks;
+  visit(analysed.body, [&](const Stmt& stmt) {
+    if (const auto* check = as<Check>(stmt)) checks.push_back("before the launch: " + print(check->condition));
+  });
+  for (const std::string& fault : analysed.faults)
+    checks.push_back("in the kernel: " + fault.substr(0, fault.find('\n')));
+  return checks;
+}
+
+void add_launches(const Pipeline& pipeline, Explanation& explanation) {
+  const Code& code = pipeline.code(*explanation.choice);
+  std::map<std::size_t, LaunchReport> launches;
+  const Integers values = bind_placements(*code.threads, pipeline.kernel(), explanation.example.problem);
+  explanation.scratch = run_host_program(*code.threads, *code.source, values, [&](const Step& step) {
+    const std::string& symbol = code.source->launches.at(step.launch).symbol;
+    ++launches.try_emplace(step.launch, LaunchReport{symbol, step.shape}).first->second.times;
+  });
+  for (const auto& [index, launch] : launches) explanation.launches.push_back(launch);
+}
+
+using Row = std::array<std::string, 3>;
+
+std::string section(const std::string& title, const std::vector<Row>& rows) {
+  if (rows.empty()) return {};
+  std::array<std::size_t, 2> widths = {};
+  for (const Row& row : rows) widths = {std::max(widths[0], row[0].size()), std::max(widths[1], row[1].size())};
+  std::string text = fmt::format("\n{}\n", title);
+  for (const Row& row : rows) {
+    std::string line = fmt::format("  {:{}}  {}", row[0], widths[0], row[1]);
+    if (!row[2].empty()) line += fmt::format("{:{}}  {}", "", widths[1] - row[1].size(), row[2]);
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return text;
+}
+
+template <class Items, class ToRow>
+std::vector<Row> rows_of(const Items& items, ToRow to_row) {
+  std::vector<Row> rows;
+  rows.reserve(items.size());
+  for (const auto& item : items) rows.push_back(to_row(item));
+  return rows;
+}
+
+std::string heading(const Explanation& explanation) {
+  const Example& example = explanation.example;
+  std::string text = fmt::format("{} for {}\n", explanation.kernel->name, describe(explanation.backend));
+  Integers given = example.problem.sizes;
+  std::erase_if(given, [&](const auto& entry) { return example.assumed.contains(entry.first); });
+  if (!given.empty()) text += fmt::format("  sizes: {}\n", describe(given));
+  if (!example.assumed.empty()) text += fmt::format("  assumed: {}\n", describe(example.assumed));
+  if (!explanation.fixed.empty()) text += fmt::format("  compiled in: {}\n", fmt::join(explanation.fixed, ", "));
+  if (explanation.work.counted) {
+    text += fmt::format("  work: {} on {}\n", with_prefix(explanation.work.operations, "FLOP"),
+                        with_prefix(explanation.work.bytes, "B"));
+  }
+  if (explanation.choice && explanation.choice->tuned) text += "  tuned: the settings that `warploom tune` stored\n";
+  return text;
+}
+
+std::string dimensions(const std::array<std::uint32_t, 3>& sizes) {
+  const std::size_t used = sizes[2] > 1 ? 3 : sizes[1] > 1 ? 2 : 1;
+  return fmt::format("{}", fmt::join(sizes.begin(), sizes.begin() + used, "x"));
+}
+
+}  // namespace
+
+Explanation explain_program(const Program& program, const Example& example) {
+  const Pipeline& pipeline = program.pipeline();
+  Explanation explanation = {.kernel = &program.kernel(),
+                             .example = example,
+                             .backend = pipeline.backend(example.location, Purpose::inspect),
+                             .fixed = pipeline.fixed_names(),
+                             .work = work_of(program.kernel(), example.problem.sizes)};
+  if (!explanation.backend.target) return explanation;
+  explanation.choice = pipeline.choose(explanation.backend, example.problem);
+  if (const auto& schedule = explanation.choice->schedule) {
+    const Kernel& analysed = pipeline.analysed(example.problem.sizes);
+    collect_loops(analysed.body, 0, explanation.loops);
+    explanation.checks = checks_in(analysed);
+    explanation.regions = report(*schedule);
+  }
+  add_launches(pipeline, explanation);
+  return explanation;
+}
+
+std::string to_text(const Explanation& explanation) {
+  std::string text = heading(explanation);
+  if (!explanation.choice) return text + "\nThe interpreter runs every statement in order, and decides nothing.\n";
+  text += section("Loops", rows_of(explanation.loops, [](const LoopReport& loop) {
+                    return Row{std::string(2 * static_cast<std::size_t>(loop.depth), ' ') + loop.header, loop.kind,
+                               loop.reason};
+                  }));
+  text +=
+      section("Checked at each call", rows_of(explanation.checks, [](const std::string& check) { return Row{check}; }));
+  for (const RegionReport& region : explanation.regions) {
+    const std::string where = location(region.span);
+    const std::string title = where.empty() ? region.title : fmt::format("{} ({})", region.title, where);
+    text += region.decisions.empty() ? fmt::format("\n{}\n", title)
+                                     : section(title, rows_of(region.decisions, [](const Decision& decision) {
+                                                 return Row{decision.key + "=" + decision.value, decision.reason};
+                                               }));
+  }
+  std::vector<Row> launches = rows_of(explanation.launches, [&](const LaunchReport& launch) {
+    return Row{launch.name, describe(launch, *explanation.backend.target)};
+  });
+  if (explanation.scratch.workspace > 0) {
+    launches.push_back({"workspace", with_prefix(static_cast<double>(explanation.scratch.workspace), "B")});
+  }
+  return text + section("Launches", launches);
+}
+
+std::string describe(const Integers& sizes) {
+  std::vector<std::string> parts;
+  parts.reserve(sizes.size());
+  for (const auto& [name, value] : sizes) parts.push_back(fmt::format("{} = {}", name, value));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string with_prefix(double value, std::string_view unit) {
+  constexpr auto prefixes = std::to_array<std::string_view>({"", "k", "M", "G", "T", "P", "E"});
+  std::size_t prefix = 0;
+  for (; value >= 999.5 && prefix + 1 < prefixes.size(); ++prefix) value /= 1000;
+  return fmt::format("{:.3g} {}{}", value, prefixes.at(prefix), unit);
+}
+
+std::string describe(const LaunchReport& launch, const Target& target) {
+  const LaunchShape& shape = launch.shape;
+  std::string text = is_gpu(target)
+                         ? fmt::format("{} blocks of {} threads", dimensions(shape.grid), dimensions(shape.block))
+                         : "a function call";
+  if (shape.cluster > 1) text += fmt::format(", in clusters of {}", shape.cluster);
+  if (shape.shared_bytes > 0) text += fmt::format(", {} bytes of shared memory", shape.shared_bytes);
+  if (shape.dependent) text += ", may start before the kernel ahead ends";
+  if (launch.times > 1) text += fmt::format(", {} times", launch.times);
+  return text;
+}
+
+}  // namespace warploom

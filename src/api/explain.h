@@ -1,0 +1,48 @@
+#pragma once
+
+#include "api/pipeline.h"
+#include "api/work.h"
+
+namespace warploom {
+
+struct LoopReport {
+  int depth = 0;
+  std::string header;  ///< `for k in 0..K`
+  std::string kind;
+  std::string reason;
+  SourceSpan span;
+};
+
+struct LaunchReport {
+  std::string name;
+  LaunchShape shape;
+  std::int64_t times = 0;
+};
+
+/// All that `explain` shows, as text or as a page.
+struct Explanation {
+  const Kernel* kernel = nullptr;
+  Example example;
+  Backend backend;
+  std::vector<std::string> fixed;  ///< Sizes that are compiled in.
+  Work work;
+  std::vector<LoopReport> loops;
+  std::vector<std::string> checks;  ///< What is checked at each call, for want of a proof.
+  std::optional<Choice> choice;     ///< Empty for the interpreter, like all that follows.
+  std::vector<RegionReport> regions;
+  std::vector<LaunchReport> launches;
+  ScratchBytes scratch;
+};
+
+/// The program must outlive the result.
+Explanation explain_program(const Program& program, const Example& example);
+std::string to_text(const Explanation& explanation);
+
+/// `M = 1024, N = 64`
+std::string describe(const Integers& sizes);
+/// Three digits and a prefix, such as `137 GFLOP`.
+std::string with_prefix(double value, std::string_view unit);
+/// `132 blocks of 384 threads, 32768 bytes of shared memory`
+std::string describe(const LaunchReport& launch, const Target& target);
+
+}  // namespace warploom

@@ -1,0 +1,180 @@
+#include "api/pipeline.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "analysis/analyse.h"
+#include "ir/names.h"
+#include "ir/print.h"
+#include "ir/traverse.h"
+#include "ir/verify.h"
+#include "lower/lower.h"
+#include "runtime/binding.h"
+#include "runtime/cache.h"
+#include "runtime/tuned.h"
+
+namespace warploom {
+namespace {
+
+/// A fixed size disappears. A fixed scalar is still passed, so a check holds it to its value.
+Kernel fix(Kernel kernel, const std::vector<std::string>& names, const Integers& sizes) {
+  Substitution values;
+  for (const std::string& name : names) values[name] = constant(Type::i64, sizes.at(name));
+  std::erase_if(kernel.sizes, [&](const std::string& size) { return values.contains(size); });
+  Block body;
+  for (Parameter& parameter : kernel.parameters) {
+    Buffer& buffer = parameter.buffer;
+    for (Expr& extent : buffer.shape) extent = substitute(extent, values);
+    for (Expr& stride : buffer.strides) stride = substitute(stride, values);
+    if (parameter.passing != Passing::value || !values.contains(buffer.name)) continue;
+    body.push_back({Check{equal(variable(buffer.name, buffer.type), cast(buffer.type, values.at(buffer.name))),
+                          fmt::format("this code was made for {} = {}", buffer.name, sizes.at(buffer.name))},
+                    parameter.span});
+  }
+  append(body, substitute(kernel.body, values));
+  kernel.body = std::move(body);
+  return kernel;
+}
+
+/// A pass that breaks the rules is the compiler's fault, not the user's.
+Kernel verified(Kernel kernel, const char* pass) {
+  try {
+    verify(kernel);
+  } catch (const Error& error) {
+    internal_error(fmt::format("{} gave IR that fails the verifier: {}", pass, error.what()));
+  }
+  return kernel;
+}
+
+/// What a device may change in a target.
+std::string limits_of(const Target& target) {
+  return fmt::format("{} {} {} {} {}", target.name, target.architecture, target.multiprocessors, target.shared_bytes,
+                     target.resident_shared_bytes);
+}
+
+ProgramOptions options_for(const Kernel& kernel, ProgramOptions options) {
+  if (kernel.stage != Stage::loops) {
+    if (options.target == "auto") options.target = kernel.target;
+    if (options.target != kernel.target) {
+      throw Error(fmt::format("{} is already scheduled for {}, so it cannot use target {}", kernel.name, kernel.target,
+                              options.target));
+    }
+    if (!options.settings.empty()) throw Error(kernel.name + " is already scheduled, so there is nothing to set");
+  }
+  check_target(options);
+  return options;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(Kernel kernel, ProgramOptions options)
+    : kernel_(std::move(kernel)),
+      options_(options_for(kernel_, std::move(options))),
+      digest_(digest({print(kernel_)})) {
+  if (kernel_.stage == Stage::loops && options_.target != "interpreter") fixed_names_ = sizes_to_fix(kernel_);
+}
+
+std::vector<std::int64_t> Pipeline::fixed_values(const Integers& sizes) const {
+  std::vector<std::int64_t> values;
+  values.reserve(fixed_names_.size());
+  for (const std::string& name : fixed_names_) values.push_back(sizes.at(name));
+  return values;
+}
+
+const Kernel& Pipeline::analysed(const Integers& sizes) const {
+  if (kernel_.stage != Stage::loops || options_.target == "interpreter") return kernel_;
+  return analysed_.get(fixed_values(sizes),
+                       [&] { return verified(analyse(fix(kernel_, fixed_names_, sizes)), "analysis"); });
+}
+
+Problem Pipeline::visible(Problem problem) const {
+  for (const Parameter& scalar : kernel_.parameters) {
+    const std::string& name = scalar.buffer.name;
+    const auto shapes = [&](const Parameter& array) {
+      return std::ranges::any_of(array.buffer.shape, [&](const Expr& extent) { return mentions(extent, name); });
+    };
+    if (std::ranges::count(fixed_names_, name) == 0 && std::ranges::none_of(kernel_.parameters, shapes)) {
+      problem.sizes.erase(name);
+    }
+  }
+  return problem;
+}
+
+Choice Pipeline::choose(const Backend& backend, const Problem& problem) const {
+  if (const auto tuned = options_.use_tuned ? read_tuned(tuning_entry(backend, problem)) : std::nullopt) {
+    try {
+      Choice choice = choose(backend, problem, *tuned);
+      choice.tuned = true;
+      return choice;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another version stored what this one refuses.
+    }
+  }
+  return choose(backend, problem, options_.settings);
+}
+
+Choice Pipeline::choose(const Backend& backend, const Problem& problem, const Settings& settings) const {
+  if (!backend.target) throw Error("the interpreter compiles nothing; name another target");
+  Choice choice = {.backend = backend, .key = limits_of(*backend.target)};
+  if (kernel_.stage != Stage::loops) return choice;
+  choice.schedule = choose_schedule(analysed(problem.sizes), *backend.target, visible(problem), settings);
+  choice.key += fmt::format(" {} {}", fixed_values(problem.sizes), schedule_key(*choice.schedule));
+  return choice;
+}
+
+std::vector<Settings> Pipeline::candidates(const Backend& backend, const Problem& problem) const {
+  if (!backend.target || kernel_.stage != Stage::loops) return {};
+  std::vector<Settings> found =
+      tuning_candidates(analysed(problem.sizes), *backend.target, visible(problem), options_.settings);
+  for (Settings& settings : found) {
+    for (const auto& [key, value] : options_.settings) settings[key] = value;
+  }
+  return found;
+}
+
+std::string Pipeline::tuning_entry(const Backend& backend, const Problem& problem) const {
+  std::string text = fmt::format("{} {} {}", describe(backend), options_.settings, visible(problem).sizes);
+  for (const auto& [name, array] : problem.arrays) {
+    text += fmt::format(" {} {} {}", name, array.strides, array.address_alignment);
+  }
+  return digest({digest_, text}) + ".tuned";
+}
+
+Kernel Pipeline::tiles(const Choice& choice) const {
+  if (!choice.schedule) return kernel_;
+  return verified(apply_schedule(*choice.schedule, *choice.backend.target), "scheduling");
+}
+
+const Code& Pipeline::code(const Choice& choice) const {
+  return code_.get(choice.key, [&] {
+    const Target& target = *choice.backend.target;
+    auto threads = std::make_shared<const Kernel>(
+        kernel_.stage == Stage::threads ? kernel_ : verified(lower(tiles(choice), target), "lowering"));
+    return Code{threads, std::make_shared<const Source>(emit(*threads, target))};
+  });
+}
+
+Plan Pipeline::plan(const Choice& choice, const Problem& problem) const {
+  const Code& found = code(choice);
+  Integers values = bind_placements(*found.threads, kernel_, problem);
+  Device* device = choice.backend.device;
+  const auto& module = modules_.get(
+      {device, choice.key}, [&] { return device->load(*found.source, *found.threads, *choice.backend.target); });
+  return {{device, found.threads, found.source, module}, std::move(values)};
+}
+
+Kernel Pipeline::at_stage(Stage stage, const Example& example) const {
+  if (stage < kernel_.stage) {
+    throw Error(fmt::format("{} is already {}, and there is no way back to {}", kernel_.name, spelling(kernel_.stage),
+                            spelling(stage)));
+  }
+  if (stage == Stage::loops) {
+    // Analysis would compile in a size that nobody gave.
+    const auto assumed = [&](const std::string& name) { return example.assumed.contains(name); };
+    return std::ranges::any_of(fixed_names_, assumed) ? kernel_ : analysed(example.problem.sizes);
+  }
+  const Choice choice = choose(backend(example.location, Purpose::inspect), example.problem);
+  if (stage == Stage::threads) return *code(choice).threads;
+  return tiles(choice);
+}
+
+}  // namespace warploom

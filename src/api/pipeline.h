@@ -1,0 +1,67 @@
+#pragma once
+
+#include "api/backend.h"
+#include "runtime/once_map.h"
+#include "runtime/plan.h"
+
+namespace warploom {
+
+/// A schedule for one problem, with what it was chosen from.
+struct Choice {
+  Backend backend;
+  std::optional<Schedule> schedule;  ///< Empty if the kernel came already scheduled.
+  bool tuned = false;                ///< Whether the tuner's stored settings were used.
+  std::string key;                   ///< Equal only for choices that give the same code.
+};
+
+struct Code {
+  std::shared_ptr<const Kernel> threads;
+  std::shared_ptr<const Source> source;
+};
+
+/// The way down from a kernel to loaded code, doing each step once:
+///
+///   fix sizes -> analyse -> choose a schedule -> Tiles -> Threads -> source -> module -> plan
+///
+/// A kernel that is already Tiles or Threads joins part of the way down. Many threads may use one at once.
+class Pipeline {
+ public:
+  Pipeline(Kernel kernel, ProgramOptions options);
+
+  const Kernel& kernel() const { return kernel_; }
+  const ProgramOptions& options() const { return options_; }
+  Backend backend(Location location, Purpose purpose) const { return resolve_backend(options_, location, purpose); }
+
+  /// The sizes and integer scalars whose values are compiled in.
+  const std::vector<std::string>& fixed_names() const { return fixed_names_; }
+  const Kernel& analysed(const Integers& sizes) const;
+
+  /// With the program's settings, or the tuner's if it stored any for this problem.
+  Choice choose(const Backend& backend, const Problem& problem) const;
+  Choice choose(const Backend& backend, const Problem& problem, const Settings& settings) const;
+  std::vector<Settings> candidates(const Backend& backend, const Problem& problem) const;
+  /// The cache entry that holds the tuner's settings for this problem.
+  std::string tuning_entry(const Backend& backend, const Problem& problem) const;
+
+  Kernel tiles(const Choice& choice) const;
+  const Code& code(const Choice& choice) const;
+  /// The choice must have a device.
+  Plan plan(const Choice& choice, const Problem& problem) const;
+  /// The kernel as it stands at `stage`.
+  Kernel at_stage(Stage stage, const Example& example) const;
+
+ private:
+  /// Without the scalars that a schedule must not depend on.
+  Problem visible(Problem problem) const;
+  std::vector<std::int64_t> fixed_values(const Integers& sizes) const;
+
+  Kernel kernel_;
+  ProgramOptions options_;
+  std::vector<std::string> fixed_names_;
+  std::string digest_;
+  mutable OnceMap<std::vector<std::int64_t>, Kernel> analysed_;
+  mutable OnceMap<std::string, Code> code_;
+  mutable OnceMap<std::pair<const Device*, std::string>, std::shared_ptr<const Module>> modules_;
+};
+
+}  // namespace warploom

@@ -1,0 +1,62 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "api/explain.h"
+#include "cli/commands.h"
+#include "ir/json.h"
+#include "ir/names.h"
+#include "ir/print.h"
+#include "runtime/files.h"
+
+namespace warploom::cli {
+namespace {
+
+Example requested_example(const Request& request, const Program& program) {
+  return with_strides(request, program.kernel(), program.example(given_sizes(request)));
+}
+
+void deliver(const std::string& path, const std::string& bytes) {
+  if (path.empty() || path == "-") {
+    std::fwrite(bytes.data(), 1, bytes.size(), stdout);
+  } else {
+    write_file(path, {bytes});
+  }
+}
+
+void emit_ir(const Request& request, const Program& program, const Example& example) {
+  const Stage stage = request.stage.empty() ? program.kernel().stage : *spelled<Stage>(request.stage);
+  if (stage != Stage::loops) announce(request, program, example);
+  const Kernel kernel = program.pipeline().at_stage(stage, example);
+  deliver(request.output, request.emit == "json" ? to_json(kernel) : print(kernel));
+}
+
+}  // namespace
+
+int compile_command(const Request& request) {
+  const bool is_ir = request.emit == "ir" || request.emit == "json";
+  if (!is_ir && !request.stage.empty()) throw UsageError("--stage goes with --emit ir or --emit json");
+  if (request.emit == "binary" && request.output.empty() && isatty(STDOUT_FILENO) != 0) {
+    throw UsageError("--emit binary needs -o PATH");
+  }
+  const Program program = load_program(request);
+  const Example example = requested_example(request, program);
+  if (is_ir) {
+    emit_ir(request, program, example);
+    return 0;
+  }
+  announce(request, program, example);
+  const Output what = request.emit == "asm"      ? Output::assembly
+                      : request.emit == "binary" ? Output::binary
+                                                 : Output::source;
+  deliver(request.output, program.output(what, example));
+  return 0;
+}
+
+int explain_command(const Request& request) {
+  const Program program = load_program(request);
+  const Explanation explanation = explain_program(program, requested_example(request, program));
+  deliver({}, to_text(explanation));
+  return 0;
+}
+
+}  // namespace warploom::cli

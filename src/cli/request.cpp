@@ -1,0 +1,121 @@
+#include "cli/request.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <sstream>
+
+#include "api/explain.h"
+#include "frontend/einsum.h"
+#include "frontend/parse.h"
+
+namespace warploom::cli {
+namespace {
+
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+std::vector<std::string> split_at_commas(const std::string& text) {
+  std::vector<std::string> parts;
+  std::istringstream list(text);
+  for (std::string part; std::getline(list >> std::ws, part, ',');) parts.push_back(part);
+  return parts;
+}
+
+std::int64_t whole_number(const std::string& text, const std::string& flag) {
+  if (const auto value = parse_integer(text)) return *value;
+  throw UsageError(fmt::format("{} takes whole numbers, not '{}'", flag, text));
+}
+
+Kernel requested_kernel(const Request& request) {
+  if (request.file.empty() == request.einsum.empty()) throw UsageError("give either a FILE or -e SUBSCRIPTS");
+  if (!request.file.empty()) return load_kernel(request.file, request.kernel);
+  const auto type = type_named(request.dtype);
+  if (!type || *type < Type::boolean) throw UsageError(fmt::format("--dtype {} is not a type", request.dtype));
+  const std::vector<EinsumOperand> operands(count_einsum_operands(request.einsum), {*type});
+  return select_kernel(parse(einsum_source(request.einsum, operands, std::nullopt, given_sizes(request)), "<einsum>"),
+                       {});
+}
+
+}  // namespace
+
+Assignment parse_assignment(const std::string& text, const std::string& flag) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos || equals == 0 || equals + 1 == text.size()) {
+    throw UsageError(fmt::format("{} takes NAME=VALUE, not '{}'", flag, text));
+  }
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+std::optional<std::int64_t> parse_integer(const std::string& text) { return parse_number<std::int64_t>(text); }
+std::optional<double> parse_real(const std::string& text) { return parse_number<double>(text); }
+
+Program load_program(const Request& request) {
+  ProgramOptions options = {.target = request.target, .emulate = request.emulate, .use_tuned = !request.untuned};
+  for (const std::string& text : request.settings) {
+    const Assignment setting = parse_assignment(text, "--set");
+    options.settings[setting.name] = setting.value;
+  }
+  try {
+    check_target(options);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+  return Program(requested_kernel(request), options);
+}
+
+Integers given_sizes(const Request& request) {
+  Integers sizes;
+  for (const std::string& list : request.sizes) {
+    for (const std::string& text : split_at_commas(list)) {
+      const Assignment size = parse_assignment(text, "--size");
+      sizes[size.name] = whole_number(size.value, "--size");
+    }
+  }
+  return sizes;
+}
+
+std::size_t parameter_index(const Kernel& kernel, const std::string& name) {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : kernel.parameters) {
+    if (parameter.buffer.name == name) return names.size();
+    names.push_back(parameter.buffer.name);
+  }
+  throw Error(fmt::format("{} has no parameter or result '{}'; it has {}", kernel.name, name, fmt::join(names, ", ")));
+}
+
+Example with_strides(const Request& request, const Kernel& kernel, Example example) {
+  constexpr std::int64_t largest_stride = std::int64_t{1} << 40U;
+  for (const std::string& text : request.strides) {
+    const Assignment array = parse_assignment(text, "--strides");
+    const Buffer& buffer = kernel.parameters[parameter_index(kernel, array.name)].buffer;
+    std::vector<std::int64_t> strides;
+    for (const std::string& number : split_at_commas(array.value)) {
+      const std::int64_t stride = strides.emplace_back(whole_number(number, "--strides"));
+      if (stride <= -largest_stride || stride >= largest_stride) throw Error("a stride must be below 2^40");
+    }
+    if (strides.size() != buffer.shape.size()) {
+      throw Error(
+          fmt::format("'{}' has {} axes, but --strides gives {}", array.name, buffer.shape.size(), strides.size()));
+    }
+    example.problem.arrays[array.name] = {strides};
+  }
+  return example;
+}
+
+void announce(const Request& request, const Program& program, const Example& example) {
+  if (request.target == "auto") {
+    const Backend backend = program.pipeline().backend({}, Purpose::inspect);
+    const bool for_want_of_gpu = program.options().target == "auto" && !is_gpu(*backend.target);
+    fmt::print(stderr, "target: {}{}\n", describe(backend), for_want_of_gpu ? " (no GPU was found)" : "");
+  }
+  if (!example.assumed.empty()) fmt::print(stderr, "assuming {} (--size sets them)\n", describe(example.assumed));
+}
+
+}  // namespace warploom::cli

@@ -1,0 +1,104 @@
+#include "cli/stored_array.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "ir/error.h"
+#include "ir/number.h"
+
+namespace warploom::cli {
+namespace {
+
+using Kind = Encoding::Kind;
+
+std::uint64_t bits_at(const char* element, const Encoding& encoding) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, element, encoding.bytes);
+  return encoding.big_endian ? __builtin_bswap64(bits) >> (64 - 8 * encoding.bytes) : bits;
+}
+
+template <class Number>
+[[noreturn]] void refuse(Number value, Type type) {
+  throw Error(fmt::format("it holds {}, which is not a value of type {}", value, name_of(type)));
+}
+
+void store_integer(std::int64_t value, Type type, std::byte* to) {
+  if (!is_float(type) && wrap_to(type, value) != value) refuse(value, type);
+  write_integer(type, to, value);
+}
+
+void store_real(double value, Type type, std::byte* to) {
+  if (is_float(type)) {
+    write_real(type, to, value);
+  } else if (value == std::floor(value) && std::abs(value) < 0x1p63) {
+    store_integer(static_cast<std::int64_t>(value), type, to);
+  } else {
+    refuse(value, type);
+  }
+}
+
+void store(std::uint64_t bits, const Encoding& encoding, Type type, std::byte* to) {
+  const int unused_bits = 64 - 8 * encoding.bytes;
+  if (encoding.kind == Kind::raw || encoding.real == type) {
+    std::memcpy(to, &bits, encoding.bytes);
+  } else if (encoding.kind == Kind::real) {
+    store_real(decode(encoding.real, bits), type, to);
+  } else if (encoding.kind == Kind::signed_integer) {
+    store_integer(static_cast<std::int64_t>(bits << unused_bits) >> unused_bits, type, to);
+  } else if (std::in_range<std::int64_t>(bits)) {
+    store_integer(static_cast<std::int64_t>(bits), type, to);
+  } else {
+    store_real(static_cast<double>(bits), type, to);
+  }
+}
+
+/// The same memory, with the axes in the opposite order.
+Tensor transposed(const Tensor& tensor) {
+  Tensor result = tensor;
+  for (std::size_t axis = 0, rank = tensor.shape.size(); axis < rank; ++axis) {
+    result.shape[axis] = tensor.shape[rank - 1 - axis];
+    result.strides[axis] = tensor.strides[rank - 1 - axis];
+  }
+  return result;
+}
+
+}  // namespace
+
+std::size_t stored_bytes(const Encoding& encoding, const Extents& shape) {
+  return byte_count(Type::i64, shape) / sizeof(std::int64_t) * encoding.bytes;
+}
+
+Array convert(const StoredArray& stored, Type type) {
+  const Encoding& encoding = stored.encoding;
+  // This is how NumPy saves the types of ml_dtypes.
+  const bool lacks_numpy_name = type == Type::bf16 || type == Type::f8e4m3 || type == Type::f8e5m2;
+  if (encoding.kind == Kind::raw && !(lacks_numpy_name && encoding.bytes == bytes_of(type))) {
+    throw Error(fmt::format("it holds raw {}-byte records, which cannot be read as {}", encoding.bytes, name_of(type)));
+  }
+  Array array = make_array(type, stored.shape);
+  const char* from = stored.data.data();
+  for_each_element(stored.column_major ? transposed(array.tensor) : array.tensor, [&](std::byte* to) {
+    store(bits_at(from, encoding), encoding, type, to);
+    from += encoding.bytes;
+  });
+  return array;
+}
+
+std::string element_bytes(const Tensor& tensor, Type type) {
+  std::string bytes(byte_count(type, tensor.shape), '\0');
+  if (type == tensor.type) {
+    copy_elements({bytes.data(), type, tensor.shape, dense_strides(tensor.shape)}, tensor);
+    return bytes;
+  }
+  char* to = bytes.data();
+  for_each_element(tensor, [&](const std::byte* from) {
+    write_real(type, to, read_real(tensor.type, from));
+    to += bytes_of(type);
+  });
+  return bytes;
+}
+
+}  // namespace warploom::cli
