@@ -24,9 +24,9 @@ class Collector {
     }
     for (const Expr* expr : expressions_of(stmt)) add_reads(*expr);
     if (const auto* decl = as<Decl>(stmt)) private_.insert(decl->buffer.name);
-    if (const auto* let = as<Let>(stmt)) footprint_.locals.insert(let->name);
+    if (const auto* let = as<Let>(stmt)) found_.locals.insert(let->name);
     if (const auto* loop = as<For>(stmt)) {
-      footprint_.locals.insert(loop->index->name);
+      found_.locals.insert(loop->index->name);
       const For bounds{loop->index, frozen(loop->begin), frozen(loop->end), frozen(loop->step)};
       add_block(range_conditions(bounds), loop->body);
     }
@@ -37,7 +37,7 @@ class Collector {
     }
   }
 
-  Footprint take() { return std::move(footprint_); }
+  AccessSet take() { return std::move(found_); }
 
  private:
   void under(const std::vector<Expr>& conditions, const std::function<void()>& action) {
@@ -67,7 +67,7 @@ class Collector {
   void add_access(const Expr& element, bool writes, std::optional<Op> combine) {
     for (const Expr& subscript : element->args) add_reads(subscript);
     if (private_.contains(element->name)) return;
-    std::vector<Access>& accesses = footprint_.accesses[element->name];
+    std::vector<Access>& accesses = found_.by_buffer[element->name];
     const auto [first, last] = positions_.equal_range(element->hash);
     const bool repeated = std::any_of(first, last, [&](const auto& entry) {
       if (entry.second >= accesses.size()) return false;
@@ -84,8 +84,8 @@ class Collector {
   Expr frozen(const Expr& expr) {
     return rewrite(expr, [&](const Expr& node) {
       if (node->op != Op::load || !written_.contains(node->name)) return node;
-      const std::string name = fmt::format("?{}", footprint_.locals.size());
-      footprint_.locals.insert(name);
+      const std::string name = fmt::format("?{}", found_.locals.size());
+      found_.locals.insert(name);
       return variable(name, node->type);
     });
   }
@@ -95,7 +95,7 @@ class Collector {
   std::vector<Expr> when_;
   SourceSpan span_;
   std::unordered_multimap<std::size_t, std::size_t> positions_;  ///< From an element's hash to its accesses.
-  Footprint footprint_;
+  AccessSet found_;
 };
 
 }  // namespace
@@ -133,7 +133,7 @@ Premises premises_inside(const Stmt& stmt, const Block& inner, Premises outer) {
   return outer;
 }
 
-Footprint footprint_of(const Stmt& stmt, const std::set<std::string>& also_written) {
+AccessSet accesses_of(const Stmt& stmt, const std::set<std::string>& also_written) {
   std::set<std::string> written = effects_of(stmt).writes;
   written.insert(also_written.begin(), also_written.end());
   Collector collector(std::move(written));
@@ -151,6 +151,8 @@ std::string describe(const Expr& element) {
     if (node->op == Op::cast && node->type == Type::i64 && is_integer(node->args[0]->type)) return node->args[0];
     ExprNode plain = *node;
     plain.name = plain_name(plain.name);
+    if (plain.op == Op::udiv) plain.op = Op::floor_div;
+    if (plain.op == Op::umod) plain.op = Op::floor_mod;
     return Expr(std::move(plain));
   }));
 }

@@ -29,13 +29,13 @@ struct Access {
 };
 
 /// What a statement does to buffers that are declared outside it. Reports of faults are left out.
-struct Footprint {
-  std::map<std::string, std::vector<Access>> accesses;  ///< By buffer, in the order of the text, without repeats.
-  std::set<std::string> locals;                         ///< The indices, lets and unknowns that it defines.
+struct AccessSet {
+  std::map<std::string, std::vector<Access>> by_buffer;  ///< In the order of the text, without repeats.
+  std::set<std::string> locals;                          ///< The indices, lets and unknowns that it defines.
 };
 
 /// `also_written` names buffers that may change between two runs of the statement.
-Footprint footprint_of(const Stmt& stmt, const std::set<std::string>& also_written = {});
+AccessSet accesses_of(const Stmt& stmt, const std::set<std::string>& also_written = {});
 
 /// The name that the user wrote. Analysis keeps indices and lets apart by a suffix, such as `i#3`, while it works.
 std::string plain_name(const std::string& name);

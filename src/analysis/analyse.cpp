@@ -3,16 +3,46 @@
 #include "analysis/bounds.h"
 #include "analysis/dependence.h"
 #include "analysis/passes.h"
-#include "ir/simplify.h"
 
 namespace warploom {
+namespace {
+
+/// The passes that move loops rely on their kinds, which any pass may change.
+Kernel marked(Kernel kernel) {
+  mark_loops(kernel.body, premises_of(kernel));
+  return kernel;
+}
+
+/// Turns memory into values wherever it can.
+Kernel cleaned(Kernel kernel, Lets which) {
+  kernel = marked(shrink_temporaries(std::move(kernel)));
+  kernel = shrink_temporaries(forward_stores(std::move(kernel)));
+  return tidy_statements(inline_lets(std::move(kernel), which));
+}
+
+/// Takes the program apart into the smallest nests, maps outside reductions, so that how it was written is forgotten.
+Kernel normalised(Kernel kernel) {
+  kernel = distribute_loops(cleaned(std::move(kernel), Lets::cheap));
+  kernel = hoist_maps(marked(std::move(kernel)), LoopKind::reduction);
+  kernel = cleaned(promote_accumulators(std::move(kernel)), Lets::cheap);
+  kernel = distribute_loops(outline_reductions(marked(std::move(kernel))));
+  return inline_producers(marked(narrow_temporaries(shrink_temporaries(std::move(kernel)))));
+}
+
+/// Puts the nests together again, in the way that moves least through memory.
+Kernel fused(Kernel kernel) {
+  kernel = cleaned(fuse_loops(marked(std::move(kernel))), Lets::free);
+  kernel = fuse_loops(hoist_maps(marked(std::move(kernel)), LoopKind::sequential));
+  kernel = promote_accumulators(marked(shrink_temporaries(std::move(kernel))));
+  return narrow_temporaries(cleaned(std::move(kernel), Lets::free));
+}
+
+}  // namespace
 
 Kernel analyse(const Kernel& kernel) {
-  Kernel result = guard_accesses(inline_lets(make_names_unique(kernel), Lets::indices));
-  result.body = simplify(result.body);
-  result = restore_names(std::move(result));
-  mark_loops(result.body, premises_of(result));
-  return place_temporaries(std::move(result));
+  Kernel result = tidy_statements(inline_lets(make_names_unique(kernel), Lets::indices));
+  result = fused(normalised(guard_accesses(std::move(result))));
+  return place_temporaries(marked(restore_names(std::move(result))));
 }
 
 }  // namespace warploom

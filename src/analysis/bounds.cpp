@@ -139,7 +139,8 @@ class Guards {
       const Expr goal = as_data(bound);
       if (implies(when, goal)) continue;
       if (const Expr check = condition_for_never(with(when, negated(goal)), sizes_, parameters_)) {
-        add_check(check, original);
+        // The message leaves out the sizes at which the access never happens.
+        add_check(check, condition_for_never(with(when, negated(goal)), when, parameters_), original);
       } else {
         tests.push_back(bound);
       }
@@ -155,7 +156,7 @@ class Guards {
                        describe(element), element->name, fmt::join(shape, ", "));
   }
 
-  void add_check(const Expr& condition, const Expr& element) {
+  void add_check(const Expr& condition, const Expr& needed, const Expr& element) {
     if (!checked_.insert(print(condition)).second) return;
     visit(condition, [&](const Expr& node) {
       if (offsets_.erase(node->name) == 0) return;
@@ -164,7 +165,7 @@ class Guards {
                          span_});
     });
     std::string message = out_of_bounds(element);
-    if (!as_integer(condition)) message += fmt::format(", and the access needs {}", describe(condition));
+    if (needed && !as_integer(needed)) message += fmt::format(", and the access needs {}", describe(needed));
     checks_.push_back({Check{condition, std::move(message)}, span_});
   }
 
@@ -210,7 +211,7 @@ Kernel guard_accesses(Kernel kernel) {
 }
 
 bool proven_in_bounds(const Stmt& stmt, const Premises& premises, const std::map<std::string, Buffer>& buffers) {
-  for (const auto& [name, accesses] : footprint_of(stmt).accesses) {
+  for (const auto& [name, accesses] : accesses_of(stmt).by_buffer) {
     for (const Access& access : accesses) {
       if (access.subscripts.empty()) continue;
       std::vector<Expr> conditions = premises;

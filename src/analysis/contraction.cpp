@@ -114,8 +114,8 @@ class Reader {
   }
 
   static bool apart(const Expr& a, const Expr& b) {
-    const Footprint first = footprint_of({Store{a, constant(a->type, 0)}});
-    return !find_conflict(first, footprint_of({Let{"", b}}), {});
+    const AccessSet first = accesses_of({Store{a, constant(a->type, 0)}});
+    return !find_conflict(first, accesses_of({Let{"", b}}), {});
   }
 
   bool run(const Stmt& stmt) {
@@ -204,8 +204,8 @@ class Reader {
       for (const Index& index : indices) body = {{For{variable(index.name), 0, index.extent, 1, body}}};
       return body;
     };
-    return find_conflict(footprint_of(inside(outer_, result_.epilogue).front(), written_),
-                         footprint_of(inside(outer_, inside(result_.depth, reads)).front(), written_), {})
+    return find_conflict(accesses_of(inside(outer_, result_.epilogue).front(), written_),
+                         accesses_of(inside(outer_, inside(result_.depth, reads)).front(), written_), {})
         .has_value();
   }
 
@@ -254,5 +254,12 @@ class Reader {
 }  // namespace
 
 std::optional<Contraction> match_contraction(const Stmt& nest) { return Reader(nest).read(); }
+
+bool is_matrix_product(const Stmt& nest) {
+  const std::vector<const For*> loops = perfect_nest(nest);
+  if (loops.size() < 2 || !has_loop(loops.back()->body)) return false;
+  const std::optional<Contraction> found = match_contraction(nest);
+  return found && !found->rows.empty() && !found->columns.empty();
+}
 
 }  // namespace warploom

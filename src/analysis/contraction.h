@@ -41,4 +41,7 @@ struct Contraction {
 ///   } }
 std::optional<Contraction> match_contraction(const Stmt& nest);
 
+/// Whether the nest is a contraction with both rows and columns, so that tiles of it reuse their operands.
+bool is_matrix_product(const Stmt& nest);
+
 }  // namespace warploom

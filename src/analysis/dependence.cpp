@@ -149,12 +149,12 @@ Iterations later(const For& first, const Expr& second) {
   return {step > 0 ? Iterations::Order::first_greater : Iterations::Order::first_less, first.index, second};
 }
 
-std::optional<Conflict> find_conflict(const Footprint& first, const Footprint& second, const Iterations& iterations,
+std::optional<Conflict> find_conflict(const AccessSet& first, const AccessSet& second, const Iterations& iterations,
                                       const Premises& premises, bool reassociate) {
   Search search(second.locals, iterations, premises);
-  for (const auto& [buffer, accesses] : second.accesses) {
-    const auto found = first.accesses.find(buffer);
-    if (found == first.accesses.end()) continue;
+  for (const auto& [buffer, accesses] : second.by_buffer) {
+    const auto found = first.by_buffer.find(buffer);
+    if (found == first.by_buffer.end()) continue;
     if (auto conflict = search.among(found->second, accesses, reassociate)) return conflict;
   }
   return std::nullopt;
@@ -162,16 +162,16 @@ std::optional<Conflict> find_conflict(const Footprint& first, const Footprint& s
 
 Carried carried_by(const Stmt& loop, const Premises& premises) {
   const For& node = *as<For>(loop);
-  const Footprint footprint = footprint_of(loop);
+  const AccessSet touched = accesses_of(loop);
   const Iterations apart = different(node.index, node.index);
-  if (!find_conflict(footprint, footprint, apart, premises)) return {};
-  if (auto conflict = find_conflict(footprint, footprint, apart, premises, true)) {
+  if (!find_conflict(touched, touched, apart, premises)) return {};
+  if (auto conflict = find_conflict(touched, touched, apart, premises, true)) {
     return {.kind = LoopKind::sequential, .conflict = std::move(conflict)};
   }
   Carried carried{.kind = LoopKind::reduction};
-  Search across(footprint.locals, apart, premises);
-  Search anywhere(footprint.locals, {}, premises);
-  for (const auto& [buffer, accesses] : footprint.accesses) {
+  Search across(touched.locals, apart, premises);
+  Search anywhere(touched.locals, {}, premises);
+  for (const auto& [buffer, accesses] : touched.by_buffer) {
     for (const Access& access : accesses) {
       if (!access.combine || !across.among({access}, accesses, false)) continue;
       // Partial results are kept aside, so not even its own iteration may see what an update has done.
@@ -186,8 +186,8 @@ Carried carried_by(const Stmt& loop, const Premises& premises) {
 }
 
 bool is_map_across(const Stmt& outer, const For& inner, const Premises& premises) {
-  const Footprint footprint = footprint_of(outer);
-  return !find_conflict(footprint, footprint, different(inner.index, inner.index), premises);
+  const AccessSet touched = accesses_of(outer);
+  return !find_conflict(touched, touched, different(inner.index, inner.index), premises);
 }
 
 std::vector<std::size_t> inseparable_until(const Stmt& loop, const Premises& premises) {
@@ -204,17 +204,17 @@ std::vector<std::size_t> inseparable_until(const Stmt& loop, const Premises& pre
   if (!in_order) return until;
 
   std::set<std::string> lets;
-  std::vector<Footprint> footprints;
+  std::vector<AccessSet> touched;
   for (const Stmt& stmt : body) {
     if (const auto* let = as<Let>(stmt)) lets.insert(let->name);
-    footprints.push_back(footprint_of(with_only(node, stmt), written));
-    footprints.back().locals.insert(lets.begin(), lets.end());
+    touched.push_back(accesses_of(with_only(node, stmt), written));
+    touched.back().locals.insert(lets.begin(), lets.end());
   }
   std::size_t reach = 0;
   for (std::size_t first = 0; first < body.size(); ++first) {
     reach = std::max(reach, until[first]);
     for (std::size_t second = body.size() - 1; second > reach; --second) {
-      if (find_conflict(footprints[first], footprints[second], later(node, node.index), premises, true)) reach = second;
+      if (find_conflict(touched[first], touched[second], later(node, node.index), premises, true)) reach = second;
     }
     until[first] = reach;
   }
@@ -227,7 +227,7 @@ bool may_fuse(const Stmt& first, const Stmt& second, const Premises& premises) {
   std::set<std::string> written = effects_of(a.body).writes;
   written.merge(effects_of(b.body).writes);
   if (a.begin != b.begin || a.end != b.end || a.step != b.step || bounds_read(a, written)) return false;
-  return !find_conflict(footprint_of(first, written), footprint_of(second, written), later(a, b.index), premises, true);
+  return !find_conflict(accesses_of(first, written), accesses_of(second, written), later(a, b.index), premises, true);
 }
 
 void mark_loops(Block& block, const Premises& premises) {

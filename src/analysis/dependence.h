@@ -32,7 +32,7 @@ Iterations later(const For& first, const Expr& second);
 
 /// A conflict between the two statements, in the given iterations of the loops inside them. With `reassociate`, updates
 /// by one operator do not conflict with each other.
-std::optional<Conflict> find_conflict(const Footprint& first, const Footprint& second, const Iterations& iterations,
+std::optional<Conflict> find_conflict(const AccessSet& first, const AccessSet& second, const Iterations& iterations,
                                       const Premises& premises = {}, bool reassociate = false);
 
 /// What the iterations of a loop share.

@@ -15,6 +15,7 @@ constexpr int largest_value = 100;
 struct Uses {
   int count = 0;
   bool in_loop = false;
+  bool tied = false;
   std::vector<std::size_t> statements;
 };
 
@@ -39,7 +40,7 @@ bool worth_inlining(const Expr& value, const Uses& uses, Lets which) {
   if (!has_load(value) && !is_float(value->type) && cost <= largest_index) return true;
   if (which == Lets::indices) return false;
   if (uses.count == 0 || cost == 0 || (uses.count == 1 && !uses.in_loop && cost <= largest_value)) return true;
-  return which == Lets::cheap && cost <= cheap_to_repeat && (uses.in_loop || cost <= 1);
+  return which == Lets::cheap && cost <= cheap_to_repeat && ((uses.in_loop && !uses.tied) || cost <= 1);
 }
 
 void inline_in(Block& block, Lets which) {
@@ -49,6 +50,10 @@ void inline_in(Block& block, Lets which) {
     if (const auto* let = as<Let>(block[position])) lets[let->name] = {};
   }
   if (lets.empty()) return;
+  // Statements that share a private buffer stay together whatever becomes of the lets.
+  if (which == Lets::cheap && std::ranges::any_of(block, [](const Stmt& stmt) { return as<Decl>(stmt) != nullptr; })) {
+    for (auto& [name, uses] : lets) uses.tied = true;
+  }
   const Writers writers(block);
   Block result;
   for (std::size_t position = 0; position < block.size(); ++position) {

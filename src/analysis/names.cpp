@@ -55,6 +55,12 @@ Kernel make_names_unique(Kernel kernel) {
   return kernel;
 }
 
+Block with_numbered_names(Block block) {
+  int count = 0;
+  Renamer{[&](const std::string&, bool) { return fmt::format("#{}", ++count); }}.rename(block);
+  return block;
+}
+
 Kernel restore_names(Kernel kernel) {
   std::set<std::string> taken(kernel.sizes.begin(), kernel.sizes.end());
   for (const Parameter& parameter : kernel.parameters) taken.insert(parameter.buffer.name);

@@ -10,6 +10,9 @@ namespace warploom {
 /// Gives each buffer a name of its own, and each index and let a suffix: `i#3`.
 Kernel make_names_unique(Kernel kernel);
 
+/// Names each definition by its position, so that blocks which differ only in those names come out the same.
+Block with_numbered_names(Block block);
+
 enum class Lets : std::uint8_t {
   indices,  ///< Only arithmetic on indices, so that integer sets see through it.
   cheap,    ///< Also those that are cheap to repeat, so that they do not tie statements together.
@@ -17,6 +20,45 @@ enum class Lets : std::uint8_t {
 };
 /// Replaces lets by their values.
 Kernel inline_lets(Kernel kernel, Lets which);
+
+/// `s = s + x` becomes `s += x`; `if c { y = a } else { y = b }` becomes `y = a if c else b`; a loop of one iteration
+/// becomes its body.
+Kernel tidy_statements(Kernel kernel);
+
+/// Replaces a load by the value that was last stored there, and drops a store that the same block repeats unread.
+Kernel forward_stores(Kernel kernel);
+
+/// Drops the stores that nothing reads, and moves each temporary into the innermost loop that it can be private to,
+/// without the axes that it then does not need.
+///
+///   before: decl t: f32[N]; for i in 0..N { t[i] = 0 }; for i in 0..N { t[i] = x[i]; y[i] = t[i] * t[i] }
+///   after:  for i in 0..N { decl t: f32; t = x[i]; y[i] = t * t }
+Kernel shrink_temporaries(Kernel kernel);
+
+/// Stores a temporary narrow if it is only ever read through one narrowing cast.
+Kernel narrow_temporaries(Kernel kernel);
+
+/// Splits each loop into as many as its dependences allow.
+Kernel distribute_loops(Kernel kernel);
+
+/// Moves map loops outside the reductions around them, and with `past` = `sequential` outside recurrences too.
+Kernel hoist_maps(Kernel kernel, LoopKind past);
+
+/// Holds in a private scalar an element that a loop keeps returning to, and leaves only products in a sum of products.
+///
+///   before: for k in 0..K { c[i, j] += alpha * a[i, k] * b[k, j] }
+///   after:  decl acc; acc = 0; for k in 0..K { acc += a[i, k] * b[k, j] }; c[i, j] += alpha * acc
+Kernel promote_accumulators(Kernel kernel);
+
+/// Gives a reduction its own nest and temporary, if a loop around it only repeats it, or if it is a product of narrow
+/// matrices that its surroundings keep from being a contraction.
+Kernel outline_reductions(Kernel kernel);
+
+/// Computes an elementwise temporary where it is read, if that repeats little work.
+Kernel inline_producers(Kernel kernel);
+
+/// Joins nests that share their outer maps, and loops over one range, without losing parallelism or a matrix product.
+Kernel fuse_loops(Kernel kernel);
 
 /// Declares `Space::global` each temporary that the host's statements share.
 Kernel place_temporaries(Kernel kernel);

@@ -24,6 +24,24 @@ void add_factors(const Expr& expr, Factors& product) {
   }
 }
 
+bool overwrites(const Stmt& stmt, const Buffer& buffer, std::vector<const For*> loops) {
+  if (const auto* loop = as<For>(stmt)) {
+    loops.push_back(loop);
+    if (loops.size() > buffer.shape.size()) return false;
+    return std::ranges::any_of(loop->body, [&](const Stmt& inner) { return overwrites(inner, buffer, loops); });
+  }
+  const auto* store = as<Store>(stmt);
+  if (store == nullptr || store->combine || store->target->name != buffer.name) return false;
+  for (std::size_t axis = 0; axis < buffer.shape.size(); ++axis) {
+    const Expr& subscript = store->target->args[axis];
+    if (as_integer(subscript) == 0 && as_integer(buffer.shape[axis]) == 1) continue;
+    const auto loop = std::ranges::find(loops, subscript, &For::index);
+    if (loop == loops.end() || !spans(**loop, buffer.shape[axis])) return false;
+    loops.erase(loop);
+  }
+  return loops.empty();
+}
+
 void each_inner_block(Block& block, const Site& site, const BlockRule& action) {
   for (Stmt& stmt : block) {
     if (site.loops.empty() && as<For>(stmt) != nullptr && has_binding(stmt)) continue;
@@ -64,6 +82,14 @@ Factors factors_of(const Expr& expr) {
   return product;
 }
 
+std::vector<Expr> terms_of(const Expr& expr) {
+  if (expr->op != Op::add && expr->op != Op::sub) return {expr};
+  std::vector<Expr> terms = terms_of(expr->args[0]);
+  for (const Expr& term : terms_of(expr->args[1]))
+    terms.push_back(expr->op == Op::sub ? unary(Op::negate, term) : term);
+  return terms;
+}
+
 Expr product_of(const std::vector<Expr>& factors, Type type) {
   Expr product;
   for (const Expr& factor : factors) product = product ? product * factor : factor;
@@ -88,6 +114,24 @@ std::set<std::string> names_in(const Stmt& stmt) {
     if (node->op != Op::call && !node->name.empty()) names.insert(node->name);
   });
   return names;
+}
+
+std::set<std::string> definitions_in(const Stmt& stmt) {
+  std::set<std::string> names;
+  const auto add = [&](const Stmt& each) {
+    if (const auto* decl = as<Decl>(each)) names.insert(decl->buffer.name);
+    if (const auto* let = as<Let>(each)) names.insert(let->name);
+    if (const auto* loop = as<For>(each)) names.insert(loop->index->name);
+  };
+  add(stmt);
+  for (const Block* inner : blocks_of(stmt)) visit(*inner, add);
+  return names;
+}
+
+bool has_loop(const Block& block) {
+  bool found = false;
+  visit(block, [&](const Stmt& stmt) { found = found || as<For>(stmt) != nullptr; });
+  return found;
 }
 
 bool has_binding(const Stmt& stmt) {
@@ -124,6 +168,8 @@ Expr trip_count(const For& loop) {
   const Expr distance = step > 0 ? loop.end - loop.begin : loop.begin - loop.end;
   return simplify(binary(Op::floor_div, distance + (std::abs(step) - 1), std::abs(step)));
 }
+
+bool overwrites(const Stmt& stmt, const Buffer& buffer) { return overwrites(stmt, buffer, {}); }
 
 Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span) {
   for (auto outer = loops.rbegin(); outer != loops.rend(); ++outer) {

@@ -22,6 +22,8 @@ struct Factors {
   bool negated = false;
 };
 Factors factors_of(const Expr& expr);
+/// The terms of a sum; one that is subtracted comes negated.
+std::vector<Expr> terms_of(const Expr& expr);
 /// `1` for no factors.
 Expr product_of(const std::vector<Expr>& factors, Type type);
 
@@ -31,6 +33,9 @@ void visit_expressions(const Stmt& stmt, const std::function<void(const Expr&)>&
 void rewrite_expressions(Stmt& stmt, const std::function<Expr(const Expr&)>& rule);
 /// The variables and buffers that the statement mentions.
 std::set<std::string> names_in(const Stmt& stmt);
+/// The indices, lets and buffers that the statement defines, at any depth.
+std::set<std::string> definitions_in(const Stmt& stmt);
+bool has_loop(const Block& block);
 /// Whether the user bound any loop in the statement to a level.
 bool has_binding(const Stmt& stmt);
 
@@ -43,6 +48,8 @@ bool same_range(const For& a, const For& b);
 bool spans(const For& loop, const Expr& extent);
 /// How many iterations the loop makes; its step must be a constant.
 Expr trip_count(const For& loop);
+/// Whether the statement is sure to assign every element of `buffer`.
+bool overwrites(const Stmt& stmt, const Buffer& buffer);
 /// `body` inside copies of the loops, the first outermost.
 Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span);
 

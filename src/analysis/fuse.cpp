@@ -1,0 +1,275 @@
+#include <algorithm>
+#include <utility>
+
+#include "analysis/contraction.h"
+#include "analysis/dependence.h"
+#include "analysis/passes.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+// These keep a kernel's registers in check, and the time that fusion takes linear in the length of the program.
+constexpr int most_stores = 40;
+constexpr std::size_t most_products = 4;
+constexpr std::size_t farthest_partner = 48;
+
+/// Ordered by how much fusing gains.
+enum class Kinship : std::uint8_t { none, shared_input, dependence };
+
+/// A statement, and what decides whether others may move past it.
+struct Item {
+  Stmt stmt;
+  std::set<std::string> names;
+  std::set<std::string> changes;  ///< What it writes or defines.
+  std::set<std::string> arrays;   ///< What it subscripts.
+  int stores = 0;
+  bool fusible = false;
+  bool is_product = false;
+
+  explicit Item(Stmt statement) : stmt(std::move(statement)), names(names_in(stmt)), changes(effects_of(stmt).writes) {
+    changes.merge(definitions_in(stmt));
+    visit_expressions(stmt, [&](const Expr& node) {
+      if (node->op == Op::load && !node->args.empty()) arrays.insert(node->name);
+    });
+    const auto* loop = as<For>(stmt);
+    fusible = loop != nullptr && !has_binding(stmt);
+    if (!fusible) return;
+    visit(loop->body, [&](const Stmt& inner) { stores += as<Store>(inner) != nullptr ? 1 : 0; });
+    is_product = is_matrix_product(stmt);
+  }
+};
+
+bool meet(const std::set<std::string>& a, const std::set<std::string>& b) {
+  return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
+}
+
+bool depends(const Item& a, const Item& b) { return meet(a.changes, b.names) || meet(b.changes, a.names); }
+
+Kinship kinship(const Item& a, const Item& b) {
+  if (depends(a, b)) return Kinship::dependence;
+  return meet(a.arrays, b.arrays) ? Kinship::shared_input : Kinship::none;
+}
+
+/// One of two nests, seen as its outer maps and what they hold.
+struct Nest {
+  std::vector<const For*> maps;  ///< Those that have no partner yet.
+  const Block* body = nullptr;
+  AccessSet touched;
+  std::set<std::string> inner_indices;  ///< Of every loop that has no partner.
+
+  Nest(const Stmt& stmt, const std::set<std::string>& written) : touched(accesses_of(stmt, written)) {
+    for (const For* loop : perfect_nest(stmt)) {
+      if (loop->kind != LoopKind::map || bounds_load(*loop)) break;
+      maps.push_back(loop);
+      body = &loop->body;
+    }
+    inner_indices = touched.locals;
+  }
+
+  [[nodiscard]] bool can_lead(const For& loop) const { return !bounds_mention(loop, inner_indices); }
+
+  void take(const For* loop) {
+    std::erase(maps, loop);
+    inner_indices.erase(loop->index->name);
+  }
+};
+
+/// Whether some buffer has an access in each nest that passes the test.
+bool share(const Nest& a, const Nest& b, const std::function<bool(const Access&, const Access&)>& test) {
+  return std::ranges::any_of(a.touched.by_buffer, [&](const auto& entry) {
+    const auto found = b.touched.by_buffer.find(entry.first);
+    return found != b.touched.by_buffer.end() && std::ranges::any_of(entry.second, [&](const Access& x) {
+             return std::ranges::any_of(found->second, [&](const Access& y) { return test(x, y); });
+           });
+  });
+}
+
+/// The loop of `b` that can run as one with `loop`, preferring one that subscripts the same axis of some buffer.
+const For* partner_of(const For& loop, const Nest& a, const Nest& b, const Substitution& joined, const Site& site) {
+  const For* found = nullptr;
+  for (const For* other : b.maps) {
+    const For range{other->index, substitute(other->begin, joined), substitute(other->end, joined),
+                    substitute(other->step, joined)};
+    if (!b.can_lead(*other) || !same_range(loop, range)) continue;
+    if (find_conflict(a.touched, b.touched, different(loop.index, other->index), site.premises)) continue;
+    const auto same_axis = [&](const Access& x, const Access& y) {
+      return !std::ranges::equal(x.subscripts, y.subscripts, [&](const Expr& p, const Expr& q) {
+        return !mentions(p, loop.index->name) || !mentions(q, other->index->name);
+      });
+    };
+    if (share(a, b, same_axis)) return other;
+    if (found == nullptr) found = other;
+  }
+  return found;
+}
+
+/// Loops that one nest shares with the other, but not the other way round, cost that one its wider parallelism. That
+/// pays only if the narrower nest is no small thing, and the two go over the same data.
+bool worth_joining(const Nest& a, const Nest& b, Kinship kin) {
+  if (a.maps.empty() && b.maps.empty()) return kin != Kinship::none || (!has_loop(*a.body) && !has_loop(*b.body));
+  if (!a.maps.empty() && !b.maps.empty()) return false;
+  return share(a, b,
+               [&](const Access& x, const Access& y) {
+                 return mentions_any(x.element, a.inner_indices) && mentions_any(y.element, b.inner_indices);
+               }) &&
+         has_loop(*(a.maps.empty() ? a : b).body);
+}
+
+void fuse_in(Block& block, const Site& site, Kinship least);
+
+/// Fuses the innermost of `depth` perfectly nested loops' statements.
+void fuse_inside(Stmt& stmt, std::size_t depth, const Site& site) {
+  Block& body = as<For>(stmt)->body;
+  const Site inside = site_inside(stmt, body, site);
+  if (depth > 1) {
+    fuse_inside(body.front(), depth - 1, inside);
+  } else {
+    fuse_in(body, inside, Kinship::none);
+  }
+}
+
+void rename_index(Stmt& nest, const Expr& from, const Expr& to) {
+  rewrite_expressions(nest, [&](const Expr& node) { return node == from ? to : node; });
+  For* loop = as<For>(nest);
+  while (loop->index != from) loop = as<For>(loop->body.front());
+  loop->index = to;
+}
+
+/// `for r { for c { a } }; for c { for r { b } }` becomes `for r { for c { a; b } }`, and is still a map.
+std::optional<Stmt> join_maps(const Item& first, const Item& second, const Site& site) {
+  std::set<std::string> written = first.changes;
+  written.insert(second.changes.begin(), second.changes.end());
+  Nest a(first.stmt, written);
+  Nest b(second.stmt, written);
+  std::vector<const For*> shared;
+  Substitution joined;
+  for (const For* loop : std::vector(a.maps)) {
+    const For* partner = a.can_lead(*loop) ? partner_of(*loop, a, b, joined, site) : nullptr;
+    if (partner == nullptr) continue;
+    shared.push_back(loop);
+    joined[partner->index->name] = loop->index;
+    a.take(loop);
+    b.take(partner);
+  }
+  if (shared.empty() || !worth_joining(a, b, kinship(first, second))) return std::nullopt;
+  Block body = wrap(a.maps, *a.body, first.stmt.span);
+  append(body, substitute(wrap(b.maps, *b.body, second.stmt.span), joined));
+  Stmt fused = std::move(wrap(shared, std::move(body), first.stmt.span).front());
+  // The nest that does the work names the indices; the other is often the front end's.
+  if (!has_loop(*a.body) && (has_loop(*b.body) || !b.maps.empty())) {
+    for (const auto& [name, index] : joined) rename_index(fused, index, variable(name, index->type));
+  }
+  fuse_inside(fused, shared.size(), site);
+  return fused;
+}
+
+/// Whether two loops, not both maps, lose nothing that matters by running as one.
+bool kinds_combine(const Item& first, const Item& second, const Site& site) {
+  const LoopKind a = as<For>(first.stmt)->kind;
+  const LoopKind b = as<For>(second.stmt)->kind;
+  const Kinship kin = kinship(first, second);
+  if (!site.parallel && (kin == Kinship::none || std::max(a, b) == LoopKind::sequential)) return false;
+  if (a == b) return true;
+  if (std::min(a, b) != LoopKind::map || has_loop(perfect_nest((a < b ? first : second).stmt).back()->body))
+    return false;
+  return std::max(a, b) == LoopKind::reduction ? kin != Kinship::none : kin == Kinship::dependence;
+}
+
+/// Joins two nests with the same ranges in the same order, if that makes neither loop more ordered than the other was.
+std::optional<Stmt> join_in_order(const Item& first, const Item& second, const Site& site) {
+  const std::vector<const For*> a = perfect_nest(first.stmt);
+  const std::vector<const For*> b = perfect_nest(second.stmt);
+  const auto alike = [](const For* x, const For* y) { return same_range(*x, *y); };
+  if (!std::ranges::equal(a, b, alike) || !kinds_combine(first, second, site)) return std::nullopt;
+  if (!may_fuse(first.stmt, second.stmt, site.premises)) return std::nullopt;
+  Block body = a.front()->body;
+  append(body, substitute(b.front()->body, {{b.front()->index->name, a.front()->index}}));
+  Stmt fused = std::move(wrap({a.front()}, std::move(body), first.stmt.span).front());
+  For& loop = *as<For>(fused);
+  loop.kind = carried_by(fused, site.premises).kind;
+  if (loop.kind > std::max(a.front()->kind, b.front()->kind)) return std::nullopt;
+  fuse_inside(fused, 1, site);
+  if (perfect_nest(fused).size() < a.size()) return std::nullopt;
+  return fused;
+}
+
+std::optional<Item> join(const Item& first, const Item& second, const Site& site) {
+  const bool has_product = first.is_product || second.is_product;
+  if (has_product && !depends(first, second)) return std::nullopt;
+  const bool maps = as<For>(first.stmt)->kind == LoopKind::map && as<For>(second.stmt)->kind == LoopKind::map;
+  std::optional<Stmt> stmt = maps ? join_maps(first, second, site) : join_in_order(first, second, site);
+  if (!stmt) return std::nullopt;
+  Item fused(std::move(*stmt));
+  if (has_product && (!fused.is_product || match_contraction(fused.stmt)->products.size() > most_products)) {
+    return std::nullopt;
+  }
+  return fused;
+}
+
+/// Whether the item at `last` can be brought next to the one at `first`. If so, `waiting` marks those between them
+/// that must stay after the first.
+bool can_meet(const std::vector<Item>& items, std::size_t first, std::size_t last, std::vector<bool>& waiting) {
+  waiting.assign(last - first, false);
+  waiting[0] = true;
+  for (std::size_t between = 1; between < waiting.size(); ++between) {
+    const Item& item = items[first + between];
+    for (std::size_t earlier = 0; earlier < between && !waiting[between]; ++earlier) {
+      waiting[between] = waiting[earlier] && depends(items[first + earlier], item);
+    }
+    if (waiting[between] && depends(item, items[last])) return false;
+  }
+  return true;
+}
+
+/// Fuses the item at `last` with one before it, and gives the new one's position.
+std::optional<std::size_t> fuse_backward(std::vector<Item>& items, std::size_t last, const Site& site, Kinship least) {
+  if (!items[last].fusible) return std::nullopt;
+  std::vector<bool> waiting;
+  for (std::size_t first = last; first-- > 0 && last - first <= farthest_partner;) {
+    if (as<Check>(items[first].stmt) != nullptr) break;
+    if (!items[first].fusible || items[first].stores + items[last].stores > most_stores) continue;
+    if (kinship(items[first], items[last]) < least || !can_meet(items, first, last, waiting)) continue;
+    std::optional<Item> fused = join(items[first], items[last], site);
+    if (!fused) continue;
+    std::vector<Item> after;
+    std::size_t next = first;
+    for (std::size_t between = 1; between < waiting.size(); ++between) {
+      if (waiting[between]) {
+        after.push_back(std::move(items[first + between]));
+      } else {
+        items[next++] = std::move(items[first + between]);
+      }
+    }
+    items[next] = std::move(*fused);
+    std::ranges::move(after, items.begin() + static_cast<std::ptrdiff_t>(next) + 1);
+    items.erase(items.begin() + static_cast<std::ptrdiff_t>(last));
+    return next;
+  }
+  return std::nullopt;
+}
+
+void fuse_in(Block& block, const Site& site, Kinship least) {
+  if (std::ranges::count_if(block, [](const Stmt& stmt) { return as<For>(stmt) != nullptr; }) < 2) return;
+  std::vector<Item> items;
+  for (Stmt& stmt : block) {
+    items.emplace_back(std::move(stmt));
+    std::optional<std::size_t> position = items.size() - 1;
+    while (position) position = fuse_backward(items, *position, site, least);
+  }
+  block.clear();
+  for (Item& item : items) block.push_back(std::move(item.stmt));
+}
+
+}  // namespace
+
+Kernel fuse_loops(Kernel kernel) {
+  outermost_first(kernel.body, {premises_of(kernel)}, [](Block& block, const Site& site) {
+    // A producer joins its reader before a mere neighbour can tie it down.
+    fuse_in(block, site, Kinship::dependence);
+    fuse_in(block, site, Kinship::none);
+  });
+  return kernel;
+}
+
+}  // namespace warploom
