@@ -2,11 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "api/measure.h"
 #include "call.h"
 #include "frontend/einsum.h"
 #include "frontend/parse.h"
 #include "ir/names.h"
-#include "sim/check.h"
+#include "runtime/nvrtc.h"
 
 namespace warploom::python {
 namespace {
@@ -51,9 +52,7 @@ Object parse_program(Arguments a) {
 }
 
 Object load_program(Arguments a) {
-  const char* bytes = PyBytes_AsString(a[0]);
-  if (bytes == nullptr) throw Raised{};
-  const std::string path(bytes, static_cast<std::size_t>(PyBytes_Size(a[0])));
+  const std::string path = as_path(a[0]);
   const std::string name = as_string(a[1]);
   return make_program(a[2], [&] { return load_kernel(path, name); });
 }
@@ -94,14 +93,15 @@ Object check(Arguments a) {
   return none();
 }
 
+bool has_arrays(Arguments a) { return PyTuple_Size(a[1]) != 0 || a[2] != Py_None; }
+
 /// Runs `query(program, example)` unlocked. The first four arguments are a call's; without arrays, the sizes alone
 /// give the example.
 template <class Query>
 auto ask(Arguments a, Query query) {
   const Program& program = handle_of(a[0]).program;
   const Integers sizes = as_map(a[3], as_integer);
-  if (PyTuple_Size(a[1]) == 0 && a[2] == Py_None)
-    return unlocked([&] { return query(program, program.example(sizes)); });
+  if (!has_arrays(a)) return unlocked([&] { return query(program, program.example(sizes)); });
   const Call call(program.kernel(), a[1], a[2]);
   return unlocked([&] { return query(program, program.example(call.arguments(), sizes)); });
 }
@@ -144,9 +144,8 @@ Object mismatches(Arguments a) {
   if (after.location().platform != Platform::host || before.location().platform != Platform::host) {
     throw Error("only host arrays can be compared with the interpreter");
   }
-  const Settings& settings = program.options().settings;
-  const CheckOptions options = {.tf32 = settings.contains("tf32") && settings.at("tf32") == "on",
-                                .operations = as_integer(a[5])};
+  CheckOptions options = check_options(program.options().settings);
+  options.operations = as_integer(a[5]);
   auto comparisons = ask(a, [&](const Program& /*program*/, const Example& example) {
     return warploom::check(program.kernel(), before.arguments(), after.arguments(), example.problem.sizes, options);
   });
@@ -169,6 +168,32 @@ Object decisions(Arguments a) {
 Object candidates(Arguments a) {
   return to_tuple(ask(a, [](const Program& program, const Example& example) { return program.candidates(example); }),
                   to_pairs);
+}
+
+/// Tunes on copies of the call's numbers and host arrays, and on random data in place of its device arrays.
+Object tune_program(Arguments a) {
+  const Program& program = handle_of(a[0]).program;
+  std::optional<Call> given;
+  HostArguments samples;
+  if (has_arrays(a)) {
+    for (const Argument& argument : given.emplace(program.kernel(), a[1], a[2]).arguments()) {
+      const auto* tensor = std::get_if<Tensor>(&argument);
+      samples.arguments.push_back(tensor != nullptr && tensor->location != Location{} ? Argument() : argument);
+    }
+  }
+  const TuneOptions options = {.progress = [&](const std::string& stage, std::size_t done, std::size_t total) {
+    const Locked locked;
+    call(Object::borrowed(a[4]), to_python(stage).get(), to_python(static_cast<std::int64_t>(done)).get(),
+         to_python(static_cast<std::int64_t>(total)).get());
+  }};
+  const Tuning tuning = ask(
+      a, [&](const Program& /*program*/, const Example& example) { return tune(program, example, options, samples); });
+  return to_pairs(tuning.trials[tuning.winner].settings);
+}
+
+Object search_for_nvrtc(Arguments a) {
+  search_for_nvrtc_in(as_path(a[0]));
+  return none();
 }
 
 Object target_names(Arguments /*a*/) {
@@ -217,6 +242,8 @@ PyObject* create_module() {
                                method<signature, 1>("signature"),
                                method<call_program, 4>("call"),
                                method<check, 1>("check"),
+                               method<tune_program, 5>("tune"),
+                               method<search_for_nvrtc, 1>("search_for_nvrtc_in"),
                                method<output, 5>("output"),
                                method<explain, 4>("explain"),
                                method<target_name, 4>("target_name"),

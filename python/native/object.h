@@ -78,6 +78,12 @@ inline std::string as_string(PyObject* object) {
   return {text, static_cast<std::size_t>(size)};
 }
 
+inline std::string as_path(PyObject* object) {
+  PyObject* converted = nullptr;
+  if (PyUnicode_FSConverter(object, static_cast<void*>(&converted)) == 0) throw Raised{};
+  return PyBytes_AsString(Object(converted).get());
+}
+
 inline Extents as_extents(PyObject* tuple) {
   Extents extents;
   for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i) extents.push_back(as_integer(PyTuple_GetItem(tuple, i)));
@@ -130,5 +136,17 @@ auto unlocked(Work work) {
   const Relock relock{PyEval_SaveThread()};
   return work();
 }
+
+/// Takes the lock back for a while, inside `unlocked`.
+class Locked {
+ public:
+  Locked() = default;
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+  ~Locked() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_ = PyGILState_Ensure();
+};
 
 }  // namespace warploom::python

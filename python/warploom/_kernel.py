@@ -1,4 +1,7 @@
+from __future__ import annotations
+
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -26,9 +29,17 @@ class Options:
     use_tuned: bool
 
     @staticmethod
-    def of(target: str, emulate: bool, settings: Settings | None, use_tuned: bool = True) -> "Options":
+    def of(target: str, emulate: bool, settings: Settings | None, use_tuned: bool = True) -> Options:
         spelled = {k: ("on" if v else "off") if isinstance(v, bool) else str(v) for k, v in (settings or {}).items()}
         return Options(target, emulate, spelled, use_tuned)
+
+
+def _show_progress(stage: str, done: int, total: int) -> None:
+    if sys.stderr and sys.stderr.isatty():
+        bar = "#" * (24 * done // total)
+        print(
+            f"\r{stage:9} [{bar:24}] {done}/{total}", end="\n" * (done == total and stage == "timing"), file=sys.stderr
+        )
 
 
 class Kernel:
@@ -71,7 +82,7 @@ class Kernel:
 
     def tune(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> dict[str, str]:
         """Times other schedules on scratch arrays, stores the fastest for later calls, and returns its settings."""
-        return dict(_native.tune(*self._request(args, out, sizes)))
+        return dict(_native.tune(*self._request(args, out, sizes), _show_progress))
 
     def target(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> str:
         """The name of the target that this call runs on."""
@@ -147,7 +158,7 @@ def load(
     use_tuned: bool = True,
 ) -> Kernel:
     """As `kernel`, from a file."""
-    return Kernel(_native.load(os.fsencode(path), name or "", Options.of(target, emulate, set, use_tuned)), sizes)
+    return Kernel(_native.load(path, name or "", Options.of(target, emulate, set, use_tuned)), sizes)
 
 
 def targets() -> tuple[str, ...]:
