@@ -35,7 +35,7 @@ std::vector<std::string> checks_in(const Kernel& analysed) {
 }
 
 void add_launches(const Pipeline& pipeline, Explanation& explanation) {
-  const Code& code = pipeline.code(*explanation.choice);
+  const Generated& code = pipeline.code(*explanation.choice);
   std::map<std::size_t, LaunchReport> launches;
   const Integers values = bind_placements(*code.threads, pipeline.kernel(), explanation.example.problem);
   explanation.scratch = run_host_program(*code.threads, *code.source, values, [&](const Step& step) {

@@ -144,17 +144,17 @@ Kernel Pipeline::tiles(const Choice& choice) const {
   return verified(apply_schedule(*choice.schedule, *choice.backend.target), "scheduling");
 }
 
-const Code& Pipeline::code(const Choice& choice) const {
+const Generated& Pipeline::code(const Choice& choice) const {
   return code_.get(choice.key, [&] {
     const Target& target = *choice.backend.target;
     auto threads = std::make_shared<const Kernel>(
         kernel_.stage == Stage::threads ? kernel_ : verified(lower(tiles(choice), target), "lowering"));
-    return Code{threads, std::make_shared<const Source>(emit(*threads, target))};
+    return Generated{threads, std::make_shared<const Source>(emit(*threads, target))};
   });
 }
 
 Plan Pipeline::plan(const Choice& choice, const Problem& problem) const {
-  const Code& found = code(choice);
+  const Generated& found = code(choice);
   Integers values = bind_placements(*found.threads, kernel_, problem);
   Device* device = choice.backend.device;
   const auto& module = modules_.get(

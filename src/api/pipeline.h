@@ -14,7 +14,7 @@ struct Choice {
   std::string key;                   ///< Equal only for choices that give the same code.
 };
 
-struct Code {
+struct Generated {
   std::shared_ptr<const Kernel> threads;
   std::shared_ptr<const Source> source;
 };
@@ -44,7 +44,7 @@ class Pipeline {
   std::string tuning_entry(const Backend& backend, const Problem& problem) const;
 
   Kernel tiles(const Choice& choice) const;
-  const Code& code(const Choice& choice) const;
+  const Generated& code(const Choice& choice) const;
   /// The choice must have a device.
   Plan plan(const Choice& choice, const Problem& problem) const;
   /// The kernel as it stands at `stage`.
@@ -60,7 +60,7 @@ class Pipeline {
   std::vector<std::string> fixed_names_;
   std::string digest_;
   mutable OnceMap<std::vector<std::int64_t>, Kernel> analysed_;
-  mutable OnceMap<std::string, Code> code_;
+  mutable OnceMap<std::string, Generated> code_;
   mutable OnceMap<std::pair<const Device*, std::string>, std::shared_ptr<const Module>> modules_;
 };
 
