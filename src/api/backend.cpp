@@ -62,7 +62,7 @@ Backend resolve_backend(const ProgramOptions& options, Location location, Purpos
   if (name == "interpreter") return {};
   if (options.emulate) return emulated(name);
 
-  // Generated that is asked for by a target's name must not depend on the GPU that happens to be here.
+  // Code that is asked for by a target's name must not depend on the GPU that happens to be here.
   const bool named = !names_a_platform(name);
   if (named && purpose == Purpose::inspect && platform != location.platform && platform != Platform::host) {
     return {target_named(name)};

@@ -97,8 +97,12 @@ def test_autograd_learns_of_a_write(torch):
 
 
 def test_tensors_without_plain_memory_are_refused(torch):
-    with torch._subclasses.FakeTensorMode():
-        fake = torch.ones(2, 3)
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *args, **kwargs):
+            raise NotImplementedError
+
+    fake = torch.Tensor._make_wrapper_subclass(Wrapper, (2, 3))
     for x in (torch.ones(2, 3, device="meta"), torch.ones(2, 3).to_sparse(), fake):
         with pytest.raises((warploom.Error, RuntimeError, BufferError)):
             transposer()(x)
