@@ -13,7 +13,7 @@ struct Caller::Route {
   /// One array parameter. A result that the caller left out has no address yet.
   struct Slot {
     std::size_t parameter = 0;
-    Footprint footprint;
+    ByteRange footprint;
     bool written = false;
     std::optional<Tensor> missing;
   };

@@ -46,7 +46,7 @@ void fill_random(const Tensor& tensor, std::mt19937_64& random) {
 
 /// All bits set: NaN in every float type.
 void fill_unwritten(const Tensor& tensor) {
-  const Footprint footprint = footprint_of(tensor);
+  const ByteRange footprint = footprint_of(tensor);
   std::memset(static_cast<std::byte*>(tensor.data) + footprint.begin, tensor.type == Type::boolean ? 1 : 0xFF,
               footprint.end - footprint.begin);
 }

@@ -135,7 +135,8 @@ const Buffer& Environment::check_element(const Expr& expr, Op op, bool written) 
   if (!expr || expr->op != op) fail("expected {}", op == Op::load ? "an element, as x[i]" : "an address, as &x[i]");
   const Symbol& symbol = find(*expr);
   for (const Expr& subscript : expr->args) check_index(subscript, "a subscript");
-  if (expr->args.size() != symbol.buffer->shape.size()) {
+  const bool is_offset = stage_ == Stage::threads && expr->args.size() == 1;
+  if (!is_offset && expr->args.size() != symbol.buffer->shape.size()) {
     fail("'{}' has rank {}, which '{}' does not match", expr->name, symbol.buffer->shape.size(), print(expr));
   }
   if (written && !symbol.writable) fail("'{}' is read-only", expr->name);

@@ -14,6 +14,8 @@ class Environment {
     using std::runtime_error::runtime_error;
   };
 
+  explicit Environment(Stage stage) : stage_(stage) {}
+
   void declare_variable(const std::string& name, Type type);
   /// `buffer` must outlive its declaration.
   void declare_buffer(const Buffer& buffer, bool writable);
@@ -42,6 +44,7 @@ class Environment {
   const Symbol& find(const ExprNode& use) const;
   void check_operator(const Expr& expr) const;
 
+  Stage stage_;
   std::map<std::string, Symbol> symbols_;
   std::vector<std::string> order_;
 };

@@ -26,7 +26,7 @@ void require(bool holds, const Buffer& buffer, std::string_view message) {
 
 class Verifier {
  public:
-  explicit Verifier(const Kernel& kernel) : kernel_(kernel) {}
+  explicit Verifier(const Kernel& kernel) : kernel_(kernel), names_(kernel.stage) {}
 
   void run() {
     try {

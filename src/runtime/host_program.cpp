@@ -97,7 +97,7 @@ class HostInterpreter {
     if (buffer.space != Space::faults) {
       const bool counts = buffer.space == Space::counters;
       std::size_t& used = counts ? used_.counters : used_.workspace;
-      const Footprint footprint = footprint_of(*array.view);
+      const ByteRange footprint = footprint_of(*array.view);
       array.address = {base_of(kernel_, counts ? Scratch::counters : Scratch::workspace),
                        static_cast<std::int64_t>(used) - footprint.begin};
       used += round_up(footprint.end - footprint.begin, scratch_alignment);
@@ -112,8 +112,10 @@ class HostInterpreter {
     auto planned = std::make_shared<PlannedMap>();
     planned->array = array;
     planned->address = array.address;
-    for (std::size_t axis = 0; axis < map.base->args.size(); ++axis) {
-      planned->address.offset += value_of(map.base->args[axis]) * array.view->strides[axis] * bytes;
+    const std::vector<Expr>& subscripts = map.base->args;
+    for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
+      const std::int64_t stride = subscripts.size() == array.view->strides.size() ? array.view->strides[axis] : 1;
+      planned->address.offset += value_of(subscripts[axis]) * stride * bytes;
     }
     TensorMapShape& shape = planned->shape;
     shape = {.type = map.rounds_to_tf32 ? Type::tf32 : map.base->type, .swizzle_bytes = map.swizzle_bytes};

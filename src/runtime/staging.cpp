@@ -8,7 +8,7 @@ std::byte* lowest_byte(const Tensor& tensor) {
 }
 
 std::size_t span_bytes(const Tensor& tensor) {
-  const Footprint footprint = footprint_of(tensor);
+  const ByteRange footprint = footprint_of(tensor);
   return footprint.end - footprint.begin;
 }
 

@@ -111,10 +111,10 @@ void for_each_element(const Tensor& tensor, const std::function<void(std::byte*)
   if (!is_empty(tensor.shape)) walk(tensor, 0, static_cast<std::byte*>(tensor.data), visitor);
 }
 
-Footprint footprint_of(const Tensor& tensor) {
+ByteRange footprint_of(const Tensor& tensor) {
   if (is_empty(tensor.shape)) return {};
   const std::int64_t bytes = bytes_of(tensor.type);
-  Footprint footprint = {0, bytes};
+  ByteRange footprint = {0, bytes};
   for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     const std::int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * bytes;
     (reach < 0 ? footprint.begin : footprint.end) += reach;

@@ -82,11 +82,11 @@ bool is_dense(const Tensor& tensor);
 void for_each_element(const Tensor& tensor, const std::function<void(std::byte*)>& visitor);
 
 /// The bytes from a tensor's lowest element to the end of its highest, as offsets from `data`. Empty if it has none.
-struct Footprint {
+struct ByteRange {
   std::int64_t begin = 0;
   std::int64_t end = 0;
 };
-Footprint footprint_of(const Tensor& tensor);
+ByteRange footprint_of(const Tensor& tensor);
 
 /// `f32[2, 3]`
 std::string describe(Type type, const Extents& shape);
