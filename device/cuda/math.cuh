@@ -67,6 +67,9 @@ WL_INLINE f32 sin(f32 x) { return ::sinf(x); }
 //@ cos
 WL_INLINE f32 cos(f32 x) { return ::cosf(x); }
 
+//@ fma
+WL_INLINE f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
+
 //@ pow
 WL_INLINE f32 pow(f32 x, f32 y) { return ::powf(x, y); }
 
@@ -120,6 +123,9 @@ WL_INLINE f64 cos_f64(f64 x) { return ::cos(x); }
 
 //@ erfc_f64
 WL_INLINE f64 erfc_f64(f64 x) { return ::erfc(x); }
+
+//@ fma_f64
+WL_INLINE f64 fma_f64(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 
 //@ pow_f64
 WL_INLINE f64 pow_f64(f64 x, f64 y) { return ::pow(x, y); }

@@ -25,18 +25,6 @@ template <> struct Unit<2> { using type = u16; };
 template <> struct Unit<1> { using type = u8; };
 // clang-format on
 
-//@ copy_bytes
-template <int Bytes, class T = typename Unit<Bytes>::type>
-WL_INLINE void copy_bytes(void* to, const void* from) {
-  *static_cast<T*>(to) = *static_cast<const T*>(from);
-}
-
-//@ zero_bytes
-template <int Bytes, class T = typename Unit<Bytes>::type>
-WL_INLINE void zero_bytes(void* to) {
-  *static_cast<T*>(to) = T{};
-}
-
 //@ report_fault
 WL_INLINE i32 report_fault(i32* faults, i32 code) {
   *static_cast<volatile i32*>(faults) = code;

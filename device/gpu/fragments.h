@@ -1,5 +1,37 @@
-// The fragment primitives, over either library. Each GPU's own `fragments` file names the library `wmma`, and converts
-// between its fragments and plain arrays of their elements.
+// The fragment primitives, over the library that each GPU's own `fragments` file calls `wmma`.
+// Between calls, a fragment is kept as a plain array of its elements.
+
+//@ Fragment
+template <class Role, class T, class Layout = void>
+using Fragment = wmma::fragment<Role, 16, 16, 16, typename Element<T>::type, Layout>;
+
+//@ Order
+// clang-format off
+template <int ColumnMajor> struct Order { using type = wmma::row_major; };
+template <> struct Order<1> { using type = wmma::col_major; };
+// clang-format on
+
+//@ to_fragment
+template <class F, class T>
+WL_INLINE F to_fragment(const T* registers) {
+  F fragment;
+  memcpy(static_cast<void*>(&fragment), registers, F::num_elements * sizeof(T));
+  return fragment;
+}
+
+//@ from_fragment
+template <class F, class T>
+WL_INLINE void from_fragment(T* registers, const F& fragment) {
+  memcpy(static_cast<void*>(registers), &fragment, F::num_elements * sizeof(T));
+}
+
+//@ load_fragment
+template <class F, class T, class... Layout>
+WL_INLINE void load_fragment(T* registers, const T* memory, i64 leading, Layout... layout) {
+  F fragment;
+  wmma::load_matrix_sync(fragment, reinterpret_cast<const typename Element<T>::type*>(memory), u32(leading), layout...);
+  from_fragment(registers, fragment);
+}
 
 //@ fragment_load_a
 template <int ColumnMajor, class T>

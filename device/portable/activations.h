@@ -15,7 +15,13 @@ WL_INLINE f32 sigmoid(f32 x) {
 WL_INLINE f32 silu(f32 x) { return x * sigmoid(x); }
 
 //@ gelu
-WL_INLINE f32 gelu(f32 x) { return f32(0.5 * x * erfc_f64(-0.70710678118654752 * x)); }
+// The exponential magnifies an error in x^2, so the part that rounding drops is put back.
+WL_INLINE f32 gelu(f32 x) {
+  const f32 size = abs(x) > 15.0f ? 15.0f : abs(x), square = size * size;
+  const f32 rough = exp(-0.5f * square);
+  const f32 tail = normal_tail_ratio(size) * (rough - 0.5f * rough * fma(size, size, -square));
+  return x * (x < 0 ? tail : 1.0f - tail);
+}
 
 //@ gelu_tanh
 // x * sigmoid(u). The exponential magnifies an error in u, so u is carried in f64.
@@ -37,10 +43,26 @@ WL_INLINE f64 sigmoid_f64(f64 x) {
 WL_INLINE f64 silu_f64(f64 x) { return x * sigmoid_f64(x); }
 
 //@ gelu_f64
-WL_INLINE f64 gelu_f64(f64 x) { return 0.5 * x * erfc_f64(-0.70710678118654752 * x); }
+// As in `gelu`, what rounding drops from the argument is put back.
+WL_INLINE f64 gelu_f64(f64 x) {
+  const f64 z = x * -0.7071067811865476;
+  const f64 dropped = fma_f64(x, -0.7071067811865476, -z) + x * 4.833646656726457e-17;
+  return 0.5 * x * erfc_f64(z) * (z > 0.5 && z < 28 ? 1 - (2 * z + 1 / (z + 0.5)) * dropped : 1);
+}
 
 //@ gelu_tanh_f64
-WL_INLINE f64 gelu_tanh_f64(f64 x) { return x * sigmoid_f64(x * (1.5957691216057307 + 0.071354816272600249 * x * x)); }
+// x * sigmoid(u), where u = x * (a + b * x^2). Each `_low` is what rounding dropped from its namesake.
+WL_INLINE f64 gelu_tanh_f64(f64 x) {
+  constexpr f64 a = 1.5957691216057308, a_low = -9.96930880911092e-17;
+  constexpr f64 b = 0.07135481627260025, b_low = -6.175149918155315e-19;
+  const f64 size = abs_f64(x) > 30 ? 30 : abs_f64(x);
+  const f64 square = size * size, square_low = fma_f64(size, size, -square);
+  const f64 slope = fma_f64(b, square, a), gap = a - slope;
+  const f64 slope_low = fma_f64(b, square, gap) + (a - (gap + slope)) + (a_low + b_low * square + b * square_low);
+  const f64 u = size * slope, u_low = fma_f64(size, slope, -u) + size * slope_low;
+  const f64 rough = exp_f64(-u), small = rough - rough * u_low;
+  return x * (x < 0 ? small : 1.0) / (1.0 + small);
+}
 
 //@ fast_sigmoid
 WL_INLINE f32 fast_sigmoid(f32 x) { return fast_reciprocal(1.0f + fast_exp2(x * -1.44269504f)); }

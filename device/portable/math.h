@@ -6,6 +6,14 @@
 
 namespace wl {
 
+//@ polynomial
+// The coefficients run from the highest power down.
+template <class T, class... Rest>
+WL_INLINE T polynomial(T x, T sum, Rest... rest) {
+  ((sum = sum * x + rest), ...);
+  return sum;
+}
+
 //@ power_of_two
 WL_INLINE f32 power_of_two(i32 n) { return bit_cast<f32>(u32(n + 127) << 23); }
 
@@ -79,17 +87,36 @@ WL_INLINE f32 log(f32 x) { return __builtin_logf(x); }
 //@ log1p
 WL_INLINE f32 log1p(f32 x) { return __builtin_log1pf(x); }
 
-//@ erf
-WL_INLINE f32 erf(f32 x) { return __builtin_erff(x); }
-
 //@ sin
 WL_INLINE f32 sin(f32 x) { return __builtin_sinf(x); }
 
 //@ cos
 WL_INLINE f32 cos(f32 x) { return __builtin_cosf(x); }
 
+//@ normal_tail_ratio
+// The standard normal distribution's tail beyond `a`, over exp(-a^2 / 2), for 0 <= a <= 15.
+// The polynomials here and in `erf` interpolate at Chebyshev's nodes.
+WL_INLINE f32 normal_tail_ratio(f32 a) {
+  const f32 smooth = polynomial((a - 3.0f) / (a + 3.0f), 4.75241998e-05f, 1.43777999e-05f, -0.000469107909f,
+                                -0.000342181563f, 0.00299009712f, 0.00115557819f, -0.0227263268f, 0.0451645963f,
+                                -0.0164323907f, -0.096526782f, -0.0139442042f);
+  return (0.5f + smooth) / (1.0f + a);
+}
+
+//@ erf
+WL_INLINE f32 erf(f32 x) {
+  const f32 size = abs(x) > 4.0f ? 4.0f : abs(x);
+  const f32 near = size + size * polynomial(size * size, 7.87587506e-05f, -0.000801686429f, 0.00518908742f,
+                                            -0.026854212f, 0.112835947f, -0.376126267f, 0.128379166f);
+  const f32 far = 1.0f - 2.0f * exp(-size * size) * normal_tail_ratio(1.41421356f * size);
+  return __builtin_copysignf(size < 1.0f ? near : far, x);
+}
+
 //@ rsqrt
 WL_INLINE f32 rsqrt(f32 x) { return 1.0f / sqrt(x); }
+
+//@ fma
+WL_INLINE f32 fma(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
 
 //@ pow
 WL_INLINE f32 pow(f32 x, f32 y) { return __builtin_powf(x, y); }
@@ -144,6 +171,9 @@ WL_INLINE f64 cos_f64(f64 x) { return __builtin_cos(x); }
 
 //@ rsqrt_f64
 WL_INLINE f64 rsqrt_f64(f64 x) { return 1.0 / sqrt_f64(x); }
+
+//@ fma_f64
+WL_INLINE f64 fma_f64(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
 
 //@ pow_f64
 WL_INLINE f64 pow_f64(f64 x, f64 y) { return __builtin_pow(x, y); }

@@ -50,7 +50,7 @@ void Writer::line(std::string_view code) {
   }
 }
 
-void Writer::directive(std::string_view text) { text_.append(text).push_back('\n'); }
+void Writer::directive(std::string_view text) { text_.append(indent_, ' ').append(text).push_back('\n'); }
 
 void Writer::comment(std::string_view text) {
   std::string plain(text);

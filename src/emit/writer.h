@@ -10,7 +10,7 @@ class Writer {
  public:
   /// A line of code, broken between its outermost operands if it is too long.
   void line(std::string_view code);
-  /// A line that must stay whole and unindented.
+  /// A line that must stay whole, however long.
   void directive(std::string_view text);
   /// Any text at all, as `//` lines that cannot end early or swallow the next one.
   void comment(std::string_view text);

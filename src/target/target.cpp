@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "ir/error.h"
+#include "target/amd/amd.h"
 #include "target/nvidia/nvidia.h"
 
 namespace warploom {
@@ -19,7 +20,11 @@ Target cpu() {
 }  // namespace
 
 const std::vector<Target>& targets() {
-  static const std::vector<Target> all = {cpu(), ampere(), hopper()};
+  static const std::vector<Target> all = [] {
+    std::vector<Target> rows = {cpu(), ampere(), hopper()};
+    for (Target& chip : amd_chips()) rows.push_back(std::move(chip));
+    return rows;
+  }();
   return all;
 }
 

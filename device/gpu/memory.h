@@ -1,0 +1,13 @@
+// Wide accesses, by each GPU's own `Unit`.
+
+//@ copy_bytes
+template <int Bytes, class T = typename Unit<Bytes>::type>
+WL_INLINE void copy_bytes(void* to, const void* from) {
+  *static_cast<T*>(to) = *static_cast<const T*>(from);
+}
+
+//@ zero_bytes
+template <int Bytes, class T = typename Unit<Bytes>::type>
+WL_INLINE void zero_bytes(void* to) {
+  *static_cast<T*>(to) = T{};
+}
