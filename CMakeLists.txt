@@ -14,12 +14,14 @@ option(WARPLOOM_PYTHON "Build the Python package" ON)
 # Nodes are built with designated initializers that leave most fields at their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
 
+include(cmake/precompile.cmake)
+
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_library(ISL_LIBRARY isl REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/")
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli/|api/warploom.cpp)")
 include(cmake/embed.cmake)
 add_library(warploom_core STATIC ${core_sources} ${embedded_source})
 target_include_directories(warploom_core PUBLIC src include)
@@ -33,6 +35,10 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(warploom ${cli_sources})
 target_compile_definitions(warploom PRIVATE WARPLOOM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(warploom PRIVATE warploom_core nlohmann_json::nlohmann_json)
+
+precompile_common_headers(warploom_core)
+precompile_common_headers(warploom)
+include(cmake/package.cmake)
 
 if(WARPLOOM_TESTS)
   enable_testing()
