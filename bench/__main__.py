@@ -15,6 +15,8 @@ from pathlib import Path
 from bench import console
 from bench.results import DEFAULT, Progress, Report, Result, Timing
 
+SLOW = 12  # times the patience, for loading libraries, compiling and tuning
+
 
 def settings(text: str) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in text.split(","))
@@ -52,11 +54,9 @@ def parse_options() -> Namespace:
     add("--quick", dest="rounds", action="store_const", const=3, default=9, help="3 rounds in place of 9")
     add("--json", type=Path, metavar="FILE", help="rewritten after each workload")
     add("--decisions", action="store_true", help="print what the cost model chose")
-    add("--patience", type=float, metavar="S", help="seconds without progress that count as a hang")
+    add("--patience", type=float, default=20, metavar="S", help="seconds after which a kernel counts as hung")
     add("--dry-run", action="store_true", help="tiny sizes on the CPU; a GPU --target is emulated")
-    options = parser.parse_args()
-    options.patience = options.patience or (300 if options.compiled or options.tuned or options.dry_run else 20)
-    return options
+    return parser.parse_args()
 
 
 def child(options: Namespace, progress: Progress, pipe: Connection) -> None:
@@ -68,6 +68,7 @@ def child(options: Namespace, progress: Progress, pipe: Connection) -> None:
 class Supervisor:
     def __init__(self, options: Namespace) -> None:
         self.options = options
+        self.variants = [console.settings_text(variant) for variant in options.set]
         self.report = Report()
         self.progress = Progress()
 
@@ -75,7 +76,7 @@ class Supervisor:
         self.report.results.append(result)
         self.progress.finished += 1
         self.progress.crashed = {}
-        print(*console.result_lines(result, self.options.sweep > 0, self.options.decisions), sep="\n", flush=True)
+        print(*console.result_lines(result, self.variants, self.options.decisions), sep="\n", flush=True)
         if self.options.json:
             self.report.save(self.options.json)
 
@@ -85,18 +86,18 @@ class Supervisor:
         process = multiprocessing.Process(target=child, args=(self.options, self.progress, writer))
         process.start()
         writer.close()
-        started, workload, contender, cause = False, None, "", "it hung"
+        started, workload, contender, slow, cause = False, None, "", True, "it hung"
         try:
-            while reader.poll(self.options.patience if started else None):
+            while reader.poll(self.options.patience * (SLOW if slow else 1)):
                 kind, value = reader.recv()
                 if kind == "done":
                     return True
                 if kind == "machine":
                     started, self.report.machine = True, value
                 elif kind == "workload":
-                    workload, contender = value, ""
+                    workload, contender, slow = value, "", True
                 elif kind == "contender":
-                    contender = value
+                    contender, slow = value
                 else:
                     workload = None
                     self.record(value)
@@ -130,8 +131,7 @@ def main() -> int:
     supervisor = Supervisor(options)
     while not supervisor.run_child():
         pass
-    variants = [console.settings_text(variant) for variant in options.set]
-    print("", *console.summary_lines(supervisor.report, variants), sep="\n")
+    print("", *console.summary_lines(supervisor.report, supervisor.variants), sep="\n")
     print(f"{time.perf_counter() - start:.0f} s in all")
     return int(any(result.failed() for result in supervisor.report.results))
 

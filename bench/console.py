@@ -19,18 +19,18 @@ def _outcome(result: Result, label: str) -> str:
     return f"{timing.us:8.1f} us {ratio} {rate or f'{result.bytes / timing.us / 1e6:4.2f} TB/s'}"
 
 
-def result_lines(result: Result, sweep: bool, decisions: bool) -> list[str]:
-    """One line for the cost model's own choice and the peers, then one for each variant."""
+def result_lines(result: Result, variants: list[str], decisions: bool) -> list[str]:
+    """One line for the cost model's own choice and the peers, then one for each variant and the best of a sweep."""
     peers = [label for label, timing in result.timings.items() if timing.peer]
-    variants = [label for label in result.timings if label not in peers and label != DEFAULT]
-    if sweep:
-        wrong = [label for label in variants if result.timings[label].failure and not result.timings[label].refused]
-        variants = sorted(filter(result.us, variants), key=lambda v: result.us(v) or 0)[:SHOWN_IN_A_SWEEP] + wrong
+    named = [label for label in (TUNED, *variants) if label in result.timings]
+    swept = {label: t for label, t in result.timings.items() if label not in (DEFAULT, *peers, *named)}
+    fastest = sorted(filter(result.us, swept), key=lambda label: result.us(label) or 0)[:SHOWN_IN_A_SWEEP]
+    shown = named + fastest + [label for label, timing in swept.items() if timing.failure and not timing.refused]
     peer_times = "  ".join(f"{label} {us:.1f}" if (us := result.us(label)) else f"{label} failed" for label in peers)
     lines = [f"{result.group:9} {result.name:36} {_outcome(result, DEFAULT)} | {peer_times}"]
     if decisions:
         lines += [f"    chose {settings_text(region)}" for region in result.timings[DEFAULT].decisions]
-    return lines + [f"    {label:42} {_outcome(result, label)}" for label in variants]
+    return lines + [f"    {label:42} {_outcome(result, label)}" for label in shown]
 
 
 def summary_lines(report: Report, variants: list[str]) -> list[str]:

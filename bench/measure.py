@@ -6,7 +6,7 @@ import math
 import os
 import time
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
@@ -39,7 +39,7 @@ def choose(options: Namespace) -> list[Workload]:
 
 
 def tiny(extent: int) -> int:
-    return extent if extent <= 4 else 16 + extent % 2
+    return extent if extent <= 4 else 8 + extent % 2
 
 
 def describe(error: Exception) -> str:
@@ -54,11 +54,15 @@ def relative_error(result: Tensor, reference: Tensor) -> float:
 
 
 class Bench:
-    def __init__(self, options: Namespace, announce: Callable[[str], None]) -> None:
+    def __init__(self, options: Namespace, pipe: Connection) -> None:
         self.options = options
-        self.announce = announce  # names the contender about to run, so that a crash is put down to it
+        self.pipe = pipe
         self.device = "cpu" if options.dry_run else "cuda"
         self.kernel = functools.cache(self._make_kernel)
+
+    def announce(self, label: str, slow: bool = False) -> None:
+        """Names the contender about to run, so that a crash or a hang is put down to it."""
+        self.pipe.send(("contender", (label, slow)))
 
     def _make_kernel(self, text: str, settings: tuple[tuple[str, str], ...], tuned: bool = False) -> warploom.Kernel:
         target = self.options.target
@@ -90,7 +94,7 @@ class Bench:
 
     def _compile(self, workload: Workload, settings: Mapping[str, str], inputs: Inputs) -> None:
         self.kernel(workload.text, tuple(settings.items())).compile(*inputs)
-        self.announce("")
+        self.announce("", slow=True)
 
     def peers(self, workload: Workload) -> dict[str, workloads.Compute]:
         peers = {"eager": workload.eager, **workload.other_peers}
@@ -132,7 +136,7 @@ class Bench:
             record.failure = crashed.get(label)
             if record.failure:
                 continue
-            self.announce(label)
+            self.announce(label, slow=record.peer or label == TUNED)
             try:
                 run = peers.get(label) or self.contender(workload, label, record, inputs)
                 run(*sets[1])  # A result that is left unwritten now holds another input's values.
@@ -159,9 +163,10 @@ def main(options: Namespace, progress: Progress, pipe: Connection) -> None:
     if not options.dry_run and not torch.cuda.is_available():
         raise SystemExit("PyTorch finds no GPU. --dry-run tries the benchmark at tiny sizes on the CPU.")
     chosen = choose(options)[progress.finished :]
-    bench = Bench(options, lambda label: pipe.send(("contender", label)))
+    bench = Bench(options, pipe)
     device = "dry run" if options.dry_run else torch.cuda.get_device_name()
     pipe.send(("machine", {"device": device, "torch": str(torch.__version__), "warploom": warploom.__version__}))
+    torch.set_num_threads(1)
     if not options.dry_run:
         torch.backends.cudnn.benchmark = True
         torch.cuda.set_stream(torch.cuda.Stream())

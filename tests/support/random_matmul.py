@@ -231,6 +231,7 @@ def parse_options():
 
 def main():
     options = parse_options()
+    os.environ.setdefault("WARPLOOM_WATCHDOG", "1")
     settings = dict(pair.split("=", 1) for pair in options.set) | ({"mma": options.mma} if options.mma else {})
     path = Path(options.target or ("sm_90" if options.dry_run else "cuda"), settings, hardware=not options.dry_run)
     command = [sys.executable, "-m", "tests.support.random_matmul", f"--target={path.target}"]
