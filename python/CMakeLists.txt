@@ -22,6 +22,10 @@ foreach(name IN LISTS package_files)
     COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/warploom/${name} ${package}/${name})
   list(APPEND copies ${package}/${name})
 endforeach()
+# Lets PyTorch find the back end in the build tree, as it does in an installed package.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/warploom-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: warploom\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nwarploom = warploom.torch_backend:backend\n")
 add_custom_target(warploom_python ALL DEPENDS warploom_native ${copies})
 
 install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)

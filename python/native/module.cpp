@@ -7,6 +7,7 @@
 #include "frontend/einsum.h"
 #include "frontend/parse.h"
 #include "ir/names.h"
+#include "ir/print.h"
 #include "runtime/nvrtc.h"
 
 namespace warploom::python {
@@ -76,6 +77,12 @@ Object signature(Arguments a) {
                     to_python(spelling(parameter.passing)));
   });
   return tuple_of(to_python(kernel.name), parameters, to_tuple(kernel.sizes));
+}
+
+Object extents(Arguments a) {
+  return to_tuple(handle_of(a[0]).program.kernel().parameters, [](const Parameter& parameter) {
+    return to_tuple(parameter.buffer.shape, [](const Expr& extent) { return to_python(print(extent)); });
+  });
 }
 
 Object call_program(Arguments a) {
@@ -240,6 +247,7 @@ PyObject* create_module() {
                                method<shapes, 4>("shapes"),
                                method<mismatches, 6>("mismatches"),
                                method<signature, 1>("signature"),
+                               method<extents, 1>("extents"),
                                method<call_program, 4>("call"),
                                method<check, 1>("check"),
                                method<tune_program, 5>("tune"),

@@ -1,6 +1,7 @@
 import functools
 import operator
 import string
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,12 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists((subscripts, *operands))
+    if "torch" in sys.modules and _is_traced(operands):
+        if out is not None:
+            raise Error("einsum cannot take out= under autograd or torch.compile")
+        from warploom.torch_backend.einsum import traced_einsum
+
+        return traced_einsum(subscripts, operands, dtype, target, emulate, set)
     try:
         described = tuple([(x.dtype, x.shape) for x in operands])
     except AttributeError:
@@ -41,6 +48,14 @@ def einsum(
         dtype = out.dtype
     compiled = einsum_kernel(subscripts, described, dtype, (target, emulate, tuple(set.items()) if set else ()))
     return _native.call(compiled._program, operands, out, None)
+
+
+def _is_traced(operands: tuple[Any, ...]) -> bool:
+    """Whether PyTorch has to see this call: to differentiate it, or to compile around it."""
+    torch = sys.modules["torch"]
+    if torch.compiler.is_compiling():
+        return True
+    return any([getattr(x, "requires_grad", False) for x in operands]) and bool(torch.is_grad_enabled())
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,0 +1,310 @@
+"""Translates Python expressions."""
+
+import ast
+import inspect
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from warploom._errors import Error
+from warploom._jit import indexing, library, reductions
+from warploom._jit.memory import Memory
+from warploom._jit.source import Capture
+from warploom._jit.ufuncs import apply_operator, apply_ufunc, where
+from warploom._jit.values import Selection, as_array, common_type, converted, is_number, known_integer
+from warploom._jit.variables import Variables
+from warploom._text.array import Array, formula
+from warploom._text.writer import Block
+
+OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], np.ufunc]] = {
+    ast.Add: (operator.add, np.add),
+    ast.Sub: (operator.sub, np.subtract),
+    ast.Mult: (operator.mul, np.multiply),
+    ast.Div: (operator.truediv, np.divide),
+    ast.FloorDiv: (operator.floordiv, np.floor_divide),
+    ast.Mod: (operator.mod, np.remainder),
+    ast.Pow: (operator.pow, np.power),
+    ast.MatMult: (operator.matmul, np.matmul),
+    ast.BitAnd: (operator.and_, np.bitwise_and),
+    ast.BitOr: (operator.or_, np.bitwise_or),
+    ast.BitXor: (operator.xor, np.bitwise_xor),
+    ast.LShift: (operator.lshift, np.left_shift),
+    ast.RShift: (operator.rshift, np.right_shift),
+    ast.USub: (operator.neg, np.negative),
+    ast.UAdd: (operator.pos, np.positive),
+    ast.Invert: (operator.invert, np.invert),
+    ast.Eq: (operator.eq, np.equal),
+    ast.NotEq: (operator.ne, np.not_equal),
+    ast.Lt: (operator.lt, np.less),
+    ast.LtE: (operator.le, np.less_equal),
+    ast.Gt: (operator.gt, np.greater),
+    ast.GtE: (operator.ge, np.greater_equal),
+}
+
+_PHRASES = {
+    "While": "a 'while' loop",
+    "Break": "'break'",
+    "FunctionDef": "a nested function",
+    "ListComp": "a comprehension",
+    "GeneratorExp": "a generator",
+    "JoinedStr": "an f-string",
+}
+
+
+def unsupported(node: ast.AST) -> Error:
+    kind = type(node).__name__
+    return Error(f"{_PHRASES.get(kind, repr(kind.lower()))} is not supported")
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    owner: Any
+
+
+@dataclass(frozen=True)
+class Range:
+    bounds: tuple[Any, ...]
+
+
+def is_symbolic(value: Any) -> bool:
+    return any(map(is_symbolic, value)) if isinstance(value, tuple) else isinstance(value, Array | Selection)
+
+
+def _known(value: Any) -> Any:
+    """With numbers in place of the integers that this call's arguments decide."""
+    if isinstance(value, tuple):
+        return tuple(map(_known, value))
+    if isinstance(value, Array) and value.index is not None and value.index.value is not None:
+        return value.index.value
+    return value
+
+
+class Expressions:
+    def __init__(self, memory: Memory, function: FunctionType, variables: Variables, captures: list[Capture]) -> None:
+        self.memory = memory
+        self.function = function
+        self.variables = variables
+        self.captures = captures
+
+    def inline(self, function: FunctionType, call: ast.Call, args: list[Any], named: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def value(self, node: ast.expr | None) -> Any:
+        match node:
+            case None:
+                return None
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return self.variables.get(name) if name in self.variables else self._capture(self.function, name, False)
+            case ast.Tuple(items) | ast.List(items):
+                return tuple(self._values(items))
+            case ast.Slice(lower, upper, step):
+                return slice(self.value(lower), self.value(upper), self.value(step))
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._negation(self.condition(operand))
+            case ast.UnaryOp(op, operand):
+                return self.operate(op, self.value(operand))
+            case ast.BinOp(left, op, right):
+                return self.operate(op, self.value(left), self.value(right))
+            case ast.Compare(left, ops, rest):
+                return self._compare(self.value(left), ops, rest)
+            case ast.BoolOp(op, operands):
+                return self._short_circuit(isinstance(op, ast.And), operands, self.value)
+            case ast.IfExp(test, then, otherwise):
+                return self._choose(self.condition(test), lambda: self.value(then), lambda: self.value(otherwise))
+            case ast.Attribute(owner, name):
+                return self._attribute(self.value(owner), name)
+            case ast.Subscript(owner, key):
+                return self.item(self.value(owner), self.key(key))
+            case ast.Call():
+                return self._call(node)
+        raise unsupported(node)
+
+    def condition(self, node: ast.expr) -> Array | bool:
+        if isinstance(node, ast.BoolOp):
+            return self._truth(self._short_circuit(isinstance(node.op, ast.And), node.values, self.condition))
+        return self._truth(self.value(node))
+
+    def key(self, node: ast.expr) -> Any:
+        items = node.elts if isinstance(node, ast.Tuple) else [node]
+        if any(isinstance(item, ast.List) for item in items):
+            raise Error("a list cannot be an index; use an array of integers")
+        return self.value(node)
+
+    def item(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, tuple):
+            if isinstance(key, slice):
+                return owner[slice(*_known((key.start, key.stop, key.step)))]
+            return owner[known_integer(key, "a tuple's index")]
+        return indexing.get_item(self.memory, as_array(owner), key)
+
+    def operate(self, op: ast.AST, *operands: Any) -> Any:
+        if type(op) not in OPERATORS:
+            raise unsupported(op)
+        python, ufunc = OPERATORS[type(op)]
+        if not any(isinstance(x, Array | Selection) for x in operands):
+            if any(isinstance(x, np.ndarray) for x in operands):
+                raise Error("an array from outside the function must be passed as an argument")
+            return python(*operands)
+        if ufunc is np.matmul:
+            return reductions.matmul(self.memory, *operands)
+        return apply_operator(self.memory, ufunc, *operands)
+
+    def _capture(self, owner: Any, name: str, is_attribute: bool) -> Any:
+        value = Capture.read(owner, name, is_attribute)
+        self.captures.append(Capture(owner, name, is_attribute, value))
+        return value
+
+    def _values(self, nodes: list[ast.expr]) -> list[Any]:
+        values: list[Any] = []
+        for node in nodes:
+            values += self.unpacked(self.value(node.value)) if isinstance(node, ast.Starred) else [self.value(node)]
+        return values
+
+    def unpacked(self, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, tuple):
+            return value
+        count = known_integer(library.FUNCTIONS[len](self.memory, value), "the length of what is unpacked")
+        return tuple(self.item(value, n) for n in range(count))
+
+    def _truth(self, value: Any) -> Array | bool:
+        value = _known(value)
+        if not isinstance(value, Array | Selection | np.ndarray):
+            return bool(value)
+        if as_array(value).shape:
+            raise Error("the truth of an array is ambiguous; use any(), all() or numpy.where")
+        return replace(indexing.copy_of(converted(value, "bool")), weak=True)
+
+    @staticmethod
+    def _negation(truth: Array | bool) -> Array | bool:
+        return replace(formula("(not {0})", "bool", (), truth), weak=True) if isinstance(truth, Array) else not truth
+
+    def _compare(self, left: Any, ops: list[ast.cmpop], rest: list[ast.expr]) -> Any:
+        op, right = ops[0], self.value(rest[0])
+        a, b = _known(left), _known(right)
+        if isinstance(op, ast.Is | ast.IsNot) and (a is None or b is None or not is_symbolic((a, b))):
+            result = (a is b) == isinstance(op, ast.Is)
+        elif isinstance(op, ast.In | ast.NotIn) and not is_symbolic((a, b)):
+            result = (a in b) == isinstance(op, ast.In)
+        elif not is_symbolic((a, b)):
+            result = self.operate(op, a, b)
+        elif isinstance(a, tuple) or isinstance(b, tuple):
+            raise Error("tuples can only be compared if the call's shapes and integers decide them")
+        else:
+            result = self.operate(op, left, right)
+        if len(ops) == 1:
+            return result
+        return self._choose(self._truth(result), lambda: self._compare(right, ops[1:], rest[1:]), lambda: False)
+
+    def _short_circuit(self, is_and: bool, operands: list[ast.expr], evaluate: Callable[[ast.expr], Any]) -> Any:
+        first = evaluate(operands[0])
+        if len(operands) == 1:
+            return first
+        truth, rest = self._truth(first), partial(self._short_circuit, is_and, operands[1:], evaluate)
+        if isinstance(truth, Array) and first.type == "bool":
+            first = not is_and
+        return self._choose(truth, rest, lambda: first) if is_and else self._choose(truth, lambda: first, rest)
+
+    def _choose(self, truth: Array | bool, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """Evaluates only the arm that is chosen, with any statements that it needs."""
+        if not isinstance(truth, Array):
+            return then() if truth else otherwise()
+        self.memory.read(truth)
+        arms, blocks = [], (Block(), Block())
+        for arm, block in zip((then, otherwise), blocks, strict=True):
+            with self.memory.inside(block):
+                arms.append(as_array(arm()))
+        if any(arm.shape for arm in arms):
+            raise Error("a condition on data can only choose between scalars here; use an if statement or numpy.where")
+        weak = all(arm.weak for arm in arms)
+        if not blocks[0].lines and not blocks[1].lines:
+            if truth.type == arms[0].type == arms[1].type and arms[1].at(()) == "false":
+                return replace(formula("({0} and {1})", "bool", (), truth, arms[0]), weak=weak)
+            return replace(where(self.memory, truth, *arms), weak=weak)
+        result = self.memory.declare("chosen", common_type(*arms), ())
+        for value, needed, block in zip(arms, blocks, self.memory.branch(truth), strict=True):
+            block.lines += needed.lines
+            with self.memory.inside(block):
+                self.memory.store(result, value.cast(result.type))
+        return replace(indexing.copy_of(result), weak=weak)
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if not isinstance(owner, Array | Selection):
+            return self._capture(owner, name, True)
+        if name in library.ATTRIBUTES:
+            return library.ATTRIBUTES[name](self.memory, as_array(owner))
+        if name not in library.METHODS:
+            raise Error(f"an array's '{name}' is not supported")
+        return Method(name, owner)
+
+    def _call(self, node: ast.Call) -> Any:
+        callee, args = self.value(node.func), self._values(node.args)
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Error("'**' arguments are not supported")
+        named = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        if callee is range:
+            return Range(tuple(self.memory.hold(bound, "bound") for bound in args))
+        name = ast.unparse(node.func)
+        if isinstance(callee, Method):
+            return self._translated(name, library.METHODS[callee.name], [callee.owner, *args], named)
+        is_plain = isinstance(callee, np.ufunc) or inspect.isbuiltin(callee) or callee in (int, float, bool)
+        if is_plain and args and all(map(is_number, args)) and not named and _folds(callee):
+            return callee(*args)
+        if (translation := _translation_of(callee)) is not None:
+            return self._translated(name, translation, args, named)
+        function = getattr(callee, "py_func", callee)
+        if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] == "numpy":
+            raise Error(f"'{name}' is not supported")
+        return self.inline(function, node, args, named)
+
+    def _translated(self, name: str, translation: Callable[..., Any], args: list[Any], named: dict[str, Any]) -> Any:
+        out = named.pop("out", None)
+        try:
+            inspect.signature(translation).bind(self.memory, *args, **named)
+        except TypeError as error:
+            raise Error(f"'{name}' is not supported with these arguments: {error}") from None
+        if is_symbolic(named.get("keepdims")):
+            raise Error("keepdims must be a constant")
+        result = translation(self.memory, *args, **named)
+        if out is None:
+            return result
+        self.update_in_kind(as_array(out), result)
+        return out
+
+    def update_in_kind(self, target: Array, value: Any) -> None:
+        require_in_kind(target, value)
+        self.memory.update(target, value)
+
+
+def require_in_kind(target: Array, value: Any) -> None:
+    """NumPy's rule for `out=` and for `+=` on an array."""
+    source = value.values if isinstance(value, Selection) else as_array(value)
+    kinds = ["bool", "u", "i", "f"]
+    rank = [next(n for n, kind in enumerate(kinds) if kind in x.type) for x in (source, target)]
+    if rank[0] > rank[1]:
+        raise Error(f"a result of {source.type} cannot be stored in place in an array of {target.type}")
+
+
+def _folds(callee: Any) -> bool:
+    return (
+        isinstance(callee, np.ufunc)
+        or callee.__module__ == "math"
+        or callee in (abs, min, max, pow, round, int, float, bool)
+    )
+
+
+def _translation_of(callee: Any) -> Callable[..., Any] | None:
+    if callee in library.FUNCTIONS:
+        return library.FUNCTIONS[callee]
+    if isinstance(callee, np.ufunc):
+        return lambda memory, *operands: apply_ufunc(memory, callee, *operands)
+    if isinstance(ufunc := getattr(callee, "__self__", None), np.ufunc) and callee.__name__ == "outer":
+        return partial(library.ufunc_outer, ufunc)
+    return None

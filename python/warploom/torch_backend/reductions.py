@@ -1,0 +1,75 @@
+"""ATen's reductions, softmax and layer normalisation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from warploom._text.array import Array, integer, is_float
+from warploom._text.index import product
+from warploom.torch_backend.operands import Context, Kind, Rule, axes_in, operand, pointwise, require
+
+aten = torch.ops.aten
+
+
+def _reduce(name: str, context: Context, x: Array, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Array:
+    require(context.type != "bool", "a reduction into booleans")
+    terms = (x if dtype is None else x.cast(context.type)).cast(context.carried)
+    result = context.writer.reduce(name, terms, axes_in(dim, x.rank), context.carried, keepdim)
+    return result if is_float(context.type) else result.cast(context.type)
+
+
+def _mean(context: Context, x: Array, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Array:
+    count = integer(product(x.shape[axis] for axis in axes_in(dim, x.rank))).cast(context.carried)
+    return pointwise("({0} / {1})", context.carried, _reduce("sum", context, x, dim, keepdim, dtype), count)
+
+
+def _row_statistic(
+    context: Context, name: str, x: Array, axes: Sequence[int], stem: str, template: str = "{0}", *more: Array
+) -> Array:
+    """`template` of a reduction over `axes`, held with one element a row and shaped to broadcast against `x`."""
+    value = pointwise(template, x.type, context.writer.reduce(name, x, axes, x.type), *more)
+    held = context.writer.copy(value, stem)
+    shape = context.writer.reduce(name, x, axes, x.type, keep=True).shape
+    return replace(held.viewed(shape, lambda at: [i for axis, i in enumerate(at) if axis not in axes]), storage=None)
+
+
+def _softmax(template: str, context: Context, x: Array, dim: int, _result_type: Any = None) -> Array:
+    wide, axes = context.once(x, "scores").cast(context.carried), axes_in(dim, x.rank)
+    top = _row_statistic(context, "max", wide, axes, "top")
+    total = _row_statistic(context, "sum", pointwise("exp({0} - {1})", wide.type, wide, top), axes, "total")
+    return pointwise(template, wide.type, wide, top, total)
+
+
+def _layer_norm(
+    context: Context, x: Array, shape: Sequence[Any], weight: Array | None, bias: Array | None, eps: float
+) -> tuple[Array, Array, Array]:
+    carried, axes = context.carried, range(x.rank - len(shape), x.rank)
+    wide = context.once(x, "x").cast(carried)
+    count = integer(product(x.shape[axis] for axis in axes)).cast(carried)
+    mean = _row_statistic(context, "sum", wide, axes, "mean", "({0} / {1})", count)
+    squares = pointwise("(({0} - {1}) * ({0} - {1}))", carried, wide, mean)
+    scale = _row_statistic(
+        context, "sum", squares, axes, "scale", "rsqrt({0} / {1} + {2})", count, operand(eps, carried)
+    )
+    y = pointwise("(({0} - {1}) * {2})", carried, wide, mean, scale)
+    for template, term in (("({0} * {1})", weight), ("({0} + {1})", bias)):
+        y = y if term is None else pointwise(template, carried, y, term.cast(carried))
+    return y, mean, scale
+
+
+_TRANSLATIONS: dict[Any, Any] = {
+    aten.sum.default: partial(_reduce, "sum"),
+    aten.sum.dim_IntList: partial(_reduce, "sum"),
+    aten.amax.default: partial(_reduce, "max"),
+    aten.amin.default: partial(_reduce, "min"),
+    aten.mean.default: _mean,
+    aten.mean.dim: _mean,
+    aten._softmax.default: partial(_softmax, "(exp({0} - {1}) / {2})"),
+    aten._safe_softmax.default: partial(_softmax, "(0 if {1} == -inf else exp({0} - {1}) / {2})"),
+    aten._log_softmax.default: partial(_softmax, "({0} - {1} - log({2}))"),
+    aten.native_layer_norm.default: _layer_norm,
+}
+RULES = {op: Rule(Kind.REDUCTION, translate) for op, translate in _TRANSLATIONS.items()}
