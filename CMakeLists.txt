@@ -27,6 +27,12 @@ add_library(warploom_core STATIC ${core_sources} ${embedded_source})
 target_include_directories(warploom_core PUBLIC src include)
 target_link_libraries(warploom_core PUBLIC fmt::fmt ${ISL_LIBRARY} ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 
+# The emulator is too slow to use without optimisation.
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+target_link_libraries(warploom_core INTERFACE $<LINK_ONLY:Boost::context>)
+file(GLOB emulator_sources src/sim/emulator/*.cpp)
+set_source_files_properties(${emulator_sources} PROPERTIES COMPILE_OPTIONS -O2)
+
 if(WARPLOOM_PYTHON)
   add_subdirectory(python)
 endif()
