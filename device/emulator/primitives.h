@@ -81,6 +81,15 @@ WL_PRIMITIVE T* shared_array(i32 byte_offset, i32 count) {
 }
 
 template <int Bytes>
+WL_PRIMITIVE i32 misalignment(const void* address) {
+  return i32(u64(address) % Bytes);
+}
+template <int Bytes>
+WL_PRIMITIVE bool is_aligned(const void* address) {
+  return misalignment<Bytes>(address) == 0;
+}
+
+template <int Bytes>
 WL_PRIMITIVE void copy_bytes(void* to, const void* from) {
   WL_EMULATE.access(from, Bytes, Bytes, WlUse::read);
   WL_EMULATE.access(to, Bytes, Bytes, WlUse::write);
