@@ -9,6 +9,7 @@
 #include "ir/names.h"
 #include "ir/print.h"
 #include "runtime/nvrtc.h"
+#include "sim/emulator/emulator.h"
 
 namespace warploom::python {
 namespace {
@@ -207,6 +208,21 @@ Object target_names(Arguments /*a*/) {
   return to_tuple(targets(), [](const Target& target) { return to_python(target.name); });
 }
 
+Object configure_emulator(Arguments a) {
+  static const EmulatorOptions initial = emulator_options();
+  set_emulator_options(
+      {.seed = a[0] == Py_None ? initial.seed : static_cast<std::uint64_t>(as_integer(a[0])),
+       .multiprocessors = a[1] == Py_None ? initial.multiprocessors : static_cast<int>(as_integer(a[1]))});
+  return none();
+}
+
+Object take_counts(Arguments /*a*/) {
+  return to_tuple(unlocked(take_emulator_counts), [](const LineCounts& c) {
+    return tuple_of(to_python(c.kernel), to_python(c.line), to_python(c.text), to_python(c.shared_requests),
+                    to_python(c.bank_conflicts), to_python(c.global_requests), to_python(c.global_transactions));
+  });
+}
+
 void set_error(const char* type_name, const char* message) {
   try {
     const Object type = attribute(Object(PyImport_ImportModule("warploom._errors")).get(), type_name);
@@ -250,6 +266,8 @@ PyObject* create_module() {
                                method<extents, 1>("extents"),
                                method<call_program, 4>("call"),
                                method<check, 1>("check"),
+                               method<configure_emulator, 2>("configure_emulator"),
+                               method<take_counts, 0>("take_counts"),
                                method<tune_program, 5>("tune"),
                                method<search_for_nvrtc, 1>("search_for_nvrtc_in"),
                                method<output, 5>("output"),

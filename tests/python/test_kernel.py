@@ -130,3 +130,11 @@ def test_other_threads_run_during_a_call():
         time.sleep(0)
     quarter = (span[1] - span[0]) / 4
     assert any(span[0] + quarter < tick < span[1] - quarter for tick in ticks)
+
+
+def test_the_emulator_counts_memory_requests():
+    warploom.emulator.take_counts()
+    warploom.kernel(DOUBLE, target="sm_80", emulate=True)(np.ones(4096, np.float32))
+    counts = warploom.emulator.take_counts()
+    assert sum(line.global_transactions for line in counts) >= 2 * 4096 * 4 // 32
+    assert warploom.emulator.take_counts() == []
