@@ -32,3 +32,42 @@ WL_INLINE i32 report_fault(i32* faults, i32 code) {
   __atomic_store_n(faults, code, __ATOMIC_RELAXED);
   return 0;
 }
+
+//@ Lane
+// Integer sums wrap.
+template <class T>
+struct Lane {
+  using type = T;
+};
+template <>
+struct Lane<i32> {
+  using type = u32;
+};
+
+//@ outer_products
+// Adds to `sums` the outer product of each of `steps` columns of `a` with that row of `b`, all in vector registers.
+template <int Rows, int Columns, int Stride, class T>
+WL_INLINE void outer_products(T* sums, const T* a, const T* b, i64 steps, bool accumulate) {
+  using Scalar = typename Lane<T>::type;
+  typedef Scalar Vector __attribute__((vector_size(Columns / 2 * sizeof(T)), aligned(sizeof(T))));
+  Vector left[Rows] = {}, right[Rows] = {};
+  Vector* out = (Vector*)sums;
+#pragma GCC unroll 16
+  for (int row = 0; row < Rows; ++row) __builtin_prefetch(&out[2 * row], 1), __builtin_prefetch(&out[2 * row + 1], 1);
+#pragma GCC unroll 4
+  for (i64 step = 0; step < steps; ++step) {
+    const Vector* b_row = (const Vector*)&b[step * Columns];
+    const Vector b_left = b_row[0], b_right = b_row[1];
+#pragma GCC unroll 16
+    for (int row = 0; row < Rows; ++row) {
+      const Scalar factor = a[row * Stride + step];
+      left[row] += factor * b_left;
+      right[row] += factor * b_right;
+    }
+  }
+#pragma GCC unroll 16
+  for (int row = 0; row < Rows; ++row) {
+    out[2 * row] = accumulate ? out[2 * row] + left[row] : left[row];
+    out[2 * row + 1] = accumulate ? out[2 * row + 1] + right[row] : right[row];
+  }
+}

@@ -27,6 +27,8 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"zero_bytes", "w", 1},
     {"convert_pair", "wvv"},                    // (to, low, high): two f32 to neighbouring f16 or bf16, aligned as a pair
     {"report_fault", "wv"},                     // (faults, code): stores the code and returns i32 0
+    // CPU. <rows, columns, a's row stride>(sums[rows, columns], a[rows, steps], b[steps, columns], steps, accumulate)
+    {"outer_products", "wrrvv", 3},
     // NVIDIA.
     {"sync_group", "vv", 0, Scope::group},      // (barrier 1 to 15, threads)
     {"arrive_group", "vv", 0, Scope::group},    // the same, without waiting

@@ -6,8 +6,8 @@
 
 #include "ir/print.h"
 #include "ir/traverse.h"
+#include "schedule/cpu/cpu.h"
 #include "schedule/facts.h"
-#include "schedule/nest/cpu.h"
 #include "schedule/nest/nest.h"
 #include "schedule/precision.h"
 #include "schedule/regions.h"
@@ -90,6 +90,7 @@ std::string schedule_key(const Schedule& schedule) {
   std::string key = print(cut);
   for (const auto& region : schedule.regions) {
     for (const Decision& decision : decisions_of(*region)) key += fmt::format("{}={} ", decision.key, decision.value);
+    if (const auto* cpu = std::get_if<CpuSchedule>(&region->choice)) key += cpu->layout;
     key += '\n';
   }
   return key;

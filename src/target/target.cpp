@@ -2,26 +2,16 @@
 
 #include <fmt/format.h>
 
-#include <thread>
-
 #include "ir/error.h"
 #include "target/amd/amd.h"
+#include "target/cpu/cpu.h"
 #include "target/nvidia/nvidia.h"
 
 namespace warploom {
-namespace {
-
-Target cpu() {
-  return {.name = "cpu",
-          .description = "C++ with OpenMP, built by the system compiler",
-          .multiprocessors = static_cast<int>(std::max(1U, std::thread::hardware_concurrency()))};
-}
-
-}  // namespace
 
 const std::vector<Target>& targets() {
   static const std::vector<Target> all = [] {
-    std::vector<Target> rows = {cpu(), ampere(), hopper()};
+    std::vector<Target> rows = {host_cpu(), ampere(), hopper()};
     for (Target& chip : amd_chips()) rows.push_back(std::move(chip));
     return rows;
   }();

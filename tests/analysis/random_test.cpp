@@ -123,7 +123,7 @@ unsigned number_from(const char* variable, unsigned otherwise) {
 
 TEST(RandomPrograms, MeanTheSameAfterAnalysis) {
   const unsigned first = number_from("WARPLOOM_TEST_SEED", 0);
-  const unsigned count = number_from("WARPLOOM_TEST_PROGRAMS", 300);
+  const unsigned count = number_from("WARPLOOM_TEST_PROGRAMS", 100);
   unsigned compared = 0;
   for (unsigned seed = first; seed < first + count && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);

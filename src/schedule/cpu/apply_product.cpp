@@ -1,0 +1,250 @@
+#include <span>
+
+#include "schedule/cpu/product.h"
+#include "schedule/nest/loops.h"
+
+namespace warploom {
+namespace {
+
+/// Some of the points of a group of indices, counted as one number.
+struct Stretch {
+  std::span<const Index> group;
+  Expr begin;
+  Expr end;
+};
+
+/// Builds a body from a point's distance to the start of its stretch.
+using BodyAt = std::function<Block(const Expr& offset)>;
+
+Stmt loop(const Expr& index, const Expr& begin, const Expr& end, const Expr& step, Block body,
+          Level level = Level::none) {
+  For result = loop_over(index, begin, end, step, std::move(body));
+  result.level = level;
+  if (level != Level::none) result.kind = LoopKind::map;
+  return {std::move(result)};
+}
+
+class Builder {
+ public:
+  Builder(const PackedProduct& product, const Facts& facts, Names& names)
+      : product_(product), math_(product.contraction), atom_(*product.atom), facts_(facts), names_(names) {}
+
+  Block build(Block& host) {
+    const Expr depth = size_of(math_.depth);
+    Block body;
+    const Tiling down = tiling("rows", size_of(math_.rows), product_.rows, atom_.m, body);
+    const Tiling across = tiling("columns", size_of(math_.columns), product_.columns, atom_.n, body);
+    host.push_back(declare(panels_, atom_.operand,
+                           {product_.threads, product_.columns / atom_.n, product_.depth, atom_.n}, Space::global));
+    host.push_back(declare(sums_, atom_.accumulator,
+                           {product_.threads, std::ssize(math_.products), product_.rows / atom_.m,
+                            product_.columns / atom_.n, atom_.m, atom_.n},
+                           Space::global));
+
+    const Expr task = fresh("tile");
+    Block tile = decoded(math_.batch, udiv(task, down.count * across.count));
+    const Stretch rows =
+        stretch(math_.rows, "row", umod(udiv(task, across.count), down.count) * down.side, down.side, tile);
+    const Stretch columns = stretch(math_.columns, "column", umod(task, across.count) * across.side, across.side, tile);
+    for (std::size_t which = 0; which < math_.products.size(); ++which) {
+      const Expr start = fresh("depth0");
+      const Stretch slice = {math_.depth, start, fresh("depth1")};
+      Block step = {let(slice.end, minimum(start + product_.depth, depth))};
+      append(step, pack_columns(math_.products[which].b, columns, slice));
+      append(step, multiply(which, rows, columns, slice));
+      // An empty sum still makes one step, which sets it to zero.
+      tile.push_back(loop(start, 0, maximum(depth, 1), product_.depth, std::move(step)));
+    }
+    append(tile, epilogue(rows, columns));
+    const Stmt tiles =
+        loop(task, worker_, size_of(math_.batch) * down.count * across.count, product_.threads, std::move(tile));
+    body.push_back(loop(worker_, 0, product_.threads, 1, {tiles}, product_.threads > 1 ? Level::grid_x : Level::none));
+    return body;
+  }
+
+ private:
+  struct Tiling {
+    Expr count;
+    Expr side;
+  };
+
+  Expr fresh(const std::string& stem) { return variable(names_.fresh(stem)); }
+
+  [[nodiscard]] Expr extent_of(const Index& index) const {
+    return simplify(maximum(cast(Type::i64, index.extent), 0), facts_.ranges);
+  }
+
+  [[nodiscard]] Expr size_of(std::span<const Index> group) const {
+    Expr size = constant(Type::i64, 1);
+    for (const Index& index : group) size = size * extent_of(index);
+    return size;
+  }
+
+  /// As few tiles as `most` allows, of about one size, and none of them empty.
+  Tiling tiling(const std::string& stem, const Expr& size, std::int64_t most, int unit, Block& lets) {
+    Tiling result = {fresh("tiles_of_" + stem), fresh("tile_" + stem)};
+    const Expr even = ceil_div(size, maximum(ceil_div(size, most), 1));
+    lets.push_back(let(result.side, maximum(ceil_div(even, unit), 1) * unit));
+    lets.push_back(let(result.count, ceil_div(size, result.side)));
+    return result;
+  }
+
+  Stretch stretch(std::span<const Index> group, const std::string& stem, const Expr& begin, const Expr& length,
+                  Block& lets) {
+    Stretch result = {group, fresh(stem + "0"), fresh(stem + "1")};
+    append(lets, {let(result.begin, begin), let(result.end, minimum(result.begin + length, size_of(group)))});
+    return result;
+  }
+
+  /// Defines the group's indices at one of its points.
+  [[nodiscard]] Block decoded(std::span<const Index> group, const Expr& point) const {
+    Block lets;
+    for (std::size_t position = 0; position < group.size(); ++position) {
+      const Expr above = udiv(point, size_of(group.subspan(position + 1)));
+      lets.push_back(
+          let(variable(group[position].name), position == 0 ? above : umod(above, extent_of(group[position]))));
+    }
+    return lets;
+  }
+
+  /// Loops over the stretch, with the group's last index innermost, so that no division is made there.
+  Block over(const Stretch& points, Level level, const BodyAt& body_at) {
+    const Expr last = variable(points.group.back().name);
+    if (points.group.size() == 1) return {loop(last, points.begin, points.end, 1, body_at(last - points.begin), level)};
+    const Expr length = simplify(maximum(extent_of(points.group.back()), 1), facts_.ranges);
+    const Expr run = fresh("run");
+    Block body = decoded(points.group.first(points.group.size() - 1), run);
+    const Expr origin = run * length;
+    body.push_back(loop(last, maximum(points.begin - origin, 0), minimum(points.end - origin, length), 1,
+                        body_at(origin + last - points.begin), level));
+    return {loop(run, udiv(points.begin, length), ceil_div(points.end, length), 1, std::move(body))};
+  }
+
+  /// Both stretches, with SIMD lanes along the second or, if `turned`, along the first.
+  Block over(const Stretch& first, const Stretch& second, bool turned,
+             const std::function<Block(const Expr&, const Expr&)>& body_at) {
+    return over(turned ? second : first, Level::none, [&](const Expr& outer) {
+      return over(turned ? first : second, Level::lane,
+                  [&](const Expr& inner) { return turned ? body_at(inner, outer) : body_at(outer, inner); });
+    });
+  }
+
+  /// Calls `body_of` for each part of `whole` that is `length` long, with the part's number.
+  Block in_parts(const Stretch& whole, const std::string& stem, int length,
+                 const std::function<Block(const Expr&, const Stretch&)>& body_of) {
+    const Expr number = fresh(stem);
+    Block body;
+    const Stretch part = stretch(whole.group, stem + "_edge", whole.begin + number * length, length, body);
+    append(body, body_of(number, part));
+    return {loop(number, 0, ceil_div(whole.end - whole.begin, length), 1, std::move(body))};
+  }
+
+  /// Zeros what lies past the edge of a matrix. No result depends on it, but stray subnormal numbers are slow.
+  Stmt zero_past(const Stretch& part, int length, const Stretch& slice,
+                 const std::function<Expr(const Expr&, const Expr&)>& place) {
+    const Expr spare = fresh("spare");
+    const Expr step = fresh("step");
+    return loop(spare, part.end - part.begin, length, 1,
+                {loop(step, 0, slice.end - slice.begin, 1, {assign(place(spare, step), 0)})});
+  }
+
+  Block pack_columns(const Expr& b, const Stretch& columns, const Stretch& slice) {
+    Block result = {{Note{"Pack the columns, in panels as wide as the atom."}}};
+    append(result, in_parts(columns, "panel", atom_.n, [&](const Expr& panel, const Stretch& part) {
+             const auto place = [&](const Expr& column, const Expr& step) { return packed(panel, step, column); };
+             Block body = over(slice, part, product_.b_along_depth, [&](const Expr& step, const Expr& column) -> Block {
+               return {assign(place(column, step), b)};
+             });
+             body.push_back(zero_past(part, atom_.n, slice, place));
+             return body;
+           }));
+    return result;
+  }
+
+  Block multiply(std::size_t which, const Stretch& rows, const Stretch& columns, const Stretch& slice) {
+    Block result = {{Note{"Pack an atom's rows, and multiply them by every panel."}}};
+    append(result, in_parts(rows, "band", atom_.m, [&](const Expr& band, const Stretch& part) {
+             const std::string name = names_.fresh("packed_rows");
+             const auto place = [&](const Expr& row, const Expr& step) {
+               return load(name, atom_.operand, {row, step});
+             };
+             Block body = {declare(name, atom_.operand, {atom_.m, product_.depth})};
+             append(body, over(part, slice, !product_.a_along_depth, [&](const Expr& row, const Expr& step) -> Block {
+                      return {assign(place(row, step), math_.products[which].a)};
+                    }));
+             body.push_back(zero_past(part, atom_.m, slice, place));
+             const Expr panel = fresh("panel");
+             const Stmt atom = effect("outer_products",
+                                      {address_of(sum(which, band, panel, 0, 0)), address_of(place(0, 0)),
+                                       address_of(packed(panel, 0, 0)), slice.end - slice.begin, less(0, slice.begin)},
+                                      {atom_.m, atom_.n, product_.depth});
+             body.push_back(loop(panel, 0, ceil_div(columns.end - columns.begin, atom_.n), 1, {atom}));
+             return body;
+           }));
+    return result;
+  }
+
+  Block epilogue(const Stretch& rows, const Stretch& columns) {
+    Block result = {{Note{"Finish the tile."}}};
+    append(result, in_parts(rows, "band", atom_.m, [&](const Expr& band, const Stretch& some_rows) {
+             return in_parts(columns, "panel", atom_.n, [&](const Expr& panel, const Stretch& some_columns) {
+               return over(some_rows, some_columns, product_.stores_along_rows,
+                           [&](const Expr& row, const Expr& column) {
+                             Block body;
+                             for (std::size_t which = 0; which < math_.products.size(); ++which) {
+                               body.push_back(let(math_.products[which].sum, sum(which, band, panel, row, column)));
+                             }
+                             append(body, stores());
+                             return body;
+                           });
+             });
+           }));
+    return result;
+  }
+
+  /// The epilogue reads all that it needs before it stores anything.
+  Block stores() {
+    if (math_.epilogue.size() == 1) return math_.epilogue;
+    Block reads;
+    const auto read_first = [&](const Expr& value) {
+      const Expr name = variable(names_.fresh("value"), value->type);
+      reads.push_back(let(name, value));
+      return name;
+    };
+    Block writes = math_.epilogue;
+    for (Stmt& stmt : writes) {
+      Store& store = *as<Store>(stmt);
+      std::vector<Expr> subscripts = store.target->args;
+      for (Expr& subscript : subscripts) subscript = reads_memory(subscript) ? read_first(subscript) : subscript;
+      store = {with_args(store.target, subscripts), read_first(store.value)};
+    }
+    append(reads, std::move(writes));
+    return reads;
+  }
+
+  [[nodiscard]] Expr packed(const Expr& panel, const Expr& step, const Expr& column) const {
+    return load(panels_, atom_.operand, {worker_, panel, step, column});
+  }
+
+  [[nodiscard]] Expr sum(std::size_t which, const Expr& band, const Expr& panel, const Expr& row,
+                         const Expr& column) const {
+    return load(sums_, atom_.accumulator, {worker_, static_cast<std::int64_t>(which), band, panel, row, column});
+  }
+
+  const PackedProduct& product_;
+  const Contraction& math_;
+  const Atom& atom_;
+  const Facts& facts_;
+  Names& names_;
+  Expr worker_ = fresh("worker");
+  std::string panels_ = names_.fresh("packed_columns");
+  std::string sums_ = names_.fresh("sums");
+};
+
+}  // namespace
+
+Block apply_packed_product(const PackedProduct& product, const Facts& facts, Names& names, Block& host) {
+  return Builder(product, facts, names).build(host);
+}
+
+}  // namespace warploom

@@ -1,0 +1,56 @@
+#include "schedule/cpu/cpu.h"
+
+#include <fmt/format.h>
+
+#include "schedule/nest/temporaries.h"
+#include "schedule/settings.h"
+
+namespace warploom {
+namespace {
+
+constexpr int most_threads = 1024;
+
+/// Bindings are for a GPU's levels. A CPU chooses its own.
+Block prepared(const Block& nest, const Facts& facts) {
+  return rewrite(with_bounded_temporaries(nest, facts.ranges), [](Stmt stmt) -> Block {
+    if (auto* loop = as<For>(stmt)) {
+      loop->level = Level::none;
+      loop->width = 0;
+    }
+    return {std::move(stmt)};
+  });
+}
+
+}  // namespace
+
+CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings) {
+  const Block loops = prepared(nest, facts);
+  const Costs costs{facts, values};
+  const std::optional<int> stated = integer_setting(settings, "threads", 1, most_threads);
+  const Team team{stated.value_or(facts.target->multiprocessors), stated.has_value()};
+  CpuSchedule schedule{.threads = team.threads};
+  if (loops.size() == 1) schedule.product = choose_packed_product(loops.front(), costs, team, settings);
+  if (schedule.product) {
+    schedule.threads = schedule.product->threads;
+    schedule.layout = describe(*schedule.product);
+    schedule.decisions = decisions_of(*schedule.product);
+  } else {
+    schedule.bands = plan_bands(loops, costs, team);
+    schedule.layout = describe(schedule.bands);
+    if (!uses_threads(schedule.bands)) schedule.threads = 1;
+  }
+  schedule.decisions.insert(schedule.decisions.begin(), {"threads", std::to_string(schedule.threads), schedule.layout});
+  return schedule;
+}
+
+Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& facts, const std::string& name,
+                Names& names) {
+  const Block loops = prepared(nest, facts);
+  Block host;
+  Block body = schedule.product ? apply_packed_product(*schedule.product, facts, names, host)
+                                : apply_bands(loops, schedule.bands, schedule.threads, facts, names, host);
+  host.push_back({Launch{.name = name, .body = std::move(body)}});
+  return host;
+}
+
+}  // namespace warploom

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "schedule/cpu/bands.h"
+#include "schedule/cpu/product.h"
+
+namespace warploom {
+
+/// Every choice for one region on a CPU: a packed product, or how each band of loops runs.
+struct CpuSchedule {
+  int threads = 1;
+  std::optional<PackedProduct> product;
+  BandPlans bands;
+  std::string layout;  ///< The choices that no setting spells, in words.
+  std::vector<Decision> decisions;
+};
+
+CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings);
+inline std::vector<Decision> decisions_of(const CpuSchedule& schedule) { return schedule.decisions; }
+/// Host statements: workspace, then a launch called `name`.
+Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& facts, const std::string& name,
+                Names& names);
+
+}  // namespace warploom
