@@ -15,17 +15,16 @@ extern const char __start_warploom_kernels[] __attribute__((weak));
 extern const char __stop_warploom_kernels[] __attribute__((weak));
 WL_EXPORTED warploom::emulator::Plug warploom_plug = {nullptr, __start_warploom_kernels, __stop_warploom_kernels};
 
-#define WL_HOOKS(use, size)                                               \
-  WL_UNWATCHED void __tsan_##use##size(void* address) {                   \
-    WL_EMULATE.access(address, size, size, warploom::emulator::Use::use); \
-  }
-#define WL_HOOKS_FOR(use)                                               \
-  WL_HOOKS(use, 1)                                                      \
-  WL_HOOKS(use, 2)                                                      \
-  WL_HOOKS(use, 4)                                                      \
-  WL_HOOKS(use, 8)                                                      \
-  WL_UNWATCHED void __tsan_##use##_range(void* address, long bytes) {   \
-    WL_EMULATE.access(address, bytes, 1, warploom::emulator::Use::use); \
+#define WL_HOOKS(use, size) \
+  WL_UNWATCHED void __tsan_##use##size(void* at) { WL_EMULATE.access(at, size, size, warploom::emulator::Use::use); }
+#define WL_HOOKS_FOR(use)                                          \
+  WL_HOOKS(use, 1)                                                 \
+  WL_HOOKS(use, 2)                                                 \
+  WL_HOOKS(use, 4)                                                 \
+  WL_HOOKS(use, 8)                                                 \
+  WL_HOOKS(use, 16)                                                \
+  WL_UNWATCHED void __tsan_##use##_range(void* at, long bytes) {   \
+    WL_EMULATE.access(at, bytes, 1, warploom::emulator::Use::use); \
   }
 WL_HOOKS_FOR(read)
 WL_HOOKS_FOR(write)
