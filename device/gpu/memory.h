@@ -11,3 +11,9 @@ template <int Bytes, class T = typename Unit<Bytes>::type>
 WL_INLINE void zero_bytes(void* to) {
   *static_cast<T*>(to) = T{};
 }
+
+//@ is_aligned
+template <int Bytes>
+WL_INLINE bool is_aligned(const void* pointer) {
+  return reinterpret_cast<u64>(pointer) % Bytes == 0;
+}

@@ -221,11 +221,8 @@ WL_INLINE f32 exp(f32 x) { return __builtin_expf(x); }
 //@ exp2
 WL_INLINE f32 exp2(f32 x) { return __builtin_exp2f(x); }
 
-//@ log1p
-WL_INLINE f32 log1p(f32 x) {
-  const f32 sum = 1.0f + x;
-  return x > -1.0f && x < 0x1p24f ? log(sum) + (x - (sum - 1.0f)) / sum : log(sum);
-}
+//@ log
+WL_INLINE f32 log(f32 x) { return __builtin_logf(x); }
 
 //@ sin
 WL_INLINE f32 sin(f32 x) { return f32(sin_f64(x)); }

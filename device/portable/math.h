@@ -1,5 +1,5 @@
 // Elementary functions. A name that ends in `_f64` takes an f64, and the others an f32.
-// The exponentials have no branches or calls, so that loops over them vectorise.
+// The f32 exponentials and logarithms have no branches or calls, so that loops over them vectorise.
 #pragma once
 
 #include "arithmetic.h"
@@ -12,6 +12,13 @@ template <class T, class... Rest>
 WL_INLINE T polynomial(T x, T sum, Rest... rest) {
   ((sum = sum * x + rest), ...);
   return sum;
+}
+
+//@ choose
+// Unlike `?:`, this gives GCC no branch to copy later arithmetic into, which would keep a loop from vectorising.
+WL_INLINE f32 choose(bool condition, f32 a, f32 b) {
+  const u32 mask = 0 - u32(condition);
+  return bit_cast<f32>((bit_cast<u32>(a) & mask) | (bit_cast<u32>(b) & ~mask));
 }
 
 //@ power_of_two
@@ -38,31 +45,32 @@ WL_INLINE f32 minus_ln2_times(f32 x, i32 n) { return x - f32(n) * 0.693145751953
 
 //@ exp
 WL_INLINE f32 exp(f32 x) {
-  const f32 inside = x < -104.0f ? 0.0f : x > 89.0f ? 89.0f : x;  // Underflowing arithmetic is slow on a CPU.
+  const f32 inside =
+      choose(x < -104.0f, 0.0f, choose(x > 89.0f, 89.0f, x));  // Underflowing arithmetic is slow on a CPU.
   const i32 n = nearest_integer(inside * 1.44269504f);
-  return x < -104.0f ? 0.0f : times_power_of_two(1.0f + expm1_near_zero(minus_ln2_times(inside, n)), n);
+  return choose(x < -104.0f, 0.0f, times_power_of_two(1.0f + expm1_near_zero(minus_ln2_times(inside, n)), n));
 }
 
 //@ exp2
 WL_INLINE f32 exp2(f32 x) {
-  const f32 inside = x < -151.0f ? 0.0f : x > 129.0f ? 129.0f : x;
+  const f32 inside = choose(x < -151.0f, 0.0f, choose(x > 129.0f, 129.0f, x));
   const i32 n = nearest_integer(inside);
-  return x < -151.0f ? 0.0f : times_power_of_two(1.0f + expm1_near_zero((inside - f32(n)) * 0.693147181f), n);
+  return choose(x < -151.0f, 0.0f, times_power_of_two(1.0f + expm1_near_zero((inside - f32(n)) * 0.693147181f), n));
 }
 
 //@ expm1
 WL_INLINE f32 expm1(f32 x) {
-  const f32 inside = x < -20.0f ? -20.0f : x > 88.75f ? 88.75f : x;
+  const f32 inside = choose(x < -20.0f, -20.0f, choose(x > 88.75f, 88.75f, x));
   const i32 n = nearest_integer(inside * 1.44269504f);
   const f32 half = power_of_two(n - 1);
   const f32 near = expm1_near_zero(minus_ln2_times(inside, n));
-  return n == 0 ? near : 2.0f * (half * near + (half - 0.5f));
+  return choose(n == 0, near, 2.0f * (half * near + (half - 0.5f)));
 }
 
 //@ tanh
 WL_INLINE f32 tanh(f32 x) {
   const f32 size = __builtin_fabsf(x);
-  const f32 grown = expm1(size > 10.0f ? 20.0f : 2.0f * size);
+  const f32 grown = expm1(choose(size > 10.0f, 20.0f, 2.0f * size));
   return __builtin_copysignf(grown / (grown + 2.0f), x);
 }
 
@@ -82,10 +90,22 @@ WL_INLINE f32 round(f32 x) { return __builtin_rintf(x); }
 WL_INLINE f32 sqrt(f32 x) { return __builtin_sqrtf(x); }
 
 //@ log
-WL_INLINE f32 log(f32 x) { return __builtin_logf(x); }
+// For x = (1 + f) * 2^e with f near 0: log(1 + f) = 2 * (s + s^3 / 3 + s^5 / 5 + ...), s = f / (2 + f).
+WL_INLINE f32 log(f32 x) {
+  const bool subnormal = x < 0x1p-126f;
+  const u32 bits = bit_cast<u32>(choose(subnormal, x * 0x1p24f, x));
+  const i32 shift = i32(bits - 0x3F3504F3) >> 23;  // That is the square root of a half.
+  const f32 f = bit_cast<f32>(bits - (u32(shift) << 23)) - 1.0f, s = f / (2.0f + f);
+  const f32 near = f - s * (f - s * s * polynomial(s * s, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3));
+  const f32 special = choose(x == 0, -infinity(), choose(x < 0, not_a_number(), x));
+  return choose((x > 0) & (x < infinity()), minus_ln2_times(near, 24 * i32(subnormal) - shift), special);
+}
 
 //@ log1p
-WL_INLINE f32 log1p(f32 x) { return __builtin_log1pf(x); }
+WL_INLINE f32 log1p(f32 x) {
+  const f32 sum = 1.0f + x;
+  return log(sum) + choose((x > -1.0f) & (x < 0x1p24f), (x - (sum - 1.0f)) / sum, 0.0f);
+}
 
 //@ sin
 WL_INLINE f32 sin(f32 x) { return __builtin_sinf(x); }

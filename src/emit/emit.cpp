@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "emit/instructions.h"
 #include "emit/signature.h"
 #include "emit/statement.h"
@@ -45,15 +47,24 @@ std::string gpu_parameter(const LaunchArgument& argument, const Launch& launch) 
   return pointer_type(argument) + (argument.is_written || launch.dependent ? "" : " __restrict__");
 }
 
+/// The assembler ignores such a move unless both launch bounds tell it how many registers a thread starts with.
+bool moves_registers(const Launch& launch) {
+  bool found = false;
+  visit_expressions(launch.body,
+                    [&](const Expr& expr) { found |= expr->op == Op::call && expr->name == "grow_registers"; });
+  return found;
+}
+
 void open_gpu_function(const Launch& launch, const LaunchSignature& signature, const Target& target,
                        const Identifiers& names, Writer& out) {
   const int threads = launch.block[0] * launch.block[1] * launch.block[2];
   std::string head = fmt::format("extern \"C\" __global__ void __launch_bounds__({}", threads);
-  if (launch.resident > 0) {
+  const int resident = std::max(launch.resident, moves_registers(launch) ? 1 : 0);
+  if (resident > 0) {
     // CUDA counts blocks on a multiprocessor, and HIP waves on each of its four SIMD units.
     const bool counts_waves = target.dialect == Dialect::hip;
-    const std::int64_t waves = divide_up(launch.resident * divide_up(threads, target.lanes), 4);
-    head += fmt::format(", {}", counts_waves ? waves : launch.resident);
+    const std::int64_t waves = divide_up(resident * divide_up(threads, target.lanes), 4);
+    head += fmt::format(", {}", counts_waves ? waves : resident);
   }
   head += launch.cluster > 1 ? fmt::format(") __cluster_dims__({}, 1, 1)", launch.cluster) : ")";
   std::vector<std::string> parameters;

@@ -86,6 +86,13 @@ class BodyWriter {
     const std::string target = printer_.text(store.target);
     const bool to_data = flow_.to_data.contains(store.target->name);
     const Type type = store.target->type;
+    if (!on_gpu_ && is_float(type) && type != wide(type)) {
+      // GCC does not vectorise a loop that assigns whole structs.
+      const Code value = printer_.code(store.value, to_data);
+      const std::string whole = value.precedence == Precedence::primary ? value.text : "(" + value.text + ")";
+      out_.line(fmt::format("{}.bits = {}.bits;", target, whole));
+      return;
+    }
     const bool has_sign = store.combine == Op::add || store.combine == Op::mul;
     const bool wraps = is_integer(type) && (to_data || flow_.from_data.contains(store.target->name));
     if (has_sign && !wraps && type != Type::boolean) {

@@ -120,6 +120,21 @@ TEST(Emit, SharesCpuLoopsOutWithOpenMp) {
   EXPECT_FALSE(compile_cpu(text, Artifact::binary).empty());
 }
 
+TEST(Emit, CpuFunctionsAndConversionsVectorise) {
+  for (const char* formula : {"bf16(gelu(f32(h[i])))", "bf16(log1p(exp(f32(q[i]))) + tanh(f32(y[i])))"}) {
+    const Source source = emitted(fmt::format(R"(
+      sizes N
+      kernel k(h: f16[N], q: f8e4m3[N], inout y: bf16[N]) {{
+        launch k grid (1, 1, 1) block (1, 1, 1) {{ for i in 0..N @lane {{ y[i] = {} }} }}
+      }})",
+                                              formula),
+                                  "cpu");
+    // Both functions divide; this is a vector division on x86 and on Arm.
+    EXPECT_GT(count_lines_with(compile_cpu(source.text, Artifact::assembly), {"divps", "fdiv\tv", "fdiv\tz"}), 0)
+        << formula;
+  }
+}
+
 TEST(Emit, AcceptsAnyName) {
   std::string body = "let first = x[0]\n";
   std::string sum = "first";

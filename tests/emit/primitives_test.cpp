@@ -144,8 +144,8 @@ INSTANTIATE_TEST_SUITE_P(Primitives, EveryGpu, testing::ValuesIn(gpu_names()),
                          [](const auto& test) { return test.param; });
 
 TEST(Primitives, CompilesThoseOfHopper) {
-  const std::string assembly = compiled(
-      with_buffers(R"(
+  const std::string assembly =
+      compiled(with_buffers(R"(
     @wait_for_previous_kernel()
     @prefetch_tensor_map(m)
     @barrier_init(&full[0], 1)
@@ -186,9 +186,10 @@ TEST(Primitives, CompilesThoseOfHopper) {
     @cluster_read<8>(&acc[4], &tile[0], 1)
     @cluster_read<4>(&acc[6], &tile[0], 1)
     @release_next_kernel())",
-                   "cluster 2 shared 8200 resident 1 dependent", "tensor_map m = &x[0] (extent 4096 stride 1 box 64)"),
-      "sm_90");
+                            "cluster 2 shared 8200 dependent", "tensor_map m = &x[0] (extent 4096 stride 1 box 64)"),
+               "sm_90");
   EXPECT_THAT(assembly, HasSubstr(".reqnctapercluster 2"));
+  EXPECT_THAT(assembly, HasSubstr(".minnctapersm 1"));
   EXPECT_THAT(assembly, Not(HasSubstr("ld.global.nc")));
   EXPECT_TRUE(stays_in_registers(assembly));
 }
