@@ -93,8 +93,7 @@ std::pair<Level, int> Cursor::take_binding() {
   if (accept(".")) name += "." + take_name("x, y or z");
   const Level level = spelled<Level>(name).value_or(Level::none);
   if (level == Level::none) {
-    throw Error(span, fmt::format("unknown level '{}'", name),
-                "the levels are grid.x|y|z, block.x|y|z, warp and lane");
+    throw Error(span, fmt::format("unknown level '{}'", name), "the levels are grid.x|y|z, block.x|y|z, warp and lane");
   }
   std::int64_t width = 0;
   if (accept("(")) {
@@ -117,7 +116,8 @@ SourceSpan Cursor::open_block() {
 
 bool Cursor::next_statement(const SourceSpan& opening) {
   while (at(Token::Kind::newline) || at(";")) take();
-  if (at(Token::Kind::end)) throw Error(opening, "this '{' is never closed", "add a '}', or check that the file is whole");
+  if (at(Token::Kind::end))
+    throw Error(opening, "this '{' is never closed", "add a '}', or check that the file is whole");
   return !accept("}");
 }
 
@@ -129,11 +129,6 @@ void Cursor::end_statement() {
 Cursor::Nesting::Nesting(const Cursor& cursor, int& depth, int limit) : depth_(depth) {
   if (depth == limit) refuse_depth(cursor.here(), limit);
   ++depth_;
-}
-
-void refuse_depth(const SourceSpan& span, int limit) {
-  throw Error(span, fmt::format("this is nested deeper than the limit of {} levels", limit),
-              "split it into several statements");
 }
 
 }  // namespace warploom::frontend

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "frontend/lexer.h"
+#include "frontend/limits.h"
 #include "ir/stmt.h"
 
 namespace warploom::frontend {
@@ -72,7 +73,5 @@ class Cursor {
   std::vector<Token> tokens_;
   std::size_t position_ = 0;
 };
-
-[[noreturn]] void refuse_depth(const SourceSpan& span, int limit);
 
 }  // namespace warploom::frontend

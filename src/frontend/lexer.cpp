@@ -52,6 +52,7 @@ class Lexer {
       throw Error(fmt::format("{}: the text is over the limit of {} MiB", file_->path, limits::text_bytes >> 20U));
     }
     if (rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
+    check_encoding();
     while (!rest_.empty()) scan();
     tokens_.push_back({Token::Kind::end, {}, line_, column_});
     return std::move(tokens_);
@@ -62,16 +63,19 @@ class Lexer {
     throw Error({file_, line_, column_}, message, hint);
   }
 
+  void check_encoding() const {
+    const std::string_view valid(rest_.begin(), utf8::find_invalid(rest_.begin(), rest_.end()));
+    if (valid.size() == rest_.size()) return;
+    throw Error(fmt::format("{}:{}: the text is not UTF-8\n  hint: save it as UTF-8", file_->path,
+                            1 + std::ranges::count(valid, '\n')));
+  }
+
   /// The next character, and its length in bytes; 0 and 0 at the end.
   std::pair<char32_t, std::size_t> decode() const {
     if (rest_.empty()) return {0, 0};
     const char* next = rest_.data();
-    try {
-      const char32_t c = utf8::next(next, rest_.data() + rest_.size());
-      return {c, next - rest_.data()};
-    } catch (const utf8::exception&) {
-      throw Error(fmt::format("{}: the text is not UTF-8\n  hint: save it as UTF-8", location({file_, line_, column_})));
-    }
+    const char32_t c = utf8::unchecked::next(next);
+    return {c, next - rest_.data()};
   }
 
   char32_t current() const { return decode().first; }

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "ir/error.h"
+
 /// Bounds on what the front end accepts, far above real use. They keep every later pass's recursion and time in hand.
 namespace warploom::limits {
 
@@ -21,3 +23,10 @@ constexpr std::size_t nodes = 500'000;
 constexpr std::size_t einsum_operands = 64;
 
 }  // namespace warploom::limits
+
+namespace warploom::frontend {
+
+[[noreturn]] void refuse_depth(const SourceSpan& span, int limit);
+[[noreturn]] void refuse_size(const SourceSpan& span);
+
+}  // namespace warploom::frontend

@@ -2,38 +2,45 @@
 
 #include <fmt/format.h>
 
-#include <sstream>
+#include <string_view>
 
 namespace warploom {
 namespace {
 
-std::string line_of(const SourceSpan& span) {
-  std::istringstream lines(span.file->text);
-  std::string line;
-  for (int number = 0; number < span.line; ++number) {
-    if (!std::getline(lines, line)) return {};
+std::string_view line_of(const SourceSpan& span) {
+  std::string_view rest = span.file->text;
+  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
+  for (int number = 1; number < span.line; ++number) {
+    const std::size_t end = rest.find_first_of("\r\n");
+    if (end == std::string_view::npos) return {};
+    rest.remove_prefix(end + (rest.substr(end, 2) == "\r\n" ? 2 : 1));
   }
-  if (line.ends_with('\r')) line.pop_back();
-  return line;
+  return rest.substr(0, rest.find_first_of("\r\n"));
 }
 
-/// Keeps the line's tabs, so that the caret lines up however wide they are shown.
-std::string caret_under(const std::string& line, int column) {
-  std::string padding;
+/// The line as far as it is near `column`, and a caret. Tabs are kept, so the caret lines up however wide they are.
+std::string excerpt(std::string_view line, int column) {
+  constexpr int reach = 140;
+  std::string shown = column > reach + 1 ? "..." : "";
+  std::string padding(shown.size(), ' ');
+  int at = 0;
   for (const char byte : line) {
-    if (std::ssize(padding) + 1 >= column) break;
-    const bool continues_character = (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U;
-    if (!continues_character) padding += byte == '\t' ? '\t' : ' ';
+    const auto code = static_cast<unsigned char>(byte);
+    const bool starts_character = (code & 0xC0U) != 0x80U;
+    if (starts_character && ++at > column + reach) return fmt::format("\n  {}...\n  {}^", shown, padding);
+    if (at < column - reach) continue;
+    shown += code < ' ' && byte != '\t' ? ' ' : byte;
+    if (starts_character && at < column) padding += byte == '\t' ? '\t' : ' ';
   }
-  return padding + '^';
+  return fmt::format("\n  {}\n  {}^", shown, padding);
 }
 
 std::string render(const SourceSpan& span, const std::string& message, const std::string& hint) {
   std::string text = message;
   if (const std::string where = location(span); !where.empty()) {
-    const std::string line = line_of(span);
+    const std::string_view line = line_of(span);
     text = fmt::format("{}: {}", where, message);
-    if (!line.empty()) text += fmt::format("\n  {}\n  {}", line, caret_under(line, span.column));
+    if (!line.empty()) text += excerpt(line, span.column);
   }
   return hint.empty() ? text : fmt::format("{}\n  hint: {}", text, hint);
 }

@@ -26,6 +26,7 @@ struct Term {
   };
   Kind kind = Kind::name;
   int height = 1;
+  std::size_t weight = 1;  ///< About how many operations it stands for.
   std::string text;
   std::vector<Term> args;
   std::int64_t integer = 0;

@@ -39,10 +39,7 @@ std::string describe(const Use& use, const Interval& range) {
 
 void Context::spend(std::size_t count, const SourceSpan& span) {
   nodes += count;
-  if (nodes > limits::nodes) {
-    throw Error(span, fmt::format("the program is over the limit of {} operations", limits::nodes),
-                "name repeated parts with 'let', or split the file");
-  }
+  if (nodes > limits::nodes) refuse_size(span);
 }
 
 const Expr& Context::again(const Expr& expr, const SourceSpan& span) {
@@ -86,7 +83,8 @@ const Symbol& Context::array_of(const Term& element) const {
   if (element.args.size() != rank) {
     throw Error(element.span,
                 fmt::format("'{}' has {} {}, but {} given", element.text, rank, rank == 1 ? "axis" : "axes",
-                            element.args.size() == 1 ? "1 subscript is" : fmt::format("{} subscripts are", element.args.size())),
+                            element.args.size() == 1 ? "1 subscript is"
+                                                     : fmt::format("{} subscripts are", element.args.size())),
                 "give one subscript for each axis");
   }
   return *array;
@@ -101,7 +99,10 @@ std::optional<Interval> Context::implied_range(const Term& index, const std::vec
     const Symbol& array = array_of(*use.element);
     const SourceSpan& span = use.element->args[use.axis].span;
     if (array.ragged.contains(use.axis)) {
-      throw Error(span, fmt::format("this axis of '{}' has a range that varies, so it gives '{}' none", use.element->text, index.text), hint);
+      throw Error(span,
+                  fmt::format("this axis of '{}' has a range that varies, so it gives '{}' none", use.element->text,
+                              index.text),
+                  hint);
     }
     const Interval& range = array.axes[use.axis];
     if (!first) first = range;

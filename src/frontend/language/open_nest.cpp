@@ -30,10 +30,13 @@ void OpenNest::add_stated(const ast::Term& index) {
     loop.step = integer_of(index.args[2], "a step", context_, preamble);
     if (as_integer(loop.step) == 0) throw Error(span, "a step cannot be 0", "leave it out to step by 1");
     if (context_.intervals.is_uniform(loop.step)) {
-      context_.require(binary(Op::not_equal, loop.step, 0), fmt::format("the step of '{}' cannot be 0", index.text), span);
+      context_.require(binary(Op::not_equal, loop.step, 0), fmt::format("the step of '{}' cannot be 0", index.text),
+                       span);
     } else {
       // A step that turns out to be 0 runs no iterations.
-      loop.end = select(equal(context_.again(loop.step, span), 0), context_.again(begin, span), loop.end);
+      const Expr stands_still = equal(context_.again(loop.step, span), 0);
+      loop.end = select(stands_still, context_.again(begin, span), loop.end);
+      loop.step = select(context_.again(stands_still, span), 1, loop.step);
     }
   }
   push(index, std::move(loop), std::move(preamble));

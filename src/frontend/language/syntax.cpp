@@ -23,6 +23,10 @@ constexpr auto keywords = std::to_array<std::string_view>(
 void adopt(Term& parent, Term child) {
   parent.height = std::max(parent.height, child.height + 1);
   if (parent.height > limits::expression_depth) refuse_depth(parent.span, limits::expression_depth);
+  // These repeat their operands, so nesting them grows a program exponentially.
+  const bool repeats = parent.text == "pad" || parent.text == "argmax" || parent.text == "argmin";
+  parent.weight += child.weight * (repeats && parent.kind != Kind::element ? 4 : 1);
+  if (parent.weight > limits::nodes) refuse_size(parent.span);
   parent.args.push_back(std::move(child));
 }
 
@@ -203,7 +207,8 @@ class Parser {
     const Cursor::Nesting nesting(in_, expression_depth_, limits::expression_depth);
     Term left = operand(loosest);
     for (Precedence found; (found = precedence_of(in_.peek().text)) >= loosest;) {
-      Term node = found == comparison ? Term{.kind = Kind::comparison, .span = in_.here()} : operator_node(Kind::binary);
+      Term node =
+          found == comparison ? Term{.kind = Kind::comparison, .span = in_.here()} : operator_node(Kind::binary);
       adopt(node, std::move(left));
       if (found == comparison) {
         while (precedence_of(in_.peek().text) == comparison) adopt(node, prefixed(bit_or));

@@ -1,0 +1,51 @@
+"""Random loop programs on every target. `--long` runs 5,000; `-k` picks a seed."""
+
+import pytest
+import warploom
+
+from tests.support.compare import assert_close, assert_matches_interpreter, random_inputs, written_arrays
+from tests.support.paths import INTERPRETER
+from tests.support.programs import Evaluator, shrink
+from tests.support.random_programs import random_program
+
+SEEDS = 8  # for each path; no two paths get the same ones
+LONG_SEEDS = 1250
+
+
+def pytest_generate_tests(metafunc):
+    if "number" in metafunc.fixturenames:
+        metafunc.parametrize("number", range(LONG_SEEDS if metafunc.config.getoption("--long") else SEEDS))
+
+
+def difference(program, path):
+    """What is wrong with the program's result on `path`, or None."""
+    try:
+        assert_matches_interpreter(str(program), path, exact=True, **program.sizes)
+    except AssertionError as error:
+        return str(error)
+    return None
+
+
+def test_matches_the_interpreter(path, number):
+    program = random_program(f"{path} {number}")
+    if difference(program, path):
+        smallest = shrink(program, lambda part: is_valid(part) and difference(part, path))
+        pytest.fail(f"{difference(smallest, path)}\nat {program.sizes}, shrunk to:\n{smallest}")
+
+
+def is_valid(program):
+    try:
+        INTERPRETER.kernel(str(program))
+    except warploom.Error:
+        return False
+    return True
+
+
+def test_the_interpreter_matches_plain_python(long):
+    for seed in range(2000 if long else 40):
+        program = random_program(seed)
+        kernel = INTERPRETER.kernel(str(program))
+        inputs = random_inputs(kernel, program.sizes, seed, exact=True)
+        expected = Evaluator(program, inputs)
+        for name, result in written_arrays(kernel, INTERPRETER, inputs).items():
+            assert_close(result, expected.array(name), name=f"in\n{program}at {program.sizes}, '{name}'")
