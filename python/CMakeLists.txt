@@ -28,4 +28,6 @@ file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: warploom\nVersion:
 file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nwarploom = warploom.torch_backend:backend\n")
 add_custom_target(warploom_python ALL DEPENDS warploom_native ${copies})
 
+# A wheel is this component.
 install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+install(PROGRAMS $<TARGET_FILE:warploom> DESTINATION warploom COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,8 +1,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import warploom
 
+import warploom
 from tests.support import assert_close, paths
 from tests.support.random_einsum import assert_einsum_matches_numpy
 

@@ -1,5 +1,7 @@
 """Small inputs on which similar compilers have gone wrong. tests/gpu runs these on hardware, at their full sizes."""
 
+import mmap
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import warploom
 from tests.support import assert_close
 from tests.support.paths import multiprocessors
 
+MAP_NORESERVE = 0x4000  # The mmap module names it only from Python 3.13.
 MATMUL = """kernel matmul(a: f16[B, M, K], b: f16[B, K, N]) -> (c: f32[B, M, N]) {
   c[z, m, n] = sum(a[z, m, k] * b[z, k, n] for k)
 }"""
@@ -242,3 +245,22 @@ def test_einsums_of_equal_shapes_do_not_share_a_plan(path):
     for subscripts in ["ijkl,ik->jl", "ijkl,jl->ik", "ijkl,ik->jl"]:
         result = path.call(lambda *xs, out, s=subscripts: warploom.einsum(s, *xs, **path.options), x, y)
         assert_close(result, np.einsum(subscripts, x, y))
+
+
+def test_offsets_past_two_to_the_31(mma_path):
+    """Rows far apart, in memory that is otherwise never touched. tests/gpu has whole arrays of that size."""
+    if mma_path.hardware or mma_path.rehearsal:
+        pytest.skip("the whole span would be copied")
+
+    def spread(values):
+        _, rows, _ = values.shape
+        stride = (1 << 31) // (rows - 2) // 64 * 64 * values.itemsize
+        memory = mmap.mmap(-1, rows * stride, flags=mmap.MAP_PRIVATE | MAP_NORESERVE)
+        view = np.ndarray(values.shape, values.dtype, memory, 0, (0, stride, values.itemsize))
+        view[...] = values
+        return view
+
+    a, b = whole_numbers(1, 40, 64), whole_numbers(1, 64, 48)
+    c = spread(np.full((1, 40, 48), np.nan, np.float32))
+    mma_path.kernel(MATMUL)(spread(a), spread(b), out=c)
+    assert_close(c, a.astype(np.float32) @ b.astype(np.float32))

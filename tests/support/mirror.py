@@ -27,6 +27,16 @@ class Mirror:
             return tuple(map(self.upload, view))
         if not isinstance(view, np.ndarray):
             return view
+        flips = (*(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides), ...)
+        if not self.reversible:
+            return self.tensor(view)
+        if self.device == "cpu":
+            return self.tensor(view[flips]).numpy()[flips]
+        import cupy
+
+        return cupy.from_dlpack(self.tensor(view[flips]))[flips] if view.size else cupy.empty(view.shape, view.dtype)
+
+    def tensor(self, view):
         dtype = getattr(torch, view.dtype.name)
         if not view.size:
             return torch.empty(view.shape, dtype=dtype, device=self.device)
@@ -36,18 +46,9 @@ class Mirror:
         if id(owner) not in self.copies:
             host = owner.ravel(order="K").view(np.uint8)
             self.copies[id(owner)] = host, torch.from_numpy(host).to(self.device, copy=True)
-        flips = (*(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides), ...)
-        forward = view[flips]
-        strides = [abs(stride) // view.itemsize for stride in forward.strides]
-        offset = (forward.ctypes.data - owner.ctypes.data) // view.itemsize
-        tensor = self.copies[id(owner)][1].view(dtype).as_strided(view.shape, strides, offset)
-        if not self.reversible:
-            return tensor
-        if self.device == "cpu":
-            return tensor.numpy()[flips]
-        import cupy
-
-        return cupy.from_dlpack(tensor)[flips]
+        strides = [stride // view.itemsize for stride in view.strides]
+        offset = (view.ctypes.data - owner.ctypes.data) // view.itemsize
+        return self.copies[id(owner)][1].view(dtype).as_strided(view.shape, strides, offset)
 
     def copy_back(self):
         for host, device in self.copies.values():

@@ -3,16 +3,17 @@
 import random
 
 import numpy as np
-import warploom
-from warploom._libraries import numpy_dtype
 
+import warploom
 from tests.support.compare import assert_close
+from warploom._libraries import numpy_dtype
 
 
 def random_view(generator, shape, dtype):
     """Permuted, stepped, reversed and offset, in an array whose other elements would spoil a result."""
     order = generator.sample(range(len(shape)), len(shape))
-    steps = [generator.choice([1, 1, 1, 1, 2, -1]) for _ in shape]
+    backwards = 1 if dtype.name == "bfloat16" else -1  # On hardware, reversed views are CuPy's.
+    steps = [generator.choice([1, 1, 1, 1, 2, backwards]) for _ in shape]
     margins = [generator.choice([0, 0, 0, 1, 8]) if len(shape) < 4 else 0 for _ in shape]
     stored = [margins[axis] + shape[axis] * abs(steps[axis]) for axis in order]
     whole = np.full(stored, 99 if dtype.kind == "i" else np.nan, dtype).transpose(np.argsort(order))
