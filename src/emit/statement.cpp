@@ -101,7 +101,13 @@ class BodyWriter {
     }
     const Expr value =
         store.combine ? Expr({.op = *store.combine, .type = type, .args = {store.target, store.value}}) : store.value;
-    out_.line(fmt::format("{} = {};", target, printer_.text(value, to_data)));
+    const std::string text = printer_.text(value, to_data);
+    if (!on_gpu_ && is_float(type) && type != wide(type)) {
+      // GCC does not vectorise the assignment of a whole struct.
+      out_.line(fmt::format("{}.bits = {}.bits;", target, value->op == Op::select ? "(" + text + ")" : text));
+      return;
+    }
+    out_.line(fmt::format("{} = {};", target, text));
   }
 
   void write(const If& first) {
@@ -122,7 +128,11 @@ class BodyWriter {
 
   void write(const For& loop) {
     const std::string& index = names_[loop.index->name];
-    const std::string end = evaluated_once(loop.end, index + "_end");
+    // GCC forgets a loop's `ivdep` if its test has a branch.
+    const bool branches = loop.level == Level::lane && contains(loop.end, [](const Expr& part) {
+                            return part->op == Op::min || part->op == Op::max || part->op == Op::select;
+                          });
+    const std::string end = evaluated_once(loop.end, index + "_end", branches);
     const std::string step = evaluated_once(loop.step, index + "_step");
     const auto known_step = as_integer(loop.step);
     std::string test = fmt::format("{} {} {}", index, known_step.value_or(0) < 0 ? ">" : "<", end);
@@ -150,8 +160,8 @@ class BodyWriter {
   }
 
   /// A loop's bound, ready to stand beside a comparison.
-  std::string evaluated_once(const Expr& bound, const std::string& stem) {
-    if (may_change(bound)) {
+  std::string evaluated_once(const Expr& bound, const std::string& stem, bool always = false) {
+    if (always || may_change(bound)) {
       std::string name = names_.fresh(stem);
       define(name, bound, false);
       return name;
@@ -183,7 +193,9 @@ class BodyWriter {
     } else if (loop.level == Level::grid_x) {
       out_.directive("#pragma omp parallel for schedule(static)" + reduction_clauses(loop));
     } else if (loop.level == Level::lane) {
-      out_.directive("#pragma omp simd" + reduction_clauses(loop));
+      // Under `omp simd`, GCC keeps each narrow float in memory, and then cannot vectorise a copy of one.
+      const std::string clauses = reduction_clauses(loop);
+      out_.directive(clauses.empty() ? "#pragma GCC ivdep" : "#pragma omp simd" + clauses);
     } else if (loop.unrolled) {
       out_.directive("#pragma GCC unroll 64");
     }

@@ -62,9 +62,13 @@ std::string compile_for_host(const std::string& source, const std::vector<std::s
 }
 
 std::string compile_cpu(const std::string& source, Artifact artifact) {
-  return compile_for_host(source, {"-std=c++20", "-O3", "-march=native", "-fopenmp", "-fno-math-errno",
-                                   "-fno-trapping-math", "-ffp-contract=fast", "-fno-strict-aliasing", "-w", "-fPIC",
-                                   artifact == Artifact::binary ? "-shared" : "-S"});
+  return compile_for_host(
+      source, {"-std=c++20", "-O3", "-march=native",
+#if defined(__x86_64__)
+               "-mprefer-vector-width=512",
+#endif
+               "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fno-strict-aliasing", "-w",
+               "-fPIC", artifact == Artifact::binary ? "-shared" : "-S"});
 }
 
 std::string file_identity(const fs::path& tool) {
