@@ -82,7 +82,7 @@ class Cutter {
         result.push_back({Store{flag, branch->condition, {}}, stmt.span});
         for (const auto& [arm, condition] :
              {std::pair(&branch->then, flag), std::pair(&branch->otherwise, unary(Op::logical_not, flag))}) {
-          append(result, without_device_values(under_condition(with_fresh_names(*arm, names_), condition)));
+          append(result, under_condition(without_device_values(with_fresh_names(*arm, names_)), condition));
         }
       } else if (let != nullptr && !is_for_host(let->value)) {
         // Later bounds and conditions that use it must see that it is data.

@@ -4,11 +4,12 @@ import random
 import re
 from dataclasses import dataclass, field
 
-from tests.support.programs import Array, Assign, Branch, Let, Loop, Program
+from tests.support.programs import Array, Assign, Branch, Let, Loop, Program, lines_of
 
 SIZES = ("N", "M", "K")
 INPUT_BOUND = 2  # Arguments hold whole numbers of at most this magnitude.
 MOST_TRIPS = 12_000
+MOST_LINES = 16  # of one nest
 MOST_GROWTH = 300_000  # What one statement may add to an element, so that all of them stay below 2^24.
 
 
@@ -208,12 +209,17 @@ class Generator:
                 body.append(self.assignment(place))
         return tuple(body)
 
+    def nest(self):
+        while len(lines_of(nest := self.loop(Place()))) > MOST_LINES:
+            pass
+        return nest
+
     def program(self):
         body = []
         for _ in range(self.pick(2, 3)):
             # Few arrays to a nest make for dependences; many make for parallel loops.
             self.focus = self.random.sample(self.written, self.pick(1, 2, 3, 6))
-            body.append(self.loop(Place()) if self.chance(0.75) else self.assignment(Place()))
+            body.append(self.nest() if self.chance(0.75) else self.assignment(Place()))
         text = str(Program((), {}, tuple(body)))
         shown = []
         for array in self.written:
