@@ -126,6 +126,8 @@ std::string to_text(const Explanation& explanation) {
                                      : section(title, rows_of(region.decisions, [](const Decision& decision) {
                                                  return Row{decision.key + "=" + decision.value, decision.reason};
                                                }));
+    text += section(title + ": loops",
+                    rows_of(region.loops, [](const Decision& loop) { return Row{loop.key, loop.value, loop.reason}; }));
   }
   std::vector<Row> launches = rows_of(explanation.launches, [&](const LaunchReport& launch) {
     return Row{launch.name, describe(launch, *explanation.backend.target)};

@@ -22,6 +22,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"atomic_min", "wv"},
     {"atomic_max", "wv"},
     {"count_arrival", "wv"},                    // (counter, count): release, add one, acquire; true for the last, who resets it
+    {"misalignment", "r", 1, Scope::thread, true},  // <bytes>(element): its address % bytes, as i32; it need not exist
     // Every target.
     {"copy_bytes", "wr", 1},                    // <bytes>(to, from), both aligned to that power of two
     {"zero_bytes", "w", 1},

@@ -14,6 +14,7 @@ Kernel lower(const Kernel& tiles, const Target& target) {
   kernel = flatten_accesses(kernel, target);
   kernel.body = simplify(kernel.body);
   kernel = merge_scopes(kernel);
+  kernel = tidy_names(kernel);
   kernel.stage = Stage::threads;
   return kernel;
 }

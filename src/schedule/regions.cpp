@@ -2,10 +2,15 @@
 
 #include <algorithm>
 
-#include "schedule/nest/loops.h"
+#include "analysis/shapes.h"
+#include "schedule/nest/costs.h"
+#include "schedule/nest/reductions.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
+
+constexpr double work_of_a_launch = 16384;
 
 /// Whether the host can compute it: integer arithmetic on sizes and indices.
 bool is_for_host(const Expr& expr) {
@@ -25,7 +30,7 @@ Block under_condition(const Block& block, const Expr& condition) {
     if (auto* let = as<Let>(stmt); let != nullptr && !is_for_host(let->value)) {
       let->value = select(condition, let->value, constant(let->value->type, 0));
     } else if (loop != nullptr && is_for_host(loop->begin) && is_for_host(loop->end)) {
-      const bool nests = any_loop(loop->body, [](const For&) { return true; });
+      const bool nests = has_loop(loop->body);
       loop->body = nests ? under_condition(loop->body, condition) : guarded(condition, loop->body);
     } else if (as<Decl>(stmt) == nullptr && as<Let>(stmt) == nullptr && as<Check>(stmt) == nullptr) {
       stmt = {If{condition, {stmt}, {}}, stmt.span};
@@ -39,8 +44,11 @@ bool uses(const Stmt& stmt, const std::string& name) { return mentions(Block{stm
 
 class Cutter {
  public:
-  Cutter(const Kernel& kernel, const Facts& facts, const Integers& values, Names& names)
-      : kernel_(kernel), facts_(facts), values_(values), names_(names) {}
+  Cutter(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings, Names& names)
+      : kernel_(kernel), facts_(facts), values_(values), names_(names) {
+    options_.deterministic = switch_setting(settings, "deterministic").value_or(true) &&
+                             word_setting(settings, "reduce", {"register", "shared", "global"}) != "global";
+  }
 
   Block cut(const Block& block) {
     Block host;
@@ -56,7 +64,7 @@ class Cutter {
       }
       const auto* loop = as<For>(stmt);
       const bool parallel = has_parallel_loop(stmt);
-      const bool alone = parallel && (loop == nullptr || loop->kind != LoopKind::reduction);
+      const bool alone = parallel && (loop == nullptr || loop->kind != LoopKind::reduction || has_binding(stmt));
       const bool taken = open && parallel && has_parallel_loop(host.back());
       if (!open || alone || taken) host.push_back({Launch{.name = names_.fresh(kernel_.name)}, stmt.span});
       as<Launch>(host.back())->body.push_back(stmt);
@@ -121,15 +129,21 @@ class Cutter {
 
   bool stays_on_host(const For& loop) const {
     if (needs_host(loop.body)) return true;
-    if (is_parallel(loop) || loop.level != Level::none) return false;
-    return std::ranges::any_of(loop.body, has_parallel_loop);
+    if (loop.level != Level::none) return false;
+    if (!is_gpu(*facts_.target)) return !is_parallel(loop) && std::ranges::any_of(loop.body, has_parallel_loop);
+    if (has_binding({loop})) {
+      return loop.kind != LoopKind::map || any_loop(loop.body, [](const For& inner) { return is_grid(inner.level); });
+    }
+    if (!obstacle_to_sharing(loop, options_)) return false;
+    // Launches cost more than they gain where one block gets through an iteration as fast.
+    return std::ranges::any_of(loop.body, has_parallel_loop) && work_in(loop.body, values_) > work_of_a_launch;
   }
 
   /// A scalar that one launch uses moves into it. Every other temporary becomes workspace.
   static Block share_values(Block host) {
     for (std::size_t position = 0; position < host.size(); ++position) {
       auto* decl = as<Decl>(host[position]);
-      if (decl == nullptr || decl->buffer.space != Space::registers) continue;
+      if (decl == nullptr || (decl->buffer.space != Space::registers && decl->buffer.space != Space::global)) continue;
       const auto user = [&](const Stmt& stmt) { return uses(stmt, decl->buffer.name); };
       const auto first = std::ranges::find_if(host, user);
       auto* launch = std::ranges::count_if(host, user) == 1 ? as<Launch>(*first) : nullptr;
@@ -138,6 +152,7 @@ class Cutter {
         decl->buffer.space = Space::global;
         continue;
       }
+      decl->buffer.space = Space::registers;
       launch->body.insert(launch->body.begin(), host[position]);
       host.erase(host.begin() + static_cast<std::ptrdiff_t>(position--));
     }
@@ -146,19 +161,22 @@ class Cutter {
 
   static bool has_scalar_statements(const Launch& launch) {
     const auto* loop = as<For>(launch.body.back());
+    if (has_binding(launch.body.back())) return false;
     return launch.body.size() > 1 || loop == nullptr || !is_parallel(*loop);
   }
 
   const Kernel& kernel_;
-  [[maybe_unused]] const Facts& facts_;
-  [[maybe_unused]] const Integers& values_;
+  const Facts& facts_;
+  const Integers& values_;
   Names& names_;
+  NestSchedule options_;
 };
 
 }  // namespace
 
-Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, Names& names) {
-  return Cutter(kernel, facts, values, names).cut(kernel.body);
+Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings,
+                  Names& names) {
+  return Cutter(kernel, facts, values, settings, names).cut(kernel.body);
 }
 
 }  // namespace warploom

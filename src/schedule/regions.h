@@ -10,6 +10,7 @@ namespace warploom {
 ///
 ///   before: for t in 0..T { for i in 0..N map { ... }; s = ... }
 ///   after:  for t in 0..T { launch { for i in 0..N map { ... } }; launch { s = ... } }
-Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, Names& names);
+Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings,
+                  Names& names);
 
 }  // namespace warploom

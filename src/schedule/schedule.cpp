@@ -79,7 +79,7 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   Schedule schedule = {.kernel = choose_precision(state_facts(analysed, problem, values), settings)};
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
-  schedule.host = cut_regions(schedule.kernel, facts, values, names);
+  schedule.host = cut_regions(schedule.kernel, facts, values, settings, names);
   choose_regions(schedule.host, facts, values, settings, schedule);
   return schedule;
 }
@@ -91,6 +91,7 @@ std::string schedule_key(const Schedule& schedule) {
   for (const auto& region : schedule.regions) {
     for (const Decision& decision : decisions_of(*region)) key += fmt::format("{}={} ", decision.key, decision.value);
     if (const auto* cpu = std::get_if<CpuSchedule>(&region->choice)) key += cpu->layout;
+    if (const auto* nest = std::get_if<NestSchedule>(&region->choice)) key += key_of(*nest);
     key += '\n';
   }
   return key;
@@ -99,7 +100,11 @@ std::string schedule_key(const Schedule& schedule) {
 std::vector<RegionReport> report(const Schedule& schedule) {
   std::vector<RegionReport> reports;
   reports.reserve(schedule.regions.size());
-  for (const auto& region : schedule.regions) reports.push_back({region->name, region->span, decisions_of(*region)});
+  for (const auto& region : schedule.regions) {
+    const auto* nest = std::get_if<NestSchedule>(&region->choice);
+    reports.push_back(
+        {region->name, region->span, decisions_of(*region), nest != nullptr ? nest->loops : std::vector<Decision>()});
+  }
   return reports;
 }
 

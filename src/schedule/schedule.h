@@ -28,6 +28,7 @@ struct RegionReport {
   std::string title;
   SourceSpan span;
   std::vector<Decision> decisions;
+  std::vector<Decision> loops;  ///< Where each loop went: `for i`, a level or `in order`, and why.
 };
 std::vector<RegionReport> report(const Schedule& schedule);
 

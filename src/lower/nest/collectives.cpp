@@ -1,16 +1,11 @@
 #include "lower/nest/collectives.h"
 
-#include <algorithm>
 #include <bit>
 
 #include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {
-
-Expr index_along(const char* primitive, Level level, Level first) {
-  return call(primitive, Type::i32, {}, {static_cast<int>(level) - static_cast<int>(first)});
-}
 
 int fixed_count(const Geometry& geometry, Level level) {
   return is_grid(level) ? geometry.launch.cluster : static_cast<int>(geometry.count(level)->integer);
@@ -38,18 +33,13 @@ class Combiner {
   Block each(const Step& step) {
     Block result;
     for (const Partial& partial : partials_) {
-      const Buffer& buffer = partial.buffer;
-      std::vector<Expr> indices;
-      while (indices.size() < buffer.shape.size()) indices.push_back(variable(names_.fresh("e"), Type::i32));
-      Block body = step(load(buffer.name, buffer.type, indices), partial.op, [&](const Expr& slot) {
-        std::vector<Expr> subscripts = indices;
-        subscripts.push_back(slot);
-        return load(scratch_.at(buffer.name), buffer.type, subscripts);
-      });
-      for (std::size_t axis = indices.size(); axis-- > 0;) {
-        body = {unrolled(indices[axis], as_integer(simplify(buffer.shape[axis])).value(), body)};
-      }
-      append(result, std::move(body));
+      append(result, for_each_element(partial.buffer, names_, [&](const Expr& element) {
+               return step(element, partial.op, [&](const Expr& slot) {
+                 std::vector<Expr> subscripts = element->args;
+                 subscripts.push_back(slot);
+                 return load(scratch_.at(element->name), element->type, subscripts);
+               });
+             }));
     }
     return result;
   }
@@ -136,30 +126,13 @@ Block combine_by_tree(Combiner& combiner, Level level, const Geometry& geometry)
 
 }  // namespace
 
-Expr Geometry::id(Level level) const {
-  if (is_grid(level)) return index_along("block_index", level, Level::grid_x);
-  if (level == Level::warp) return udiv(id(Level::block_x), lanes);
-  if (level == Level::lane) return umod(id(Level::block_x), lanes);
-  return index_along("thread_index", level, Level::block_x);
-}
-
-Expr Geometry::count(Level level) const {
-  if (is_grid(level)) return index_along("block_count", level, Level::grid_x);
-  if (level == Level::warp) return divide_up(launch.block[0], lanes);
-  if (level == Level::lane) return std::min(launch.block[0], lanes);
-  return launch.block.at(static_cast<std::size_t>(level) - static_cast<std::size_t>(Level::block_x));
-}
-
-Expr Geometry::thread() const {
-  return (id(Level::block_z) * launch.block[1] + id(Level::block_y)) * launch.block[0] + id(Level::block_x);
-}
-
 Block combine_across(Level level, const std::vector<Partial>& partials, const Geometry& geometry, bool per_lane,
                      bool repeated, Names& names) {
   if (partials.empty() || fixed_count(geometry, level) == 1) return {};
   Combiner combiner(partials, names);
+  const char* whose = level == Level::lane ? "lanes" : level == Level::warp ? "warps" : "threads";
   Block result = {
-      {Note{is_grid(level) ? "Combine the cluster's partial results." : "Combine the threads' partial results."}}};
+      {Note{std::string("Combine the partial results of the ") + (is_grid(level) ? "cluster" : whose) + "."}}};
   if (level == Level::lane) {
     append(result, combiner.shuffle(fixed_count(geometry, level)));
     return result;

@@ -1,5 +1,8 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "analysis/shapes.h"
 #include "ir/primitives.h"
 #include "lower/nest/collectives.h"
 #include "lower/nest/passes.h"
@@ -24,40 +27,61 @@ Scope widest_scope(const Block& block) {
   return widest;
 }
 
-/// Runs the block where `active` holds, while every thread still reaches its barriers and shuffles.
-Block predicate(const Block& block, const Expr& active, Names& names) {
-  Block result;
-  const auto only_if_active = [&](Expr& value) {
-    if (reads_memory(value)) value = select(active, value, constant(value->type, 0));
-  };
-  bool open = false;  // Whether the last statement is a guard that may take more.
-  for (Stmt stmt : block) {
-    const bool defines = as<Let>(stmt) != nullptr || as<Decl>(stmt) != nullptr;
-    if (!defines && widest_scope({stmt}) == Scope::thread) {
-      if (!open) result.push_back({If{active, {}, {}}});
-      as<If>(result.back())->then.push_back(std::move(stmt));
-      open = true;
-      continue;
+/// Runs a block where `active` holds, while every thread still reaches its barriers and shuffles.
+struct Predicator {
+  std::function<bool(Scope)> parts;  ///< Whether threads that must keep together at that scope may differ.
+  std::set<std::string> varying;     ///< What they may differ in.
+  Names& names;
+
+  bool holds_together(const Block& block) const { return parts(widest_scope(block)); }
+
+  Block run(const Block& block, const Expr& active) {
+    Block result;
+    bool open = false;  // Whether the last statement is a guard that may take more.
+    for (const Stmt& stmt : block) {
+      const bool plain = as<Let>(stmt) == nullptr && as<Decl>(stmt) == nullptr && !holds_together({stmt});
+      if (plain && !open) result.push_back({If{active, {}, {}}});
+      if (plain) {
+        as<If>(result.back())->then.push_back(stmt);
+      } else {
+        append(result, for_everyone(stmt, active));
+      }
+      open = plain;
     }
-    open = false;
-    if (auto* value = as<Let>(stmt)) only_if_active(value->value);
-    if (auto* loop = as<For>(stmt)) {
-      only_if_active(loop->begin);
-      only_if_active(loop->end);
+    return result;
+  }
+
+  Block for_everyone(Stmt stmt, const Expr& active) {
+    const auto only_if_active = [&](Expr& value) {
+      if (reads_memory(value)) value = select(active, value, constant(value->type, 0));
+    };
+    if (const auto* decl = as<Decl>(stmt)) varying.insert(decl->buffer.name);
+    if (auto* value = as<Let>(stmt)) {
+      only_if_active(value->value);
+      if (mentions_any(value->value, varying)) varying.insert(value->name);
     }
     if (const auto* branch = as<If>(stmt)) {
       const Expr taken = variable(names.fresh("taken"), Type::boolean);
-      result.push_back(let(taken, both(active, branch->condition)));
-      result.push_back({If{boolean(true), predicate(branch->then, taken, names), {}}});
-      const Expr skipped = both(active, unary(Op::logical_not, taken));
-      result.push_back({If{boolean(true), predicate(branch->otherwise, skipped, names), {}}});
-      continue;
+      varying.insert(taken->name);
+      return {let(taken, both(active, branch->condition)),
+              {If{boolean(true), run(branch->then, taken), {}}},
+              {If{boolean(true), run(branch->otherwise, both(active, unary(Op::logical_not, taken))), {}}}};
     }
-    for (Block* inner : blocks_of(stmt)) *inner = predicate(*inner, active, names);
-    result.push_back(std::move(stmt));
+    if (auto* loop = as<For>(stmt)) {
+      only_if_active(loop->begin);
+      only_if_active(loop->end);
+      if (holds_together(loop->body) && bounds_mention(*loop, varying)) {
+        throw Error(
+            stmt.span,
+            fmt::format("threads must go through the loop over '{}' together, but its bounds differ between them",
+                        loop->index->name),
+            "give it bounds that are the same for a whole block, or bind fewer of the loops inside it");
+      }
+    }
+    for (Block* inner : blocks_of(stmt)) *inner = run(*inner, active);
+    return {std::move(stmt)};
   }
-  return result;
-}
+};
 
 class LevelLowering {
  public:
@@ -101,14 +125,15 @@ class LevelLowering {
 
   Block lower_bound_loop(const For& loop, const Place& place) {
     const Level level = loop.level;
-    const Expr launched =
-        is_grid(level) ? geometry_.launch.grid.at(static_cast<std::size_t>(level) - 1) : geometry_.count(level);
+    const Expr launched = geometry_.launched(level);
     const Expr trips = trip_count(loop, place.ranges);
     const auto holds = [&](const Expr& condition) { return as_integer(simplify(condition, place.ranges)) == 1; };
     const bool exact =
         (as_integer(loop.begin) == 0 && as_integer(loop.step) == 1 && cast(loop.end->type, launched) == loop.end) ||
         holds(equal(trips, launched));
-    const bool once = exact || holds(less_equal(trips, launched));
+    const bool capped = loop.end->op == Op::min && as_integer(loop.begin) == 0 && as_integer(loop.step) == 1 &&
+                        holds(less_equal(loop.end->args[1], launched));
+    const bool once = exact || capped || holds(less_equal(trips, launched));
 
     Place inside = place;
     inside.repeated = place.repeated || !once;
@@ -121,38 +146,28 @@ class LevelLowering {
     };
 
     Block result;
-    if (!exact && parts(level, widest_scope(loop.body))) {
+    if (parts(level, widest_scope(loop.body))) {
       // Every thread takes every round, active or not.
       const Expr total = variable(names_.fresh("trips"), loop.index->type);
       const Expr round = variable(names_.fresh("round"), loop.index->type);
       const Expr active = variable(names_.fresh("active"), Type::boolean);
-      Block body = iteration(round + id, lower(predicate(loop.body, active, names_), inside));
+      Predicator predicator = {
+          [&](Scope scope) { return parts(level, scope); }, {loop.index->name, active->name}, names_};
+      Block body = iteration(round + id, lower(predicator.run(loop.body, exact ? boolean(true) : active), inside));
       body.insert(body.begin(), let(active, less(round + id, total)));
       result = {let(total, trips), {loop_over(round, 0, once ? count : total, count, std::move(body))}};
     } else if (once) {
-      result = {{If{exact ? boolean(true) : less(id, trips), iteration(id, lower(loop.body, inside)), {}}}};
+      result = {{If{
+          exact ? boolean(true) : less(id, capped ? loop.end : trips), iteration(id, lower(loop.body, inside)), {}}}};
     } else {
       result = {
           {loop_over(loop.index, loop.begin + id * loop.step, loop.end, count * loop.step, lower(loop.body, inside))}};
     }
     if (loop.kind == LoopKind::reduction) {
-      append(result,
-             combine_across(level, partials_of(loop, place), geometry_, place.per_lane, place.repeated, names_));
+      append(result, combine_across(level, partials_of(loop, place.registers), geometry_, place.per_lane,
+                                    place.repeated, names_));
     }
     return result;
-  }
-
-  static std::vector<Partial> partials_of(const For& loop, const Place& place) {
-    std::vector<Partial> partials;
-    std::set<std::string> seen;
-    visit(loop.body, [&](const Stmt& stmt) {
-      const auto* store = as<Store>(stmt);
-      if (store == nullptr || !store->combine || !place.registers.contains(store->target->name)) return;
-      if (seen.insert(store->target->name).second) {
-        partials.push_back({place.registers.at(store->target->name), *store->combine});
-      }
-    });
-    return partials;
   }
 
   Geometry geometry_;

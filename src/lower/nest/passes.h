@@ -24,4 +24,7 @@ Kernel flatten_accesses(const Kernel& kernel, const Target& target);
 /// Replaces each `if true` and each loop of one trip by its body, renaming what would clash.
 Kernel merge_scopes(const Kernel& kernel);
 
+/// Drops the suffixes that passes gave to names, where no clash comes of it, and lets that repeat a thread's index.
+Kernel tidy_names(const Kernel& kernel);
+
 }  // namespace warploom

@@ -52,6 +52,16 @@ bool mentions(const Block& block, const std::string& name) {
   return found;
 }
 
+std::set<std::string> defined_in(const Block& block) {
+  std::set<std::string> names;
+  visit(block, [&](const Stmt& stmt) {
+    if (const auto* decl = as<Decl>(stmt)) names.insert(decl->buffer.name);
+    if (const auto* value = as<Let>(stmt)) names.insert(value->name);
+    if (const auto* loop = as<For>(stmt)) names.insert(loop->index->name);
+  });
+  return names;
+}
+
 bool reads_memory(const Expr& expr) {
   return contains(expr, [](const Expr& node) { return node->op == Op::load || node->op == Op::address; });
 }
@@ -85,6 +95,28 @@ std::optional<std::int64_t> register_count(const Buffer& buffer) {
     if (count > most) return std::nullopt;
   }
   return count;
+}
+
+std::vector<Partial> partials_of(const For& loop, const std::map<std::string, Buffer>& registers) {
+  std::vector<Partial> partials;
+  std::set<std::string> seen;
+  visit(loop.body, [&](const Stmt& stmt) {
+    const auto* store = as<Store>(stmt);
+    if (store == nullptr || !store->combine || !registers.contains(store->target->name)) return;
+    if (seen.insert(store->target->name).second)
+      partials.push_back({registers.at(store->target->name), *store->combine});
+  });
+  return partials;
+}
+
+Block for_each_element(const Buffer& buffer, Names& names, const std::function<Block(const Expr& element)>& body) {
+  std::vector<Expr> indices;
+  while (indices.size() < buffer.shape.size()) indices.push_back(variable(names.fresh("e")));
+  Block result = body(load(buffer.name, buffer.type, indices));
+  for (std::size_t axis = indices.size(); axis-- > 0;) {
+    result = {unrolled(indices[axis], as_integer(simplify(buffer.shape[axis])).value(), result)};
+  }
+  return result;
 }
 
 Stmt let(const Expr& name, const Expr& value) { return {Let{name->name, cast(name->type, value)}}; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/shapes.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
 
@@ -12,6 +13,8 @@ inline bool is_grid(Level level) { return level >= Level::grid_x && level <= Lev
 
 bool any_loop(const Block& block, const std::function<bool(const For&)>& test);
 bool mentions(const Block& block, const std::string& name);
+/// The indices, lets and buffers that the block defines, at any depth.
+std::set<std::string> defined_in(const Block& block);
 bool reads_memory(const Expr& expr);
 /// The loop that is the block's only statement, or null.
 const For* only_loop(const Block& block);
@@ -24,6 +27,16 @@ Expr upper_bound(const Expr& expr, const std::vector<const For*>& enclosing, con
 
 /// The number of elements, if they are few and fixed enough to live in registers.
 std::optional<std::int64_t> register_count(const Buffer& buffer);
+
+/// A register buffer of partial results, and what combines them.
+struct Partial {
+  Buffer buffer;
+  Op op = Op::add;
+};
+/// Those of `registers`, the buffers declared around the loop, that it updates.
+std::vector<Partial> partials_of(const For& loop, const std::map<std::string, Buffer>& registers);
+/// Unrolled loops that run `body` for each element of a small buffer.
+Block for_each_element(const Buffer& buffer, Names& names, const std::function<Block(const Expr& element)>& body);
 
 Stmt let(const Expr& name, const Expr& value);
 Stmt assign(const Expr& target, const Expr& value, std::optional<Op> combine = {});

@@ -1,59 +1,59 @@
 #include "schedule/nest/nest.h"
 
-#include "schedule/nest/loops.h"
-#include "schedule/nest/temporaries.h"
-#include "schedule/settings.h"
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "schedule/nest/folding.h"
+#include "schedule/nest/teams.h"
 
 namespace warploom {
 
-NestSchedule choose_nest(const Block& /*nest*/, const Facts& facts, const Integers& /*values*/,
-                         const Settings& settings) {
-  const int threads = integer_setting(settings, "threads", 1, facts.target->max_block_threads).value_or(256);
-  return {threads, {{"threads", std::to_string(threads), "a thread for each point of the outer map loops"}}};
+std::string key_of(const NestSchedule& schedule) {
+  const NestSchedule& s = schedule;
+  return fmt::format("{} {} {} {}", static_cast<int>(s.form), s.order, s.shared,
+                     std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold,
+                                static_cast<int>(s.reduce), s.deterministic, s.small, s.most_blocks));
 }
 
-std::vector<Settings> alternatives_to(const NestSchedule& /*schedule*/) { return {{{"threads", "128"}}}; }
+std::vector<Settings> alternatives_to(const NestSchedule& schedule) {
+  if (schedule.form == Form::bound) return {};
+  std::vector<Settings> changes;
+  const auto around = [&](const char* key, int value) {
+    changes.push_back({{key, std::to_string(value * 2)}});
+    if (value > 1) changes.push_back({{key, std::to_string(value / 2)}});
+  };
+  if (schedule.team > 1) around("team", schedule.team);
+  if (schedule.split > 1) around("split", schedule.split);
+  around("unroll", schedule.unroll);
+  around("threads", schedule.threads);
+  changes.push_back({{"stage", schedule.form == Form::tiles ? "off" : "on"}});
+  if (schedule.hold) changes.push_back({{"hold", "off"}});
+  return changes;
+}
 
 Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& facts, const std::string& name,
                  Names& names) {
-  const Block bounded = rewrite(with_bounded_temporaries(nest, facts.ranges), [](Stmt stmt) -> Block {
-    if (auto* loop = as<For>(stmt)) loop->level = Level::none;
-    return {std::move(stmt)};
-  });
-  std::vector<const For*> outer;
-  std::vector<Expr> extents;
-  const Block* inside = &bounded;
-  while (const For* loop = only_loop(*inside)) {
-    const Expr extent = upper_bound(trip_count(*loop, facts.ranges), outer, facts.ranges);
-    if (loop->kind != LoopKind::map || !extent) break;
-    outer.push_back(loop);
-    extents.push_back(extent);
-    inside = &loop->body;
+  const Block body = prepared(nest, facts);
+  if (body.empty()) return {};
+  Draft draft(body, schedule, facts, names);
+  Launch& launch = draft.launch;
+  launch.name = name;
+  switch (schedule.form) {
+    case Form::points: build_points(body, draft); break;
+    case Form::rows: build_rows(body, draft); break;
+    case Form::tiles: build_tiles(body, draft); break;
+    case Form::bound: build_bound(body, draft); break;
   }
-  const Expr block = variable(names.fresh("block"));
-  const Expr thread = variable(names.fresh("thread"));
-  const Expr point = variable(names.fresh("point"));
-  Block body = *inside;
-  Expr points = constant(Type::i64, 1);
-  for (std::size_t depth = outer.size(); depth-- > 0;) {
-    const For& loop = *outer[depth];
-    const Expr trip = depth == 0 ? udiv(point, points) : umod(udiv(point, points), extents[depth]);
-    const Expr trips = trip_count(loop, facts.ranges);
-    body.insert(body.begin(), let(loop.index, loop.begin + trip * loop.step));
-    if (trips != extents[depth]) body = guarded(less(trip, trips), body);
-    points = extents[depth] * points;
+  finish_across_grid(draft);
+  place_temporaries(draft);
+  // The host overlaps such launches, but their loads cannot be moved past stores: loops in order would lose more.
+  launch.dependent = facts.target->dependent_launch && schedule.form != Form::bound &&
+                     !any_loop(body, [](const For& loop) { return !is_parallel(loop); });
+  if (launch.dependent) {
+    launch.body.insert(launch.body.begin(), {effect("release_next_kernel"), effect("wait_for_previous_kernel")});
   }
-  const int threads = outer.empty() ? 1 : schedule.threads;
-  const bool large = has_large_temporary(body);
-  const Expr blocks = minimum(ceil_div(points, threads), large ? facts.target->multiprocessors : 1 << 21);
-  Block host;
-  body = move_to_workspace(
-      body, [](const Buffer& buffer) { return !register_count(buffer); },
-      {umod(block, blocks) * threads + thread, blocks * threads, true}, facts.ranges, names, host);
-  body = {let(point, block * threads + thread), {If{less(point, points), body, {}}}};
-  body = {across(Level::grid_x, block, ceil_div(points, threads), {across(Level::block_x, thread, threads, body)})};
-  host.push_back({Launch{.name = name, .grid = {blocks, 1, 1}, .block = {threads, 1, 1}, .body = body}});
-  return host;
+  draft.host.push_back({std::move(launch)});
+  return std::move(draft.host);
 }
 
 }  // namespace warploom

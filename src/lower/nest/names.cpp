@@ -1,0 +1,96 @@
+#include <algorithm>
+
+#include "ir/primitives.h"
+#include "lower/nest/passes.h"
+#include "schedule/nest/loops.h"
+
+namespace warploom {
+namespace {
+
+/// `u` for `u_2`.
+std::string stem_of(const std::string& name) {
+  const std::size_t last = name.find_last_not_of("0123456789");
+  return last != std::string::npos && last > 0 && last + 1 < name.size() && name[last] == '_' ? name.substr(0, last)
+                                                                                              : name;
+}
+
+bool depends_only_on_thread(const Expr& expr) {
+  const bool has_call = contains(expr, [](const Expr& node) { return node->op == Op::call; });
+  return has_call && !contains(expr, [](const Expr& node) {
+           return node->op == Op::load || node->op == Op::address ||
+                  (node->op == Op::call && !find_primitive(node->name)->pure);
+         });
+}
+
+struct InScope {
+  std::set<std::string> taken;
+  std::map<std::string, std::string> renames;
+  std::vector<Let> values;
+
+  /// The shortest name that is free for a new definition.
+  std::string define(const std::string& name) {
+    const std::string stem = stem_of(name);
+    std::string chosen = taken.contains(stem) ? name : stem;
+    for (int suffix = 2; !taken.insert(chosen).second; ++suffix) chosen = stem + "_" + std::to_string(suffix);
+    return renames[name] = chosen;
+  }
+
+  Expr renamed(const Expr& expr) const {
+    return rewrite(expr, [&](const Expr& node) {
+      const auto found = node->op == Op::call ? renames.end() : renames.find(node->name);
+      if (found == renames.end()) return node;
+      ExprNode copy = *node;
+      copy.name = found->second;
+      return Expr(std::move(copy));
+    });
+  }
+};
+
+Block tidy(Block block, InScope scope) {
+  Block result;
+  for (Stmt& stmt : block) {
+    for (Expr* expr : expressions_of(stmt)) *expr = scope.renamed(*expr);
+    if (auto* value = as<Let>(stmt)) {
+      const auto same = std::ranges::find(scope.values, value->value, &Let::value);
+      if (same != scope.values.end()) {
+        scope.renames[value->name] = same->name;
+        continue;
+      }
+      value->name = scope.define(value->name);
+      if (depends_only_on_thread(value->value)) scope.values.push_back(*value);
+    }
+    if (auto* decl = as<Decl>(stmt)) decl->buffer.name = scope.define(decl->buffer.name);
+    for (Block* inner : blocks_of(stmt)) {
+      InScope inside = scope;
+      if (auto* loop = as<For>(stmt)) loop->index = variable(inside.define(loop->index->name), loop->index->type);
+      *inner = tidy(std::move(*inner), std::move(inside));
+    }
+    result.push_back(std::move(stmt));
+  }
+  return result;
+}
+
+}  // namespace
+
+Kernel tidy_names(const Kernel& kernel) {
+  Kernel result = kernel;
+  InScope host = {.taken = {kernel.sizes.begin(), kernel.sizes.end()}};
+  const auto take = [&](const Expr& node) { host.taken.insert(node->name); };
+  for (const Parameter& parameter : kernel.parameters) {
+    host.taken.insert(parameter.buffer.name);
+    for (const Expr& stride : parameter.buffer.strides) visit(stride, take);
+  }
+  const Block outside = rewrite(kernel.body, [&](Stmt stmt) -> Block {
+    if (const auto* map = as<TensorMap>(stmt)) host.taken.insert(map->name);
+    if (as<Launch>(stmt) != nullptr) return {};
+    return {std::move(stmt)};
+  });
+  host.taken.merge(defined_in(outside));
+  result.body = rewrite(kernel.body, [&](Stmt stmt) -> Block {
+    if (auto* launch = as<Launch>(stmt)) launch->body = tidy(std::move(launch->body), host);
+    return {std::move(stmt)};
+  });
+  return result;
+}
+
+}  // namespace warploom

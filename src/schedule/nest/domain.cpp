@@ -1,0 +1,194 @@
+#include "schedule/nest/domain.h"
+
+#include <algorithm>
+
+#include "analysis/shapes.h"
+#include "ir/linear.h"
+
+namespace warploom {
+namespace {
+
+/// The coefficient of `index` in a subscript, if it appears only so.
+std::optional<std::int64_t> coefficient(const Expr& subscript, const std::string& index) {
+  const Linear form = linear_form(subscript);
+  const bool hidden = std::ranges::any_of(form.terms, [&](const Linear::Term& term) {
+    return term.factor->op != Op::variable && mentions(term.factor, index);
+  });
+  return hidden ? std::nullopt : std::optional(coefficient_of(form, index));
+}
+
+bool is_global_access(const Expr& node, const Facts& facts) {
+  return (node->op == Op::load || node->op == Op::address) && facts.buffers.contains(node->name);
+}
+
+/// Splits a product into a constant and other factors.
+void add_factors(const Expr& expr, std::int64_t& scale, std::vector<Expr>& factors) {
+  if (const auto value = as_integer(expr)) {
+    scale *= *value;
+  } else if (expr->op == Op::mul) {
+    for (const Expr& factor : expr->args) add_factors(factor, scale, factors);
+  } else {
+    factors.push_back(expr);
+  }
+}
+
+bool same_product(const Expr& a, const Expr& b) {
+  std::array<std::int64_t, 2> scales = {1, 1};
+  std::array<std::vector<Expr>, 2> factors;
+  add_factors(a, scales[0], factors[0]);
+  add_factors(b, scales[1], factors[1]);
+  return scales[0] == scales[1] && (scales[0] == 0 || std::ranges::is_permutation(factors[0], factors[1]));
+}
+
+bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const Facts& facts) {
+  bool dense = true;
+  visit_expressions(body, [&](const Expr& node) {
+    if (!is_global_access(node, facts)) return;
+    const Expr outer = stride_along(node, slow.name, facts);
+    const Expr inner = stride_along(node, fast.name, facts);
+    dense = dense && outer && inner && same_product(outer, inner * fast.extent);
+  });
+  const auto blank = [&](const Expr& node) { return is_global_access(node, facts) ? variable("", node->type) : node; };
+  const Block rest = map_expressions(body, [&](const Expr& expr) { return rewrite(expr, blank); });
+  return dense && !mentions(rest, slow.name) && !mentions(rest, fast.name);
+}
+
+/// Whether every store in the block is to something that it declares, or updates a scalar.
+bool only_updates_scalars(const Block& block) {
+  const std::set<std::string> locals = defined_in(block);
+  bool only = true;
+  visit(block, [&](const Stmt& stmt) {
+    const auto* store = as<Store>(stmt);
+    if (store == nullptr || locals.contains(store->target->name)) return;
+    only = only && store->combine && store->target->args.empty();
+  });
+  return only;
+}
+
+bool has_bound(const For& loop, const std::vector<const For*>& enclosing, const Ranges& ranges) {
+  return !bounds_load(loop) && upper_bound(trip_count(loop, ranges), enclosing, ranges);
+}
+
+void mark_shared(Block& block, const std::set<int>& shared, Level team, int& place) {
+  for (Stmt& stmt : block) {
+    if (auto* loop = as<For>(stmt); loop != nullptr && shared.contains(place++)) loop->level = team;
+    for (Block* inner : blocks_of(stmt)) mark_shared(*inner, shared, team, place);
+  }
+}
+
+}  // namespace
+
+Expr offset_of(const Expr& access, const Facts& facts) {
+  const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
+  Expr offset = constant(Type::i64, 0);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) offset = offset + access->args[axis] * strides[axis];
+  return offset;
+}
+
+Expr stride_along(const Expr& access, const std::string& index, const Facts& facts) {
+  const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
+  Expr stride = constant(Type::i64, 0);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    const auto steps = coefficient(access->args[axis], index);
+    if (!steps) return {};
+    if (*steps != 0) stride = stride + strides[axis] * *steps;
+  }
+  return stride;
+}
+
+std::vector<const For*> outer_loops(const Block& nest, const Draft& draft) {
+  std::vector<const For*> loops;
+  for (const For* loop = only_loop(nest); loop != nullptr; loop = only_loop(loop->body)) {
+    if (loop->kind != LoopKind::map || !has_bound(*loop, loops, draft.facts.ranges)) break;
+    if (!draft.is_for_host(upper_bound(trip_count(*loop, draft.facts.ranges), loops, draft.facts.ranges))) break;
+    loops.push_back(loop);
+  }
+  return loops;
+}
+
+std::vector<const For*> collapsible_loops(const For& loop, const Ranges& ranges) {
+  std::vector<const For*> loops = {&loop};
+  if (loop.kind != LoopKind::map && !only_updates_scalars(loop.body)) return loops;
+  for (const For* inner = only_loop(loop.body); inner != nullptr; inner = only_loop(inner->body)) {
+    if (inner->kind != loop.kind || bounds_load(loop) || !has_bound(*inner, loops, ranges)) break;
+    loops.push_back(inner);
+  }
+  return loops;
+}
+
+Domain domain_of(const std::vector<const For*>& loops, const Ranges& ranges) {
+  Domain domain = {.indices = std::vector<Index>(loops.size()), .body = loops.back()->body};
+  for (std::size_t depth = loops.size(); depth-- > 0;) {
+    const For& loop = *loops[depth];
+    const Expr index = variable(loop.index->name);
+    const Expr trips = cast(Type::i64, trip_count(loop, ranges));
+    const std::vector<const For*> enclosing(loops.begin(), loops.begin() + static_cast<std::ptrdiff_t>(depth));
+    const bool varies = std::ranges::any_of(enclosing, [&](const For* f) { return mentions(trips, f->index->name); });
+    domain.indices[depth] = {index->name, varies ? upper_bound(trips, enclosing, ranges) : trips};
+    domain.body = substitute(domain.body, {{index->name, loop.begin + index * loop.step}});
+    if (varies) domain.body = guarded(less(index, trips), domain.body);
+  }
+  domain.body = map_expressions(domain.body, [](const Expr& expr) { return simplify(expr); });
+  return domain;
+}
+
+Domain outer_domain(const Block& nest, Level team, const Draft& draft) {
+  const std::vector<const For*> loops = outer_loops(nest, draft);
+  Domain domain = loops.empty() ? Domain{{}, nest} : domain_of(loops, draft.facts.ranges);
+  const std::vector<Index> written = domain.indices;
+  for (std::size_t place = 0; place < written.size(); ++place)
+    domain.indices[place] = written[draft.schedule.order[place]];
+  int place = 0;
+  mark_shared(domain.body, draft.schedule.shared, team, place);
+  return merge_dense(std::move(domain), draft.facts);
+}
+
+Domain inner_domain(const For& loop, const Draft& draft) {
+  Domain domain = domain_of(collapsible_loops(loop, draft.facts.ranges), draft.facts.ranges);
+  const auto contiguous = [&](const Index& index) {
+    int count = 0;
+    visit_expressions(domain.body, [&](const Expr& node) {
+      if (is_global_access(node, draft.facts) && as_integer(stride_along(node, index.name, draft.facts)) == 1) ++count;
+    });
+    return count;
+  };
+  const auto best = std::ranges::max_element(domain.indices, {}, contiguous);
+  if (contiguous(*best) > contiguous(domain.indices.back())) std::rotate(best, best + 1, domain.indices.end());
+  return merge_dense(std::move(domain), draft.facts);
+}
+
+Domain merge_dense(Domain domain, const Facts& facts) {
+  std::vector<Index>& indices = domain.indices;
+  for (std::size_t fast = indices.size(); fast-- > 1;) {
+    const Index slow = indices[fast - 1];
+    if (as_integer(slow.extent) != 1 && !runs_as_one(domain.body, slow, indices[fast], facts)) {
+      if (as_integer(indices[fast].extent) != 1) continue;
+      domain.body = substitute(domain.body, {{indices[fast].name, 0}});
+      indices.erase(indices.begin() + static_cast<std::ptrdiff_t>(fast));
+      continue;
+    }
+    domain.body = substitute(domain.body, {{slow.name, 0}});
+    indices[fast].extent = slow.extent * indices[fast].extent;
+    indices.erase(indices.begin() + static_cast<std::ptrdiff_t>(fast) - 1);
+  }
+  return domain;
+}
+
+Block decode(const std::vector<Index>& indices, const Expr& number) {
+  Block lets;
+  Expr rest = number;
+  for (std::size_t place = indices.size(); place-- > 0;) {
+    lets.insert(lets.begin(),
+                let(variable(indices[place].name), place == 0 ? rest : umod(rest, indices[place].extent)));
+    rest = udiv(rest, indices[place].extent);
+  }
+  return lets;
+}
+
+Expr size_of(const std::vector<Index>& indices) {
+  Expr size = constant(Type::i64, 1);
+  for (const Index& index : indices) size = size * index.extent;
+  return size;
+}
+
+}  // namespace warploom

@@ -1,0 +1,65 @@
+#include "schedule/nest/draft.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/print.h"
+#include "schedule/facts.h"
+#include "schedule/nest/temporaries.h"
+
+namespace warploom {
+
+Draft::Draft(const Block& nest, const NestSchedule& chosen, Facts known, Names& taken)
+    : schedule(chosen), facts(std::move(known)), names(taken) {
+  const std::set<std::string> inner = defined_in(nest);
+  for (const std::string& name : inner) {
+    facts.buffers.erase(name);
+    facts.ranges.erase(name);
+  }
+  visit_expressions(nest, [&](const Expr& node) {
+    if (node->op == Op::variable && !inner.contains(node->name)) host_variables_.insert(node->name);
+  });
+}
+
+bool Draft::is_for_host(const Expr& expr) const {
+  return !contains(expr, [&](const Expr& node) {
+    if (node->op == Op::variable && !host_variables_.contains(node->name)) return true;
+    return node->op == Op::load || node->op == Op::call || is_float(node->type);
+  });
+}
+
+Expr Draft::on_host(const std::string& stem, const Expr& count) {
+  const Expr value = simplify(cast(Type::i64, count), facts.ranges);
+  if (value->args.empty() || !is_for_host(value)) return value;
+  const auto known = std::ranges::find(computed_, value, &std::pair<Expr, Expr>::first);
+  if (known != computed_.end()) return known->second;
+  const Expr name = fresh(stem);
+  host.push_back(let(name, value));
+  host_variables_.insert(name->name);
+  computed_.emplace_back(value, name);
+  const Range range = facts.ranges[name->name] = range_of(value, facts.ranges);
+  if (schedule.small && (range.low < 0 || range.high >= small_limit)) {
+    const Expr fits = both(less_equal(0, name), less(name, small_limit));
+    host.push_back({Check{fits, fmt::format("this kernel was compiled for {} below 2^30", print(value))}});
+    assume(fits, facts.ranges);
+  }
+  return name;
+}
+
+Stmt Draft::over_grid(Level level, const Expr& index, const Expr& blocks, Block body) {
+  const Expr wanted = on_host("blocks", blocks);
+  const auto axis = static_cast<std::size_t>(level) - static_cast<std::size_t>(Level::grid_x);
+  launch.grid.at(axis) = schedule.most_blocks == 0 ? wanted : minimum(wanted, schedule.most_blocks);
+  return across(level, index, wanted, std::move(body));
+}
+
+Block prepared(const Block& nest, const Facts& facts) {
+  const Block simple = rewrite(simplify(nest, facts.ranges), [](Stmt stmt) -> Block {
+    if (auto* decl = as<Decl>(stmt)) decl->buffer.space = Space::registers;
+    return {std::move(stmt)};
+  });
+  return with_bounded_temporaries(simple, facts.ranges);
+}
+
+}  // namespace warploom

@@ -1,0 +1,149 @@
+#include <algorithm>
+
+#include "analysis/shapes.h"
+#include "schedule/nest/carry.h"
+#include "schedule/nest/folding.h"
+#include "schedule/nest/teams.h"
+
+namespace warploom {
+namespace {
+
+constexpr std::int64_t most_trips_to_unroll = 16;
+
+bool is_barrier(const Stmt& stmt) {
+  return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name.starts_with("sync_");
+}
+
+/// Runs a chunk's points through a body that has loops in step, so that their accesses can still be wide. Each
+/// temporary gets an axis for the points.
+///
+///   before: for v { decl s; for k { s += x[k, j0 + v] } }
+///   after:  decl s[4]; for k { for v { s[v] += x[k, j0 + v] } }
+class Jammer {
+ public:
+  Jammer(Strip chunk, Draft& draft) : chunk_(std::move(chunk)), draft_(draft) {
+    chunk_.lets.clear();
+    chunk_.valid = boolean(true);
+  }
+
+  Block jam(Block block) {
+    if (chunk_.width > 1) block = widen_definitions(std::move(block));
+    Block result;
+    Block run;
+    const auto flush = [&] {
+      if (!run.empty()) append(result, chunk_.width == 1 ? run : run_strip(run, chunk_, draft_));
+      run.clear();
+    };
+    for (Stmt& stmt : block) {
+      if (as<Decl>(stmt) == nullptr && as<Let>(stmt) == nullptr && !is_barrier(stmt) && !has_loop({stmt})) {
+        run.push_back(std::move(stmt));
+        continue;
+      }
+      flush();
+      result.push_back(jam_structure(std::move(stmt)));
+    }
+    flush();
+    return result;
+  }
+
+ private:
+  Block widen_definitions(Block block) const {
+    for (std::size_t position = 0; position < block.size(); ++position) {
+      if (const auto* value = as<Let>(block[position]); value != nullptr && varies(value->value)) {
+        const Let old = *value;
+        const Expr element = load(old.name, old.value->type);
+        block = substitute(block, {{old.name, element}});
+        block[position] = assign(element, old.value);
+        block.insert(block.begin() + static_cast<std::ptrdiff_t>(position), declare(old.name, element->type));
+      }
+      auto* decl = as<Decl>(block[position]);
+      if (decl == nullptr) continue;
+      decl->buffer.shape.emplace_back(chunk_.width);
+      const auto at = block.begin() + static_cast<std::ptrdiff_t>(position);
+      const Block rest = map_accesses({at, block.end()}, decl->buffer.name, [&](const Expr& access) {
+        std::vector<Expr> subscripts = access->args;
+        subscripts.push_back(chunk_.element);
+        return with_args(access, subscripts);
+      });
+      std::ranges::copy(rest, at);
+    }
+    return block;
+  }
+
+  bool varies(const Expr& expr) const { return mentions(expr, chunk_.index) || mentions(expr, chunk_.element->name); }
+
+  Block run_along(const Block& body, Strip strip, bool in_order) {
+    if (has_loop(body)) {
+      append(strip.lets, jam(body));
+      return {unrolled(strip.slot, strip.count, guarded(strip.valid, strip.lets))};
+    }
+    Strip both_ways = chunk_;
+    both_ways.slot = strip.slot;
+    both_ways.count = strip.count;
+    both_ways.valid = strip.valid;
+    both_ways.lets = strip.lets;
+    both_ways.in_order = in_order;
+    return run_strip(body, both_ways, draft_);
+  }
+
+  Stmt jam_structure(Stmt stmt) {
+    auto* loop = as<For>(stmt);
+    const int unroll = draft_.schedule.unroll;
+    if (loop != nullptr && loop->level != Level::none && !is_guard(*loop)) {
+      const Domain domain = inner_domain(*loop, draft_);
+      return share_chunks(*loop, cut_into_chunks(domain, 1, draft_), has_loop(domain.body) ? 1 : unroll, draft_,
+                          [&](const Strip& strip) { return run_along(domain.body, strip, false); });
+    }
+    if (loop != nullptr && loop->level == Level::none && !has_loop(loop->body) &&
+        !reads_memory(loop->begin + loop->end)) {
+      const auto trips = as_integer(trip_count(*loop, draft_.facts.ranges));
+      loop->unrolled = loop->unrolled || trips.value_or(most_trips_to_unroll + 1) <= most_trips_to_unroll;
+      if (!loop->unrolled && unroll > 1 && as_integer(loop->step)) {
+        const Domain domain = domain_of({loop}, draft_.facts.ranges);
+        const Chunks chunks = {.indices = domain.indices, .count = domain.indices[0].extent};
+        const Expr base = draft_.fresh(loop->index->name + "0");
+        return {loop_over(base, 0, chunks.count, unroll,
+                          run_along(domain.body, strip_of(chunks, base, 1, unroll, draft_), true))};
+      }
+    }
+    for (Block* inner : blocks_of(stmt)) *inner = jam(std::move(*inner));
+    return stmt;
+  }
+
+  Strip chunk_;
+  Draft& draft_;
+};
+
+}  // namespace
+
+void build_points(const Block& nest, Draft& draft) {
+  const NestSchedule& schedule = draft.schedule;
+  const int width = schedule.threads / schedule.team;
+  draft.launch.block = {width, schedule.team, 1};
+  draft.launch.grid[1] = schedule.split;
+
+  Domain domain = outer_domain(nest, Level::block_y, draft);
+  const bool has_inner_loops = has_loop(domain.body);
+  const Chunks chunks = cut_into_chunks(has_inner_loops ? Domain{domain.indices, {}} : domain, schedule.vector, draft);
+  const Expr block = draft.fresh("block");
+  const Expr thread = draft.fresh("thread");
+  const int per_block = has_inner_loops ? width : width * schedule.unroll;
+  const Strip strip = strip_of(chunks, block * per_block + thread, width, per_block / width, draft);
+  Block body;
+  Expr threads = width;
+  if (has_inner_loops) {
+    body = schedule.shared.empty() ? carry_in_registers(domain.body, draft)
+                                   : fold(domain.body, {Level::block_y}, draft).body;
+    if (schedule.split > 1) body = ready_to_split(body, draft.facts).value();
+    body = Jammer(strip, draft).jam(body);
+    const Block indices = substitute(strip.lets, {{strip.slot->name, 0}});
+    body.insert(body.begin(), indices.begin(), indices.end());
+    threads = minimum(chunks.count - block * width, width);
+  } else {
+    body = run_strip(domain.body, strip, draft);
+  }
+  draft.launch.body = {draft.over_grid(Level::grid_x, block, ceil_div(chunks.count, per_block),
+                                       {across(Level::block_x, thread, threads, body)})};
+}
+
+}  // namespace warploom

@@ -1,0 +1,90 @@
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "schedule/nest/folding.h"
+#include "schedule/nest/teams.h"
+
+namespace warploom {
+namespace {
+
+class RowWriter {
+ public:
+  RowWriter(const Block& body, Draft& draft) : draft_(draft) { held_.written = effects_of(body).writes; }
+
+  /// Replaces each shared loop by a thread's part of it.
+  Block share(const Block& block) {
+    Block result;
+    for (Stmt stmt : block) {
+      const auto* loop = as<For>(stmt);
+      if (loop == nullptr || loop->level == Level::none || is_guard(*loop)) {
+        for (Block* inner : blocks_of(stmt)) *inner = share(*inner);
+        result.push_back(std::move(stmt));
+      } else {
+        append(result, draft_.schedule.hold ? share_held(*loop) : share_streamed(*loop));
+      }
+    }
+    return result;
+  }
+
+ private:
+  Block share_streamed(const For& loop) {
+    const Domain domain = inner_domain(loop, draft_);
+    const bool is_leaf = !has_loop(domain.body);
+    const Chunks chunks = cut_into_chunks(domain, is_leaf ? draft_.schedule.vector : 1, draft_);
+    return {share_chunks(loop, chunks, is_leaf ? draft_.schedule.unroll : 1, draft_,
+                         [&](const Strip& strip) { return run_strip(domain.body, strip, draft_); })};
+  }
+
+  /// Every loop runs the chunks of the first, so that a thread finds its elements where it left them.
+  Block share_held(const For& loop) {
+    const NestSchedule& schedule = draft_.schedule;
+    Domain domain = inner_domain(loop, draft_);
+    if (!row_) row_index_ = draft_.fresh(domain.indices[0].name);
+    domain.body = substitute(domain.body, {{domain.indices[0].name, row_index_}});
+    domain.indices[0].name = row_index_->name;
+    if (!row_) {
+      row_ = cut_into_chunks(domain, schedule.vector, draft_);
+      const int room = schedule.split * schedule.team * schedule.unroll;
+      draft_.host.push_back({Check{less_equal(row_->count, room),
+                                   fmt::format("this kernel was compiled for rows of up to {} chunks", room)}});
+    }
+    const Stmt shared = share_chunks(loop, *row_, schedule.unroll, draft_,
+                                     [&](const Strip& strip) { return run_strip(domain.body, strip, draft_, &held_); });
+    Block result = std::exchange(held_.declarations, {});
+    result.push_back(shared);
+    return result;
+  }
+
+  Draft& draft_;
+  Held held_;
+  std::optional<Chunks> row_;
+  Expr row_index_;
+};
+
+}  // namespace
+
+void build_rows(const Block& nest, Draft& draft) {
+  const NestSchedule& schedule = draft.schedule;
+  const int rows_per_block = schedule.threads / schedule.team;
+  draft.launch.block = {schedule.team, rows_per_block, 1};
+  draft.launch.cluster = schedule.cluster ? schedule.split : 1;
+  draft.launch.grid.at(schedule.cluster ? 0 : 1) = schedule.split;
+
+  const Domain domain = outer_domain(nest, Level::block_x, draft);
+  Block body = fold(domain.body, {Level::block_x}, draft, schedule.cluster ? Level::grid_x : Level::none).body;
+  if (schedule.split > 1 && !schedule.cluster) body = ready_to_split(body, draft.facts).value();
+  body = RowWriter(body, draft).share(body);
+
+  const Expr block = draft.fresh("block");
+  const Expr rows = draft.on_host("rows", size_of(domain.indices));
+  const Expr row = rows_per_block == 1 ? constant(Type::i64, 0) : draft.fresh("row");
+  const Block indices = decode(domain.indices, block * rows_per_block + row);
+  body.insert(body.begin(), indices.begin(), indices.end());
+  if (rows_per_block > 1)
+    body = {across(Level::block_y, row, minimum(rows - block * rows_per_block, rows_per_block), body)};
+  draft.launch.body = {
+      draft.over_grid(schedule.cluster ? Level::grid_y : Level::grid_x, block, ceil_div(rows, rows_per_block), body)};
+}
+
+}  // namespace warploom

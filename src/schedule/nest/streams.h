@@ -1,0 +1,27 @@
+#pragma once
+
+#include "schedule/nest/draft.h"
+
+namespace warploom {
+
+/// An access to a global buffer that every iteration of a loop body makes, and that may move to its start (a load) or
+/// to its end (a store).
+struct Stream {
+  Expr element;
+  bool stored = false;
+};
+
+/// Spells out `y[i] += x` as a load and a store, for global buffers.
+Block without_global_updates(const Block& body, const Facts& facts);
+/// With `in_order`, loads of what the body writes are left out: they cannot pass an earlier iteration.
+std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_order = false);
+/// Those that move one element as `index` grows by one.
+std::vector<Stream> streams_along(const Block& body, const std::string& index, const Facts& facts,
+                                  bool in_order = false);
+
+/// The bytes of one access, when `width` elements move together.
+int access_bytes(const Expr& element, int width, const Facts& facts);
+/// Whether the element is aligned for that access, wherever `index` is a multiple of `width`.
+bool is_aligned(const Expr& element, const std::string& index, int width, const Facts& facts);
+
+}  // namespace warploom

@@ -1,0 +1,318 @@
+#include "schedule/nest/strips.h"
+
+#include <algorithm>
+
+#include "analysis/shapes.h"
+#include "schedule/nest/streams.h"
+
+namespace warploom {
+namespace {
+
+constexpr int word_bytes = 4;
+
+/// How a stream's chunks lie against the widest access.
+enum class Fit : std::uint8_t {
+  aligned,
+  checked,  ///< Probably aligned; a chunk that is not moves element by element.
+  shifted,  ///< Probably not: two aligned loads cover the chunk, which is then shifted into place.
+};
+
+Expr misalignment(const Expr& element, int bytes) {
+  return call("misalignment", Type::i32, {address_of(element)}, {bytes});
+}
+
+Expr word(const std::string& buffer, const Expr& slot, const Expr& place) {
+  return load(buffer, Type::i32, {slot, place});
+}
+
+class StripWriter {
+ public:
+  StripWriter(const Strip& strip, Draft& draft) : strip_(strip), draft_(draft), facts_(draft.facts) {}
+
+  Block run(const Block& original, Held* held) {
+    const Block body = without_global_updates(original, facts_);
+    Block result;
+    for (const Stream& stream : streams(body, held != nullptr)) {
+      if (stream.stored) {
+        stores_.push_back(stream.element);
+      } else if (held == nullptr || held->written.contains(stream.element->name)) {
+        fetch(stream.element, result);
+      } else if (const auto found = std::ranges::find(held->fetched, stream.element, &Fetched::element);
+                 found != held->fetched.end()) {
+        loads_.push_back(*found);
+      } else {
+        fetch(stream.element, held->declarations);
+        held->fetched.push_back(loads_.back());
+      }
+    }
+    Block work = strip_.width == 1 ? with_scalars_fetched(body) : run_chunk(body);
+    if (strip_.count == 1) {
+      append(wide_, std::move(edges_));
+      append(wide_, std::move(work));
+      append(result, each_chunk(wide_));
+      return result;
+    }
+    // The edges wait for their elements, so they come after every wide load is on its way.
+    for (const Block& phase : {wide_, edges_, work}) append(result, each_chunk(phase));
+    return result;
+  }
+
+ private:
+  std::vector<Stream> streams(const Block& body, bool holds) const {
+    if (strip_.width > 1) {
+      std::vector<Stream> wide = streams_along(body, strip_.index, facts_, strip_.in_order);
+      std::erase_if(wide, [&](const Stream& stream) { return chunk_bytes(stream.element) < word_bytes; });
+      return wide;
+    }
+    if (strip_.count == 1 && !holds) return {};
+    std::vector<Stream> loads = streams_of(body, facts_, strip_.in_order);
+    const std::set<std::string> indices = defined_in(strip_.lets);
+    std::erase_if(loads, [&](const Stream& stream) { return stream.stored || !mentions_any(stream.element, indices); });
+    return loads;
+  }
+
+  Block each_chunk(const Block& body) const {
+    if (body.empty()) return {};
+    Block inside = strip_.lets;
+    append(inside, body);
+    return {unrolled(strip_.slot, strip_.count, guarded(strip_.valid, inside))};
+  }
+
+  Stmt each_element(Block body) const {
+    body.insert(body.begin(), let(variable(strip_.index), strip_.first + strip_.element));
+    return unrolled(strip_.element, strip_.width, std::move(body));
+  }
+
+  int chunk_bytes(const Expr& element) const { return strip_.width * bytes_of(element->type); }
+  Expr at(const Expr& element, const Expr& index) const { return substitute(element, {{strip_.index, index}}); }
+  Expr covers(const Expr& first, int width) const {
+    return both(less_equal(0, first), less_equal(first + width, strip_.extent));
+  }
+  Expr is_whole() const { return strip_.ragged ? covers(strip_.first, strip_.width) : boolean(true); }
+  Expr is_inside() const { return strip_.ragged ? covers(variable(strip_.index), 1) : boolean(true); }
+
+  Fit fit_of(const Expr& element, bool stored) const {
+    const Expr& anchor = strip_.anchor;
+    if (anchor ? element == anchor : is_aligned(element, strip_.index, strip_.width, facts_)) return Fit::aligned;
+    const bool in_step =
+        anchor && simplify(offset_of(element, facts_) - offset_of(anchor, facts_)) == constant(Type::i64, 0);
+    return stored || in_step || chunk_bytes(element) > facts_.target->vector_bytes ? Fit::checked : Fit::shifted;
+  }
+
+  /// Copies a chunk, in as few accesses as it takes. `to` and `from` give the element so many bytes into it.
+  Block copy_chunk(const Expr& element, const std::function<Expr(int)>& to,
+                   const std::function<Expr(int)>& from) const {
+    const int bytes = access_bytes(element, strip_.width, facts_);
+    Block copies;
+    for (int done = 0; done < chunk_bytes(element); done += bytes) {
+      copies.push_back(effect("copy_bytes", {address_of(to(done)), address_of(from(done))}, {bytes}));
+    }
+    return copies;
+  }
+  auto in_memory(const Expr& element, const Expr& first) const {
+    return [=, this](int bytes) { return at(element, first + bytes / bytes_of(element->type)); };
+  }
+  auto in_words(const std::string& words, int skipped = 0) const {
+    return [=, this](int bytes) { return word(words, strip_.slot, (skipped + bytes) / word_bytes); };
+  }
+  static auto in_elements(const std::string& name, Type type) {
+    return [=](int bytes) { return load(name, type, {bytes / bytes_of(type)}); };
+  }
+
+  /// Chunks are kept as words, so that narrow elements stay packed and a load need not wait for its use.
+  void fetch(const Expr& element, Block& declarations) {
+    Fetched& fetched = loads_.emplace_back(Fetched{element, draft_.names.fresh(element->name + "_chunks"), {}});
+    if (strip_.width == 1) {
+      declarations.push_back(declare(fetched.words, element->type, {strip_.count}));
+      wide_.push_back(assign(load(fetched.words, element->type, {strip_.slot}), element));
+      return;
+    }
+    const Fit fit = fit_of(element, false);
+    const int bytes = chunk_bytes(element);
+    declarations.push_back(
+        declare(fetched.words, Type::i32, {strip_.count, (fit == Fit::shifted ? 2 : 1) * bytes / word_bytes}));
+    const Expr excess = misalignment(at(element, strip_.first), access_bytes(element, strip_.width, facts_));
+    Expr wide = fit == Fit::checked ? both(is_whole(), equal(excess, 0)) : is_whole();
+    Block copies = copy_chunk(element, in_words(fetched.words), in_memory(element, strip_.first));
+    Block edge = gather(element, fetched.words);
+    if (fit == Fit::shifted) {
+      fetched.shifts = draft_.names.fresh(element->name + "_shifts");
+      declarations.push_back(declare(fetched.shifts, Type::i32, {strip_.count}));
+      const Expr shift = load(fetched.shifts, Type::i32, {strip_.slot});
+      const Expr start = strip_.first - udiv(excess, bytes_of(element->type));
+      wide = covers(start, 2 * strip_.width);
+      copies = copy_chunk(element, in_words(fetched.words), in_memory(element, start));
+      append(copies, copy_chunk(element, in_words(fetched.words, bytes), in_memory(element, start + strip_.width)));
+      copies.push_back(assign(shift, excess));
+      edge.push_back(effect("zero_bytes", {address_of(in_words(fetched.words, bytes)(0))}, {bytes}));
+      edge.push_back(assign(shift, 0));
+    }
+    append(wide_, guarded(wide, copies));
+    append(edges_, guarded(unary(Op::logical_not, wide), edge));
+  }
+
+  /// Fills a chunk's words one element at a time.
+  Block gather(const Expr& element, const std::string& words) {
+    const Type type = element->type;
+    const std::string name = draft_.names.fresh(element->name + "_edge");
+    Block result = {
+        declare(name, type, {strip_.width}),
+        each_element({assign(load(name, type, {strip_.element}), select(is_inside(), element, constant(type, 0)))})};
+    append(result, copy_chunk(element, in_words(words), in_elements(name, type)));
+    return result;
+  }
+
+  /// Moves a shifted chunk to the start of a copy of its words: by whole words in halving steps, then by bytes.
+  Block realign(const Fetched& fetched, const std::string& moved) {
+    const int words = chunk_bytes(fetched.element) / word_bytes;
+    const Expr shift = load(fetched.shifts, Type::i32, {strip_.slot});
+    const Expr place = draft_.fresh("w");
+    const auto own = [&](int ahead) { return load(moved, Type::i32, {place + ahead}); };
+    Block result = {declare(moved, Type::i32, {2 * words}),
+                    unrolled(place, 2 * words, {assign(own(0), word(fetched.words, strip_.slot, place))})};
+    for (int step = words / 2; step * word_bytes >= std::max(bytes_of(fetched.element->type), word_bytes); step /= 2) {
+      const Expr stays = equal(binary(Op::bit_and, shift, step * word_bytes), 0);
+      result.push_back(unrolled(place, words + step, {assign(own(0), select(stays, own(0), own(step)))}));
+    }
+    if (bytes_of(fetched.element->type) >= word_bytes) return result;
+    const Expr low = binary(Op::bit_and, cast(Type::i64, own(0)), 0xFFFFFFFF);
+    const Expr pair = binary(Op::bit_or, binary(Op::shift_left, cast(Type::i64, own(1)), 32), low);
+    const Expr bits = binary(Op::bit_and, shift, word_bytes - 1) * 8;
+    result.push_back(unrolled(place, words, {assign(own(0), binary(Op::shift_right, pair, bits))}));
+    return result;
+  }
+
+  /// Replaces the loads of `element` that come before any write to its buffer.
+  static Block with_load_replaced(Block body, const Expr& element, const Expr& replacement) {
+    const auto replace = [&](const Expr& expr) {
+      return rewrite(expr, [&](const Expr& node) { return node == element ? replacement : node; });
+    };
+    for (Stmt& stmt : body) {
+      if (!effects_of(stmt).writes.contains(element->name)) {
+        stmt = map_expressions({stmt}, replace)[0];
+        continue;
+      }
+      if (auto* store = as<Store>(stmt)) store->value = replace(store->value);
+      break;
+    }
+    return body;
+  }
+
+  Block with_scalars_fetched(Block body) const {
+    for (const Fetched& fetched : loads_) {
+      body = with_load_replaced(body, fetched.element, load(fetched.words, fetched.element->type, {strip_.slot}));
+    }
+    return body;
+  }
+
+  Block run_chunk(Block body) {
+    Block result;
+    for (const Fetched& fetched : loads_) {
+      const Type type = fetched.element->type;
+      const std::string name = draft_.names.fresh(fetched.element->name + "_in");
+      result.push_back(declare(name, type, {strip_.width}));
+      if (fetched.shifts.empty()) {
+        append(result, copy_chunk(fetched.element, in_elements(name, type), in_words(fetched.words)));
+      } else {
+        const std::string moved = draft_.names.fresh(fetched.element->name + "_moved");
+        append(result, realign(fetched, moved));
+        append(result, copy_chunk(fetched.element, in_elements(name, type), in_elements(moved, Type::i32)));
+      }
+      body = with_load_replaced(body, fetched.element, load(name, type, {strip_.element}));
+    }
+    Block whole;
+    Block after;
+    Block collecting = body;
+    for (const Expr& element : stores_) collect(element, collecting, whole, after);
+    whole.push_back(each_element(collecting));
+    append(whole, after);
+    result.push_back({If{is_whole(), whole, {each_element(guarded(is_inside(), body))}}});
+    return result;
+  }
+
+  /// Sends the body's last store to `element` to registers, and has `after` store those as one chunk.
+  void collect(const Expr& element, Block& body, Block& before, Block& after) {
+    const Type type = element->type;
+    Store& store = *as<Store>(*std::find_if(body.rbegin(), body.rend(), [&](const Stmt& stmt) {
+      return as<Store>(stmt) != nullptr && as<Store>(stmt)->target->name == element->name;
+    }));
+    const std::string name = draft_.names.fresh(element->name + "_out");
+    before.push_back(declare(name, type, {strip_.width}));
+    store.target = load(name, type, {strip_.element});
+    if ((type == Type::f16 || type == Type::bf16) && store.value->op == Op::cast &&
+        store.value->args[0]->type == Type::f32) {
+      const std::string wide = draft_.names.fresh(element->name + "_wide");
+      before.push_back(declare(wide, Type::f32, {strip_.width}));
+      store = {load(wide, Type::f32, {strip_.element}), store.value->args[0], {}};
+      const Expr low = strip_.element * 2;
+      const Stmt convert = effect(
+          "convert_pair", {address(name, type, {low}), load(wide, Type::f32, {low}), load(wide, Type::f32, {low + 1})});
+      after.push_back(unrolled(strip_.element, strip_.width / 2, {convert}));
+    }
+    const Expr excess = misalignment(at(element, strip_.first), access_bytes(element, strip_.width, facts_));
+    after.push_back({If{fit_of(element, true) == Fit::aligned ? boolean(true) : equal(excess, 0),
+                        copy_chunk(element, in_memory(element, strip_.first), in_elements(name, type)),
+                        {each_element({assign(element, load(name, type, {strip_.element}))})}}});
+  }
+
+  const Strip& strip_;
+  Draft& draft_;
+  const Facts& facts_;
+  std::vector<Fetched> loads_;
+  std::vector<Expr> stores_;
+  Block wide_;
+  Block edges_;
+};
+
+}  // namespace
+
+Chunks cut_into_chunks(const Domain& domain, int width, Draft& draft) {
+  Chunks chunks = {.indices = domain.indices, .width = width};
+  if (domain.indices.empty()) return {.per_row = 1, .count = constant(Type::i64, 1)};
+  for (Index& index : chunks.indices) index.extent = draft.on_host(index.name + "_count", index.extent);
+  const Index& last = chunks.indices.back();
+  std::vector<Stream> streams = width == 1 ? std::vector<Stream>() : streams_along(domain.body, last.name, draft.facts);
+  std::erase_if(streams, [&](const Stream& stream) {
+    return width * bytes_of(stream.element->type) != access_bytes(stream.element, width, draft.facts);
+  });
+  const auto store = std::ranges::find_if(streams, &Stream::stored);
+  const auto leader = store != streams.end() ? store : streams.begin();
+  if (leader != streams.end() && !is_aligned(leader->element, last.name, width, draft.facts))
+    chunks.anchor = leader->element;
+  chunks.per_row = draft.on_host("row_chunks", ceil_div(last.extent + (chunks.anchor ? width - 1 : 0), width));
+  chunks.count = draft.on_host("chunks", size_of({chunks.indices.begin(), chunks.indices.end() - 1}) * chunks.per_row);
+  return chunks;
+}
+
+Strip strip_of(const Chunks& chunks, const Expr& first, int gap, int count, Draft& draft) {
+  const Expr slot = draft.fresh("u");
+  const Expr number = first + slot * gap;
+  Strip strip = {.slot = slot, .count = count, .valid = less(number, chunks.count), .width = chunks.width};
+  if (chunks.width == 1) {
+    strip.lets = decode(chunks.indices, number);
+    return strip;
+  }
+  const Index& last = chunks.indices.back();
+  const bool one_row = chunks.indices.size() == 1;
+  strip.index = last.name;
+  strip.first = draft.fresh("first");
+  strip.element = draft.fresh("v");
+  strip.extent = last.extent;
+  strip.anchor = chunks.anchor;
+  strip.ragged = chunks.anchor || range_of(last.extent, draft.facts.ranges).multiple % chunks.width != 0;
+  strip.lets = decode({chunks.indices.begin(), chunks.indices.end() - 1}, udiv(number, chunks.per_row));
+  Expr start = (one_row ? number : umod(number, chunks.per_row)) * chunks.width;
+  if (const Expr& anchor = chunks.anchor) {
+    const int bytes = bytes_of(anchor->type);
+    start = start -
+            umod(udiv(misalignment(substitute(anchor, {{last.name, 0}}), bytes * chunks.width), bytes), chunks.width);
+  }
+  strip.lets.push_back(let(strip.first, start));
+  return strip;
+}
+
+Block run_strip(const Block& body, const Strip& strip, Draft& draft, Held* held) {
+  return StripWriter(strip, draft).run(body, held);
+}
+
+}  // namespace warploom

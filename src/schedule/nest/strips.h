@@ -1,0 +1,54 @@
+#pragma once
+
+#include "schedule/nest/domain.h"
+
+namespace warploom {
+
+/// A thread's share of a loop body: `count` chunks, each of `width` neighbouring values of one index.
+struct Strip {
+  Expr slot;  ///< The variable that counts the chunks.
+  int count = 1;
+  Expr valid;  ///< Whether this slot has a chunk.
+  Block lets;  ///< Define a valid slot's other indices, and `first`.
+
+  int width = 1;  ///< If it is 1, `lets` defines every index and the rest is unused.
+  std::string index;
+  Expr first;           ///< The index at the chunk's start.
+  Expr element;         ///< The variable that counts within a chunk.
+  Expr extent;          ///< Of the index.
+  bool ragged = false;  ///< A chunk may reach outside `0..extent`.
+  Expr
+      anchor;  ///< If present, chunks start where this access is aligned, not where the index is a multiple of `width`.
+  bool in_order = false;  ///< A chunk may read what an earlier one wrote.
+};
+
+/// A domain cut into numbered chunks.
+struct Chunks {
+  std::vector<Index> indices;
+  int width = 1;
+  Expr anchor;
+  Expr per_row;
+  Expr count;
+};
+/// Lines the chunks up with the body's store, else with its first load.
+Chunks cut_into_chunks(const Domain& domain, int width, Draft& draft);
+/// The chunks `first`, `first + gap` and so on.
+Strip strip_of(const Chunks& chunks, const Expr& first, int gap, int count, Draft& draft);
+
+/// The registers that hold a thread's chunks of one access.
+struct Fetched {
+  Expr element;
+  std::string words;
+  std::string shifts;  ///< For each chunk, the bytes by which `words` starts early; empty if never.
+};
+/// What earlier loops have fetched, for loops that run the same strip.
+struct Held {
+  std::set<std::string> written;  ///< Buffers that may change between those loops.
+  std::vector<Fetched> fetched;
+  Block declarations;  ///< To go before the loop.
+};
+
+/// Runs `body` over a strip: first all its loads, as wide as alignment allows, then each chunk's work and its stores.
+Block run_strip(const Block& body, const Strip& strip, Draft& draft, Held* held = nullptr);
+
+}  // namespace warploom

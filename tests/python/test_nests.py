@@ -1,0 +1,170 @@
+"""How loop nests meet a GPU's threads: what is read, how wide, how often, and that it stays right for any view."""
+
+import random
+
+import numpy as np
+import pytest
+
+import warploom
+from tests.support import assert_matches_interpreter
+from tests.support.compare import random_inputs
+from tests.support.paths import GFX942, SM_80, SM_90, multiprocessors
+
+KERNELS = {
+    "copy": "kernel k(x: T[R, C]) -> (y: T[R, C]) { y[r, c] = x[r, c] }",
+    "bias": "kernel k(x: T[R, C], b: f32[C], s: T[R], inout y: T[R, C]) { y[r, c] += x[r, c] * s[r] + b[c] }",
+    "transpose": "kernel k(x: T[R, C]) -> (y: T[C, R]) { y[c, r] = x[r, c] }",
+    "stencil": """kernel k(a: T[R + 2, C + 2]) -> (y: T[R, C]) {
+      y[i, j] = a[i + 1, j + 1] + a[i + 1, j] + a[i + 1, j + 2] + a[i + 2, j + 1] + a[i, j + 1]
+    }""",
+    "centre": """kernel k(x: T[R, C], w: T[C]) -> (y: T[R, C]) {
+      let top[r] = max(x[r, c] for c)
+      let total[r] = sum(x[r, c] - top[r] for c)
+      y[r, c] = (x[r, c] - top[r]) * w[c] + total[r]
+    }""",
+    "rows": "kernel k(x: T[R, C]) -> (y: f32[R], at: i64[R]) { y[r] = sum(x[r, c] for c); at[r] = argmax(x[r, c] for c) }",
+    "columns": "kernel k(x: T[R, C]) -> (y: f32[C]) { y[c] = sum(x[r, c] for r) }",
+    "total": "kernel k(x: T[R, C]) -> (y: f32) { y = sum(x[r, c] for r, c) }",
+    "scan": """kernel k(x: T[R, C], inout h: T[R + 1, C]) {
+      for t in 0..R { for c in 0..C { h[t + 1, c] = max(h[t, c], x[t, c]) - 1 } }
+    }""",
+    "triangle": "kernel k(x: T[R, C]) -> (y: f32[R]) { y[r] = sum(x[r, c] for c in 0..min(r + 1, C)) }",
+}
+
+
+def kernel_text(name, type_name="f32"):
+    return KERNELS[name].replace("T[", f"{type_name}[")
+
+
+def transactions(text, path=SM_90, inputs=None, **sizes):
+    """The 32-byte sectors of global memory that a checked call touches, and its bank conflicts for each request."""
+    warploom.emulator.take_counts()
+    assert_matches_interpreter(text, path, inputs, exact=True, **sizes)
+    counts = warploom.emulator.take_counts()
+    conflicts = sum(line.bank_conflicts for line in counts) / max(sum(line.shared_requests for line in counts), 1)
+    return sum(line.global_transactions for line in counts), sum(line.global_requests for line in counts), conflicts
+
+
+@pytest.mark.parametrize(
+    ("name", "passes", "sizes"),
+    [
+        ("copy", 2, {"R": 64, "C": 512}),
+        ("transpose", 2, {"R": 128, "C": 256}),
+        ("stencil", 2.5, {"R": 126, "C": 254}),
+        ("centre", 3, {"R": 16, "C": 2048}),  # x, w and y
+        ("columns", 1.1, {"R": 512, "C": 128}),
+    ],
+)
+def test_each_array_crosses_memory_once_in_whole_sectors(name, passes, sizes):
+    with multiprocessors(1):
+        sectors, _, conflicts = transactions(kernel_text(name), **sizes)
+    assert sectors * 32 <= 1.15 * passes * sizes["R"] * sizes["C"] * 4  # An array may start in the middle of a sector.
+    assert conflicts <= 0.5
+
+
+def test_misaligned_rows_are_still_moved_sixteen_bytes_a_lane():
+    x = np.arange(8 * 4100, dtype=np.float32).reshape(8, 4100).astype(np.float16)[:, 3:4099]
+    with multiprocessors(1):
+        _, requests, _ = transactions(kernel_text("copy", "f16"), inputs={"x": x})
+    assert requests <= x.size / (32 * 8) * 3 + 8 * 16  # two loads and a store a chunk, and each row's ends
+
+
+def test_a_long_row_is_held_by_a_cluster():
+    kernel = assert_matches_interpreter(kernel_text("centre", "bf16"), SM_90, exact=True, R=2, C=50257)
+    assert "cluster_read" in kernel.source(sizes={"R": 2, "C": 50257})
+
+
+def test_a_recurrence_is_one_launch_that_never_reads_its_own_results():
+    with multiprocessors(1):
+        sectors, _, _ = transactions(kernel_text("scan"), R=40, C=256)
+    assert sectors * 32 <= 1.25 * (2 * 40 + 1) * 256 * 4
+    assert SM_90.kernel(kernel_text("scan")).source(sizes={"R": 40, "C": 256}).count("__global__") == 1
+
+
+def test_explain_names_the_accesses_that_keep_a_loop_in_order():
+    text = SM_90.kernel(kernel_text("scan")).explain(sizes={"R": 40, "C": 256})
+    (line,) = [line for line in text.splitlines() if "in order" in line and "for t" in line]
+    assert "h[t + 1, c]" in line
+    assert "h[t, c]" in line
+
+
+def test_conditions_and_bounds_that_are_data_stay_on_the_device():
+    text = """kernel k(n: i32[2], x: f32[N], inout y: f32[N]) {
+      if x[0] > x[1] { y[i] += 1 } else { y[i] -= x[i] }
+      for t in 0..n[0] + 2 { for i in 0..N { y[i] = y[i] * 2 - y[0] * 0 } }
+      for i in n[1]..N { y[i] += 5 }
+    }"""
+    assert_matches_interpreter(text, SM_90, exact=True, N=700)
+
+
+def test_large_private_temporaries_live_in_workspace():
+    text = """kernel k(x: f32[R, C]) -> (y: f32[R, C]) {
+      for r in 0..R {
+        var t: f32[C + 1]
+        for c in 0..C { t[c + 1] = max(t[c], x[r, c]) }
+        for c in C - 1..-1 step -1 { t[c] = t[c + 1] - t[c]; y[r, c] = t[c] }
+      }
+    }"""
+    with multiprocessors(1):
+        assert_matches_interpreter(text, SM_90, exact=True, R=600, C=19)
+
+
+def test_offsets_are_64_bit_only_where_they_must_be():
+    kernel = SM_90.kernel(kernel_text("bias"))
+    assert "i64" not in body_of(kernel.source(sizes={"R": 4096, "C": 4096}))
+    assert "i64" in body_of(kernel.source(sizes={"R": 65536, "C": 65536}))
+
+
+def body_of(source):
+    start = source.index("__global__")
+    return source[source.index("{", start) : source.index("\n}", start)]
+
+
+def scattered(array, generator):
+    """The same values, with gaps, a shifted start and perhaps other axes first."""
+    order = generator.sample(range(array.ndim), array.ndim) if generator.random() < 0.25 else list(range(array.ndim))
+    starts = [generator.choice([0, 0, 0, 1, 3, 8]) for _ in order]
+    steps = [generator.choice([1] * 8 + [2, -1]) for _ in order]
+    shape = [array.shape[axis] for axis in order]
+    room = np.zeros(
+        [a + n * abs(s) + generator.choice([0, 0, 0, 5]) for a, n, s in zip(starts, shape, steps, strict=True)],
+        array.dtype,
+    )
+    view = room[tuple(slice(a, a + n * abs(s)) for a, n, s in zip(starts, shape, steps, strict=True))]
+    view = view[tuple(slice(None, None, s) for s in steps)].transpose(np.argsort(order))
+    view[...] = array
+    return view
+
+
+def check_random_nest(seed):
+    generator = random.Random(seed)
+    name = list(KERNELS)[seed % len(KERNELS)]
+    text = kernel_text(name, generator.choice(["f32", "f16", "bf16", "f64", "i8", "i32"]))
+    sizes = {"R": generator.choice([1, 3, 17, 64, 130]), "C": generator.choice([1, 5, 24, 96, 131, 512, 1031])}
+    choices = {
+        "vector": [1, 2, 4, 8],
+        "unroll": [1, 2, 3],
+        "team": [2, 8, 64, 128],
+        "split": [2, 4],
+        "threads": [64, 128],
+    }
+    choices |= {"stage": ["on", "off"], "hold": ["off"], "reduce": ["register", "shared", "global"]}
+    settings = {key: generator.choice(values) for key, values in choices.items() if generator.random() < 0.15}
+    path = generator.choice([SM_90, SM_90, SM_80, GFX942]).with_settings(**settings)
+    inputs = random_inputs(path.kernel(text), sizes, seed, exact=True)
+    inputs = {key: scattered(array, generator) if generator.random() < 0.5 else array for key, array in inputs.items()}
+    with multiprocessors(generator.choice([1, 1, 4, 132])):
+        try:
+            assert_matches_interpreter(text, path, inputs, exact=True)
+        except warploom.Error as error:
+            if not any(str(error).startswith(f"{key}={value} cannot hold") for key, value in settings.items()):
+                raise
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 20))
+
+
+def test_any_view_and_settings(seed):
+    check_random_nest(seed)
