@@ -28,4 +28,13 @@ if(HIP_HEADERS)
   set_target_properties(hip_stand_in PROPERTIES CXX_VISIBILITY_PRESET default)
   add_dependencies(test_hip hip_stand_in)
   set_source_files_properties(hip/runtime_test.cpp PROPERTIES COMPILE_DEFINITIONS HIP_STAND_IN="$<TARGET_FILE:hip_stand_in>")
+
+# The runtime's tests hold its CUDA code to NVIDIA's headers, through a driver that only records.
+find_path(CUDA_HEADERS cudaTypedefs.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  add_library(stand_in_driver SHARED runtime/stand_in/driver.cpp)
+  set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY stand_in)
+  target_include_directories(stand_in_driver SYSTEM PUBLIC ${CUDA_HEADERS})
+  target_compile_definitions(stand_in_driver INTERFACE WARPLOOM_CUDA_HEADERS)
+  target_link_libraries(test_runtime PRIVATE stand_in_driver)
 endif()

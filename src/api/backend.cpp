@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-namespace warploom {
+#include "sim/emulator/emulator.h"
 
-Device& emulator_device();
+namespace warploom {
 
 namespace {
 

@@ -15,9 +15,9 @@ void collect_loops(const Block& block, int depth, std::vector<LoopReport>& loops
   for (const Stmt& stmt : block) {
     const auto* loop = as<For>(stmt);
     if (loop != nullptr) {
-      const std::string step = as_integer(loop->step) == 1 ? "" : " step " + print(loop->step);
+      const std::string step = as_integer(loop->step) == 1 ? "" : " step " + spell(loop->step);
       loops.push_back({depth,
-                       fmt::format("for {} in {}..{}{}", loop->index->name, print(loop->begin), print(loop->end), step),
+                       fmt::format("for {} in {}..{}{}", loop->index->name, spell(loop->begin), spell(loop->end), step),
                        std::string(spelling(loop->kind)), loop->reason, stmt.span});
     }
     for (const Block* inner : blocks_of(stmt)) collect_loops(*inner, loop != nullptr ? depth + 1 : depth, loops);

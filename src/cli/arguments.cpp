@@ -166,6 +166,17 @@ Inputs gather_inputs(const Request& request, const Program& program, DefaultSize
   return reader.finish(request, default_size);
 }
 
+std::optional<std::vector<std::int64_t>> input_shape(const Request& request, const Buffer& buffer) {
+  for (const std::string& text : request.inputs) {
+    if (!text.starts_with(buffer.name + '=')) continue;
+    const std::string source = parse_assignment(text, "--in").value;
+    if (number_as(source, buffer)) break;
+    const Extents shape = load_array(source, buffer).tensor.shape;
+    return std::vector(shape.begin(), shape.end());
+  }
+  return std::nullopt;
+}
+
 Outputs requested_outputs(const Request& request, const Kernel& kernel) {
   Outputs outputs;
   for (const std::string& text : request.outputs) {

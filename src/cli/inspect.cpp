@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "api/explain.h"
+#include "api/export/export.h"
 #include "cli/commands.h"
 #include "ir/json.h"
 #include "ir/names.h"
@@ -30,6 +31,23 @@ void emit_ir(const Request& request, const Program& program, const Example& exam
   deliver(request.output, request.emit == "json" ? to_json(kernel) : print(kernel));
 }
 
+/// False if `path` does not name a source file.
+bool export_files(const std::filesystem::path& path, const Program& program, const Example& example) {
+  const std::map<std::string, Dialect> dialects = {
+      {".cu", Dialect::cuda}, {".hip", Dialect::hip}, {".cpp", Dialect::cpp}};
+  const auto wanted = dialects.find(path.extension());
+  if (wanted == dialects.end()) return false;
+  const auto target = program.pipeline().backend({}, Purpose::inspect).target;
+  if (target && target->dialect != wanted->second) {
+    throw Error(fmt::format("target {} does not write {} files; see `warploom targets` for a --target that does",
+                            target->name, wanted->first));
+  }
+  const Exported exported = export_program(program, example, path.stem());
+  write_file(path, {exported.source});
+  write_file(std::filesystem::path(path).replace_extension(".h"), {exported.header});
+  return true;
+}
+
 }  // namespace
 
 int compile_command(const Request& request) {
@@ -45,6 +63,7 @@ int compile_command(const Request& request) {
     return 0;
   }
   announce(request, program, example);
+  if (request.emit == "source" && export_files(request.output, program, example)) return 0;
   const Output what = request.emit == "asm"      ? Output::assembly
                       : request.emit == "binary" ? Output::binary
                                                  : Output::source;

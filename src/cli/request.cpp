@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "api/explain.h"
+#include "cli/arguments.h"
 #include "frontend/einsum.h"
 #include "frontend/parse.h"
 
@@ -38,7 +39,10 @@ Kernel requested_kernel(const Request& request) {
   if (!request.file.empty()) return load_kernel(request.file, request.kernel);
   const auto type = type_named(request.dtype);
   if (!type || *type < Type::boolean) throw UsageError(fmt::format("--dtype {} is not a type", request.dtype));
-  const std::vector<EinsumOperand> operands(count_einsum_operands(request.einsum), {*type});
+  std::vector<EinsumOperand> operands(count_einsum_operands(request.einsum), {*type});
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    operands[index].shape = input_shape(request, {.name = fmt::format("x{}", index), .type = *type});
+  }
   return select_kernel(parse(einsum_source(request.einsum, operands, std::nullopt, given_sizes(request)), "<einsum>"),
                        {});
 }

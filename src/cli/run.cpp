@@ -5,6 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "ir/number.h"
+#include "sim/emulator/emulator.h"
 
 namespace warploom::cli {
 namespace {
@@ -52,6 +53,7 @@ int run_command(const Request& request) {
     if (parameter.passing != Passing::out && parameter.passing != Passing::inout) continue;
     fmt::print("{}\n", summary(parameter.buffer.name, std::get<Tensor>(after.arguments[index])));
   }
+  if (request.counts) fmt::print("{}\n", describe(take_emulator_counts()));
   if (!request.check) return 0;
 
   const std::vector<Comparison> comparisons =

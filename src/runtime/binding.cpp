@@ -16,12 +16,7 @@ namespace {
 /// Far above any memory, and low enough that a shape's arithmetic cannot wrap unnoticed.
 constexpr std::int64_t largest_size = std::int64_t{1} << 40U;
 
-std::string declared(const Buffer& buffer) {
-  std::vector<std::string> extents;
-  extents.reserve(buffer.shape.size());
-  for (const Expr& extent : buffer.shape) extents.push_back(print(extent));
-  return fmt::format("{}[{}]", name_of(buffer.type), fmt::join(extents, ", "));
-}
+std::string declared(const Buffer& buffer) { return std::string(name_of(buffer.type)) + describe(buffer.shape); }
 
 std::vector<std::string> unknowns_in(const Expr& expr, const Integers& values) {
   std::vector<std::string> names;
@@ -172,7 +167,7 @@ void check_placement(const PlacedArray& array, const Integers& values) {
     const std::int64_t stride = array.placement.strides[axis];
     if (evaluate(strides[axis], values) != stride) {
       throw Error(fmt::format("'{}' has stride {} on axis {}, but this code was made for stride {}", buffer.name,
-                              stride, axis, print(strides[axis])));
+                              stride, axis, spell(strides[axis])));
     }
     aligned = aligned && (as_integer(strides[axis]) == 1 || stride * bytes_of(buffer.type) % alignment == 0);
   }
@@ -183,6 +178,18 @@ void check_placement(const PlacedArray& array, const Integers& values) {
 }
 
 }  // namespace
+
+std::string spell(const Expr& expr) {
+  const auto value = as_integer(expr);
+  return value ? std::to_string(*value) : print(expr);
+}
+
+std::string describe(const std::vector<Expr>& extents) {
+  std::vector<std::string> words;
+  words.reserve(extents.size());
+  for (const Expr& extent : extents) words.push_back(spell(extent));
+  return fmt::format("[{}]", fmt::join(words, ", "));
+}
 
 void check_size_names(const Kernel& kernel, const Integers& given) {
   for (const auto& entry : given) {

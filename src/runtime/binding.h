@@ -21,6 +21,11 @@ Integers bind_known_sizes(const Kernel& kernel, std::span<const Argument> argume
 /// Throws unless each name in `given` is a size, with a value that is not negative, or an integer scalar.
 void check_size_names(const Kernel& kernel, const Integers& given);
 
+/// For messages: without the mark that gives a lone literal its type in printed IR.
+std::string spell(const Expr& expr);
+/// `[M, 3]`
+std::string describe(const std::vector<Expr>& extents);
+
 Extents shape_of(const Buffer& buffer, const Integers& values);
 
 /// Where the arrays are, all of them; the host if there are none.

@@ -84,6 +84,12 @@ fs::path toolkit_headers() {
   throw Error("mma=wmma needs the CUDA toolkit's <mma.h>, which was not found: set CUDA_HOME");
 }
 
+std::pair<int, int> version_of(const cuda::Nvrtc& nvrtc) {
+  std::pair<int, int> version;
+  nvrtc.nvrtcVersion(&version.first, &version.second);
+  return version;
+}
+
 cuda::Nvrtc load(const fs::path& path) {
   const Library library = Library::from_file(path);
   cuda::Nvrtc nvrtc;
@@ -91,9 +97,7 @@ cuda::Nvrtc load(const fs::path& path) {
   WARPLOOM_NVRTC_FUNCTIONS(WARPLOOM_BIND)
 #undef WARPLOOM_BIND
   // NVRTC asks the loader for this by name alone, which fails in a folder that the loader does not search.
-  int major = 0;
-  int minor = 0;
-  nvrtc.nvrtcVersion(&major, &minor);
+  const auto [major, minor] = version_of(nvrtc);
   Library::open({path.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)});
   return nvrtc;
 }
@@ -122,6 +126,8 @@ std::string compile(const cuda::Nvrtc& nvrtc, const std::string& source, const s
   std::vector<const char*> words;
   words.reserve(flags.size());
   for (const std::string& flag : flags) words.push_back(flag.c_str());
+  // From 12.9 NVRTC starts the driver for a cache of its own, which takes time and rules out a later fork.
+  if (version_of(nvrtc) >= std::pair(12, 9)) words.push_back("--no-cache");
   status = nvrtc.nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
   std::string result = artifact == Artifact::binary
                            ? fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
