@@ -8,6 +8,36 @@
 #include "target/nvidia/nvidia.h"
 
 namespace warploom {
+namespace {
+
+/// Plain multiply-adds serve the wide types for which a GPU has no matrix instruction. A lane takes 16 bytes along k.
+std::vector<Target> with_scalar_atoms(std::vector<Target> all) {
+  for (Target& target : all) {
+    if (!is_gpu(target)) continue;
+    const int across = target.lanes / 8;
+    const std::vector<Digit> rows = {{Place::lane, 8, across}};
+    const std::vector<Digit> columns = {{Place::lane, across, 1}};
+    for (const Type type : {Type::f32, Type::f64, Type::i32}) {
+      const int k = 16 / bytes_of(type);
+      target.atoms.push_back({.name = fmt::format("fma_{}", name_of(type)),
+                              .strategy = "fma",
+                              .m = 8,
+                              .n = across,
+                              .k = k,
+                              .operand = type,
+                              .accumulator = type,
+                              .any_order = false,
+                              .scalar = true,
+                              .a = {{rows, {{Place::slot, k, 1}}}},
+                              .b = {{columns, {{Place::slot, k, 1}}}},
+                              .c = {{rows, columns}},
+                              .products_per_cycle = type == Type::f32 ? 110.0 : 55.0});
+    }
+  }
+  return all;
+}
+
+}  // namespace
 
 const std::vector<Target>& targets() {
   static const std::vector<Target> all = [] {

@@ -1,0 +1,75 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "lower/tile/digits.h"
+#include "lower/tile/passes.h"
+
+namespace warploom {
+namespace {
+
+/// A shared buffer, and the first and last of the launch's outermost statements that use it.
+struct Lifetime {
+  Buffer* buffer = nullptr;
+  std::size_t first = 0;
+  std::size_t last = 0;
+};
+
+std::vector<Lifetime> lifetimes_of(TileLaunch& tiles) {
+  const Block& body = tiles.launch.body;
+  std::vector<Effects> effects;
+  for (const Stmt& stmt : body) effects.push_back(effects_of(stmt));
+  const bool concurrent = std::ranges::any_of(body, [](const Stmt& stmt) { return as<Role>(stmt) != nullptr; });
+  std::vector<Lifetime> lifetimes;
+  visit(body, [&](const Stmt& stmt) {
+    const auto* decl = as<Decl>(stmt);
+    if (decl == nullptr || decl->buffer.space != Space::shared) return;
+    Lifetime life = {&tiles.buffers.at(decl->buffer.name), body.size(), 0};
+    for (std::size_t at = 0; at < body.size(); ++at) {
+      if (concurrent || effects[at].reads.contains(life.buffer->name) || effects[at].writes.contains(life.buffer->name)) {
+        life = {life.buffer, std::min(life.first, at), at};
+      }
+    }
+    lifetimes.push_back(life);
+  });
+  return lifetimes;
+}
+
+/// A swizzle reads the bits of an address, so its pattern must start where the buffer does.
+std::int64_t alignment_of(const Buffer& buffer) {
+  if (buffer.layout.dimensions.empty()) return buffer.type == Type::i64 ? 8 : 128;
+  const Swizzle& swizzle = buffer.layout.swizzle;
+  return std::int64_t{1} << std::clamp(swizzle.from + swizzle.bits, 7, 10);
+}
+
+}  // namespace
+
+std::int64_t shared_bytes_of(const Buffer& buffer) {
+  if (!buffer.layout.dimensions.empty()) return bytes_of(buffer.layout);
+  Expr count = bytes_of(buffer.type);
+  for (const Expr& extent : buffer.shape) count = count * extent;
+  if (!as_integer(count)) throw Error(fmt::format("the shared buffer {} needs a constant shape", buffer.name));
+  return count->integer;
+}
+
+void allocate(TileLaunch& tiles) {
+  std::vector<Lifetime> lifetimes = lifetimes_of(tiles);
+  std::ranges::sort(lifetimes, {}, [](const Lifetime& life) { return std::pair(-alignment_of(*life.buffer), life.buffer->name); });
+  std::int64_t total = 0;
+  for (auto life = lifetimes.begin(); life != lifetimes.end(); ++life) {
+    std::int64_t offset = 0;
+    for (auto placed = lifetimes.begin(); placed != life; ++placed) {
+      if (placed->first > life->last || life->first > placed->last) continue;
+      offset = std::max(offset, placed->buffer->offset + shared_bytes_of(*placed->buffer));
+    }
+    life->buffer->offset = round_up(offset, alignment_of(*life->buffer));
+    total = std::max(total, life->buffer->offset + shared_bytes_of(*life->buffer));
+  }
+  if (total > tiles.target->shared_bytes) {
+    throw Error(fmt::format("{} needs {} bytes of shared memory, and {} has {}", tiles.launch.name, total,
+                            tiles.target->name, tiles.target->shared_bytes));
+  }
+  tiles.launch.shared_bytes = total;
+}
+
+}  // namespace warploom

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "lower/tile/transfer.h"
+
+namespace warploom {
+
+/// This thread, at one slot of a spread.
+Holder holder_at(const TileLaunch& tiles, const Spread& spread, const Expr& slot);
+/// `expr` for the element in that slot: axes become its coordinates, and tiles become flat arrays.
+Expr at_slot(const TileLaunch& tiles, const Expr& expr, const Spread& spread, const Expr& slot);
+/// A shared tile's element, whose subscripts hold no axis any more, as an element of the flat array.
+Expr in_shared(const TileLaunch& tiles, const Expr& element, bool swizzle = true);
+Expr address_of(const Expr& element);
+
+Block expand_copy(TileLaunch& tiles, const Copy& copy);
+Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy);
+Block expand_map(TileLaunch& tiles, const Map& map);
+Block expand_mma(TileLaunch& tiles, const Mma& mma);
+/// Loads an operand whose layout a library keeps to itself.
+Block load_fragments(TileLaunch& tiles, const Copy& copy);
+/// Stores an accumulator whose layout a library keeps to itself: whole fragments where they are inside and aligned,
+/// else by `elements`, which stores the slots from its argument on, a fragment's worth.
+Block store_fragments(TileLaunch& tiles, const Copy& copy, const std::function<Block(const Expr&)>& elements);
+
+}  // namespace warploom

@@ -1,0 +1,146 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/print.h"
+#include "lower/tile/expand.h"
+
+namespace warploom {
+namespace {
+
+constexpr std::int64_t largest_box_side = 256;
+
+/// A digit of a tile's axis that lies within one digit of the shared layout and one dimension of the global view.
+struct Piece {
+  std::string axis;
+  std::int64_t divisor = 1;
+  Digit digit;
+  std::size_t dimension = 0;
+  Expr value;  ///< Set if each issuing thread has one value of it, and does not run over it.
+};
+
+std::vector<Piece> pieces_of(const TileLaunch& tiles, const Expr& shared, const std::vector<BulkDimension>& dimensions) {
+  std::vector<Piece> pieces;
+  const Layout& layout = buffer_of(tiles, shared).layout;
+  for (std::size_t at = 0; at < shared->args.size(); ++at) {
+    const std::string axis = axis_in(shared->args[at], tiles.scope);
+    std::int64_t divisor = 1;
+    for (auto digit = layout.dimensions[at].rbegin(); !axis.empty() && digit != layout.dimensions[at].rend(); ++digit) {
+      for (std::int64_t done = 1; done < digit->size;) {
+        const auto holder = std::ranges::find_if(dimensions, [&](const BulkDimension& dimension) {
+          return dimension.axis == axis && dimension.divisor <= divisor && divisor < dimension.divisor * dimension.size;
+        });
+        if (holder == dimensions.end()) throw Error(fmt::format("a bulk copy cannot broadcast along {}", axis));
+        std::int64_t size = std::gcd(digit->size / done, holder->divisor * holder->size / divisor);
+        if (size == 1) throw Error(fmt::format("the boxes along {} cut across the layout {}", axis, print(layout)));
+        while (size * holder->step > largest_box_side && size % 2 == 0) size /= 2;
+        Piece piece = {axis, divisor, {digit->place, size, digit->stride * done}, static_cast<std::size_t>(holder - dimensions.begin())};
+        if (digit->place == Place::warp) piece.value = umod(udiv(tiles.warp, piece.digit.stride), size);
+        pieces.push_back(piece);
+        done *= size;
+        divisor *= size;
+      }
+    }
+  }
+  std::ranges::sort(pieces, {}, [](const Piece& piece) { return std::pair(piece.digit.place == Place::warp, piece.digit.stride); });
+  return pieces;
+}
+
+/// Each block of the cluster takes its own share of the outermost piece that divides.
+void share_among_blocks(std::vector<Piece>& pieces, int blocks) {
+  for (auto piece = pieces.end(); --piece != pieces.begin();) {
+    if (piece->digit.size % blocks != 0) continue;
+    piece->digit.size /= blocks;
+    Piece share = *piece;
+    share.divisor *= piece->digit.size;
+    share.digit = {Place::byte, blocks, piece->digit.stride * piece->digit.size};
+    share.value = umod(call("block_index", Type::i32, {}, {0}), blocks);
+    pieces.insert(piece + 1, share);
+    return;
+  }
+  throw Error(fmt::format("a tile does not divide among {} blocks", blocks));
+}
+
+/// One instruction moves a box that is dense in shared memory. Takes the pieces that form it out of `pieces`, and
+/// returns the view's dimensions in the box's order, each with its side.
+std::vector<std::pair<std::size_t, std::int64_t>> take_box(std::vector<Piece>& pieces, const std::vector<BulkDimension>& dimensions, std::int64_t bytes) {
+  std::vector<std::pair<std::size_t, std::int64_t>> box;
+  const auto in_box = [&](std::size_t dimension) { return std::ranges::count(box, dimension, [](const auto& side) { return side.first; }) > 0; };
+  while (!pieces.empty()) {
+    const Piece& piece = pieces.front();
+    if (piece.value || piece.digit.stride != bytes || in_box(piece.dimension) || piece.divisor != dimensions[piece.dimension].divisor) break;
+    box.emplace_back(piece.dimension, piece.digit.size);
+    bytes *= piece.digit.size;
+    pieces.erase(pieces.begin());
+  }
+  if (box.empty() || box[0].first != 0) throw Error("a bulk copy needs a shared tile that is contiguous along the same axis as its array");
+  for (std::size_t dimension = 0; dimension < dimensions.size(); ++dimension) {
+    if (!in_box(dimension)) box.emplace_back(dimension, 1);
+  }
+  return box;
+}
+
+/// Runs over the pieces that are left, and gives `issue` the axes' values at each box's corner.
+Block for_each_box(TileLaunch& tiles, std::vector<Piece> pieces, Substitution corner, const std::function<Block(const Substitution&)>& issue) {
+  if (pieces.empty()) return issue(corner);
+  const Piece piece = pieces.back();
+  pieces.pop_back();
+  const auto at = [&](const Expr& value) {
+    corner[piece.axis] = corner.at(piece.axis) + value * piece.divisor;
+    return for_each_box(tiles, pieces, corner, issue);
+  };
+  return piece.value ? at(piece.value) : unrolled(tiles, fmt::format("box{}", pieces.size()), piece.digit.size, at);
+}
+
+}  // namespace
+
+Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
+  const bool loads = buffer_of(tiles, copy.target.element).space == Space::shared;
+  const Expr& shared = (loads ? copy.target : copy.source).element;
+  const View& global = loads ? copy.source : copy.target;
+  const Buffer& tile = buffer_of(tiles, shared);
+  const Buffer& array = buffer_of(tiles, global.element);
+  const auto dimensions = bulk_dimensions(global, array, tiles.scope);
+  if (!dimensions || tile.space != Space::shared || !tiles.target->bulk_copy) {
+    throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
+  }
+  std::vector<Piece> pieces = pieces_of(tiles, shared, *dimensions);
+  Substitution corner;
+  for (const Piece& piece : pieces) corner[piece.axis] = 0;
+  if (copy.multicast > 1) share_among_blocks(pieces, copy.multicast);
+  const auto box = take_box(pieces, *dimensions, bytes_of(tile.type));
+
+  TensorMap map = {.name = tiles.names->fresh(array.name + "_map"),
+                   .base = address(array.name, array.type, std::vector<Expr>(array.shape.size(), 0)),
+                   .swizzle_bytes = tile.layout.swizzle.bits == 0 ? 0 : 16 << tile.layout.swizzle.bits,
+                   .rounds_to_tf32 = loads && array.type == Type::f32 && tile.type == Type::tf32};
+  for (const auto& [at, side] : box) {
+    const BulkDimension& dimension = (*dimensions)[at];
+    map.dimensions.push_back({cast(Type::i64, dimension.extent), cast(Type::i64, dimension.stride), side, side > 1 ? dimension.step : 1});
+  }
+  tiles.host.push_back({map});
+
+  Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
+    const Expr place = address_of(in_shared(tiles, substitute(shared, axes), false));
+    const Expr handle = variable(map.name, Type::tensor_map);
+    std::vector<Expr> args = loads ? std::vector{place, handle, copy.barrier} : std::vector{handle, place};
+    if (copy.multicast > 1) args.emplace_back((1 << copy.multicast) - 1);
+    for (const auto& [at, side] : box) {
+      const BulkDimension& dimension = (*dimensions)[at];
+      const Expr within = dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
+      args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
+    }
+    return {effect(!loads ? "bulk_store" : copy.multicast > 1 ? "bulk_multicast" : "bulk_load", args)};
+  });
+  if (loads) return issue;
+
+  // Every thread that ever issues a store commits after each, so that all of them count groups alike.
+  const std::int64_t sharing = sharing_warps(tile.layout) * tiles.target->lanes;
+  const Expr leads_a_group = equal(umod(tiles.thread, warps_per_store * tiles.target->lanes), 0);
+  if (sharing == 0) issue = {only_if(equal(tiles.thread, 0), issue)};
+  issue.push_back(effect("bulk_commit"));
+  return {only_if(leads_a_group, issue)};
+}
+
+}  // namespace warploom

@@ -1,0 +1,143 @@
+#include <fmt/format.h>
+
+#include "ir/linear.h"
+#include "ir/print.h"
+#include "lower/tile/expand.h"
+
+namespace warploom {
+namespace {
+
+bool in_space(const TileLaunch& tiles, const View& view, Space space) {
+  return buffer_of(tiles, view.element).space == space;
+}
+
+/// Of several threads that hold duplicates, holds for the first.
+Expr is_first_holder(const TileLaunch& tiles, const Layout& layout) {
+  if (opaque_slots(layout) > 1) return boolean(true);
+  Expr first = boolean(true);
+  for (const Place place : {Place::warp, Place::lane}) {
+    const Expr& id = place == Place::warp ? tiles.warp : tiles.lane;
+    Expr told_apart = 0;
+    std::int64_t count = 1;
+    for (const Digits& digits : layout.dimensions) {
+      for (const Digit& digit : digits) {
+        if (digit.place != place) continue;
+        told_apart = told_apart + umod(udiv(id, digit.stride), digit.size) * digit.stride;
+        count *= digit.size;
+      }
+    }
+    if (count < (place == Place::warp ? warps_of(tiles) : tiles.target->lanes)) first = both(first, equal(id, told_apart));
+  }
+  return first;
+}
+
+/// Leaves out the slots by which the spread overshoots its axes.
+Expr is_in_tile(const TileLaunch& tiles, const Spread& spread, const Expr& slot) {
+  const std::vector<Expr> coordinates = coordinates_of(spread.layout, holder_at(tiles, spread, slot));
+  Expr inside = boolean(true);
+  for (std::size_t dimension = 0; dimension < coordinates.size(); ++dimension) {
+    const std::int64_t extent = tiles.scope.axes.at(spread.axes[dimension]);
+    if (extent_of(spread.layout.dimensions[dimension]) > extent) inside = both(inside, less(coordinates[dimension], extent));
+  }
+  return inside;
+}
+
+/// A condition without axes under which the clip holds for the whole tile; absent if there is no simple one.
+Expr holds_everywhere(const TileLaunch& tiles, const Expr& where) {
+  Expr everywhere = boolean(true);
+  for (const Expr& condition : conjuncts(where)) {
+    const bool is_inequality = condition->op == Op::less || condition->op == Op::less_equal;
+    if (!is_inequality || !is_integer(condition->args[0]->type)) return {};
+    const Linear margin = linear_form(cast(Type::i32, condition->args[1] - condition->args[0]));
+    Substitution worst;
+    for (const Linear::Term& term : margin.terms) {
+      const bool is_axis = term.factor->op == Op::variable && tiles.scope.axes.contains(term.factor->name);
+      if (is_axis) worst[term.factor->name] = term.coefficient < 0 ? tiles.scope.axes.at(term.factor->name) - 1 : 0;
+    }
+    everywhere = both(everywhere, substitute(condition, worst));
+  }
+  const auto is_axis = [&](const Expr& node) { return node->op == Op::variable && tiles.scope.axes.contains(node->name); };
+  return contains(everywhere, is_axis) ? Expr() : simplify(everywhere, tiles.scope.ranges);
+}
+
+Block move_element(const TileLaunch& tiles, const Copy& copy, const Spread& spread, const Expr& slot) {
+  const auto here = [&](const Expr& expr) { return expr ? at_slot(tiles, expr, spread, slot) : boolean(true); };
+  const Expr value = select(here(copy.source.where), here(copy.source.element), constant(copy.source.element->type, 0));
+  return {only_if(here(copy.target.where), {{Store{here(copy.target.element), cast(copy.target.element->type, value)}}})};
+}
+
+Block move_run(TileLaunch& tiles, const Copy& copy, const Spread& spread, const Run& run, const Expr& slot) {
+  const auto here = [&](const Expr& expr) { return at_slot(tiles, expr, spread, slot); };
+  const std::int64_t bytes = run.width * bytes_of(copy.source.element->type);
+  const bool loads = !copy.target.where;
+  const RunClip clip =
+      clip_of_run(loads ? copy.source.where : copy.target.where, spread.axes[run.dimension], run.width, tiles.scope).value();
+  const Expr to = address_of(here(copy.target.element));
+  const Expr from = address_of(here(copy.source.element));
+  if (copy.engine == Engine::async) {
+    if (bytes < 4) throw Error(fmt::format("{} is not aligned enough for an asynchronous copy", print(copy.source.element)));
+    const Expr valid = clip.count ? maximum(minimum(here(clip.count), run.width), 0) * (bytes / run.width) : bytes;
+    return {effect("copy_async", {to, from, select(here(clip.whole), valid, 0)}, {bytes})};
+  }
+  if (run.width == 1) return move_element(tiles, copy, spread, slot);
+  const Block whole = {effect("copy_bytes", {to, from}, {bytes})};
+  if (!clip.count) return {only_if(here(clip.whole), whole, loads ? Block{effect("zero_bytes", {to}, {bytes})} : Block())};
+  return {only_if(here(both(clip.whole, less_equal(run.width, clip.count))), whole,
+                  unrolled(tiles, "e", run.width, [&](const Expr& element) { return move_element(tiles, copy, spread, slot + element); }))};
+}
+
+Block move_runs(TileLaunch& tiles, const Copy& copy, const Spread& spread) {
+  const Run run = widest_run(tiles, spread, copy);
+  return unrolled(tiles, "i", slots_of(spread.layout) / run.width, [&](const Expr& index) -> Block {
+    const Expr slot = index * run.width;
+    return {only_if(is_in_tile(tiles, spread, slot), move_run(tiles, copy, spread, run, slot))};
+  });
+}
+
+Block move_matrices(TileLaunch& tiles, const Copy& copy, const Spread& spread, const MatrixTransfer& transfer) {
+  const bool loads = in_space(tiles, copy.source, Space::shared);
+  const Expr& memory = (loads ? copy.source : copy.target).element;
+  const Expr& held = (loads ? copy.target : copy.source).element;
+  const std::int64_t slots = transfer.count * 4 / bytes_of(held->type);
+  return unrolled(tiles, "i", slots_of(spread.layout) / slots, [&](const Expr& index) -> Block {
+    const Holder holder = {tiles.warp, tiles.lane, index * slots};
+    const Substitution axes = axes_at(spread, matrix_row(spread, transfer, holder, bytes_of(held->type)));
+    const Expr row = address_of(in_shared(tiles, simplify(substitute(memory, axes), tiles.scope.ranges)));
+    const Expr registers = address_of(at_slot(tiles, held, spread, holder.slot));
+    return {effect(loads ? "load_matrices" : "store_matrices", {loads ? registers : row, loads ? row : registers},
+                   {transfer.count, transfer.transposed ? 1 : 0})};
+  });
+}
+
+Spread spread_for(const TileLaunch& tiles, const Copy& copy) {
+  if (in_space(tiles, copy.target, Space::registers)) return spread_of(tiles, copy.target.element);
+  if (in_space(tiles, copy.source, Space::registers)) return spread_of(tiles, copy.source.element);
+  if (in_space(tiles, copy.target, Space::shared)) return spread_for_memory(tiles, copy.target.element, copy.source);
+  if (in_space(tiles, copy.source, Space::shared)) return spread_for_memory(tiles, copy.source.element, copy.target);
+  throw Error(fmt::format("one side of the copy to {} must be a tile", print(copy.target.element)));
+}
+
+}  // namespace
+
+Block expand_copy(TileLaunch& tiles, const Copy& copy) {
+  if (copy.source.where && copy.target.where) throw Error("only one side of a copy may be clipped");
+  const Spread spread = spread_for(tiles, copy);
+  if (const std::int64_t slots = opaque_slots(spread.layout); slots > 1) {
+    if (in_space(tiles, copy.source, Space::shared)) return load_fragments(tiles, copy);
+    return store_fragments(tiles, copy, [&](const Expr& first) {
+      return unrolled(tiles, "e", slots, [&](const Expr& element) { return move_element(tiles, copy, spread, first + element); });
+    });
+  }
+  if (const auto transfer = matrix_transfer(tiles, spread, copy)) return move_matrices(tiles, copy, spread, *transfer);
+
+  Block moves = move_runs(tiles, copy, spread);
+  const Expr& where = copy.source.where ? copy.source.where : copy.target.where;
+  if (const Expr inside = where ? holds_everywhere(tiles, where) : Expr()) {
+    const Copy plain = {{copy.target.element}, {copy.source.element}, copy.engine};
+    moves = {only_if(inside, move_runs(tiles, plain, spread), std::move(moves))};
+  }
+  if (in_space(tiles, copy.target, Space::registers)) return moves;
+  return {only_if(is_first_holder(tiles, spread.layout), std::move(moves))};
+}
+
+}  // namespace warploom

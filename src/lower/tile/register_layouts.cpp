@@ -1,0 +1,155 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/print.h"
+#include "lower/tile/layouts.h"
+#include "lower/tile/transfer.h"
+
+namespace warploom {
+namespace {
+
+bool is_register_tile(const TileLaunch& tiles, const Expr& node) {
+  return node->op == Op::load && buffer_of(tiles, node).space == Space::registers &&
+         std::ranges::any_of(node->args, [&](const Expr& subscript) { return !axis_in(subscript, tiles.scope).empty(); });
+}
+
+std::int64_t whole_multiple(std::int64_t extent, std::int64_t unit, const Mma& mma) {
+  if (extent % unit != 0) {
+    throw Error(fmt::format("a tile side of {} is no multiple of {}, which {} on {} x {} warps needs", extent, unit,
+                            mma.atom, mma.warps[0], mma.warps[1]));
+  }
+  return extent / unit;
+}
+
+Digits around(const Digits& atom, const Digit& warps, const Digit& repeats) {
+  Digits digits = {warps, repeats};
+  digits.insert(digits.end(), atom.begin(), atom.end());
+  return digits;
+}
+
+/// Any order of k will do if both operands share it. Where lanes load their own elements, a lane's elements of
+/// successive atoms are made neighbours, so that it reads them at once.
+Digits along_depth(const TileLaunch& tiles, const Atom& atom, Digits digits, const Digit& repeats) {
+  const bool is_free = !tiles.target->matrix_load && !atom.opaque && atom.a.dimensions[1] == atom.b.dimensions[1];
+  auto place = digits.begin();
+  if (is_free) place = digits.end() - (!digits.empty() && digits.back().place == Place::slot ? 1 : 0);
+  digits.insert(place, repeats);
+  return digits;
+}
+
+void fix_layout(TileLaunch& tiles, const Expr& element, const Layout& layout) {
+  Buffer& buffer = tiles.buffers.at(element->name);
+  if (buffer.space != Space::registers) return;
+  if (!buffer.layout.dimensions.empty() && compacted(buffer.layout) != compacted(layout)) {
+    throw Error(fmt::format("{} needs two layouts: {} and {}", buffer.name, print(buffer.layout), print(layout)));
+  }
+  buffer.layout = compacted(layout);
+}
+
+/// A warp holds a block of atoms, each in neighbouring slots.
+void lay_out_operands(TileLaunch& tiles, const Mma& mma) {
+  const Atom& atom = atom_named(*tiles.target, mma.atom);
+  const MmaRepeats repeats = repeats_of(tiles, mma);
+  const Digit down = {Place::warp, mma.warps[0] / atom.warps, static_cast<std::int64_t>(atom.warps) * mma.warps[1]};
+  const Digit across = {Place::warp, mma.warps[1], atom.warps};
+  const std::int64_t slots = slots_of(atom.c);
+  fix_layout(tiles, mma.accumulator,
+             {{around(atom.c.dimensions[0], down, {Place::slot, repeats.m, slots * repeats.n}),
+               around(atom.c.dimensions[1], across, {Place::slot, repeats.n, slots})}});
+  const auto operand = [&](const Expr& element, const Layout& own, const Digit& warps, std::int64_t count) {
+    if (buffer_of(tiles, element).space != Space::registers) return;
+    if (own.dimensions.empty()) throw Error(fmt::format("{} cannot read {} from registers", atom.name, element->name));
+    const std::int64_t each = slots_of(own);
+    fix_layout(tiles, element,
+               {{around(own.dimensions[0], warps, {Place::slot, count, each * repeats.k}),
+                 along_depth(tiles, atom, own.dimensions[1], {Place::slot, repeats.k, each})}});
+  };
+  operand(mma.a, atom.a, down, repeats.m);
+  operand(mma.b, atom.b, across, repeats.n);
+}
+
+/// The layout in which `element` lines up with `known`; empty if it has an axis that `known` lacks.
+std::optional<Layout> matching_layout(const TileLaunch& tiles, const Expr& element, const Expr& known) {
+  const Buffer& source = buffer_of(tiles, known);
+  Layout layout;
+  for (std::size_t dimension = 0; dimension < element->args.size(); ++dimension) {
+    const std::string axis = axis_in(element->args[dimension], tiles.scope);
+    const auto same = std::ranges::find(known->args, axis, [&](const Expr& arg) { return axis_in(arg, tiles.scope); });
+    if (same == known->args.end()) return std::nullopt;
+    const auto part = leading_part(source.layout.dimensions[same - known->args.begin()],
+                                   as_integer(buffer_of(tiles, element).shape[dimension]).value_or(0));
+    if (!part) return std::nullopt;
+    layout.dimensions.push_back(*part);
+  }
+  return compacted(layout);
+}
+
+std::vector<Expr> register_tiles_in(const TileLaunch& tiles, const Stmt& stmt) {
+  std::vector<Expr> found;
+  if (as<Map>(stmt) == nullptr && as<Copy>(stmt) == nullptr) return found;
+  for (const Expr* expr : expressions_of(stmt)) {
+    visit(*expr, [&](const Expr& node) {
+      if (is_register_tile(tiles, node)) found.push_back(node);
+    });
+  }
+  return found;
+}
+
+/// Lays out each tile of the statement that lines up with another one's layout. Returns whether any did.
+bool spread_layouts(TileLaunch& tiles, const Stmt& stmt) {
+  const std::vector<Expr> elements = register_tiles_in(tiles, stmt);
+  const auto has_layout = [&](const Expr& element) { return !buffer_of(tiles, element).layout.dimensions.empty(); };
+  bool changed = false;
+  for (const Expr& element : elements) {
+    for (const Expr& known : elements) {
+      if (has_layout(element) || !has_layout(known)) continue;
+      const auto layout = matching_layout(tiles, element, known);
+      if (layout) tiles.buffers.at(element->name).layout = *layout;
+      changed |= layout.has_value();
+    }
+  }
+  return changed;
+}
+
+void check_layouts_agree(const TileLaunch& tiles, const Stmt& stmt) {
+  std::map<std::string, Digits> seen;
+  for (const Expr& element : register_tiles_in(tiles, stmt)) {
+    if (buffer_of(tiles, element).layout.dimensions.empty()) {
+      throw Error(stmt.span, fmt::format("nothing decides the layout of {}", element->name), "state one in its decl");
+    }
+    const Spread spread = spread_of(tiles, element);
+    for (std::size_t dimension = 0; dimension < spread.axes.size(); ++dimension) {
+      const Digits& digits = spread.layout.dimensions[dimension];
+      if (same_threads(seen.try_emplace(spread.axes[dimension], digits).first->second, digits)) continue;
+      throw Error(stmt.span, fmt::format("{} is held by other threads than the tiles beside it", print(element)),
+                  "copy it through a shared tile");
+    }
+  }
+}
+
+}  // namespace
+
+MmaRepeats repeats_of(const TileLaunch& tiles, const Mma& mma) {
+  const Atom& atom = atom_named(*tiles.target, mma.atom);
+  const auto extent = [&](const Expr& subscript) { return tiles.scope.axes.at(axis_in(subscript, tiles.scope)); };
+  if (mma.warps[0] * mma.warps[1] != warps_of(tiles)) {
+    throw Error(fmt::format("an mma on {} x {} warps is run by {}", mma.warps[0], mma.warps[1], warps_of(tiles)));
+  }
+  return {whole_multiple(extent(mma.accumulator->args[0]), atom.m * whole_multiple(mma.warps[0], atom.warps, mma), mma),
+          whole_multiple(extent(mma.accumulator->args[1]), static_cast<std::int64_t>(atom.n) * mma.warps[1], mma),
+          whole_multiple(extent(mma.a->args.back()), atom.k, mma)};
+}
+
+void lay_out_registers(TileLaunch& tiles) {
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    if (const auto* mma = as<Mma>(stmt)) lay_out_operands(tiles, *mma);
+  });
+  for (bool changed = true; changed;) {
+    changed = false;
+    visit(tiles.launch.body, [&](const Stmt& stmt) { changed |= spread_layouts(tiles, stmt); });
+  }
+  visit(tiles.launch.body, [&](const Stmt& stmt) { check_layouts_agree(tiles, stmt); });
+}
+
+}  // namespace warploom

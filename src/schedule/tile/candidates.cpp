@@ -1,0 +1,227 @@
+#include "schedule/tile/candidates.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "schedule/facts.h"
+#include "schedule/settings.h"
+
+namespace warploom {
+namespace {
+
+constexpr auto choice_keys = std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "cluster", "split_k", "stages"});
+
+/// `key=128x256x64`; empty if it is not set.
+std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count, const char* example) {
+  const auto found = settings.find(key);
+  if (found == settings.end()) return {};
+  std::vector<int> sides(count);
+  const char* at = found->second.data();
+  const char* const end = at + found->second.size();
+  for (int& side : sides) {
+    at = std::from_chars(at, end, side).ptr;
+    const bool ends_right = &side == &sides.back() ? at == end : at != end && *at++ == 'x';
+    if (!ends_right || side < 1 || side > 1024) {
+      throw Error(fmt::format("{}={} cannot hold: write {} numbers from 1 to 1024, as in {}", key, found->second, count, example));
+    }
+  }
+  return sides;
+}
+
+/// What the user has fixed.
+struct Wanted {
+  std::vector<int> tile;
+  std::vector<int> warps;
+  std::optional<bool> swap;
+  std::optional<int> teams;
+  std::optional<int> cluster;
+  std::optional<int> split_k;
+  std::optional<std::string> pack;
+};
+
+template <class Value>
+std::vector<Value> either(const std::optional<Value>& fixed, std::vector<Value> free) {
+  return fixed ? std::vector<Value>{*fixed} : std::move(free);
+}
+
+std::optional<int> side(const std::vector<int>& sides, std::size_t at) {
+  return sides.empty() ? std::nullopt : std::optional(sides[at]);
+}
+
+/// Tile sides up to the first that covers `size`.
+std::vector<int> covering(std::vector<int> sides, std::int64_t size) {
+  const auto enough = std::ranges::lower_bound(sides, size);
+  if (enough != sides.end()) sides.erase(enough + 1, sides.end());
+  return sides;
+}
+
+class Ranking {
+ public:
+  Ranking(const TileProblem& problem, Wanted wanted) : problem_(problem), wanted_(std::move(wanted)) {}
+
+  void add(const Atom& atom) {
+    for (const bool swapped : either(wanted_.swap, wanted_.tile.empty() ? std::vector{false, true} : std::vector{false})) {
+      TileChoice choice = {.atom = &atom, .swapped = swapped};
+      const std::int64_t rows = size_of(problem_.form->sides.at(side_of(choice, 0)));
+      const std::int64_t columns = size_of(problem_.form->sides.at(side_of(choice, 1)));
+      // A wide instruction comes in every width, so its tile is one instruction across.
+      const bool is_one_across = atom.reads_shared;
+      if (is_one_across && (wanted_.tile.empty() ? !is_worth_trying(atom.n, columns) : atom.n != wanted_.tile[1])) continue;
+      for (const int m : either(side(wanted_.tile, 0), covering(is_one_across ? std::vector{64, 128, 192, 256} : doublings(atom.m), rows))) {
+        for (const int n : either(side(wanted_.tile, 1), is_one_across ? std::vector{atom.n} : covering(doublings(std::max(atom.n, 8)), columns))) {
+          choice.m = m;
+          choice.n = n;
+          add_warps(choice);
+        }
+      }
+    }
+  }
+
+  std::vector<TileChoice>& choices() { return choices_; }
+  const char* refusal() const { return refusal_; }
+
+ private:
+  static std::vector<int> doublings(int least) {
+    std::vector<int> sides;
+    for (int extent = std::max(least, 16); extent <= 256; extent *= 2) sides.push_back(extent);
+    return sides;
+  }
+
+  /// Widths in steps of 16, and the narrowest in steps of 8 that covers the columns.
+  static bool is_worth_trying(int width, std::int64_t columns) {
+    return width < columns + 64 && (width % 16 == 0 || width <= 64 || width == round_up(columns, 8));
+  }
+
+  void add_warps(TileChoice choice) {
+    using Grid = std::array<int, 2>;
+    const std::vector<Grid> groups = {{4, 1}, {8, 1}, {12, 1}};
+    const std::vector<Grid> warps = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {2, 4}, {4, 2}};
+    const auto fixed = wanted_.warps.empty() ? std::nullopt : std::optional(Grid{wanted_.warps[0], wanted_.warps[1]});
+    for (const Grid& grid : either(fixed, choice.atom->reads_shared ? groups : warps)) {
+      choice.warps = grid;
+      for (const int teams : either(wanted_.teams, choice.atom->reads_shared && grid[0] == 4 ? std::vector{1, 2} : std::vector{1})) {
+        choice.teams = teams;
+        add_depths(choice);
+      }
+    }
+  }
+
+  void add_depths(TileChoice choice) {
+    const Atom& atom = *choice.atom;
+    const int line = 128 / bytes_of(atom.operand);
+    const std::int64_t terms = problem_.form->depth[0].size;
+    std::vector<int> depths = {line};
+    if (!atom.reads_shared || (terms % line != 0 && terms < 8 * line) || problem_.form->operands.size() > 2) depths.push_back(line / 2);
+    if (terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
+    for (int deeper = 2; deeper <= 4 && atom.reads_shared && (choice.m + choice.n) * deeper <= 400; deeper *= 2) {
+      if (line * deeper <= terms) depths.push_back(line * deeper);
+    }
+    const auto is_awkward = [&](const Traits& traits) { return traits.run_bytes < 16 || traits.inner != depth_group; };
+    const bool may_pack = !atom.reads_shared && !wanted_.pack && std::ranges::any_of(problem_.traits.operands, is_awkward);
+    for (const int k : either(side(wanted_.tile, 2), depths)) {
+      choice.k = k;
+      for (const bool packs : may_pack ? std::vector{false, true} : std::vector{wanted_.pack == "awkward"}) {
+        choice.packs_awkward = packs;
+        add_clusters(choice);
+      }
+    }
+  }
+
+  void add_clusters(TileChoice choice) {
+    const auto count = [&](std::size_t group, int extent) {
+      return tile_count(group == depth_group ? problem_.form->depth : problem_.form->sides.at(group), boxes_along(problem_, group, extent));
+    };
+    const TileCounts alone = {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n), count(depth_group, choice.k)};
+    const bool may_pair = choice.atom->reads_shared && problem_.target->max_cluster > 1 && alone.rows > 1 && problem_.target->multiprocessors > 1;
+    for (const int cluster : either(wanted_.cluster, may_pair ? std::vector{1, 2} : std::vector{1})) {
+      choice.cluster = cluster;
+      if (const char* why = complete(problem_, choice)) {
+        refusal_ = why;
+        continue;
+      }
+      add_splits(choice, {round_up(alone.rows, cluster), alone.columns, alone.steps});
+    }
+  }
+
+  /// Splits that just fill one wave or two, and a few shorter ones.
+  void add_splits(TileChoice choice, const TileCounts& counts) {
+    const double tiles = static_cast<double>(size_of(problem_.form->batch)) * static_cast<double>(counts.rows) * static_cast<double>(counts.columns);
+    const double room = problem_.target->multiprocessors * choice.resident / tiles;
+    std::vector<int> splits = {1};
+    for (const double share : {0.5, 1.0, 2.0}) {
+      const auto split = static_cast<int>(std::min({room * share, 64.0, static_cast<double>(counts.steps) / 4}));
+      if (split > splits.back()) splits.push_back(split);
+    }
+    for (const int split : either(wanted_.split_k, splits)) {
+      if (tiles * split >= small_limit) continue;
+      choice.split_k = split;
+      choice.microseconds = estimate_microseconds(problem_, choice, counts);
+      choices_.push_back(choice);
+    }
+  }
+
+  const TileProblem& problem_;
+  Wanted wanted_;
+  std::vector<TileChoice> choices_;
+  const char* refusal_ = "no instruction has that shape";
+};
+
+/// The default strategy, and the next one too if the default would have to repack an operand.
+std::vector<std::string> strategies_for(const TileProblem& problem, const Settings& settings) {
+  std::vector<const Atom*> firsts;
+  std::vector<std::string_view> offered = {"none"};
+  for (const Atom& atom : problem.target->atoms) {
+    if (std::ranges::count(offered, atom.strategy) == 0) offered.push_back(atom.strategy);
+    if (atom.operand == problem.form->type && (firsts.empty() || firsts.back()->strategy != atom.strategy)) firsts.push_back(&atom);
+  }
+  if (const auto fixed = word_setting(settings, "mma", offered)) {
+    if (std::ranges::count(firsts, *fixed, &Atom::strategy) > 0) return {*fixed};
+    throw Error(fmt::format("mma={} cannot hold: it has no instruction for {}", *fixed, name_of(problem.form->type)));
+  }
+  if (firsts.empty()) return {};
+  bool repacks = false;
+  for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
+    repacks |= fetch_for(problem, {.atom = firsts[0]}, at).packed;
+  }
+  if (repacks && firsts.size() > 1 && !firsts[1]->opaque) return {firsts[0]->strategy, firsts[1]->strategy};
+  return {firsts[0]->strategy};
+}
+
+}  // namespace
+
+std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings& settings) {
+  Ranking ranking(problem, {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
+                            switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
+                            integer_setting(settings, "cluster", 1, std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
+                            integer_setting(settings, "split_k", 1, 256), word_setting(settings, "pack", {"needed", "awkward", "all"})});
+  const std::vector<std::string> strategies = strategies_for(problem, settings);
+  for (const Atom& atom : problem.target->atoms) {
+    if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
+  }
+  std::vector<TileChoice>& choices = ranking.choices();
+  std::vector<std::string> fixed;
+  for (const char* key : choice_keys) {
+    if (settings.contains(key)) fixed.push_back(fmt::format("{}={}", key, settings.at(key)));
+  }
+  if (choices.empty() && !strategies.empty() && !fixed.empty()) {
+    throw Error(fmt::format("{} cannot hold: {}", fmt::join(fixed, " "), ranking.refusal()));
+  }
+  std::ranges::sort(choices, {}, &TileChoice::microseconds);
+  return std::move(choices);
+}
+
+Settings settings_for(const TileChoice& choice) {
+  return {{"mma", choice.atom->strategy},
+          {"tile", fmt::format("{}x{}x{}", choice.m, choice.n, choice.k)},
+          {"warps", fmt::format("{}x{}", choice.warps[0], choice.warps[1])},
+          {"swap", choice.swapped ? "on" : "off"},
+          {"teams", std::to_string(choice.teams)},
+          {"cluster", std::to_string(choice.cluster)},
+          {"split_k", std::to_string(choice.split_k)},
+          {"pack", choice.packs_awkward ? "awkward" : "needed"}};
+}
+
+}  // namespace warploom

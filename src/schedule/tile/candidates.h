@@ -1,0 +1,14 @@
+#pragma once
+
+#include "schedule/tile/model.h"
+
+namespace warploom {
+
+/// Every choice that holds within `settings`, fastest first by the cost model. Empty if the target has no instruction
+/// for the type. Throws an `Error` with the reason if the settings leave none.
+std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings& settings);
+
+/// The settings that ask for exactly this choice.
+Settings settings_for(const TileChoice& choice);
+
+}  // namespace warploom

@@ -1,0 +1,197 @@
+#include "schedule/tile/form.h"
+
+#include <algorithm>
+
+#include "ir/linear.h"
+#include "ir/traverse.h"
+#include "schedule/facts.h"
+
+namespace warploom {
+namespace {
+
+std::array<Group*, 4> groups_of(Form& form) { return {&form.batch, form.sides.data(), &form.sides[1], &form.depth}; }
+
+std::vector<Expr*> expressions_of(Form& form) {
+  std::vector<Expr*> all;
+  for (Store& result : form.results) all.insert(all.end(), {&result.target, &result.value});
+  for (Operand& operand : form.operands) all.push_back(&operand.factor);
+  return all;
+}
+
+void substitute(Form& form, const Substitution& values) {
+  for (Expr* expr : expressions_of(form)) *expr = simplify(substitute(*expr, values));
+}
+
+bool has_load(const Expr& expr) {
+  return contains(expr, [](const Expr& node) { return node->op == Op::load || node->op == Op::call; });
+}
+
+/// Sees through `x[...] if inside else 0`, and through `tf32(x[...])`, which the matrix unit does itself.
+View source_of(const Expr& factor) {
+  if (factor->op == Op::load) return std::ranges::any_of(factor->args, has_load) ? View() : View{factor};
+  if (factor->op == Op::cast && factor->type == Type::tf32 && factor->args[0]->type == Type::f32) {
+    return source_of(factor->args[0]);
+  }
+  if (factor->op != Op::select || factor->args[2] != constant(factor->type, 0) || has_load(factor->args[0])) return {};
+  View view = source_of(factor->args[1]);
+  if (view.element) view.where = view.where ? both(factor->args[0], view.where) : factor->args[0];
+  return view;
+}
+
+std::size_t add_operand(Form& form, const Expr& factor, std::size_t side) {
+  const auto same = std::ranges::find_if(form.operands, [&](const Operand& o) { return o.factor == factor && o.side == side; });
+  if (same != form.operands.end()) return same - form.operands.begin();
+  std::string name;
+  visit(factor, [&](const Expr& node) {
+    if (node->op == Op::load && name.empty()) name = node->name;
+  });
+  form.operands.push_back({name.empty() ? "factor" : name, side, factor});
+  return form.operands.size() - 1;
+}
+
+/// A product as its constant and its other factors, so that `N * K` can equal `K * N`.
+void add_factors(const Expr& expr, std::pair<std::int64_t, std::vector<Expr>>& factors) {
+  if (const auto value = as_integer(expr)) {
+    factors.first *= *value;
+  } else if (expr->op == Op::mul) {
+    for (const Expr& arg : expr->args) add_factors(arg, factors);
+  } else {
+    factors.second.push_back(expr);
+  }
+}
+
+bool same_product(const Expr& a, const Expr& b) {
+  std::pair<std::int64_t, std::vector<Expr>> x = {1, {}};
+  std::pair<std::int64_t, std::vector<Expr>> y = {1, {}};
+  add_factors(a, x);
+  add_factors(b, y);
+  return x.first == y.first && std::ranges::is_permutation(x.second, y.second);
+}
+
+/// Whether the two indices only ever appear together, as subscripts that nest densely.
+bool nest_densely(const Expr& expr, const FormIndex& inner, const FormIndex& outer, const Facts& facts) {
+  if (expr->op == Op::variable) return expr->name != inner.name && expr->name != outer.name;
+  std::vector<Expr> others = expr->args;
+  const auto position = [&](const FormIndex& index) {
+    return static_cast<std::size_t>(std::ranges::find(others, variable(index.name)) - others.begin());
+  };
+  const std::size_t low = position(inner);
+  const std::size_t high = position(outer);
+  if (expr->op == Op::load && std::max(low, high) < others.size()) {
+    const std::vector<Expr>& strides = facts.buffers.at(expr->name).strides;
+    if (!same_product(strides[high], strides[low] * inner.extent)) return false;
+    others[low] = others[high] = 0;
+  }
+  return std::ranges::all_of(others, [&](const Expr& arg) { return nest_densely(arg, inner, outer, facts); });
+}
+
+bool merge_two(Form& form, Group& group, const Facts& facts) {
+  for (FormIndex& inner : group) {
+    for (auto outer = group.begin(); outer != group.end(); ++outer) {
+      const auto dense = [&](const Expr* expr) { return nest_densely(*expr, inner, *outer, facts); };
+      const bool vanishes = as_integer(outer->extent) == 1;
+      if (&*outer == &inner || !(vanishes || std::ranges::all_of(expressions_of(form), dense))) continue;
+      substitute(form, {{outer->name, 0}});
+      inner = {inner.name, inner.extent * outer->extent, inner.size * outer->size, inner.merged || !vanishes};
+      group.erase(outer);
+      return true;
+    }
+  }
+  return false;
+}
+
+/// The elements between neighbours along `index` in an access, or the largest number if it does not move it.
+std::int64_t stride_along(const Expr& element, const std::string& index, const Facts& facts, const Integers& values) {
+  std::int64_t stride = 0;
+  for (std::size_t at = 0; at < element->args.size(); ++at) {
+    const std::int64_t coefficient = coefficient_of(linear_form(element->args[at]), index);
+    stride += std::abs(coefficient * estimate(facts.buffers.at(element->name).strides[at], values));
+  }
+  return stride == 0 ? Range::unbounded : stride;
+}
+
+/// A contiguous index leads: the result's first, since an operand can be repacked. The rest follow by their strides.
+void sort_group(const Form& form, Group& group, const Facts& facts, const Integers& values) {
+  std::vector<Expr> operands;
+  for (const Operand& operand : form.operands) {
+    if (operand.source.element) operands.push_back(operand.source.element);
+  }
+  const auto span = [&](const Expr& element) { return estimate(span_of(facts.buffers.at(element->name)), values); };
+  std::ranges::sort(operands, std::greater(), span);
+  operands.insert(operands.begin(), form.results[0].target);
+  std::ranges::sort(group, {}, [&](const FormIndex& index) {
+    std::vector<std::int64_t> strides;
+    for (const Expr& element : operands) strides.push_back(stride_along(element, index.name, facts, values));
+    return std::tuple(std::ranges::find(strides, 1) - strides.begin(), strides, index.name);
+  });
+}
+
+bool read_group(const std::vector<Index>& indices, const Facts& facts, const Integers& values, Group& group) {
+  for (const Index& index : indices) {
+    const bool is_known = evaluate(index.extent, values).has_value();
+    const Range range = range_of(index.extent, facts.ranges);
+    if (!is_known && (range.low < 1 || range.high >= small_limit)) return false;
+    group.push_back({index.name, simplify(index.extent, facts.ranges), estimate(index.extent, values)});
+    if (group.back().size < 1 || group.back().size >= small_limit || size_of(group) >= small_limit) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::int64_t size_of(const Group& group) {
+  std::int64_t size = 1;
+  for (const FormIndex& index : group) size *= index.size;
+  return size;
+}
+
+bool mentions(const Expr& expr, const Group& group) {
+  return std::ranges::any_of(group, [&](const FormIndex& index) { return mentions(expr, index.name); });
+}
+
+std::string contiguous_index(const Expr& element, const Form& form, const Facts& facts) {
+  const std::vector<Expr>& strides = facts.buffers.at(element->name).strides;
+  for (std::size_t at = 0; at < strides.size(); ++at) {
+    if (as_integer(strides[at]) != 1) continue;
+    for (const Group* group : {&form.depth, &form.sides[1], form.sides.data(), &form.batch}) {
+      for (const FormIndex& index : *group) {
+        if (coefficient_of(linear_form(element->args[at]), index.name) == 1) return index.name;
+      }
+    }
+  }
+  return {};
+}
+
+std::optional<Form> form_of(const Contraction& contraction, const Facts& facts, const Integers& values) {
+  Form form = {.type = contraction.products[0].a->type};
+  if (contraction.rows.empty() || contraction.columns.empty() || !read_group(contraction.batch, facts, values, form.batch) ||
+      !read_group(contraction.rows, facts, values, form.sides[0]) ||
+      !read_group(contraction.columns, facts, values, form.sides[1]) ||
+      !read_group(contraction.depth, facts, values, form.depth)) {
+    return std::nullopt;
+  }
+  for (const Stmt& stmt : contraction.epilogue) form.results.push_back(*as<Store>(stmt));
+  const auto is_scattered = [&](const Store& result) {
+    const auto is_sum = [&](const Product& product) { return mentions(result.target, product.sum->name); };
+    return std::ranges::any_of(result.target->args, has_load) || std::ranges::any_of(contraction.products, is_sum);
+  };
+  if (std::ranges::any_of(form.results, is_scattered)) return std::nullopt;
+  const std::string inner = contiguous_index(form.results[0].target, form, facts);
+  const std::size_t first = mentions(variable(inner), form.sides[0]) ? 1 : 0;
+  if (first == 1) std::swap(form.sides[0], form.sides[1]);
+  for (const Product& product : contraction.products) {
+    if (product.a->type != form.type || product.b->type != form.type) return std::nullopt;
+    FormProduct& added = form.products.emplace_back(FormProduct{product.sum});
+    added.operands.at(first) = add_operand(form, product.a, first);
+    added.operands.at(1 - first) = add_operand(form, product.b, 1 - first);
+  }
+  for (Group* group : groups_of(form)) {
+    while (merge_two(form, *group, facts)) {
+    }
+  }
+  for (Operand& operand : form.operands) operand.source = source_of(operand.factor);
+  for (Group* group : groups_of(form)) sort_group(form, *group, facts, values);
+  return form;
+}
+
+}  // namespace warploom

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "analysis/contraction.h"
+#include "schedule/problem.h"
+
+namespace warploom {
+
+/// An index of a contraction, or several that nest densely in every array and so count as one.
+struct FormIndex {
+  std::string name;
+  Expr extent;
+  std::int64_t size = 1;  ///< The extent in this call.
+  bool merged = false;    ///< As a subscript, it runs past the end of its array's axis into the next ones.
+};
+/// Innermost first.
+using Group = std::vector<FormIndex>;
+
+/// A factor of one or more products.
+struct Operand {
+  std::string name;
+  std::size_t side = 0;  ///< 0 if it has the rows, 1 the columns.
+  Expr factor;
+  View source;  ///< Absent unless the factor only reads memory, at subscripts that are no data.
+};
+
+struct FormProduct {
+  Expr sum;
+  std::array<std::size_t, 2> operands = {};  ///< One for each side.
+};
+
+/// A contraction as the tiler wants it. The first result is contiguous along the columns if along either side.
+struct Form {
+  Group batch;
+  std::array<Group, 2> sides;
+  Group depth;
+  std::vector<Operand> operands;
+  std::vector<FormProduct> products;
+  std::vector<Store> results;
+  Type type = Type::none;  ///< Of every factor.
+};
+
+/// Empty unless it has rows and columns, and every group's size is known to be positive and to fit an `i32`.
+std::optional<Form> form_of(const Contraction& contraction, const Facts& facts, const Integers& values);
+
+std::int64_t size_of(const Group& group);
+bool mentions(const Expr& expr, const Group& group);
+/// The index that is the array's contiguous subscript in this access, or an empty string.
+std::string contiguous_index(const Expr& element, const Form& form, const Facts& facts);
+
+}  // namespace warploom

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ir/traverse.h"
+#include "schedule/tile/form.h"
+#include "schedule/tile/views.h"
+
+namespace warploom {
+
+/// How a tile's side is made up of a group's indices: an extent for each, innermost first.
+using Boxes = std::vector<std::int64_t>;
+
+/// The boxes of `extent` elements in all that waste the least, and keep at least `run` along the innermost index.
+Boxes boxes_for(const Group& group, std::int64_t extent, std::int64_t run);
+std::int64_t tile_count(const Group& group, const Boxes& boxes);
+
+/// Where a tile lies in a contraction.
+struct Frame {
+  Substitution indices;               ///< Each index, as an `i32` origin plus a digit of a tile axis.
+  std::map<std::string, Expr> clips;  ///< For each index that a tile may overrun: that it does not.
+};
+
+/// Adds a group whose tile starts at `origins` and is run over by `axis`. With `may_overrun`, a whole tile may lie
+/// past the outermost index's end.
+void place_group(Frame& frame, const Group& group, const Boxes& boxes, const std::vector<Expr>& origins,
+                 const Expr& axis, bool may_overrun = false);
+
+/// An expression of the contraction's indices, as one of the tile's axes.
+Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges);
+/// That no index of the groups overruns; absent if none can.
+Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame);
+/// An access of the epilogue, clipped to the contraction's points.
+View point_view(const Expr& element, const Form& form, const Frame& frame, const Ranges& ranges);
+/// An operand's tile. Terms past the depth are zero. Rows past the end feed only results that are dropped, so they
+/// are just kept inside the array.
+View operand_view(const View& source, const Buffer& array, const Form& form, const Frame& frame, const Ranges& ranges);
+
+}  // namespace warploom

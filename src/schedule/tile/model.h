@@ -1,0 +1,37 @@
+#pragma once
+
+#include "schedule/tile/tile_schedule.h"
+#include "schedule/tile/traits.h"
+
+namespace warploom {
+
+/// One contraction on one target, and what the user has fixed.
+struct TileProblem {
+  const Target* target = nullptr;
+  const Form* form = nullptr;
+  FormTraits traits;
+  std::optional<int> stages;
+  std::optional<StoreMode> store;
+  bool always_packs = false;
+};
+
+/// The boxes of a tile of `extent` along one of the form's sides, or along `depth_group`.
+Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t extent);
+Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
+StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::size_t result);
+/// The registers that a thread has beyond those of its main loop.
+int spare_registers(const TileProblem& problem, const TileChoice& choice);
+
+/// Fills in the stages, the chunk and the blocks that share a multiprocessor. Returns why the choice cannot hold, or null.
+const char* complete(const TileProblem& problem, TileChoice& choice);
+
+/// How many tiles a choice cuts the problem into.
+struct TileCounts {
+  std::int64_t rows = 1;  ///< Along the atom's rows, rounded up to whole clusters.
+  std::int64_t columns = 1;
+  std::int64_t steps = 1;
+};
+/// From the waves of tiles, the rate of each unit that a step needs, and the memory's bandwidth.
+double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts);
+
+}  // namespace warploom

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "schedule/nest/nest.h"
+#include "schedule/tile/frame.h"
+
+namespace warploom {
+
+/// How a result leaves the registers.
+enum class StoreMode : std::uint8_t { direct, shared, bulk };
+
+/// The choices that the cost model compares.
+struct TileChoice {
+  const Atom* atom = nullptr;
+  bool swapped = false;  ///< The atom's rows run along the contraction's columns.
+  int m = 0;             ///< The tile, along the atom's rows, its columns and the depth.
+  int n = 0;
+  int k = 0;
+  std::array<int, 2> warps = {1, 1};
+  int teams = 1;
+  int cluster = 1;
+  int split_k = 1;
+  bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly.
+
+  // What follows from those.
+  int stages = 0;
+  int resident = 1;  ///< Blocks on one multiprocessor.
+  int chunk = 0;     ///< Columns that the epilogue takes at a time.
+  double microseconds = 0;
+};
+
+/// How an operand reaches its shared tile.
+struct Fetch {
+  Engine engine = Engine::registers;
+  bool packed = false;       ///< A launch before this one writes it, aligned, to workspace.
+  bool depth_inner = true;   ///< Else it is contiguous along its side.
+  int pitch_bytes = 16;  ///< Divides a packed row.
+  bool has_small_offsets = true;  ///< If packed.
+};
+
+/// Every choice for a contraction on a GPU.
+struct TileSchedule {
+  Form form;
+  TileChoice choice;
+  std::array<Boxes, 2> side_boxes;  ///< By the form's sides.
+  Boxes depth_boxes;
+  std::vector<Fetch> fetches;     ///< By operand.
+  std::vector<StoreMode> stores;  ///< By result.
+  int band = 1;
+  int groups = 1;
+  bool persistent = false;
+  bool dependent = false;
+  bool vectors_early = false;   ///< The epilogue's vectors are fetched into registers before the main loop.
+  bool matrices_early = false;  ///< So are its matrices.
+  Integers values;           ///< For scheduling the launches that repack.
+  std::vector<Decision> decisions;
+  std::vector<Settings> alternatives;
+};
+
+/// Empty if the contraction is better left to the schedule for plain loops. Throws if a setting cannot hold.
+std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values,
+                                         const Settings& settings);
+inline std::vector<Decision> decisions_of(const TileSchedule& schedule) { return schedule.decisions; }
+/// What decides the code beyond the decisions and the facts.
+std::string details_of(const TileSchedule& schedule);
+/// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
+Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::string& name, Names& names);
+
+/// How much of a step a warp holds in registers at once: enough for the widest loads that it can make.
+int depth_slice(const Atom& atom, int k, const Target& target);
+/// The form's side that the atom's rows (0) or columns (1) run along.
+inline std::size_t side_of(const TileChoice& choice, std::size_t axis) { return choice.swapped ? 1 - axis : axis; }
+
+}  // namespace warploom

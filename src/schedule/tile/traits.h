@@ -1,0 +1,28 @@
+#pragma once
+
+#include "schedule/tile/frame.h"
+
+namespace warploom {
+
+/// How well one array's tiles can be moved.
+struct Traits {
+  std::optional<std::size_t> inner;  ///< The group that leads with its contiguous index: a side, or 2 for the depth.
+  std::int64_t run_bytes = 0;        ///< Of the widest aligned access.
+  bool bulk = false;                 ///< The bulk engine can address it.
+  double bytes = 0;                  ///< That the contraction reads or writes of it.
+};
+constexpr std::size_t depth_group = 2;
+
+struct FormTraits {
+  std::vector<Traits> operands;
+  std::vector<Traits> results;
+  int epilogue_operations = 0;
+  std::array<int, 3> epilogue_bytes = {};  ///< Read for each row, each column and each element.
+};
+
+FormTraits traits_of(const Form& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes, const Facts& facts);
+
+/// The loads that the epilogue is sure to make, whose subscripts are no data and move with the tile.
+std::vector<Expr> epilogue_loads(const Form& form);
+
+}  // namespace warploom

@@ -1,0 +1,207 @@
+#include "schedule/tile/views.h"
+
+#include <algorithm>
+
+#include "ir/linear.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+constexpr std::int64_t bulk_alignment = 16;
+constexpr std::size_t bulk_rank = 5;
+constexpr std::int64_t bulk_largest_step = 8;
+
+bool mentions_any(const Expr& expr, const auto& names) {
+  return contains(expr, [&](const Expr& node) {
+    return node->op == Op::load || node->op == Op::call || (node->op == Op::variable && names.contains(node->name));
+  });
+}
+
+/// `expr` with the axis at `width * run + within`, as its value at `within = 0` and its slope in `within`.
+struct AlongRun {
+  Expr first;
+  std::int64_t slope = 0;
+  std::int64_t multiple = 1;  ///< Divides `first`.
+};
+
+std::optional<AlongRun> along_run(const Expr& expr, const std::string& axis, std::int64_t width,
+                                  const TileScope& scope) {
+  // No user's name holds a space.
+  const Expr run = variable("the run", Type::i32);
+  const Expr within = variable("within it", Type::i32);
+  Ranges ranges = scope.ranges;
+  ranges[run->name] = {0, (scope.axes.at(axis) - 1) / width};
+  ranges[within->name] = {0, width - 1};
+  const Expr split = simplify(cast(Type::i32, substitute(expr, {{axis, run * width + within}})), ranges);
+  const std::int64_t slope = coefficient_of(linear_form(split), within->name);
+  const Expr first = simplify(split - within * slope, ranges);
+  if (mentions(first, within->name)) return std::nullopt;
+  return AlongRun{first, slope, range_of(first, ranges).multiple};
+}
+
+/// The condition as `margin > 0`; absent if it is no inequality on integers.
+Expr margin_of(const Expr& condition) {
+  if (condition->op != Op::less && condition->op != Op::less_equal) return {};
+  if (!is_integer(condition->args[0]->type)) return {};
+  return cast(Type::i32, condition->args[1] - condition->args[0] + (condition->op == Op::less ? 0 : 1));
+}
+
+/// Reads `axis`, `axis / divisor`, `axis % size` or `axis / divisor % size`.
+bool read_digit(Expr factor, const TileScope& scope, BulkDimension& dimension) {
+  std::int64_t size = 0;
+  const auto peel = [&](Op op, std::int64_t& operand) {
+    if (factor->op != op || !as_integer(factor->args[1])) return;
+    operand = factor->args[1]->integer;
+    factor = Expr(factor->args[0]);
+  };
+  peel(Op::umod, size);
+  peel(Op::udiv, dimension.divisor);
+  if (factor->op != Op::variable) return false;
+  dimension.axis = factor->name;
+  dimension.size = size != 0 ? size : scope.axes.at(factor->name) / dimension.divisor;
+  return true;
+}
+
+std::optional<BulkDimension> read_subscript(const Expr& subscript, const TileScope& scope) {
+  BulkDimension dimension;
+  Linear origin = linear_form(subscript);
+  const auto boxed = [&](const Linear::Term& term) { return mentions_any(term.factor, scope.axes); };
+  for (const Linear::Term& term : origin.terms) {
+    if (!boxed(term)) continue;
+    if (!dimension.axis.empty() || term.coefficient < 1 || term.coefficient > bulk_largest_step) return std::nullopt;
+    if (mentions_any(term.factor, std::set<std::string>()) || !read_digit(term.factor, scope, dimension)) {
+      return std::nullopt;
+    }
+    dimension.step = term.coefficient;
+  }
+  std::erase_if(origin.terms, boxed);
+  dimension.origin = to_expr(origin, Type::i32);
+  return dimension;
+}
+
+/// Turns one condition of a clip into a bound of the subscript that it is about.
+bool absorb(const Expr& condition, const std::vector<Expr>& subscripts, std::vector<BulkDimension>& dimensions,
+            const TileScope& scope) {
+  const Expr margin = margin_of(condition);
+  for (std::size_t at = 0; margin && at < subscripts.size(); ++at) {
+    if (as_integer(simplify(margin - subscripts[at], scope.ranges)) == 1) return true;
+    const Expr bound = simplify(margin + subscripts[at], scope.ranges);
+    if (mentions_any(bound, scope.locals)) continue;
+    Expr& extent = dimensions[at].extent;
+    extent = extent ? simplify(minimum(extent, bound), scope.ranges) : bound;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void add_axis(TileScope& scope, const Axis& axis) {
+  scope.axes[axis.name] = axis.extent;
+  scope.locals.insert(axis.name);
+  scope.ranges[axis.name] = {0, axis.extent - 1};
+}
+
+void add_locals(TileScope& scope, const Block& block) {
+  visit(block, [&](const Stmt& stmt) {
+    if (const auto* decl = as<Decl>(stmt)) scope.locals.insert(decl->buffer.name);
+    if (const auto* let = as<Let>(stmt)) {
+      scope.locals.insert(let->name);
+      if (is_integer(let->value->type)) scope.ranges[let->name] = range_of(let->value, scope.ranges);
+    }
+    if (const auto* loop = as<For>(stmt)) {
+      scope.locals.insert(loop->index->name);
+      scope.ranges[loop->index->name] = range_of(*loop, scope.ranges);
+    }
+  });
+}
+
+std::string axis_in(const Expr& expr, const TileScope& scope) {
+  std::set<std::string> found;
+  visit(expr, [&](const Expr& node) {
+    if (node->op == Op::variable && scope.axes.contains(node->name)) found.insert(node->name);
+  });
+  return found.size() == 1 ? *found.begin() : std::string();
+}
+
+bool is_aligned_run(const Expr& element, const Buffer& buffer, const std::string& axis, std::int64_t width,
+                    const TileScope& scope) {
+  if (width == 1) return true;
+  if (buffer.alignment % (width * bytes_of(buffer.type)) != 0 || buffer.alignment == 0) return false;
+  const std::vector<Expr> strides = strides_of(buffer);
+  std::int64_t slope = 0;
+  for (std::size_t at = 0; at < strides.size(); ++at) {
+    const auto along = along_run(element->args[at], axis, width, scope);
+    const std::int64_t stride = as_integer(strides[at]).value_or(width);
+    if (!along || (stride != 1 && along->slope != 0)) return false;
+    if ((stride == 1 || stride == -1) && along->multiple % width != 0) return false;
+    slope += along->slope;
+  }
+  return slope == 1;
+}
+
+std::optional<RunClip> clip_of_run(const Expr& where, const std::string& axis, std::int64_t width,
+                                   const TileScope& scope) {
+  RunClip clip{boolean(true)};
+  for (const Expr& condition : conjuncts(where)) {
+    if (width == 1 || !mentions(condition, axis)) {
+      clip.whole = both(clip.whole, condition);
+      continue;
+    }
+    const Expr margin = margin_of(condition);
+    const auto along = margin ? along_run(margin, axis, width, scope) : std::nullopt;
+    if (!along) return std::nullopt;
+    const bool rises_on_a_boundary = along->slope == 1 && along_run(margin - 1, axis, width, scope)->multiple % width == 0;
+    if (along->slope == 0 || rises_on_a_boundary || (along->slope == -1 && along->multiple % width == 0)) {
+      clip.whole = both(clip.whole, condition);
+    } else if (along->slope == -1) {
+      clip.count = clip.count ? minimum(clip.count, margin) : margin;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return clip;
+}
+
+std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, const Buffer& buffer,
+                                                          const TileScope& scope) {
+  if (buffer.alignment < bulk_alignment) return std::nullopt;
+  const std::vector<Expr> strides = strides_of(buffer);
+  std::vector<Expr> subscripts;
+  std::vector<BulkDimension> all;
+  for (const Expr& subscript : view.element->args) {
+    subscripts.push_back(simplify(cast(Type::i32, subscript), scope.ranges));
+    const auto dimension = read_subscript(subscripts.back(), scope);
+    if (!dimension) return std::nullopt;
+    all.push_back(*dimension);
+  }
+  for (const Expr& condition : conjuncts(view.where)) {
+    if (!absorb(condition, subscripts, all, scope)) return std::nullopt;
+  }
+
+  const std::int64_t aligned = bulk_alignment / bytes_of(buffer.type);
+  std::vector<BulkDimension> dimensions;
+  for (std::size_t at = 0; at < all.size(); ++at) {
+    BulkDimension& dimension = all[at];
+    if (dimension.axis.empty() && !dimension.extent && as_integer(dimension.origin) == 0) continue;
+    if (!dimension.extent) dimension.extent = buffer.shape[at];
+    dimension.stride = strides[at];
+    const auto known = as_integer(strides[at]);
+    if (known == 0 && as_integer(dimension.extent) != 1) return std::nullopt;
+    if (known == 0) dimension.stride = aligned;  // Only its first element is ever addressed.
+    if (known.value_or(0) < 0 || (known == 1 && !dimensions.empty() && as_integer(dimensions[0].stride) == 1)) {
+      return std::nullopt;
+    }
+    dimensions.insert(known == 1 ? dimensions.begin() : dimensions.end(), dimension);
+  }
+  if (dimensions.empty() || dimensions.size() > bulk_rank) return std::nullopt;
+  const BulkDimension& inner = dimensions[0];
+  const bool contiguous = as_integer(inner.stride) == 1 && !inner.axis.empty() && inner.step == 1 && inner.divisor == 1;
+  if (!contiguous || inner.size % aligned != 0 || range_of(inner.origin, scope.ranges).multiple % aligned != 0) {
+    return std::nullopt;
+  }
+  return dimensions;
+}
+
+}  // namespace warploom

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <set>
+
+#include "ir/simplify.h"
+
+namespace warploom {
+
+/// What is known inside one launch.
+struct TileScope {
+  std::map<std::string, std::int64_t> axes;  ///< Their extents.
+  Ranges ranges;
+  std::set<std::string> locals;  ///< The variables, axes and buffers that the host does not know.
+};
+
+void add_axis(TileScope& scope, const Axis& axis);
+/// Learns the names and ranges of the block's lets and loops.
+void add_locals(TileScope& scope, const Block& block);
+
+/// The one axis that an expression mentions, or an empty string if it mentions none or several.
+std::string axis_in(const Expr& expr, const TileScope& scope);
+
+/// Whether each `width` elements along `axis`, from a multiple of `width`, are one aligned run of global memory.
+bool is_aligned_run(const Expr& element, const Buffer& buffer, const std::string& axis, std::int64_t width,
+                    const TileScope& scope);
+
+/// A clip, as it applies to such a run. Both parts are evaluated at the run's first element.
+struct RunClip {
+  Expr whole;  ///< Holds for all of the run or for none of it.
+  Expr count;  ///< If present, only so many elements are valid. It may be negative or exceed the run.
+};
+/// Empty if the valid elements are not always a prefix of the run.
+std::optional<RunClip> clip_of_run(const Expr& where, const std::string& axis, std::int64_t width,
+                                   const TileScope& scope);
+
+/// One dimension of a view as the bulk engine sees it. Its subscript is `origin + step * (axis / divisor % size)`,
+/// and is valid in `0..extent`.
+struct BulkDimension {
+  Expr origin;
+  Expr extent;
+  Expr stride;
+  std::string axis;  ///< Empty if the whole tile has one subscript here.
+  std::int64_t divisor = 1;
+  std::int64_t size = 1;
+  std::int64_t step = 1;
+};
+/// The dimension with stride 1 comes first. Empty if the bulk engine cannot address the view.
+std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, const Buffer& buffer,
+                                                          const TileScope& scope);
+
+}  // namespace warploom
