@@ -74,6 +74,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"amd_wmma_", "wrr", 0, Scope::warp},
     // Fragment libraries (nvcuda::wmma, rocwmma) at 16x16x16, typed by their addresses. Register arrays hold a
     // fragment's elements in the library's order; `leading` is the stride in elements.
+    {"is_aligned", "r", 1, Scope::thread, true},           // <bytes>(address)
     {"fragment_load_a", "wrv", 1, Scope::warp},            // <column-major>(registers, memory, leading)
     {"fragment_load_b", "wrv", 1, Scope::warp},
     {"fragment_load_accumulator", "wrv", 1, Scope::warp},

@@ -2,12 +2,14 @@
 
 #include "ir/simplify.h"
 #include "lower/nest/passes.h"
+#include "lower/tile/passes.h"
 
 namespace warploom {
 
 Kernel lower(const Kernel& tiles, const Target& target) {
   Kernel kernel = tiles;
   if (is_gpu(target)) {
+    kernel = lower_tiles(kernel, target);
     kernel = lower_levels(kernel, target);
     kernel = allocate_shared(kernel, target);
   }

@@ -12,6 +12,7 @@
 #include "schedule/precision.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
+#include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
 
@@ -20,7 +21,7 @@ struct Region {
   SourceSpan span;
   Block nest;
   Facts facts;  ///< As they stand at the region, inside the host's loops.
-  std::variant<NestSchedule, CpuSchedule> choice;
+  std::variant<NestSchedule, CpuSchedule, TileSchedule> choice;
 };
 
 namespace {
@@ -30,6 +31,11 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
   Region region = {launch.name, stmt.span, launch.body, facts, {}};
   if (!is_gpu(*facts.target)) {
     region.choice = choose_cpu(region.nest, facts, values, settings);
+    return region;
+  }
+  const auto contraction = region.nest.size() == 1 ? match_contraction(region.nest[0]) : std::nullopt;
+  if (auto tiles = contraction ? choose_tiles(*contraction, facts, values, settings) : std::nullopt) {
+    region.choice = std::move(*tiles);
     return region;
   }
   region.choice = choose_nest(region.nest, facts, values, settings);
@@ -42,11 +48,18 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
   if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) {
     return apply_cpu(region.nest, *cpu, facts, region.name, names);
   }
+  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return apply_tiles(*tiles, facts, region.name, names);
   return apply_nest(region.nest, std::get<NestSchedule>(region.choice), facts, region.name, names);
 }
 
 std::vector<Decision> decisions_of(const Region& region) {
   return std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
+}
+
+std::vector<Settings> alternatives_to(const Region& region) {
+  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return tiles->alternatives;
+  const auto* nest = std::get_if<NestSchedule>(&region.choice);
+  return nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>();
 }
 
 /// Walks the host's program, learning from it, and chooses for each launch.
@@ -92,6 +105,7 @@ std::string schedule_key(const Schedule& schedule) {
     for (const Decision& decision : decisions_of(*region)) key += fmt::format("{}={} ", decision.key, decision.value);
     if (const auto* cpu = std::get_if<CpuSchedule>(&region->choice)) key += cpu->layout;
     if (const auto* nest = std::get_if<NestSchedule>(&region->choice)) key += key_of(*nest);
+    if (const auto* tiles = std::get_if<TileSchedule>(&region->choice)) key += details_of(*tiles);
     key += '\n';
   }
   return key;
@@ -114,8 +128,7 @@ std::vector<Settings> tuning_candidates(const Kernel& analysed, const Target& ta
   std::set<std::string> seen = {schedule_key(chosen)};
   std::vector<Settings> candidates;
   for (const auto& region : chosen.regions) {
-    const auto* nest = std::get_if<NestSchedule>(&region->choice);
-    for (const Settings& change : nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>()) {
+    for (const Settings& change : alternatives_to(*region)) {
       Settings candidate = settings;
       candidate.insert(change.begin(), change.end());
       try {

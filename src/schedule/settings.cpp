@@ -32,6 +32,14 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "cluster",
     "band",
     "groups",
+    "warps",
+    "swap",
+    "teams",
+    "pack",
+    "store",
+    "early",
+    "persistent",
+    "dependent",
 });
 
 }  // namespace

@@ -43,7 +43,7 @@ const std::vector<Target>& targets() {
   static const std::vector<Target> all = [] {
     std::vector<Target> rows = {host_cpu(), ampere(), hopper()};
     for (Target& chip : amd_chips()) rows.push_back(std::move(chip));
-    return rows;
+    return with_scalar_atoms(std::move(rows));
   }();
   return all;
 }

@@ -102,8 +102,6 @@ Expr in_shared(const TileLaunch& tiles, const Expr& element, bool swizzle) {
   return load(element->name, element->type, {swizzle ? swizzled(offset, layout.swizzle, bytes, ranges) : offset});
 }
 
-Expr address_of(const Expr& element) { return address(element->name, element->type, element->args); }
-
 void expand(TileLaunch& tiles) {
   Block shared;
   const Block body = rewrite(tiles.launch.body, [&](Stmt stmt) -> Block {

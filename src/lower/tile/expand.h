@@ -10,7 +10,6 @@ Holder holder_at(const TileLaunch& tiles, const Spread& spread, const Expr& slot
 Expr at_slot(const TileLaunch& tiles, const Expr& expr, const Spread& spread, const Expr& slot);
 /// A shared tile's element, whose subscripts hold no axis any more, as an element of the flat array.
 Expr in_shared(const TileLaunch& tiles, const Expr& element, bool swizzle = true);
-Expr address_of(const Expr& element);
 
 Block expand_copy(TileLaunch& tiles, const Copy& copy);
 Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy);

@@ -15,7 +15,7 @@ constexpr int oldest = 15;
 void add_access(const TileLaunch& tiles, const Expr& element, bool writes, Operation& operation) {
   const Buffer& buffer = buffer_of(tiles, element);
   if (buffer.space != Space::shared && buffer.layout.dimensions.empty()) return;
-  Access access = {element->name, writes};
+  TileAccess access = {element->name, writes};
   for (const Expr& subscript : element->args) {
     if (subscript->op != Op::umod || !as_integer(subscript->args[1])) continue;
     const Linear use = linear_form(subscript->args[0]);
@@ -33,7 +33,7 @@ void add_accesses(const TileLaunch& tiles, const Expr& expr, bool writes, Operat
   }
 }
 
-bool conflict(const TileLaunch& tiles, const Access& a, const Access& b) {
+bool conflict(const TileLaunch& tiles, const TileAccess& a, const TileAccess& b) {
   if (!a.writes && !b.writes) return false;
   if (a.buffer == b.buffer) return a.counter.empty() || a.counter != b.counter || a.later == b.later;
   const Buffer& x = tiles.buffers.at(a.buffer);
@@ -66,7 +66,7 @@ void need_waits(const TileLaunch& tiles, const Operation& operation, std::size_t
                 const InFlight& state) {
   // Products on one accumulator run in order by themselves.
   const bool chained = operation.queue == Queue::products && static_cast<Queue>(queue) == Queue::products;
-  for (const Access& access : operation.accesses) {
+  for (const TileAccess& access : operation.accesses) {
     for (const auto& [pending, age] : state.queues.at(queue)) {
       if ((chained && pending.writes && access.writes) || !conflict(tiles, access, pending)) continue;
       if (age < 0) internal_error("an access to " + access.buffer + " conflicts with work that was not committed");
@@ -116,10 +116,10 @@ void resolve(const TileLaunch& tiles, const Operation& operation, Needs& needs, 
     need_waits(tiles, operation, queue, needs, state);
     wait(tiles, queue, needs, state);
   }
-  const auto need_barrier = [&](const std::set<Access>& earlier) {
+  const auto need_barrier = [&](const std::set<TileAccess>& earlier) {
     bool found = false;
-    for (const Access& access : operation.accesses) {
-      for (const Access& other : earlier) {
+    for (const TileAccess& access : operation.accesses) {
+      for (const TileAccess& other : earlier) {
         if (operation.only_waits || !conflict(tiles, access, other)) continue;
         const std::int64_t warps = access.buffer == other.buffer ? warps_sharing(tiles, access.buffer) : warps_of(tiles);
         needs.barrier_warps = std::max(needs.barrier_warps, warps);
@@ -132,14 +132,14 @@ void resolve(const TileLaunch& tiles, const Operation& operation, Needs& needs, 
   if (operation.queue == Queue::products || operation.queue == Queue::stores) {
     needs.proxy_fence |= need_barrier(state.unfenced);
   }
-  const auto is_covered = [&](const Access& access) { return warps_sharing(tiles, access.buffer) <= needs.barrier_warps; };
+  const auto is_covered = [&](const TileAccess& access) { return warps_sharing(tiles, access.buffer) <= needs.barrier_warps; };
   if (needs.proxy_fence) std::erase_if(state.unfenced, is_covered);
   std::erase_if(state.unsynchronised, is_covered);
 }
 
 void start(const TileLaunch& tiles, const Operation& operation, InFlight& state) {
   if (operation.only_waits) return;
-  for (const Access& access : operation.accesses) {
+  for (const TileAccess& access : operation.accesses) {
     if (operation.queue) state.queues.at(static_cast<std::size_t>(*operation.queue))[access] = -1;
     if (!needs_barriers(tiles, access.buffer)) continue;
     if (!operation.queue) state.unsynchronised.insert(access);
@@ -154,7 +154,7 @@ void commit(Queue queue, InFlight& state) {
 }
 
 void advance(const std::string& counter, InFlight& state) {
-  const auto moved = [&](Access access) {
+  const auto moved = [&](TileAccess access) {
     if (access.counter == counter) access.later = (access.later + access.depth - 1) % access.depth;
     return access;
   };
@@ -162,8 +162,8 @@ void advance(const std::string& counter, InFlight& state) {
   for (std::size_t queue = 0; queue < queue_count; ++queue) {
     for (const auto& [access, age] : state.queues.at(queue)) next.queues.at(queue)[moved(access)] = age;
   }
-  for (const Access& access : state.unsynchronised) next.unsynchronised.insert(moved(access));
-  for (const Access& access : state.unfenced) next.unfenced.insert(moved(access));
+  for (const TileAccess& access : state.unsynchronised) next.unsynchronised.insert(moved(access));
+  for (const TileAccess& access : state.unfenced) next.unfenced.insert(moved(access));
   state = std::move(next);
 }
 

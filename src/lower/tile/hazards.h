@@ -9,18 +9,18 @@ enum class Queue : std::uint8_t { products, copies, stores };
 constexpr std::size_t queue_count = 3;
 
 /// A read or write of a register tile, a shared buffer, or one slot of a ring.
-struct Access {
+struct TileAccess {
   std::string buffer;
   bool writes = false;
   std::string counter;     ///< The ring's, if the slot is known.
   std::int64_t later = 0;  ///< The slot is that of the use so many after the current one.
   std::int64_t depth = 1;
-  auto operator<=>(const Access&) const = default;
+  auto operator<=>(const TileAccess&) const = default;
 };
 
 /// What one statement does, without those inside it.
 struct Operation {
-  std::vector<Access> accesses;
+  std::vector<TileAccess> accesses;
   std::optional<Queue> queue;
   bool only_waits = false;  ///< It hands its slots to the producer, which makes other threads wait by itself.
 };
@@ -29,9 +29,9 @@ Operation operation_of(const TileLaunch& tiles, const Stmt& stmt);
 /// What may still be going on at some point of the program, on any path to it.
 struct InFlight {
   /// Each pending access, with the fewest groups that were committed after its own; -1 until that one is.
-  std::array<std::map<Access, int>, queue_count> queues;
-  std::set<Access> unsynchronised;  ///< Done, but no barrier has told the other threads.
-  std::set<Access> unfenced;        ///< Ordinary writes that the asynchronous units may not see yet.
+  std::array<std::map<TileAccess, int>, queue_count> queues;
+  std::set<TileAccess> unsynchronised;  ///< Done, but no barrier has told the other threads.
+  std::set<TileAccess> unfenced;        ///< Ordinary writes that the asynchronous units may not see yet.
   bool operator==(const InFlight&) const = default;
 };
 

@@ -68,9 +68,6 @@ Stmt declare(TileLaunch& tiles, Buffer& buffer) {
   return {Decl{buffer}};
 }
 
-Stmt effect(const std::string& primitive, std::vector<Expr> args, std::vector<std::int64_t> constants) {
-  return {Call{call(primitive, Type::none, std::move(args), std::move(constants))}};
-}
 
 Stmt only_if(const Expr& condition, Block then, Block otherwise) {
   return {If{condition ? condition : boolean(true), std::move(then), std::move(otherwise)}};

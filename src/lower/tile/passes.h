@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/traverse.h"
+#include "schedule/nest/loops.h"
 #include "schedule/tile/views.h"
 #include "target/target.h"
 
@@ -33,7 +34,6 @@ bool touches(const Stmt& stmt, const std::string& buffer);
 Expr fresh_variable(TileLaunch& tiles, const std::string& stem, Range range);
 /// Registers a new buffer, whose name is only a stem so far, and returns its declaration.
 Stmt declare(TileLaunch& tiles, Buffer& buffer);
-Stmt effect(const std::string& primitive, std::vector<Expr> args = {}, std::vector<std::int64_t> constants = {});
 Stmt only_if(const Expr& condition, Block then, Block otherwise = {});
 /// `for index in 0..count unrolled`; the body sees the index, or 0 if there is one trip.
 Block unrolled(TileLaunch& tiles, const std::string& stem, std::int64_t count,

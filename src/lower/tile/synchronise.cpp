@@ -17,7 +17,7 @@ void resolve_on_entry(const TileLaunch& tiles, const Stmt& stmt, Plan& plan, InF
   for (const Block* block : blocks_of(stmt)) {
     visit(*block, [&](const Stmt& inner) {
       Operation operation = operation_of(tiles, inner);
-      std::erase_if(operation.accesses, [&](const Access& access) { return written.contains(access.counter); });
+      std::erase_if(operation.accesses, [&](const TileAccess& access) { return written.contains(access.counter); });
       resolve(tiles, operation, plan[&stmt], state);
     });
   }
