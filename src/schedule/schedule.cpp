@@ -48,7 +48,8 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
   if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) {
     return apply_cpu(region.nest, *cpu, facts, region.name, names);
   }
-  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return apply_tiles(*tiles, facts, region.name, names);
+  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice))
+    return apply_tiles(*tiles, facts, region.name, names);
   return apply_nest(region.nest, std::get<NestSchedule>(region.choice), facts, region.name, names);
 }
 

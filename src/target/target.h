@@ -23,7 +23,7 @@ struct Atom {
   bool reads_shared = false;      ///< Its operands stay in shared memory, and it completes asynchronously.
   bool any_order = true;          ///< False if `k` must be the contiguous axis of both operands.
   bool opaque = false;            ///< A library owns the layouts: each dimension below is one `Place::opaque` digit.
-  bool scalar = false;  ///< No instruction: each lane sums the products of its own row and its own column.
+  bool scalar = false;            ///< No instruction: each lane sums the products of its own row and its own column.
   int promote_every = 0;          ///< If not 0, its sums lose bits: add them to a true accumulator after so many terms.
   Layout a;                       ///< (m, k)
   Layout b;                       ///< (n, k)

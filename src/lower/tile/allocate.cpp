@@ -26,7 +26,8 @@ std::vector<Lifetime> lifetimes_of(TileLaunch& tiles) {
     if (decl == nullptr || decl->buffer.space != Space::shared) return;
     Lifetime life = {&tiles.buffers.at(decl->buffer.name), body.size(), 0};
     for (std::size_t at = 0; at < body.size(); ++at) {
-      if (concurrent || effects[at].reads.contains(life.buffer->name) || effects[at].writes.contains(life.buffer->name)) {
+      if (concurrent || effects[at].reads.contains(life.buffer->name) ||
+          effects[at].writes.contains(life.buffer->name)) {
         life = {life.buffer, std::min(life.first, at), at};
       }
     }
@@ -54,7 +55,8 @@ std::int64_t shared_bytes_of(const Buffer& buffer) {
 
 void allocate(TileLaunch& tiles) {
   std::vector<Lifetime> lifetimes = lifetimes_of(tiles);
-  std::ranges::sort(lifetimes, {}, [](const Lifetime& life) { return std::pair(-alignment_of(*life.buffer), life.buffer->name); });
+  std::ranges::sort(lifetimes, {},
+                    [](const Lifetime& life) { return std::pair(-alignment_of(*life.buffer), life.buffer->name); });
   std::int64_t total = 0;
   for (auto life = lifetimes.begin(); life != lifetimes.end(); ++life) {
     std::int64_t offset = 0;

@@ -80,9 +80,11 @@ std::vector<Expr> coordinates_of(const Layout& layout, const Holder& holder) {
     std::int64_t radix = extent_of(digits);
     for (const Digit& digit : digits) {
       radix /= digit.size;
-      const Expr& id = digit.place == Place::warp ? holder.warp : digit.place == Place::lane ? holder.lane : holder.slot;
-      const Expr value =
-          digit.place == Place::opaque ? holder.opaque.at(coordinates.size()) : umod(udiv(id, digit.stride), digit.size);
+      const Expr& id = digit.place == Place::warp   ? holder.warp
+                       : digit.place == Place::lane ? holder.lane
+                                                    : holder.slot;
+      const Expr value = digit.place == Place::opaque ? holder.opaque.at(coordinates.size())
+                                                      : umod(udiv(id, digit.stride), digit.size);
       coordinate = coordinate + value * radix;
     }
     coordinates.push_back(coordinate);

@@ -21,15 +21,18 @@ Expr in_registers(const TileLaunch& tiles, const Expr& element, const Spread& sp
 Block expand_release(const TileLaunch& tiles, const Expr& release) {
   const std::int64_t blocks = release->constants[0];
   const Expr& barrier = release->args[1];
-  return {only_if(both(release->args[0], less(tiles.lane, blocks)),
-                  {blocks == 1 ? effect("barrier_arrive", {barrier}) : effect("barrier_arrive_at", {barrier, tiles.lane})})};
+  return {only_if(
+      both(release->args[0], less(tiles.lane, blocks)),
+      {blocks == 1 ? effect("barrier_arrive", {barrier}) : effect("barrier_arrive_at", {barrier, tiles.lane})})};
 }
 
 Block expand_arrival(TileLaunch& tiles, const Arrival& arrival) {
-  const Expr counted = both(equal(tiles.thread, 0), call("count_arrival", Type::boolean, {arrival.counter, arrival.count}));
-  const Expr any = tiles.team_threads == tiles.launch.block[0]
-                       ? call("sync_block_any", Type::boolean, {counted})
-                       : call("sync_group_any", Type::boolean, {tiles.team + first_team_barrier, tiles.team_threads, counted});
+  const Expr counted =
+      both(equal(tiles.thread, 0), call("count_arrival", Type::boolean, {arrival.counter, arrival.count}));
+  const Expr any =
+      tiles.team_threads == tiles.launch.block[0]
+          ? call("sync_block_any", Type::boolean, {counted})
+          : call("sync_group_any", Type::boolean, {tiles.team + first_team_barrier, tiles.team_threads, counted});
   const Expr last = variable(tiles.names->fresh("arrived_last"), Type::boolean);
   return {sync_team(tiles), {Let{last->name, any}}, only_if(last, arrival.body)};
 }
@@ -53,14 +56,16 @@ Block join_roles(const TileLaunch& tiles, Block block) {
   const auto first = std::ranges::find_if(block, is_role);
   const auto end = std::find_if_not(first, block.end(), is_role);
   if (first == end) return block;
-  const Expr warp = call("warp_uniform", Type::i32, {udiv(call("thread_index", Type::i32, {}, {0}), tiles.target->lanes)});
+  const Expr warp =
+      call("warp_uniform", Type::i32, {udiv(call("thread_index", Type::i32, {}, {0}), tiles.target->lanes)});
   const Expr index = variable(tiles.names->fresh("block_warp"), Type::i32);
   const int equal_share = tiles.target->register_file / tiles.launch.block[0];
   Block chain;
   for (auto stmt = end; stmt != first;) {
     Role& role = *as<Role>(*--stmt);
     if (role.registers > 0) {
-      role.body.insert(role.body.begin(), effect(role.registers > equal_share ? "grow_registers" : "shrink_registers", {}, {role.registers}));
+      role.body.insert(role.body.begin(), effect(role.registers > equal_share ? "grow_registers" : "shrink_registers",
+                                                 {}, {role.registers}));
     }
     Expr inside = less_equal(role.begin / tiles.target->lanes, index);
     if (role.end < tiles.launch.block[0]) inside = both(inside, less(index, role.end / tiles.target->lanes));
@@ -84,7 +89,8 @@ Holder holder_at(const TileLaunch& tiles, const Spread& spread, const Expr& slot
 
 Expr at_slot(const TileLaunch& tiles, const Expr& expr, const Spread& spread, const Expr& slot) {
   const auto is_tile_in = [&](const Expr& node, Space space) {
-    return node->op == Op::load && buffer_of(tiles, node).space == space && !buffer_of(tiles, node).layout.dimensions.empty();
+    return node->op == Op::load && buffer_of(tiles, node).space == space &&
+           !buffer_of(tiles, node).layout.dimensions.empty();
   };
   const Expr held = rewrite(expr, [&](const Expr& node) {
     return is_tile_in(node, Space::registers) ? in_registers(tiles, node, spread, slot) : node;

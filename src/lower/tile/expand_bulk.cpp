@@ -20,7 +20,8 @@ struct Piece {
   Expr value;  ///< Set if each issuing thread has one value of it, and does not run over it.
 };
 
-std::vector<Piece> pieces_of(const TileLaunch& tiles, const Expr& shared, const std::vector<BulkDimension>& dimensions) {
+std::vector<Piece> pieces_of(const TileLaunch& tiles, const Expr& shared,
+                             const std::vector<BulkDimension>& dimensions) {
   std::vector<Piece> pieces;
   const Layout& layout = buffer_of(tiles, shared).layout;
   for (std::size_t at = 0; at < shared->args.size(); ++at) {
@@ -35,7 +36,10 @@ std::vector<Piece> pieces_of(const TileLaunch& tiles, const Expr& shared, const 
         std::int64_t size = std::gcd(digit->size / done, holder->divisor * holder->size / divisor);
         if (size == 1) throw Error(fmt::format("the boxes along {} cut across the layout {}", axis, print(layout)));
         while (size * holder->step > largest_box_side && size % 2 == 0) size /= 2;
-        Piece piece = {axis, divisor, {digit->place, size, digit->stride * done}, static_cast<std::size_t>(holder - dimensions.begin())};
+        Piece piece = {axis,
+                       divisor,
+                       {digit->place, size, digit->stride * done},
+                       static_cast<std::size_t>(holder - dimensions.begin())};
         if (digit->place == Place::warp) piece.value = umod(udiv(tiles.warp, piece.digit.stride), size);
         pieces.push_back(piece);
         done *= size;
@@ -43,7 +47,8 @@ std::vector<Piece> pieces_of(const TileLaunch& tiles, const Expr& shared, const 
       }
     }
   }
-  std::ranges::sort(pieces, {}, [](const Piece& piece) { return std::pair(piece.digit.place == Place::warp, piece.digit.stride); });
+  std::ranges::sort(pieces, {},
+                    [](const Piece& piece) { return std::pair(piece.digit.place == Place::warp, piece.digit.stride); });
   return pieces;
 }
 
@@ -64,17 +69,24 @@ void share_among_blocks(std::vector<Piece>& pieces, int blocks) {
 
 /// One instruction moves a box that is dense in shared memory. Takes the pieces that form it out of `pieces`, and
 /// returns the view's dimensions in the box's order, each with its side.
-std::vector<std::pair<std::size_t, std::int64_t>> take_box(std::vector<Piece>& pieces, const std::vector<BulkDimension>& dimensions, std::int64_t bytes) {
+std::vector<std::pair<std::size_t, std::int64_t>> take_box(std::vector<Piece>& pieces,
+                                                           const std::vector<BulkDimension>& dimensions,
+                                                           std::int64_t bytes) {
   std::vector<std::pair<std::size_t, std::int64_t>> box;
-  const auto in_box = [&](std::size_t dimension) { return std::ranges::count(box, dimension, [](const auto& side) { return side.first; }) > 0; };
+  const auto in_box = [&](std::size_t dimension) {
+    return std::ranges::count(box, dimension, [](const auto& side) { return side.first; }) > 0;
+  };
   while (!pieces.empty()) {
     const Piece& piece = pieces.front();
-    if (piece.value || piece.digit.stride != bytes || in_box(piece.dimension) || piece.divisor != dimensions[piece.dimension].divisor) break;
+    if (piece.value || piece.digit.stride != bytes || in_box(piece.dimension) ||
+        piece.divisor != dimensions[piece.dimension].divisor)
+      break;
     box.emplace_back(piece.dimension, piece.digit.size);
     bytes *= piece.digit.size;
     pieces.erase(pieces.begin());
   }
-  if (box.empty() || box[0].first != 0) throw Error("a bulk copy needs a shared tile that is contiguous along the same axis as its array");
+  if (box.empty() || box[0].first != 0)
+    throw Error("a bulk copy needs a shared tile that is contiguous along the same axis as its array");
   for (std::size_t dimension = 0; dimension < dimensions.size(); ++dimension) {
     if (!in_box(dimension)) box.emplace_back(dimension, 1);
   }
@@ -82,7 +94,8 @@ std::vector<std::pair<std::size_t, std::int64_t>> take_box(std::vector<Piece>& p
 }
 
 /// Runs over the pieces that are left, and gives `issue` the axes' values at each box's corner.
-Block for_each_box(TileLaunch& tiles, std::vector<Piece> pieces, Substitution corner, const std::function<Block(const Substitution&)>& issue) {
+Block for_each_box(TileLaunch& tiles, std::vector<Piece> pieces, Substitution corner,
+                   const std::function<Block(const Substitution&)>& issue) {
   if (pieces.empty()) return issue(corner);
   const Piece piece = pieces.back();
   pieces.pop_back();
@@ -117,7 +130,8 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
                    .rounds_to_tf32 = loads && array.type == Type::f32 && tile.type == Type::tf32};
   for (const auto& [at, side] : box) {
     const BulkDimension& dimension = (*dimensions)[at];
-    map.dimensions.push_back({cast(Type::i64, dimension.extent), cast(Type::i64, dimension.stride), side, side > 1 ? dimension.step : 1});
+    map.dimensions.push_back(
+        {cast(Type::i64, dimension.extent), cast(Type::i64, dimension.stride), side, side > 1 ? dimension.step : 1});
   }
   tiles.host.push_back({map});
 
@@ -128,7 +142,8 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
     if (copy.multicast > 1) args.emplace_back((1 << copy.multicast) - 1);
     for (const auto& [at, side] : box) {
       const BulkDimension& dimension = (*dimensions)[at];
-      const Expr within = dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
+      const Expr within =
+          dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
       args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
     }
     return {effect(!loads ? "bulk_store" : copy.multicast > 1 ? "bulk_multicast" : "bulk_load", args)};

@@ -26,7 +26,8 @@ Expr is_first_holder(const TileLaunch& tiles, const Layout& layout) {
         count *= digit.size;
       }
     }
-    if (count < (place == Place::warp ? warps_of(tiles) : tiles.target->lanes)) first = both(first, equal(id, told_apart));
+    if (count < (place == Place::warp ? warps_of(tiles) : tiles.target->lanes))
+      first = both(first, equal(id, told_apart));
   }
   return first;
 }
@@ -37,7 +38,8 @@ Expr is_in_tile(const TileLaunch& tiles, const Spread& spread, const Expr& slot)
   Expr inside = boolean(true);
   for (std::size_t dimension = 0; dimension < coordinates.size(); ++dimension) {
     const std::int64_t extent = tiles.scope.axes.at(spread.axes[dimension]);
-    if (extent_of(spread.layout.dimensions[dimension]) > extent) inside = both(inside, less(coordinates[dimension], extent));
+    if (extent_of(spread.layout.dimensions[dimension]) > extent)
+      inside = both(inside, less(coordinates[dimension], extent));
   }
   return inside;
 }
@@ -56,14 +58,17 @@ Expr holds_everywhere(const TileLaunch& tiles, const Expr& where) {
     }
     everywhere = both(everywhere, substitute(condition, worst));
   }
-  const auto is_axis = [&](const Expr& node) { return node->op == Op::variable && tiles.scope.axes.contains(node->name); };
+  const auto is_axis = [&](const Expr& node) {
+    return node->op == Op::variable && tiles.scope.axes.contains(node->name);
+  };
   return contains(everywhere, is_axis) ? Expr() : simplify(everywhere, tiles.scope.ranges);
 }
 
 Block move_element(const TileLaunch& tiles, const Copy& copy, const Spread& spread, const Expr& slot) {
   const auto here = [&](const Expr& expr) { return expr ? at_slot(tiles, expr, spread, slot) : boolean(true); };
   const Expr value = select(here(copy.source.where), here(copy.source.element), constant(copy.source.element->type, 0));
-  return {only_if(here(copy.target.where), {{Store{here(copy.target.element), cast(copy.target.element->type, value)}}})};
+  return {
+      only_if(here(copy.target.where), {{Store{here(copy.target.element), cast(copy.target.element->type, value)}}})};
 }
 
 Block move_run(TileLaunch& tiles, const Copy& copy, const Spread& spread, const Run& run, const Expr& slot) {
@@ -71,19 +76,23 @@ Block move_run(TileLaunch& tiles, const Copy& copy, const Spread& spread, const 
   const std::int64_t bytes = run.width * bytes_of(copy.source.element->type);
   const bool loads = !copy.target.where;
   const RunClip clip =
-      clip_of_run(loads ? copy.source.where : copy.target.where, spread.axes[run.dimension], run.width, tiles.scope).value();
+      clip_of_run(loads ? copy.source.where : copy.target.where, spread.axes[run.dimension], run.width, tiles.scope)
+          .value();
   const Expr to = address_of(here(copy.target.element));
   const Expr from = address_of(here(copy.source.element));
   if (copy.engine == Engine::async) {
-    if (bytes < 4) throw Error(fmt::format("{} is not aligned enough for an asynchronous copy", print(copy.source.element)));
+    if (bytes < 4)
+      throw Error(fmt::format("{} is not aligned enough for an asynchronous copy", print(copy.source.element)));
     const Expr valid = clip.count ? maximum(minimum(here(clip.count), run.width), 0) * (bytes / run.width) : bytes;
     return {effect("copy_async", {to, from, select(here(clip.whole), valid, 0)}, {bytes})};
   }
   if (run.width == 1) return move_element(tiles, copy, spread, slot);
   const Block whole = {effect("copy_bytes", {to, from}, {bytes})};
-  if (!clip.count) return {only_if(here(clip.whole), whole, loads ? Block{effect("zero_bytes", {to}, {bytes})} : Block())};
+  if (!clip.count)
+    return {only_if(here(clip.whole), whole, loads ? Block{effect("zero_bytes", {to}, {bytes})} : Block())};
   return {only_if(here(both(clip.whole, less_equal(run.width, clip.count))), whole,
-                  unrolled(tiles, "e", run.width, [&](const Expr& element) { return move_element(tiles, copy, spread, slot + element); }))};
+                  unrolled(tiles, "e", run.width,
+                           [&](const Expr& element) { return move_element(tiles, copy, spread, slot + element); }))};
 }
 
 Block move_runs(TileLaunch& tiles, const Copy& copy, const Spread& spread) {
@@ -125,7 +134,8 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy) {
   if (const std::int64_t slots = opaque_slots(spread.layout); slots > 1) {
     if (in_space(tiles, copy.source, Space::shared)) return load_fragments(tiles, copy);
     return store_fragments(tiles, copy, [&](const Expr& first) {
-      return unrolled(tiles, "e", slots, [&](const Expr& element) { return move_element(tiles, copy, spread, first + element); });
+      return unrolled(tiles, "e", slots,
+                      [&](const Expr& element) { return move_element(tiles, copy, spread, first + element); });
     });
   }
   if (const auto transfer = matrix_transfer(tiles, spread, copy)) return move_matrices(tiles, copy, spread, *transfer);

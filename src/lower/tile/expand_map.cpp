@@ -25,9 +25,9 @@ Spread widest_spread(const TileLaunch& tiles, const Map& map) {
 /// Two neighbouring values are rounded and packed by one instruction.
 bool converts_in_pairs(const TileLaunch& tiles, const Map& map, const Spread& spread) {
   const Type type = map.value->type;
-  return (type == Type::f16 || type == Type::bf16) && map.value->op == Op::cast && map.value->args[0]->type == Type::f32 &&
-         !map.target.where && compacted(buffer_of(tiles, map.target.element).layout) == spread.layout &&
-         slots_of(spread.layout) % 2 == 0;
+  return (type == Type::f16 || type == Type::bf16) && map.value->op == Op::cast &&
+         map.value->args[0]->type == Type::f32 && !map.target.where &&
+         compacted(buffer_of(tiles, map.target.element).layout) == spread.layout && slots_of(spread.layout) % 2 == 0;
 }
 
 Block convert_pairs(TileLaunch& tiles, const Map& map, const Spread& spread) {
@@ -39,7 +39,8 @@ Block convert_pairs(TileLaunch& tiles, const Map& map, const Spread& spread) {
     append(block, unrolled(tiles, "e", 2, [&](const Expr& which) -> Block {
              return {{Store{half(which), at_slot(tiles, map.value->args[0], spread, index * 2 + which)}}};
            }));
-    block.push_back(effect("convert_pair", {address_of(at_slot(tiles, map.target.element, spread, index * 2)), half(0), half(1)}));
+    block.push_back(
+        effect("convert_pair", {address_of(at_slot(tiles, map.target.element, spread, index * 2)), half(0), half(1)}));
     return block;
   });
 }
@@ -71,7 +72,8 @@ Block reduce(TileLaunch& tiles, const Map& map, const Spread& spread, const Spre
         throw Error(fmt::format("the reduction to {} would cross warps or fragments", print(map.target.element)));
       }
       for (std::int64_t distance = digit.stride; distance < digit.stride * digit.size; distance *= 2) {
-        append(block, each_slot(tiles, {{element}, call("shuffle_xor", partial.type, {element, distance}), map.combine}, kept));
+        append(block, each_slot(tiles, {{element}, call("shuffle_xor", partial.type, {element, distance}), map.combine},
+                                kept));
       }
     }
   }

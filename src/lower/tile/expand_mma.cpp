@@ -32,9 +32,8 @@ Block expand_mma(TileLaunch& tiles, const Mma& mma) {
   }
   if (atom.opaque) return multiply_fragments(tiles, mma);
   if (atom.scalar) return multiply_elements(tiles, mma);
-  return for_each_atom(tiles, mma, [&](const AtomPosition& at) -> Block {
-    return {effect(atom.name, {at.accumulator, at.a, at.b})};
-  });
+  return for_each_atom(
+      tiles, mma, [&](const AtomPosition& at) -> Block { return {effect(atom.name, {at.accumulator, at.a, at.b})}; });
 }
 
 Block multiply_elements(TileLaunch& tiles, const Mma& mma) {

@@ -31,8 +31,8 @@ void fold_fills(Block& block, const TileLaunch& tiles) {
   for (auto stmt = block.begin(); stmt != block.end();) {
     for (Block* inner : blocks_of(*stmt)) fold_fills(*inner, tiles);
     const auto* fill = as<Map>(*stmt);
-    const bool zeroes = fill != nullptr && !fill->combine && !fill->target.where &&
-                        fill->value == constant(fill->value->type, 0);
+    const bool zeroes =
+        fill != nullptr && !fill->combine && !fill->target.where && fill->value == constant(fill->value->type, 0);
     const auto use = zeroes ? first_use(stmt + 1, block.end(), fill->target.element->name) : block.end();
     const bool folded = use != block.end() && start_with_product(*use, fill->target.element, boolean(false), tiles);
     stmt = folded ? block.erase(stmt) : stmt + 1;

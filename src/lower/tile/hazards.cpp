@@ -82,7 +82,8 @@ Operation operation_of(const TileLaunch& tiles, const Stmt& stmt) {
   const Expr* target = nullptr;
   if (const auto* copy = as<Copy>(stmt)) {
     if (copy->barrier) return operation;
-    if (copy->engine != Engine::registers) operation.queue = copy->engine == Engine::async ? Queue::copies : Queue::stores;
+    if (copy->engine != Engine::registers)
+      operation.queue = copy->engine == Engine::async ? Queue::copies : Queue::stores;
     target = &copy->target.element;
   } else if (const auto* mma = as<Mma>(stmt)) {
     if (atom_named(*tiles.target, mma->atom).reads_shared) operation.queue = Queue::products;
@@ -121,7 +122,8 @@ void resolve(const TileLaunch& tiles, const Operation& operation, Needs& needs, 
     for (const TileAccess& access : operation.accesses) {
       for (const TileAccess& other : earlier) {
         if (operation.only_waits || !conflict(tiles, access, other)) continue;
-        const std::int64_t warps = access.buffer == other.buffer ? warps_sharing(tiles, access.buffer) : warps_of(tiles);
+        const std::int64_t warps =
+            access.buffer == other.buffer ? warps_sharing(tiles, access.buffer) : warps_of(tiles);
         needs.barrier_warps = std::max(needs.barrier_warps, warps);
         found = true;
       }
@@ -132,7 +134,9 @@ void resolve(const TileLaunch& tiles, const Operation& operation, Needs& needs, 
   if (operation.queue == Queue::products || operation.queue == Queue::stores) {
     needs.proxy_fence |= need_barrier(state.unfenced);
   }
-  const auto is_covered = [&](const TileAccess& access) { return warps_sharing(tiles, access.buffer) <= needs.barrier_warps; };
+  const auto is_covered = [&](const TileAccess& access) {
+    return warps_sharing(tiles, access.buffer) <= needs.barrier_warps;
+  };
   if (needs.proxy_fence) std::erase_if(state.unfenced, is_covered);
   std::erase_if(state.unsynchronised, is_covered);
 }

@@ -68,7 +68,6 @@ Stmt declare(TileLaunch& tiles, Buffer& buffer) {
   return {Decl{buffer}};
 }
 
-
 Stmt only_if(const Expr& condition, Block then, Block otherwise) {
   return {If{condition ? condition : boolean(true), std::move(then), std::move(otherwise)}};
 }

@@ -21,9 +21,9 @@ struct TileLaunch {
   Expr warp;
   Expr lane;
   Expr positions;  ///< The array that holds each slot's `row * 16 + column` in an opaque fragment, if there are any.
-  std::set<std::string> produced;  ///< The shared tiles that a producer fills.
+  std::set<std::string> produced;                 ///< The shared tiles that a producer fills.
   std::map<std::string, std::string> loop_names;  ///< Unrolled loops that do not nest reuse a name.
-  Block host;      ///< What the host does before the launch.
+  Block host;                                     ///< What the host does before the launch.
 };
 
 inline const Buffer& buffer_of(const TileLaunch& tiles, const Expr& element) { return tiles.buffers.at(element->name); }

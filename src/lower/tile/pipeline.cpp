@@ -15,7 +15,8 @@ std::string bind_grid(TileLaunch& tiles) {
       body.push_back(std::move(stmt));
       continue;
     }
-    if (as_integer(loop->begin) != 0 || as_integer(loop->step) != 1) throw Error(stmt.span, "a loop over tiles counts from 0 by 1");
+    if (as_integer(loop->begin) != 0 || as_integer(loop->step) != 1)
+      throw Error(stmt.span, "a loop over tiles counts from 0 by 1");
     const Expr block = call("block_index", Type::i32, {}, {0});
     if (loop->end == tiles.launch.grid[0] && tiles.launch.teams == 1) {
       body.push_back({Let{loop->index->name, block}});
@@ -23,7 +24,8 @@ std::string bind_grid(TileLaunch& tiles) {
       continue;
     }
     persistent = loop->index->name;
-    body.push_back({For{loop->index, block, loop->end, call("block_count", Type::i32, {}, {0}), std::move(loop->body)}});
+    body.push_back(
+        {For{loop->index, block, loop->end, call("block_count", Type::i32, {}, {0}), std::move(loop->body)}});
   }
   tiles.launch.body = std::move(body);
   return persistent;
@@ -54,7 +56,8 @@ void pipeline(TileLaunch& tiles) {
   }
   const bool has_producer = std::ranges::any_of(rings, &Ring::bulk);
   if (tiles.launch.teams > 1) {
-    if (tiles.launch.teams != 2 || !has_producer) throw Error("teams come in twos, and need tiles that a bulk copy fills");
+    if (tiles.launch.teams != 2 || !has_producer)
+      throw Error("teams come in twos, and need tiles that a bulk copy fills");
     give_teams_their_tiles(tiles, rings);
   }
   if (has_producer) {

@@ -11,7 +11,8 @@ namespace {
 
 bool is_register_tile(const TileLaunch& tiles, const Expr& node) {
   return node->op == Op::load && buffer_of(tiles, node).space == Space::registers &&
-         std::ranges::any_of(node->args, [&](const Expr& subscript) { return !axis_in(subscript, tiles.scope).empty(); });
+         std::ranges::any_of(node->args,
+                             [&](const Expr& subscript) { return !axis_in(subscript, tiles.scope).empty(); });
 }
 
 std::int64_t whole_multiple(std::int64_t extent, std::int64_t unit, const Mma& mma) {

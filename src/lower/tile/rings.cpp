@@ -79,7 +79,9 @@ std::vector<Ring> make_rings(TileLaunch& tiles) {
 void give_teams_their_tiles(TileLaunch& tiles, const std::vector<Ring>& rings) {
   for (auto& [name, buffer] : tiles.buffers) {
     if (buffer.space != Space::shared || !tiles.scope.locals.contains(name)) continue;
-    const auto produces = [&, tile = name](const Ring& ring) { return ring.bulk && std::ranges::count(ring.tiles, tile) > 0; };
+    const auto produces = [&, tile = name](const Ring& ring) {
+      return ring.bulk && std::ranges::count(ring.tiles, tile) > 0;
+    };
     if (std::ranges::any_of(rings, produces)) continue;
     add_leading_dimension(buffer, tiles.launch.teams);
     tiles.launch.body = with_leading_subscript(std::move(tiles.launch.body), name, tiles.team);

@@ -6,7 +6,8 @@
 namespace warploom {
 namespace {
 
-/// A ring with two barriers a slot: `full` counts the bytes that have landed, `empty` the warps that are done with them.
+/// A ring with two barriers a slot: `full` counts the bytes that have landed, `empty` the warps that are done with
+/// them.
 struct Channel {
   Ring ring;
   std::string full;
@@ -58,7 +59,8 @@ Block producer_of(const TileLaunch& tiles, const std::vector<Channel>& channels)
 Stmt release(const TileLaunch& tiles, const Channel& channel, const Expr& condition, std::int64_t later) {
   const Expr slot = slot_of(channel.ring, later);
   std::vector<Expr> args = {condition, barrier_at(channel.empty, slot)};
-  for (const std::string& name : channel.ring.tiles) args.push_back(address(name, tiles.buffers.at(name).type, {slot, 0, 0}));
+  for (const std::string& name : channel.ring.tiles)
+    args.push_back(address(name, tiles.buffers.at(name).type, {slot, 0, 0}));
   return effect(release_marker, args, {channel.ring.multicast});
 }
 
@@ -172,7 +174,8 @@ Block split_roles(TileLaunch& tiles, const std::vector<Ring>& rings, const std::
   for (const Channel& channel : channels) consumers.body = consume(tiles, consumers.body, channel);
   for (Stmt& stmt : consumers.body) {
     auto* loop = as<For>(stmt);
-    if (loop != nullptr && loop->index->name == tile_index && tiles.launch.teams > 1) take_turns(tiles, *loop, channels);
+    if (loop != nullptr && loop->index->name == tile_index && tiles.launch.teams > 1)
+      take_turns(tiles, *loop, channels);
   }
 
   const bool clustered = tiles.launch.cluster > 1;
@@ -180,7 +183,8 @@ Block split_roles(TileLaunch& tiles, const std::vector<Ring>& rings, const std::
   tiles.launch.block[0] = producer.end;
   tiles.launch.body = {{producer}, {consumers}};
   if (clustered) {
-    append(tiles.launch.body, {{Note{"A block must outlive the other blocks' arrivals on its barriers."}}, effect("sync_cluster")});
+    append(tiles.launch.body,
+           {{Note{"A block must outlive the other blocks' arrivals on its barriers."}}, effect("sync_cluster")});
   }
   return setup;
 }

@@ -36,7 +36,8 @@ Fetch fetch_of(TileLaunch& tiles, const Block& body, const Ring& ring) {
                    .space = Space::registers,
                    .layout = spread.layout};
     fetch.declarations.push_back(declare(tiles, held));
-    const View view = {load(held.name, held.type, {variable(spread.axes[0], Type::i32), variable(spread.axes[1], Type::i32)})};
+    const View view = {
+        load(held.name, held.type, {variable(spread.axes[0], Type::i32), variable(spread.axes[1], Type::i32)})};
     fetch.loads.push_back({Copy{view, copy.source}, stmt.span});
     fetch.landings.push_back({Copy{copy.target, view}, stmt.span});
   }
@@ -53,7 +54,8 @@ Block skew(TileLaunch& tiles, Stmt stmt, const Ring& ring) {
   const Fetch fetch = fetch_of(tiles, loop.body, ring);
   const auto at = [&](const Expr& iteration, const Block& copies, bool commits) {
     Block block;
-    if (!copies.empty()) block = {only_if(less(iteration, loop.end), substitute(copies, {{loop.index->name, iteration}}))};
+    if (!copies.empty())
+      block = {only_if(less(iteration, loop.end), substitute(copies, {{loop.index->name, iteration}}))};
     if (commits) block.push_back(effect("copy_async_commit"));
     return block;
   };

@@ -157,7 +157,8 @@ void lay_out_tile(const TileLaunch& tiles, Buffer& tile) {
     tile.layout = in_lines(tile, run.dimension, run.width, run.width * bytes + tiles.target->vector_bytes, rows);
     return;
   }
-  const std::int64_t line_bytes = std::gcd<std::int64_t>(run.width * bytes, tiles.target->banks * tiles.target->bank_bytes);
+  const std::int64_t line_bytes =
+      std::gcd<std::int64_t>(run.width * bytes, tiles.target->banks * tiles.target->bank_bytes);
   tile.layout = in_lines(tile, run.dimension, line_bytes / bytes, line_bytes, rows);
   if (!uses.by_descriptor) {
     choose_swizzle(tiles, tile, uses);
@@ -175,7 +176,10 @@ void find_positions(TileLaunch& tiles, std::int64_t slots) {
                  declare(tiles, table),
                  declare(tiles, positions)};
   const Expr at = fresh_variable(tiles, "at", {0, side * side - 1});
-  block.push_back({For{at, tiles.thread, side * side, tiles.team_threads,
+  block.push_back({For{at,
+                       tiles.thread,
+                       side * side,
+                       tiles.team_threads,
                        {{Store{load(table.name, Type::f32, {at}), cast(Type::f32, at)}}}}});
   block.push_back(effect("fragment_load_accumulator",
                          {address(positions.name, Type::f32, {0}), address(table.name, Type::f32, {0}), side}, {0}));
@@ -198,7 +202,8 @@ void lay_out(TileLaunch& tiles) {
   lay_out_shared(tiles);
   std::int64_t slots = 1;
   visit(tiles.launch.body, [&](const Stmt& stmt) {
-    if (const auto* mma = as<Mma>(stmt)) slots = std::max(slots, opaque_slots(buffer_of(tiles, mma->accumulator).layout));
+    if (const auto* mma = as<Mma>(stmt))
+      slots = std::max(slots, opaque_slots(buffer_of(tiles, mma->accumulator).layout));
   });
   if (slots > 1) find_positions(tiles, slots);
 }

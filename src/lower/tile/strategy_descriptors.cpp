@@ -28,18 +28,22 @@ Described describe(TileLaunch& tiles, const Expr& operand, const Atom& atom, con
   const std::int64_t line = 16 << layout.swizzle.bits;
   const bool transposed = inner + 1 != operand->args.size();
   const bool starts_a_line = range_of(first_row, tiles.scope.ranges).multiple % digits.back().size == 0;
-  if (layout.swizzle.bits == 0 || digits.back().size * digits.back().stride != line || (transposed && !(atom.any_order && starts_a_line))) {
+  if (layout.swizzle.bits == 0 || digits.back().size * digits.back().stride != line ||
+      (transposed && !(atom.any_order && starts_a_line))) {
     throw Error(fmt::format("{} cannot read {} in the layout {}", atom.name, operand->name, print(layout)));
   }
   // Lines come in groups of eight. An atom that runs across lines also needs the distance to the next part of them.
   const std::int64_t leading = transposed && digits.size() > 1 ? digits[0].stride : 16;
   const Expr start = address_of(in_shared(tiles, at_corner(tiles, operand, first_row, 0), false));
   const Expr descriptor = variable(tiles.names->fresh(operand->name + "_descriptor"), Type::i64);
-  return {{Let{descriptor->name, call("matrix_descriptor", Type::i64, {start}, {leading, 8 * line, line})}}, descriptor, transposed};
+  return {{Let{descriptor->name, call("matrix_descriptor", Type::i64, {start}, {leading, 8 * line, line})}},
+          descriptor,
+          transposed};
 }
 
 /// A descriptor's low bits are its address, in units of 16 bytes.
-Expr moved(const TileLaunch& tiles, const Expr& operand, const Described& described, const Expr& row, const Expr& depth) {
+Expr moved(const TileLaunch& tiles, const Expr& operand, const Described& described, const Expr& row,
+           const Expr& depth) {
   std::vector<Expr> coordinates(operand->args.size() - 2, 0);
   coordinates.insert(coordinates.end(), {row, depth});
   const Expr bytes = simplify(byte_at(buffer_of(tiles, operand).layout, coordinates), tiles.scope.ranges);
@@ -63,20 +67,23 @@ Block multiply_by_descriptors(TileLaunch& tiles, const Mma& mma) {
   const Expr group = udiv(tiles.warp, atom.warps);
   const bool a_is_held = buffer_of(tiles, mma.a).space == Space::registers;
   const Described b = describe(tiles, mma.b, atom, simplify(umod(group, mma.warps[1]) * (repeats.n * atom.n)));
-  const Described a = a_is_held ? Described() : describe(tiles, mma.a, atom, udiv(group, mma.warps[1]) * (repeats.m * atom.m));
+  const Described a =
+      a_is_held ? Described() : describe(tiles, mma.a, atom, udiv(group, mma.warps[1]) * (repeats.m * atom.m));
 
   Block block = {a_is_held ? pin(buffer_of(tiles, mma.a)) : a.definition, b.definition};
   if (is_mapped(tiles, mma.accumulator->name)) block.push_back(pin(buffer_of(tiles, mma.accumulator)));
   block.push_back(effect("wgmma_fence"));
   append(block, for_each_atom(tiles, mma, [&](const AtomPosition& at) -> Block {
-           const Expr accumulates = mma.accumulate ? binary(Op::logical_or, less(0, at.k), mma.accumulate) : boolean(true);
+           const Expr accumulates =
+               mma.accumulate ? binary(Op::logical_or, less(0, at.k), mma.accumulate) : boolean(true);
            const Expr right = moved(tiles, mma.b, b, at.n * atom.n, at.k * atom.k);
            if (a_is_held) {
              const std::string name = atom.strategy + "_rs" + atom.name.substr(atom.strategy.size());
              return {effect(name, {at.accumulator, at.a, right, accumulates}, {b.transposed ? 1 : 0})};
            }
            const Expr left = moved(tiles, mma.a, a, at.m * atom.m, at.k * atom.k);
-           return {effect(atom.name, {at.accumulator, left, right, accumulates}, {a.transposed ? 1 : 0, b.transposed ? 1 : 0})};
+           return {effect(atom.name, {at.accumulator, left, right, accumulates},
+                          {a.transposed ? 1 : 0, b.transposed ? 1 : 0})};
          }));
   block.push_back(effect("wgmma_commit"));
   return block;

@@ -80,15 +80,19 @@ Block load_fragments(TileLaunch& tiles, const Copy& copy) {
   const std::size_t last = layout.dimensions.size() - 1;
   const Digits& lines = layout.dimensions[contiguous_dimension(layout) == last ? last - 1 : last];
   const char* primitive = is_first_operand(tiles, held->name) ? "fragment_load_a" : "fragment_load_b";
-  return for_each_fragment(tiles, spread_of(tiles, held), [&](const Expr& slot, const Substitution& first, const Substitution&) -> Block {
-    const Expr origin = in_shared(tiles, simplify(substitute(copy.source.element, first), tiles.scope.ranges));
-    return {effect(primitive, {address(held->name, held->type, {slot}), address_of(origin), lines.back().stride / bytes_of(held->type)},
-                   {is_column_major(tiles, held->name)})};
-  });
+  return for_each_fragment(
+      tiles, spread_of(tiles, held), [&](const Expr& slot, const Substitution& first, const Substitution&) -> Block {
+        const Expr origin = in_shared(tiles, simplify(substitute(copy.source.element, first), tiles.scope.ranges));
+        return {effect(
+            primitive,
+            {address(held->name, held->type, {slot}), address_of(origin), lines.back().stride / bytes_of(held->type)},
+            {is_column_major(tiles, held->name)})};
+      });
 }
 
 Block store_fragments(TileLaunch& tiles, const Copy& copy, const std::function<Block(const Expr&)>& elements) {
-  const Expr& held = (buffer_of(tiles, copy.target.element).space == Space::registers ? copy.target : copy.source).element;
+  const Expr& held =
+      (buffer_of(tiles, copy.target.element).space == Space::registers ? copy.target : copy.source).element;
   const Spread spread = spread_of(tiles, held);
   const Buffer& array = buffer_of(tiles, copy.target.element);
 
@@ -101,17 +105,21 @@ Block store_fragments(TileLaunch& tiles, const Copy& copy, const std::function<B
     column_major = inner == 0 ? 1 : 0;
   }
   if (!leading || !only_cuts_ends(copy.target.where, spread)) {
-    return for_each_fragment(tiles, spread, [&](const Expr& slot, const Substitution&, const Substitution&) { return elements(slot); });
+    return for_each_fragment(
+        tiles, spread, [&](const Expr& slot, const Substitution&, const Substitution&) { return elements(slot); });
   }
-  return for_each_fragment(tiles, spread, [&](const Expr& slot, const Substitution& first, const Substitution& last) -> Block {
-    const Expr origin = address_of(substitute(copy.target.element, first));
-    const Expr inside = copy.target.where ? substitute(copy.target.where, last) : boolean(true);
-    const Expr addressable = both(less(0, leading), less(leading, 1 << 26));
-    const Expr aligned = both(addressable, call("is_aligned", Type::boolean, {origin}, {fragment_alignment}));
-    return {only_if(both(inside, aligned),
-                    {effect("fragment_store_accumulator", {origin, address(held->name, held->type, {slot}), cast(Type::i32, leading)}, {column_major})},
-                    elements(slot))};
-  });
+  return for_each_fragment(
+      tiles, spread, [&](const Expr& slot, const Substitution& first, const Substitution& last) -> Block {
+        const Expr origin = address_of(substitute(copy.target.element, first));
+        const Expr inside = copy.target.where ? substitute(copy.target.where, last) : boolean(true);
+        const Expr addressable = both(less(0, leading), less(leading, 1 << 26));
+        const Expr aligned = both(addressable, call("is_aligned", Type::boolean, {origin}, {fragment_alignment}));
+        return {only_if(
+            both(inside, aligned),
+            {effect("fragment_store_accumulator",
+                    {origin, address(held->name, held->type, {slot}), cast(Type::i32, leading)}, {column_major})},
+            elements(slot))};
+      });
 }
 
 }  // namespace warploom

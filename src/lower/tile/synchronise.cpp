@@ -113,14 +113,16 @@ Block synchronised(const TileLaunch& tiles, Block block) {
   walk(tiles, block, plan, state);
   Block result = with_plan(tiles, block, plan);
   // Shared memory must outlive the stores that read it.
-  if (!state.queues.at(static_cast<std::size_t>(Queue::stores)).empty()) result.push_back(effect("bulk_wait_read", {}, {0}));
+  if (!state.queues.at(static_cast<std::size_t>(Queue::stores)).empty())
+    result.push_back(effect("bulk_wait_read", {}, {0}));
   return result;
 }
 
 }  // namespace
 
 Stmt pin(const Buffer& tile) {
-  return effect("pin_registers", {address(tile.name, tile.type, {0})}, {slots_of(tile.layout) * bytes_of(tile.type) / 4});
+  return effect("pin_registers", {address(tile.name, tile.type, {0})},
+                {slots_of(tile.layout) * bytes_of(tile.type) / 4});
 }
 
 void synchronise(TileLaunch& tiles) {

@@ -40,11 +40,13 @@ Counts count_tiles(TileBuilder& builder, const Group& group, const Boxes& boxes,
 }
 
 /// The origin of tile number `id` along each index of the group.
-std::vector<Expr> origins_of(TileBuilder& builder, Block& block, const Group& group, const Boxes& boxes, const Counts& counts, Expr id) {
+std::vector<Expr> origins_of(TileBuilder& builder, Block& block, const Group& group, const Boxes& boxes,
+                             const Counts& counts, Expr id) {
   std::vector<Expr> origins;
   for (std::size_t at = 0; at < group.size(); ++at) {
     const bool is_last = at + 1 == group.size();
-    origins.push_back(name_value(builder, block, group[at].name + "0", (is_last ? id : umod(id, counts.each[at])) * boxes[at]));
+    origins.push_back(
+        name_value(builder, block, group[at].name + "0", (is_last ? id : umod(id, counts.each[at])) * boxes[at]));
     id = udiv(id, counts.each[at]);
   }
   return origins;
@@ -62,9 +64,11 @@ Block multiply(TileBuilder& builder, std::vector<Expr> operands, const Expr& dep
   const auto products = [&](Block block) {
     Block promotions;
     for (std::size_t at = 0; at < builder.accumulators.size(); ++at) {
-      Mma mma = {builder.accumulators[at], operands[operand_along(schedule, at, 0)], operands[operand_along(schedule, at, 1)], atom.name, choice.warps};
+      Mma mma = {builder.accumulators[at], operands[operand_along(schedule, at, 0)],
+                 operands[operand_along(schedule, at, 1)], atom.name, choice.warps};
       if (atom.promote_every != 0) {
-        mma.accumulator = declare_tile(builder, block, "short_sum", atom.accumulator, Space::registers, mma.accumulator->args);
+        mma.accumulator =
+            declare_tile(builder, block, "short_sum", atom.accumulator, Space::registers, mma.accumulator->args);
         mma.accumulate = boolean(false);
         promotions.push_back({Map{{builder.accumulators[at]}, mma.accumulator, Op::add}});
       }
@@ -81,7 +85,8 @@ Block multiply(TileBuilder& builder, std::vector<Expr> operands, const Expr& dep
     Block loads;
     for (std::size_t at = 0; at < operands.size(); ++at) {
       const Expr part = substitute(operands[at], {{depth_axis->name, index * slice + axis}});
-      operands[at] = declare_tile(builder, loads, schedule.form.operands[at].name + "_frag", atom.operand, Space::registers, {part->args[0], axis});
+      operands[at] = declare_tile(builder, loads, schedule.form.operands[at].name + "_frag", atom.operand,
+                                  Space::registers, {part->args[0], axis});
       loads.push_back({Copy{{operands[at]}, {part}}});
     }
     return products(std::move(loads));
@@ -96,20 +101,24 @@ Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Ex
   const Counts steps = count_tiles(builder, form.depth, schedule.depth_boxes, "steps");
   const Expr axis = add_axis(builder, form.depth[0].name, choice.k);
   const auto boundary = [&](const Expr& share) {
-    return choice.split_k == 1 ? share * steps.all : cast(Type::i32, udiv(cast(Type::i64, steps.all) * share, choice.split_k));
+    return choice.split_k == 1 ? share * steps.all
+                               : cast(Type::i32, udiv(cast(Type::i64, steps.all) * share, choice.split_k));
   };
 
   Block block = {{Note{"The main loop."}}};
-  For loop = {variable(builder.names->fresh("step"), Type::i32), name_value(builder, block, "first_step", boundary(part)),
+  For loop = {variable(builder.names->fresh("step"), Type::i32),
+              name_value(builder, block, "first_step", boundary(part)),
               name_value(builder, block, "end_step", boundary(part + 1)), 1};
   builder.facts.ranges[loop.index->name] = range_of(loop, builder.facts.ranges);
   Frame frame = builder.frame;
-  place_group(frame, form.depth, schedule.depth_boxes, origins_of(builder, loop.body, form.depth, schedule.depth_boxes, steps, loop.index), axis);
+  place_group(frame, form.depth, schedule.depth_boxes,
+              origins_of(builder, loop.body, form.depth, schedule.depth_boxes, steps, loop.index), axis);
   std::vector<Expr> staged;
   for (std::size_t at = 0; at < sources.size(); ++at) {
     const Operand& operand = form.operands[at];
     const std::size_t along = side_of(choice, operand.side);
-    staged.push_back(declare_tile(builder, block, operand.name + "_tile", form.type, Space::shared, {builder.axes.at(along), axis}));
+    staged.push_back(
+        declare_tile(builder, block, operand.name + "_tile", form.type, Space::shared, {builder.axes.at(along), axis}));
     const Buffer& array = builder.facts.buffers.at(sources[at].element->name);
     loop.body.push_back({Copy{.target = {staged.back()},
                               .source = operand_view(sources[at], array, form, frame, builder.facts.ranges),
@@ -145,9 +154,13 @@ Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
     const std::size_t side = side_of(choice, axis);
     counts.at(axis) = count_tiles(builder, form.sides.at(side), schedule.side_boxes.at(side), "tiles");
   }
-  const Expr rows = choice.cluster == 1 ? counts[0].all : host_count(builder, "cluster_rows", ceil_div(cast(Type::i64, counts[0].all), choice.cluster));
+  const Expr rows = choice.cluster == 1
+                        ? counts[0].all
+                        : host_count(builder, "cluster_rows", ceil_div(cast(Type::i64, counts[0].all), choice.cluster));
   const Expr per_batch = host_count(builder, "batch_tiles", cast(Type::i64, rows) * counts[1].all);
-  Work work = {.tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * batches.all * choice.cluster), .tile = id, .part = 0};
+  Work work = {.tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * batches.all * choice.cluster),
+               .tile = id,
+               .part = 0};
   work.count = host_count(builder, "work", cast(Type::i64, work.tiles) * choice.split_k);
   builder.facts.ranges[id->name] = {0, range_of(work.count, builder.facts.ranges).high};
   if (choice.split_k > 1) {
@@ -157,7 +170,8 @@ Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
 
   Expr place = udiv(work.tile, choice.cluster);
   if (!form.batch.empty()) {
-    place_group(builder.frame, form.batch, ones, origins_of(builder, block, form.batch, ones, batches, udiv(place, per_batch)), 0);
+    place_group(builder.frame, form.batch, ones,
+                origins_of(builder, block, form.batch, ones, batches, udiv(place, per_batch)), 0);
     place = umod(place, per_batch);
   }
   const auto [row, column] = tile_at(name("place", place), rows, counts[1].all, schedule.band, schedule.groups, name);
@@ -167,7 +181,8 @@ Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
     const Boxes& boxes = schedule.side_boxes.at(side_of(choice, axis));
     const Expr which = group.size() == 1 ? ids.at(axis) : name(axis == 0 ? "row" : "column", ids.at(axis));
     builder.axes.at(axis) = add_axis(builder, group[0].name, axis == 0 ? choice.m : choice.n);
-    place_group(builder.frame, group, boxes, origins_of(builder, block, group, boxes, counts.at(axis), which), builder.axes.at(axis), axis == 0 && choice.cluster > 1);
+    place_group(builder.frame, group, boxes, origins_of(builder, block, group, boxes, counts.at(axis), which),
+                builder.axes.at(axis), axis == 0 && choice.cluster > 1);
   }
   return work;
 }
@@ -195,7 +210,8 @@ Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::s
   Block body;
   const Work work = find_work(builder, body, id);
   for (const FormProduct& product : form.products) {
-    builder.accumulators.push_back(declare_tile(builder, body, "acc", product.sum->type, Space::registers, {builder.axes[0], builder.axes[1]}));
+    builder.accumulators.push_back(
+        declare_tile(builder, body, "acc", product.sum->type, Space::registers, {builder.axes[0], builder.axes[1]}));
     body.push_back({Map{{builder.accumulators.back()}, constant(product.sum->type, 0)}});
   }
   Epilogue epilogue = build_epilogue(builder, work.tile, work.tiles, work.part);

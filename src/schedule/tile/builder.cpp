@@ -24,7 +24,8 @@ Expr add_axis(TileBuilder& builder, const std::string& name, std::int64_t extent
 Expr declare_tile(TileBuilder& builder, Block& block, const std::string& stem, Type type, Space space,
                   const std::vector<Expr>& axes) {
   Buffer tile = {.name = builder.names->fresh(stem), .type = type, .space = space};
-  for (const Expr& axis : axes) tile.shape.emplace_back(std::ranges::find(builder.launch.axes, axis->name, &Axis::name)->extent);
+  for (const Expr& axis : axes)
+    tile.shape.emplace_back(std::ranges::find(builder.launch.axes, axis->name, &Axis::name)->extent);
   block.push_back({Decl{tile}});
   return load(tile.name, type, axes);
 }

@@ -11,7 +11,7 @@ struct TileBuilder {
   Names* names = nullptr;
   Block host;
   Launch launch;
-  std::array<Expr, 2> axes;                   ///< Along the atom's rows and columns.
+  std::array<Expr, 2> axes;  ///< Along the atom's rows and columns.
   Frame frame;
   std::vector<Expr> accumulators;  ///< By product: an element at `axes`.
 };

@@ -12,10 +12,12 @@
 namespace warploom {
 namespace {
 
-constexpr auto choice_keys = std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "cluster", "split_k", "stages"});
+constexpr auto choice_keys =
+    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "cluster", "split_k", "stages"});
 
 /// `key=128x256x64`; empty if it is not set.
-std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count, const char* example) {
+std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count,
+                               const char* example) {
   const auto found = settings.find(key);
   if (found == settings.end()) return {};
   std::vector<int> sides(count);
@@ -25,7 +27,8 @@ std::vector<int> sides_setting(const Settings& settings, const std::string& key,
     at = std::from_chars(at, end, side).ptr;
     const bool ends_right = &side == &sides.back() ? at == end : at != end && *at++ == 'x';
     if (!ends_right || side < 1 || side > 1024) {
-      throw Error(fmt::format("{}={} cannot hold: write {} numbers from 1 to 1024, as in {}", key, found->second, count, example));
+      throw Error(fmt::format("{}={} cannot hold: write {} numbers from 1 to 1024, as in {}", key, found->second, count,
+                              example));
     }
   }
   return sides;
@@ -63,15 +66,20 @@ class Ranking {
   Ranking(const TileProblem& problem, Wanted wanted) : problem_(problem), wanted_(std::move(wanted)) {}
 
   void add(const Atom& atom) {
-    for (const bool swapped : either(wanted_.swap, wanted_.tile.empty() ? std::vector{false, true} : std::vector{false})) {
+    for (const bool swapped :
+         either(wanted_.swap, wanted_.tile.empty() ? std::vector{false, true} : std::vector{false})) {
       TileChoice choice = {.atom = &atom, .swapped = swapped};
       const std::int64_t rows = size_of(problem_.form->sides.at(side_of(choice, 0)));
       const std::int64_t columns = size_of(problem_.form->sides.at(side_of(choice, 1)));
       // A wide instruction comes in every width, so its tile is one instruction across.
       const bool is_one_across = atom.reads_shared;
-      if (is_one_across && (wanted_.tile.empty() ? !is_worth_trying(atom.n, columns) : atom.n != wanted_.tile[1])) continue;
-      for (const int m : either(side(wanted_.tile, 0), covering(is_one_across ? std::vector{64, 128, 192, 256} : doublings(atom.m), rows))) {
-        for (const int n : either(side(wanted_.tile, 1), is_one_across ? std::vector{atom.n} : covering(doublings(std::max(atom.n, 8)), columns))) {
+      if (is_one_across && (wanted_.tile.empty() ? !is_worth_trying(atom.n, columns) : atom.n != wanted_.tile[1]))
+        continue;
+      for (const int m : either(side(wanted_.tile, 0),
+                                covering(is_one_across ? std::vector{64, 128, 192, 256} : doublings(atom.m), rows))) {
+        for (const int n :
+             either(side(wanted_.tile, 1),
+                    is_one_across ? std::vector{atom.n} : covering(doublings(std::max(atom.n, 8)), columns))) {
           choice.m = m;
           choice.n = n;
           add_warps(choice);
@@ -102,7 +110,8 @@ class Ranking {
     const auto fixed = wanted_.warps.empty() ? std::nullopt : std::optional(Grid{wanted_.warps[0], wanted_.warps[1]});
     for (const Grid& grid : either(fixed, choice.atom->reads_shared ? groups : warps)) {
       choice.warps = grid;
-      for (const int teams : either(wanted_.teams, choice.atom->reads_shared && grid[0] == 4 ? std::vector{1, 2} : std::vector{1})) {
+      for (const int teams :
+           either(wanted_.teams, choice.atom->reads_shared && grid[0] == 4 ? std::vector{1, 2} : std::vector{1})) {
         choice.teams = teams;
         add_depths(choice);
       }
@@ -114,13 +123,15 @@ class Ranking {
     const int line = 128 / bytes_of(atom.operand);
     const std::int64_t terms = problem_.form->depth[0].size;
     std::vector<int> depths = {line};
-    if (!atom.reads_shared || (terms % line != 0 && terms < 8 * line) || problem_.form->operands.size() > 2) depths.push_back(line / 2);
+    if (!atom.reads_shared || (terms % line != 0 && terms < 8 * line) || problem_.form->operands.size() > 2)
+      depths.push_back(line / 2);
     if (terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
     for (int deeper = 2; deeper <= 4 && atom.reads_shared && (choice.m + choice.n) * deeper <= 400; deeper *= 2) {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
     const auto is_awkward = [&](const Traits& traits) { return traits.run_bytes < 16 || traits.inner != depth_group; };
-    const bool may_pack = !atom.reads_shared && !wanted_.pack && std::ranges::any_of(problem_.traits.operands, is_awkward);
+    const bool may_pack =
+        !atom.reads_shared && !wanted_.pack && std::ranges::any_of(problem_.traits.operands, is_awkward);
     for (const int k : either(side(wanted_.tile, 2), depths)) {
       choice.k = k;
       for (const bool packs : may_pack ? std::vector{false, true} : std::vector{wanted_.pack == "awkward"}) {
@@ -132,10 +143,13 @@ class Ranking {
 
   void add_clusters(TileChoice choice) {
     const auto count = [&](std::size_t group, int extent) {
-      return tile_count(group == depth_group ? problem_.form->depth : problem_.form->sides.at(group), boxes_along(problem_, group, extent));
+      return tile_count(group == depth_group ? problem_.form->depth : problem_.form->sides.at(group),
+                        boxes_along(problem_, group, extent));
     };
-    const TileCounts alone = {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n), count(depth_group, choice.k)};
-    const bool may_pair = choice.atom->reads_shared && problem_.target->max_cluster > 1 && alone.rows > 1 && problem_.target->multiprocessors > 1;
+    const TileCounts alone = {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n),
+                              count(depth_group, choice.k)};
+    const bool may_pair = choice.atom->reads_shared && problem_.target->max_cluster > 1 && alone.rows > 1 &&
+                          problem_.target->multiprocessors > 1;
     for (const int cluster : either(wanted_.cluster, may_pair ? std::vector{1, 2} : std::vector{1})) {
       choice.cluster = cluster;
       if (const char* why = complete(problem_, choice)) {
@@ -148,7 +162,8 @@ class Ranking {
 
   /// Splits that just fill one wave or two, and a few shorter ones.
   void add_splits(TileChoice choice, const TileCounts& counts) {
-    const double tiles = static_cast<double>(size_of(problem_.form->batch)) * static_cast<double>(counts.rows) * static_cast<double>(counts.columns);
+    const double tiles = static_cast<double>(size_of(problem_.form->batch)) * static_cast<double>(counts.rows) *
+                         static_cast<double>(counts.columns);
     const double room = problem_.target->multiprocessors * choice.resident / tiles;
     std::vector<int> splits = {1};
     for (const double share : {0.5, 1.0, 2.0}) {
@@ -175,7 +190,8 @@ std::vector<std::string> strategies_for(const TileProblem& problem, const Settin
   std::vector<std::string_view> offered = {"none"};
   for (const Atom& atom : problem.target->atoms) {
     if (std::ranges::count(offered, atom.strategy) == 0) offered.push_back(atom.strategy);
-    if (atom.operand == problem.form->type && (firsts.empty() || firsts.back()->strategy != atom.strategy)) firsts.push_back(&atom);
+    if (atom.operand == problem.form->type && (firsts.empty() || firsts.back()->strategy != atom.strategy))
+      firsts.push_back(&atom);
   }
   if (const auto fixed = word_setting(settings, "mma", offered)) {
     if (std::ranges::count(firsts, *fixed, &Atom::strategy) > 0) return {*fixed};
@@ -193,10 +209,13 @@ std::vector<std::string> strategies_for(const TileProblem& problem, const Settin
 }  // namespace
 
 std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings& settings) {
-  Ranking ranking(problem, {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
-                            switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
-                            integer_setting(settings, "cluster", 1, std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
-                            integer_setting(settings, "split_k", 1, 256), word_setting(settings, "pack", {"needed", "awkward", "all"})});
+  Ranking ranking(
+      problem,
+      {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
+       switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
+       integer_setting(settings, "cluster", 1,
+                       std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
+       integer_setting(settings, "split_k", 1, 256), word_setting(settings, "pack", {"needed", "awkward", "all"})});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);

@@ -25,7 +25,8 @@ TileProblem problem_of(const Form& form, const Facts& facts, const Settings& set
   problem.always_packs = settings.contains("pack") && settings.at("pack") == "all";
   // The first trial finds which index is contiguous where, and the second uses boxes that respect that.
   const Boxes depth = boxes_along(problem, depth_group, 64);
-  problem.traits = traits_of(form, {boxes_for(form.sides[0], 128, 128), boxes_for(form.sides[1], 128, 128)}, depth, facts);
+  problem.traits =
+      traits_of(form, {boxes_for(form.sides[0], 128, 128), boxes_for(form.sides[1], 128, 128)}, depth, facts);
   if (form.sides[0].size() + form.sides[1].size() > 2) {
     problem.traits = traits_of(form, {boxes_along(problem, 0, 128), boxes_along(problem, 1, 128)}, depth, facts);
   }
@@ -37,7 +38,9 @@ bool keeps_traits(const TileProblem& problem, const TileSchedule& schedule, cons
   const FormTraits own = traits_of(schedule.form, schedule.side_boxes, schedule.depth_boxes, facts);
   for (std::size_t at = 0; at < own.operands.size(); ++at) {
     const Fetch& fetch = schedule.fetches[at];
-    const bool holds = fetch.engine == Engine::bulk ? own.operands[at].bulk : own.operands[at].run_bytes >= problem.traits.operands[at].run_bytes;
+    const bool holds = fetch.engine == Engine::bulk
+                           ? own.operands[at].bulk
+                           : own.operands[at].run_bytes >= problem.traits.operands[at].run_bytes;
     if (!fetch.packed && !holds) return false;
   }
   for (std::size_t at = 0; at < own.results.size(); ++at) {
@@ -51,7 +54,8 @@ void choose_early_loads(const TileProblem& problem, TileSchedule& schedule, bool
   const TileChoice& choice = schedule.choice;
   const std::array<int, 3>& bytes = problem.traits.epilogue_bytes;
   const int lanes = problem.target->lanes;
-  const int vectors = bytes.at(side_of(choice, 0)) * choice.m / choice.warps[0] / 8 / 2 + bytes.at(side_of(choice, 1)) * choice.n / choice.warps[1] / 16;
+  const int vectors = bytes.at(side_of(choice, 0)) * choice.m / choice.warps[0] / 8 / 2 +
+                      bytes.at(side_of(choice, 1)) * choice.n / choice.warps[1] / 16;
   const int matrices = bytes[2] * choice.m * choice.n / (choice.warps[0] * choice.warps[1] * lanes) / 4;
   const int spare = allowed && choice.split_k == 1 && choice.atom->reads_shared ? spare_registers(problem, choice) : -1;
   schedule.vectors_early = vectors > 0 && vectors <= spare;
@@ -60,18 +64,24 @@ void choose_early_loads(const TileProblem& problem, TileSchedule& schedule, bool
 
 TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, const Settings& settings) {
   const Target& target = *problem.target;
-  TileSchedule schedule = {.form = *problem.form, .choice = choice, .depth_boxes = boxes_along(problem, depth_group, choice.k)};
+  TileSchedule schedule = {
+      .form = *problem.form, .choice = choice, .depth_boxes = boxes_along(problem, depth_group, choice.k)};
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    schedule.side_boxes.at(side_of(choice, axis)) = boxes_along(problem, side_of(choice, axis), axis == 0 ? choice.m : choice.n);
+    schedule.side_boxes.at(side_of(choice, axis)) =
+        boxes_along(problem, side_of(choice, axis), axis == 0 ? choice.m : choice.n);
   }
-  for (std::size_t at = 0; at < problem.form->operands.size(); ++at) schedule.fetches.push_back(fetch_for(problem, choice, at));
-  for (std::size_t at = 0; at < problem.form->results.size(); ++at) schedule.stores.push_back(store_for(problem, choice, at));
+  for (std::size_t at = 0; at < problem.form->operands.size(); ++at)
+    schedule.fetches.push_back(fetch_for(problem, choice, at));
+  for (std::size_t at = 0; at < problem.form->results.size(); ++at)
+    schedule.stores.push_back(store_for(problem, choice, at));
   schedule.band = integer_setting(settings, "band", 1, 1024).value_or(std::max(1, target.band / choice.cluster));
   schedule.groups = integer_setting(settings, "groups", 1, 1024).value_or(target.dies);
   schedule.persistent = switch_setting(settings, "persistent").value_or(choice.atom->reads_shared);
   schedule.dependent = switch_setting(settings, "dependent").value_or(target.dependent_launch);
-  if (schedule.dependent && !target.dependent_launch) throw Error(fmt::format("dependent=on cannot hold: {} has no dependent launch", target.name));
-  if (schedule.persistent && !choice.atom->reads_shared) throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
+  if (schedule.dependent && !target.dependent_launch)
+    throw Error(fmt::format("dependent=on cannot hold: {} has no dependent launch", target.name));
+  if (schedule.persistent && !choice.atom->reads_shared)
+    throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
   choose_early_loads(problem, schedule, switch_setting(settings, "early").value_or(true));
   return schedule;
 }
@@ -81,7 +91,9 @@ std::string describe_fetches(const TileSchedule& schedule) {
   std::vector<std::string> parts;
   for (std::size_t at = 0; at < schedule.fetches.size(); ++at) {
     const Fetch& fetch = schedule.fetches[at];
-    parts.push_back(fmt::format("{} is {}read {}", schedule.form.operands[at].name, fetch.packed ? "repacked, then " : "", engines.at(static_cast<std::size_t>(fetch.engine))));
+    parts.push_back(fmt::format("{} is {}read {}", schedule.form.operands[at].name,
+                                fetch.packed ? "repacked, then " : "",
+                                engines.at(static_cast<std::size_t>(fetch.engine))));
   }
   return fmt::format("{}", fmt::join(parts, "; "));
 }
@@ -91,24 +103,38 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
   const Form& form = schedule.form;
   const Settings own = settings_for(choice);
   const auto word = [](bool on) { return on ? "on" : "off"; };
-  const std::int64_t tiles = size_of(form.batch) * tile_count(form.sides[0], schedule.side_boxes[0]) * tile_count(form.sides[1], schedule.side_boxes[1]);
+  const std::int64_t tiles = size_of(form.batch) * tile_count(form.sides[0], schedule.side_boxes[0]) *
+                             tile_count(form.sides[1], schedule.side_boxes[1]);
   const double waves = static_cast<double>(tiles * choice.split_k) / problem.target->multiprocessors;
-  const auto decision = [&](const char* key, std::string reason) { return Decision{key, own.at(key), std::move(reason)}; };
+  const auto decision = [&](const char* key, std::string reason) {
+    return Decision{key, own.at(key), std::move(reason)};
+  };
   return {
-      decision("mma", fmt::format("{} x ({} x {} x {}) products of {}, by {}", size_of(form.batch), size_of(form.sides[0]), size_of(form.sides[1]), size_of(form.depth), name_of(form.type), choice.atom->name)),
-      decision("tile", fmt::format("{} tiles make {:.2f} waves on {} multiprocessors; the cost model expects {:.1f} us", tiles, waves, problem.target->multiprocessors, choice.microseconds)),
+      decision("mma",
+               fmt::format("{} x ({} x {} x {}) products of {}, by {}", size_of(form.batch), size_of(form.sides[0]),
+                           size_of(form.sides[1]), size_of(form.depth), name_of(form.type), choice.atom->name)),
+      decision("tile", fmt::format("{} tiles make {:.2f} waves on {} multiprocessors; the cost model expects {:.1f} us",
+                                   tiles, waves, problem.target->multiprocessors, choice.microseconds)),
       decision("swap", fmt::format("the instruction's rows run along {}", form.sides.at(side_of(choice, 0))[0].name)),
       decision("warps", fmt::format("each holds {} x {} sums", choice.m / choice.warps[0], choice.n / choice.warps[1])),
-      decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop" : "all warps work on one tile"),
-      decision("cluster", choice.cluster > 1 ? "two blocks fetch the operand that they share once" : "each block fetches its own operands"),
-      decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms" : "one block sums all of a tile's terms"),
-      {"stages", std::to_string(choice.stages), fmt::format("what shared memory holds with {} to a multiprocessor", choice.resident == 1 ? "one block" : "two blocks")},
+      decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop"
+                                         : "all warps work on one tile"),
+      decision("cluster", choice.cluster > 1 ? "two blocks fetch the operand that they share once"
+                                             : "each block fetches its own operands"),
+      decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
+                                             : "one block sums all of a tile's terms"),
+      {"stages", std::to_string(choice.stages),
+       fmt::format("what shared memory holds with {} to a multiprocessor",
+                   choice.resident == 1 ? "one block" : "two blocks")},
       {"pack", problem.always_packs ? "all" : own.at("pack"), describe_fetches(schedule)},
-      {"store", std::string(store_names.at(static_cast<std::size_t>(schedule.stores[0]))), fmt::format("{} columns at a time", choice.chunk)},
-      {"early", word(schedule.vectors_early || schedule.matrices_early), "the epilogue's operands are fetched before the main loop if there are any and registers allow"},
+      {"store", std::string(store_names.at(static_cast<std::size_t>(schedule.stores[0]))),
+       fmt::format("{} columns at a time", choice.chunk)},
+      {"early", word(schedule.vectors_early || schedule.matrices_early),
+       "the epilogue's operands are fetched before the main loop if there are any and registers allow"},
       {"band", std::to_string(schedule.band), "rows of tiles that are walked together, to share operands in cache"},
       {"groups", std::to_string(schedule.groups), "dies with a cache of their own"},
-      {"persistent", word(schedule.persistent), "a block with a producer takes tile after tile, and its pipeline never drains"},
+      {"persistent", word(schedule.persistent),
+       "a block with a producer takes tile after tile, and its pipeline never drains"},
       {"dependent", word(schedule.dependent), "where the target allows, set-up overlaps the kernel before"},
   };
 }
@@ -127,7 +153,8 @@ std::vector<Settings> alternatives_among(const std::vector<TileChoice>& choices)
 
 }  // namespace
 
-std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values, const Settings& settings) {
+std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values,
+                                         const Settings& settings) {
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
   const std::optional<Form> form = form_of(contraction, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
@@ -136,6 +163,8 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   for (const TileChoice& choice : choices) {
     TileSchedule schedule = schedule_for(problem, choice, settings);
     if (!keeps_traits(problem, schedule, facts)) continue;
+    schedule.atom = std::make_shared<const Atom>(*choice.atom);
+    schedule.choice.atom = schedule.atom.get();
     schedule.values = values;
     schedule.decisions = explain(problem, schedule);
     schedule.alternatives = alternatives_among(choices);
@@ -146,12 +175,15 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
 
 std::string details_of(const TileSchedule& schedule) {
   const Form& form = schedule.form;
-  std::string details = fmt::format("{} {} {} {} {} {}", schedule.choice.atom->name, schedule.side_boxes[0], schedule.side_boxes[1], schedule.choice.resident, schedule.vectors_early, schedule.matrices_early);
+  std::string details =
+      fmt::format("{} {} {} {} {} {}", schedule.choice.atom->name, schedule.side_boxes[0], schedule.side_boxes[1],
+                  schedule.choice.resident, schedule.vectors_early, schedule.matrices_early);
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
     for (const FormIndex& index : *group) details += " " + index.name;
   }
   for (const Fetch& fetch : schedule.fetches) {
-    details += fmt::format(" {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.depth_inner, fetch.pitch_bytes, fetch.has_small_offsets);
+    details += fmt::format(" {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.depth_inner,
+                           fetch.pitch_bytes, fetch.has_small_offsets);
   }
   for (const StoreMode mode : schedule.stores) details += fmt::format(" {}", static_cast<int>(mode));
   return details;

@@ -14,7 +14,8 @@ struct Chunk {
 
 Block for_each_chunk(TileBuilder& builder, const Expr& axis, const std::function<Block(const Chunk&)>& body) {
   const TileChoice& choice = builder.schedule->choice;
-  return repeat(builder, "chunk", choice.n / choice.chunk, [&](const Expr& index) { return body({axis, index * choice.chunk + axis}); });
+  return repeat(builder, "chunk", choice.n / choice.chunk,
+                [&](const Expr& index) { return body({axis, index * choice.chunk + axis}); });
 }
 
 Expr in_chunk(const TileBuilder& builder, const Expr& expr, const Chunk& chunk) {
@@ -38,7 +39,8 @@ Expr fetch(TileBuilder& builder, Block& block, const Expr& element, const Chunk&
 }
 
 /// An expression of the epilogue in terms of tiles. `held` has what stands for the loads that were fetched.
-Expr over_tiles(const TileBuilder& builder, const Expr& value, const std::vector<std::pair<Expr, Expr>>& held, const Chunk& chunk) {
+Expr over_tiles(const TileBuilder& builder, const Expr& value, const std::vector<std::pair<Expr, Expr>>& held,
+                const Chunk& chunk) {
   const auto found = std::ranges::find(held, value, &std::pair<Expr, Expr>::first);
   if (found != held.end()) return in_chunk(builder, found->second, chunk);
   if (value->args.empty()) return in_chunk(builder, substitute(value, builder.frame.indices), chunk);
@@ -57,7 +59,8 @@ void store(TileBuilder& builder, Block& block, const Expr& out, const View& resu
   block.push_back({Copy{result, from, mode == StoreMode::bulk ? Engine::bulk : Engine::registers}});
 }
 
-Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held, const std::vector<Expr>& late, const Chunk& chunk) {
+Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held, const std::vector<Expr>& late,
+                   const Chunk& chunk) {
   const Form& form = builder.schedule->form;
   Block block;
   for (const Expr& element : late) held.emplace_back(element, fetch(builder, block, element, chunk));
@@ -70,7 +73,8 @@ Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held
       const bool moves = !std::ranges::all_of(node->args, [](const Expr& arg) { return as_integer(arg).has_value(); });
       return node->op == Op::call || (node->op == Op::load && builder.facts.buffers.contains(node->name) && moves);
     });
-    outs.push_back(declare_tile(builder, block, result.target->name + "_out", value->type, Space::registers, {builder.axes[0], chunk.axis}));
+    outs.push_back(declare_tile(builder, block, result.target->name + "_out", value->type, Space::registers,
+                                {builder.axes[0], chunk.axis}));
     block.push_back({Map{{outs.back(), reads_memory ? inside : Expr()}, value}});
   }
   for (std::size_t at = 0; at < outs.size(); ++at) {
@@ -82,13 +86,15 @@ Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held
 
 /// Each block publishes its share of the sum. The last to arrive adds all shares up in one order, whichever block it
 /// is, and runs the epilogue.
-Block after_arrival(TileBuilder& builder, Block epilogue, const Expr& tile, const Expr& tiles, const Expr& part, const Expr& chunk_axis) {
+Block after_arrival(TileBuilder& builder, Block epilogue, const Expr& tile, const Expr& tiles, const Expr& part,
+                    const Expr& chunk_axis) {
   const TileChoice& choice = builder.schedule->choice;
   const Expr rows_exist = clip_of({&builder.schedule->form.sides.at(side_of(choice, 0))}, builder.frame);
   Block block = {{Note{"Publish this block's share of the sum."}}};
   Block gather = {{Note{"The last block to arrive adds the shares up, always in the same order."}}};
   for (const Expr& accumulator : builder.accumulators) {
-    const Buffer& shares = declare_workspace(builder, accumulator->name + "_shares", accumulator->type, {tiles, choice.split_k, choice.m, choice.n});
+    const Buffer& shares = declare_workspace(builder, accumulator->name + "_shares", accumulator->type,
+                                             {tiles, choice.split_k, choice.m, choice.n});
     const auto share = [&](const Expr& which) {
       return View{load(shares.name, shares.type, {tile, which, builder.axes[0], builder.axes[1]}), rows_exist};
     };
@@ -97,7 +103,8 @@ Block after_arrival(TileBuilder& builder, Block epilogue, const Expr& tile, cons
     append(gather, for_each_chunk(builder, chunk_axis, [&](const Chunk& chunk) {
              Block sum = repeat(builder, "other", choice.split_k, [&](const Expr& which) {
                Block add;
-               const Expr held = declare_tile(builder, add, "share", shares.type, Space::registers, {builder.axes[0], chunk.axis});
+               const Expr held =
+                   declare_tile(builder, add, "share", shares.type, Space::registers, {builder.axes[0], chunk.axis});
                add.push_back({Copy{{held}, in_chunk(builder, share(which), chunk)}});
                add.push_back({Map{{in_chunk(builder, accumulator, chunk)}, held, Op::add}});
                return add;
@@ -107,7 +114,10 @@ Block after_arrival(TileBuilder& builder, Block epilogue, const Expr& tile, cons
              return sum;
            }));
   }
-  const Buffer counters = {.name = builder.names->fresh("arrivals"), .type = Type::i32, .shape = {cast(Type::i64, tiles)}, .space = Space::counters};
+  const Buffer counters = {.name = builder.names->fresh("arrivals"),
+                           .type = Type::i32,
+                           .shape = {cast(Type::i64, tiles)},
+                           .space = Space::counters};
   builder.host.push_back({Decl{counters}});
   append(gather, std::move(epilogue));
   block.push_back({Arrival{address(counters.name, Type::i32, {tile}), choice.split_k, std::move(gather)}});
@@ -122,7 +132,8 @@ Epilogue build_epilogue(TileBuilder& builder, const Expr& tile, const Expr& tile
   const TileChoice& choice = schedule.choice;
   Epilogue epilogue;
   std::vector<std::pair<Expr, Expr>> held;
-  for (std::size_t at = 0; at < form.products.size(); ++at) held.emplace_back(form.products[at].sum, builder.accumulators[at]);
+  for (std::size_t at = 0; at < form.products.size(); ++at)
+    held.emplace_back(form.products[at].sum, builder.accumulators[at]);
   std::vector<Expr> late;
   // An opaque fragment has no rows or columns to broadcast along, so its epilogue reads memory element by element.
   for (const Expr& element : choice.atom->opaque ? std::vector<Expr>() : epilogue_loads(form)) {
@@ -133,9 +144,11 @@ Epilogue build_epilogue(TileBuilder& builder, const Expr& tile, const Expr& tile
       late.push_back(element);
     }
   }
-  const Expr axis = choice.chunk == choice.n ? builder.axes[1] : add_axis(builder, builder.names->fresh("column"), choice.chunk);
+  const Expr axis =
+      choice.chunk == choice.n ? builder.axes[1] : add_axis(builder, builder.names->fresh("column"), choice.chunk);
   epilogue.after = {{Note{"The epilogue."}}};
-  append(epilogue.after, for_each_chunk(builder, axis, [&](const Chunk& chunk) { return finish_chunk(builder, held, late, chunk); }));
+  append(epilogue.after,
+         for_each_chunk(builder, axis, [&](const Chunk& chunk) { return finish_chunk(builder, held, late, chunk); }));
   if (choice.split_k > 1) epilogue.after = after_arrival(builder, std::move(epilogue.after), tile, tiles, part, axis);
   return epilogue;
 }

@@ -39,7 +39,8 @@ View source_of(const Expr& factor) {
 }
 
 std::size_t add_operand(Form& form, const Expr& factor, std::size_t side) {
-  const auto same = std::ranges::find_if(form.operands, [&](const Operand& o) { return o.factor == factor && o.side == side; });
+  const auto same =
+      std::ranges::find_if(form.operands, [&](const Operand& o) { return o.factor == factor && o.side == side; });
   if (same != form.operands.end()) return same - form.operands.begin();
   std::string name;
   visit(factor, [&](const Expr& node) {
@@ -164,7 +165,8 @@ std::string contiguous_index(const Expr& element, const Form& form, const Facts&
 
 std::optional<Form> form_of(const Contraction& contraction, const Facts& facts, const Integers& values) {
   Form form = {.type = contraction.products[0].a->type};
-  if (contraction.rows.empty() || contraction.columns.empty() || !read_group(contraction.batch, facts, values, form.batch) ||
+  if (contraction.rows.empty() || contraction.columns.empty() ||
+      !read_group(contraction.batch, facts, values, form.batch) ||
       !read_group(contraction.rows, facts, values, form.sides[0]) ||
       !read_group(contraction.columns, facts, values, form.sides[1]) ||
       !read_group(contraction.depth, facts, values, form.depth)) {

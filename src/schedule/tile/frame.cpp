@@ -5,8 +5,10 @@
 namespace warploom {
 namespace {
 
-/// Tries every way to give `extent` to the indices from `at` on: powers of two, and the rest to the last that takes any.
-void search_boxes(const Group& group, std::size_t at, std::int64_t extent, std::int64_t least, Boxes& boxes, Boxes& best) {
+/// Tries every way to give `extent` to the indices from `at` on: powers of two, and the rest to the last that takes
+/// any.
+void search_boxes(const Group& group, std::size_t at, std::int64_t extent, std::int64_t least, Boxes& boxes,
+                  Boxes& best) {
   boxes[at] = extent;
   if (best.empty() || tile_count(group, boxes) < tile_count(group, best)) best = boxes;
   constexpr std::size_t most_boxed = 4;
@@ -80,7 +82,8 @@ Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame) {
 View point_view(const Expr& element, const Form& form, const Frame& frame, const Ranges& ranges) {
   Group used;
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1]}) {
-    std::ranges::copy_if(*group, std::back_inserter(used), [&](const FormIndex& index) { return mentions(element, index.name); });
+    std::ranges::copy_if(*group, std::back_inserter(used),
+                         [&](const FormIndex& index) { return mentions(element, index.name); });
   }
   return {in_frame(element, frame, ranges), clip_of({&used}, frame)};
 }
@@ -97,7 +100,8 @@ View operand_view(const View& source, const Buffer& array, const Form& form, con
         if (subscript == variable(index.name)) {
           add_new(conditions, frame.clips.at(index.name));
         } else if (mentions(subscript, index.name)) {
-          add_new(conditions, both(less_equal(0, element->args[at]), less(element->args[at], cast(Type::i32, array.shape[at]))));
+          add_new(conditions,
+                  both(less_equal(0, element->args[at]), less(element->args[at], cast(Type::i32, array.shape[at]))));
         }
       }
     }

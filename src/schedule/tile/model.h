@@ -22,7 +22,8 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
 /// The registers that a thread has beyond those of its main loop.
 int spare_registers(const TileProblem& problem, const TileChoice& choice);
 
-/// Fills in the stages, the chunk and the blocks that share a multiprocessor. Returns why the choice cannot hold, or null.
+/// Fills in the stages, the chunk and the blocks that share a multiprocessor. Returns why the choice cannot hold, or
+/// null.
 const char* complete(const TileProblem& problem, TileChoice& choice);
 
 /// How many tiles a choice cuts the problem into.

@@ -11,7 +11,8 @@ View repack(TileBuilder& builder, const Operand& operand, const Fetch& fetch) {
   const Group& side = form.sides.at(operand.side);
   Group indices = fetch.depth_inner ? form.depth : side;
   std::ranges::copy(fetch.depth_inner ? side : form.depth, std::back_inserter(indices));
-  std::ranges::copy_if(form.batch, std::back_inserter(indices), [&](const FormIndex& index) { return mentions(operand.factor, index.name); });
+  std::ranges::copy_if(form.batch, std::back_inserter(indices),
+                       [&](const FormIndex& index) { return mentions(operand.factor, index.name); });
 
   const std::int64_t line = fetch.pitch_bytes / bytes_of(form.type);
   std::vector<Expr> shape;
@@ -29,7 +30,8 @@ View repack(TileBuilder& builder, const Operand& operand, const Fetch& fetch) {
   const Expr element = load(packed.name, packed.type, subscripts);
   Block nest = {{Store{element, operand.factor}}};
   for (const FormIndex& index : indices) {
-    nest = {{For{variable(index.name), constant(Type::i64, 0), cast(Type::i64, index.extent), constant(Type::i64, 1), nest, LoopKind::map}}};
+    nest = {{For{variable(index.name), constant(Type::i64, 0), cast(Type::i64, index.extent), constant(Type::i64, 1),
+                 nest, LoopKind::map}}};
   }
   const std::string name = builder.names->fresh(builder.launch.name + "_pack_" + operand.name);
   append(builder.host, apply_nest(nest, choose_nest(nest, facts, schedule.values, {}), facts, name, *builder.names));

@@ -16,7 +16,9 @@ int threads_of(const TileProblem& problem, const TileChoice& choice) {
   return choice.warps[0] * choice.warps[1] * problem.target->lanes;
 }
 
-int extent_along(const TileChoice& choice, std::size_t side) { return side_of(choice, 0) == side ? choice.m : choice.n; }
+int extent_along(const TileChoice& choice, std::size_t side) {
+  return side_of(choice, 0) == side ? choice.m : choice.n;
+}
 
 std::int64_t stage_bytes(const TileProblem& problem, const TileChoice& choice) {
   std::int64_t bytes = 0;
@@ -34,7 +36,8 @@ std::int64_t staging_bytes(const TileProblem& problem, const TileChoice& choice)
   for (std::size_t at = 0; at < problem.form->results.size(); ++at) {
     if (store_for(problem, choice, at) == StoreMode::direct) continue;
     const int groups = std::max(1, choice.warps[0] / 4);
-    bytes += groups * round_up(choice.m / groups * choice.chunk * bytes_of(problem.form->results[at].target->type), 1024);
+    bytes +=
+        groups * round_up(choice.m / groups * choice.chunk * bytes_of(problem.form->results[at].target->type), 1024);
   }
   return bytes * (choice.chunk < choice.n ? 2 : 1) * choice.teams;
 }
@@ -44,10 +47,12 @@ int chunk_for(const TileProblem& problem, const TileChoice& choice) {
   if (!choice.atom->reads_shared) return choice.n;
   int bytes = 0;
   for (const Store& result : problem.form->results) bytes += bytes_of(result.target->type);
-  const int wanted = std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(line_bytes / bytes, 1)))), 8, 64);
+  const int wanted =
+      std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(line_bytes / bytes, 1)))), 8, 64);
   const int line = std::gcd(choice.n, wanted);
   int chunk = line;
-  for (int wider = line; line < wanted && wider < 2 * wanted; wider += line) chunk = choice.n % wider == 0 ? wider : chunk;
+  for (int wider = line; line < wanted && wider < 2 * wanted; wider += line)
+    chunk = choice.n % wider == 0 ? wider : chunk;
   const Boxes boxes = boxes_along(problem, side_of(choice, 1), choice.n);
   return boxes[0] == choice.n || boxes[0] % chunk == 0 ? chunk : choice.n;
 }
@@ -55,10 +60,12 @@ int chunk_for(const TileProblem& problem, const TileChoice& choice) {
 int register_limit(const TileProblem& problem, const TileChoice& choice) {
   const Target& target = *problem.target;
   const int threads = threads_of(problem, choice) * choice.teams;
-  if (!choice.atom->reads_shared) return std::min(target.thread_registers, target.register_file / threads / choice.resident);
+  if (!choice.atom->reads_shared)
+    return std::min(target.thread_registers, target.register_file / threads / choice.resident);
   // The producer's group of warps keeps a few registers.
   const int group = 4 * target.lanes;
-  return threads <= group ? target.thread_registers : (target.register_file - 40 * group) / threads / 8 * 8 + (threads > 2 * group ? 8 : 0);
+  return threads <= group ? target.thread_registers
+                          : (target.register_file - 40 * group) / threads / 8 * 8 + (threads > 2 * group ? 8 : 0);
 }
 
 bool transposes_on_load(const TileProblem& problem, const Atom& atom) {
@@ -77,20 +84,27 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
       choice.n % (atom.n * choice.warps[1]) != 0 || choice.k % atom.k != 0) {
     return "the warps cannot cover the tile with whole instructions";
   }
-  if (threads_of(problem, choice) * choice.teams > problem.target->max_block_threads / 2) return "a block would have too many threads";
+  if (threads_of(problem, choice) * choice.teams > problem.target->max_block_threads / 2)
+    return "a block would have too many threads";
   if (choice.k * bytes % 32 != 0) return "a tile's depth must be a multiple of 32 bytes";
-  if (atom.promote_every != 0 && choice.k > atom.promote_every) return "f8 sums must be promoted at least every 128 terms";
+  if (atom.promote_every != 0 && choice.k > atom.promote_every)
+    return "f8 sums must be promoted at least every 128 terms";
   if (!atom.reads_shared && (choice.teams > 1 || choice.cluster > 1)) return "teams and clusters need bulk copies";
-  if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256)) return "bulk tiles have at most 256 rows and terms, and one column of warps";
+  if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
+    return "bulk tiles have at most 256 rows and terms, and one column of warps";
   if (choice.teams > 1 && choice.warps[0] != atom.warps) return "a team is one group of warps";
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
     const Operand& operand = problem.form->operands[at];
     const Fetch fetch = fetch_for(problem, choice, at);
-    const std::int64_t lead = fetch.depth_inner ? boxes_along(problem, depth_group, choice.k)[0] : boxes_along(problem, operand.side, extent_along(choice, operand.side))[0];
+    const std::int64_t lead = fetch.depth_inner
+                                  ? boxes_along(problem, depth_group, choice.k)[0]
+                                  : boxes_along(problem, operand.side, extent_along(choice, operand.side))[0];
     if (lead * bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
-    if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5) return "a bulk copy has at most five dimensions";
+    if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5)
+      return "a bulk copy has at most five dimensions";
     const int shared_rows = fetch.depth_inner ? choice.n : choice.k;
-    if (side_of(choice, 1) == operand.side && shared_rows % (8 * choice.cluster) != 0) return "the tile does not divide among the cluster";
+    if (side_of(choice, 1) == operand.side && shared_rows % (8 * choice.cluster) != 0)
+      return "the tile does not divide among the cluster";
   }
   return nullptr;
 }
@@ -112,7 +126,8 @@ Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t ex
     return boxes;
   }
   std::int64_t run = 1;
-  for (const Traits& traits : problem.traits.operands) run = traits.inner == group ? std::max(run, 32L / bytes_of(form.type)) : run;
+  for (const Traits& traits : problem.traits.operands)
+    run = traits.inner == group ? std::max(run, 32L / bytes_of(form.type)) : run;
   for (const Traits& traits : problem.traits.results) run = traits.inner == group ? std::max(run, 16L) : run;
   return boxes_for(form.sides.at(group), extent, run);
 }
@@ -122,7 +137,8 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   const Atom& atom = *choice.atom;
   const Traits& traits = problem.traits.operands[operand];
   const bool across = traits.inner.value_or(depth_group) != depth_group;
-  const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || (across && !transposes_on_load(problem, atom));
+  const bool is_awkward =
+      traits.run_bytes < problem.target->vector_bytes || (across && !transposes_on_load(problem, atom));
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
                            (atom.reads_shared && (is_awkward || !traits.bulk))};
   fetch.depth_inner = !across || (fetch.packed && !transposes_on_load(problem, atom));
@@ -131,9 +147,12 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   if (!fetch.packed) return fetch;
   // Rows start on a cache line, unless they are so short that the padding would outweigh them.
   const Group& side = form.sides.at(form.operands[operand].side);
-  if ((fetch.depth_inner ? form.depth : side)[0].size * bytes_of(form.type) >= 4 * line_bytes) fetch.pitch_bytes = line_bytes;
-  const double elements = static_cast<double>(size_of(form.batch)) * static_cast<double>(size_of(side)) * static_cast<double>(size_of(form.depth));
-  fetch.has_small_offsets = elements * 16 < small_limit || (fetch.pitch_bytes == line_bytes && elements * 1.25 < small_limit);
+  if ((fetch.depth_inner ? form.depth : side)[0].size * bytes_of(form.type) >= 4 * line_bytes)
+    fetch.pitch_bytes = line_bytes;
+  const double elements = static_cast<double>(size_of(form.batch)) * static_cast<double>(size_of(side)) *
+                          static_cast<double>(size_of(form.depth));
+  fetch.has_small_offsets =
+      elements * 16 < small_limit || (fetch.pitch_bytes == line_bytes && elements * 1.25 < small_limit);
   return fetch;
 }
 
@@ -141,10 +160,14 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   const Traits& traits = problem.traits.results[result];
   const int bytes = bytes_of(problem.form->results[result].target->type);
   const bool whole_boxes = traits.inner != side_of(choice, 1) || choice.chunk * bytes % 16 == 0;
-  const bool may_be_bulk = choice.atom->reads_shared && traits.bulk && whole_boxes && (choice.chunk == choice.n || boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
-  if (!traits.inner || choice.atom->opaque || !whole_boxes || problem.store == StoreMode::direct) return StoreMode::direct;
+  const bool may_be_bulk =
+      choice.atom->reads_shared && traits.bulk && whole_boxes &&
+      (choice.chunk == choice.n || boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
+  if (!traits.inner || choice.atom->opaque || !whole_boxes || problem.store == StoreMode::direct)
+    return StoreMode::direct;
   if (may_be_bulk && problem.store != StoreMode::shared) return StoreMode::bulk;
-  const bool fits = static_cast<std::int64_t>(choice.m) * choice.chunk * bytes * std::ssize(problem.form->results) <= problem.target->shared_bytes / 2;
+  const bool fits = static_cast<std::int64_t>(choice.m) * choice.chunk * bytes * std::ssize(problem.form->results) <=
+                    problem.target->shared_bytes / 2;
   const bool is_wide_already = bytes >= 4 && traits.run_bytes >= 8 && !choice.atom->scalar;
   return fits && (problem.store || !is_wide_already) ? StoreMode::shared : StoreMode::direct;
 }
@@ -153,7 +176,8 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   const Atom& atom = *choice.atom;
   const Form& form = *problem.form;
   const int threads = threads_of(problem, choice);
-  const int sums = choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());
+  const int sums =
+      choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());
   int used = sums * (atom.promote_every != 0 ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {
     const std::size_t axis = side_of(choice, form.operands[at].side);
@@ -163,7 +187,8 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
     for (const std::vector<Digit>& digits : layout.dimensions) {
       for (const Digit& digit : digits) slots *= digit.place == Place::slot ? digit.size : 1;
     }
-    const int atoms = extent / choice.warps.at(axis) / (axis == 0 ? atom.m : atom.n) * depth_slice(atom, choice.k, *problem.target) / atom.k;
+    const int atoms = extent / choice.warps.at(axis) / (axis == 0 ? atom.m : atom.n) *
+                      depth_slice(atom, choice.k, *problem.target) / atom.k;
     used += static_cast<int>(slots) * atoms * bytes_of(atom.operand) / 4;
     // A tile that passes through registers holds at least one for each run.
     const Fetch fetch = fetch_for(problem, choice, at);
@@ -185,12 +210,17 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
   const int least = has_producer || !target.async_copy ? 2 : 3;
   // Without a producer the epilogue reuses the stages' memory, and a second block hides the first one's waits.
   for (choice.resident = has_producer ? 1 : 2; choice.resident >= 1; --choice.resident) {
-    const std::int64_t budget = std::min(target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
+    const std::int64_t budget = std::min(
+        target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
     const std::int64_t room = (has_producer ? budget - staging - 256 : budget) / stage;
-    choice.stages = problem.stages.value_or(static_cast<int>(std::min<std::int64_t>(room, has_producer ? 8 : target.async_copy ? 4 : 2)));
-    const bool fits = choice.stages <= room && staging <= budget && choice.stages >= (problem.stages || choice.resident == 1 ? 2 : least);
+    choice.stages = problem.stages.value_or(static_cast<int>(std::min<std::int64_t>(room, has_producer        ? 8
+                                                                                          : target.async_copy ? 4
+                                                                                                              : 2)));
+    const bool fits = choice.stages <= room && staging <= budget &&
+                      choice.stages >= (problem.stages || choice.resident == 1 ? 2 : least);
     if (fits && spare_registers(problem, choice) >= 0) return nullptr;
-    if (choice.resident == 1) return fits ? "the tile does not fit in registers" : "the stages do not fit in shared memory";
+    if (choice.resident == 1)
+      return fits ? "the tile does not fit in registers" : "the stages do not fit in shared memory";
   }
   return nullptr;
 }

@@ -31,9 +31,9 @@ struct TileChoice {
 /// How an operand reaches its shared tile.
 struct Fetch {
   Engine engine = Engine::registers;
-  bool packed = false;       ///< A launch before this one writes it, aligned, to workspace.
-  bool depth_inner = true;   ///< Else it is contiguous along its side.
-  int pitch_bytes = 16;  ///< Divides a packed row.
+  bool packed = false;            ///< A launch before this one writes it, aligned, to workspace.
+  bool depth_inner = true;        ///< Else it is contiguous along its side.
+  int pitch_bytes = 16;           ///< Divides a packed row.
   bool has_small_offsets = true;  ///< If packed.
 };
 
@@ -41,7 +41,8 @@ struct Fetch {
 struct TileSchedule {
   Form form;
   TileChoice choice;
-  std::array<Boxes, 2> side_boxes;  ///< By the form's sides.
+  std::shared_ptr<const Atom> atom;  ///< What `choice.atom` points to, since a schedule may outlive its target.
+  std::array<Boxes, 2> side_boxes;   ///< By the form's sides.
   Boxes depth_boxes;
   std::vector<Fetch> fetches;     ///< By operand.
   std::vector<StoreMode> stores;  ///< By result.
@@ -51,7 +52,7 @@ struct TileSchedule {
   bool dependent = false;
   bool vectors_early = false;   ///< The epilogue's vectors are fetched into registers before the main loop.
   bool matrices_early = false;  ///< So are its matrices.
-  Integers values;           ///< For scheduling the launches that repack.
+  Integers values;              ///< For scheduling the launches that repack.
   std::vector<Decision> decisions;
   std::vector<Settings> alternatives;
 };

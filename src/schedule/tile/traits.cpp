@@ -25,7 +25,8 @@ void add_group(Trial& trial, const Group& group, const Boxes& boxes, const std::
   place_group(trial.frame, group, boxes, origins, variable(axis, Type::i32));
 }
 
-bool is_bulk(const View& view, const Buffer& array, const Trial& trial, const std::array<std::size_t, 2>& groups, const Facts& facts) {
+bool is_bulk(const View& view, const Buffer& array, const Trial& trial, const std::array<std::size_t, 2>& groups,
+             const Facts& facts) {
   const auto dimensions = facts.target->bulk_copy ? bulk_dimensions(view, array, trial.scope) : std::nullopt;
   if (!dimensions) return false;
   std::int64_t elements = 1;
@@ -47,7 +48,9 @@ Traits traits_of(const Expr& element, const View& view, const Form& form, const 
     traits.inner = group;
     const std::string& axis = trial.axes.at(group);
     for (std::int64_t width = facts.target->vector_bytes / bytes_of(array.type); width > 1; width /= 2) {
-      if (!is_aligned_run(view.element, array, axis, width, trial.scope) || !clip_of_run(view.where, axis, width, trial.scope)) continue;
+      if (!is_aligned_run(view.element, array, axis, width, trial.scope) ||
+          !clip_of_run(view.where, axis, width, trial.scope))
+        continue;
       traits.run_bytes = width * bytes_of(array.type);
       break;
     }
@@ -65,7 +68,8 @@ double bytes_in(const Expr& expr, const Form& form) {
     for (const Expr& subscript : node->args) {
       std::int64_t longest = 1;
       for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
-        for (const FormIndex& index : *group) longest = std::max(longest, mentions(subscript, index.name) ? index.size : 1);
+        for (const FormIndex& index : *group)
+          longest = std::max(longest, mentions(subscript, index.name) ? index.size : 1);
       }
       bytes *= static_cast<double>(longest);
     }
@@ -79,7 +83,8 @@ void add_sure_loads(const Expr& expr, const Form& form, std::vector<Expr>& loads
     return node->op == Op::load || node->op == Op::call ||
            std::ranges::any_of(form.products, [&](const FormProduct& product) { return node == product.sum; });
   };
-  if (expr->op == Op::load && std::ranges::none_of(expr->args, [&](const Expr& arg) { return contains(arg, is_data); })) {
+  if (expr->op == Op::load &&
+      std::ranges::none_of(expr->args, [&](const Expr& arg) { return contains(arg, is_data); })) {
     const bool moves = mentions(expr, form.sides[0]) || mentions(expr, form.sides[1]);
     if (moves && std::ranges::find(loads, expr) == loads.end()) loads.push_back(expr);
     return;
@@ -96,18 +101,21 @@ std::vector<Expr> epilogue_loads(const Form& form) {
   return loads;
 }
 
-FormTraits traits_of(const Form& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes, const Facts& facts) {
+FormTraits traits_of(const Form& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
+                     const Facts& facts) {
   Trial trial;
   trial.scope.ranges = facts.ranges;
   add_group(trial, form.batch, Boxes(form.batch.size(), 1), "a batch");
-  for (std::size_t side = 0; side < 2; ++side) add_group(trial, form.sides.at(side), side_boxes.at(side), trial.axes.at(side));
+  for (std::size_t side = 0; side < 2; ++side)
+    add_group(trial, form.sides.at(side), side_boxes.at(side), trial.axes.at(side));
   add_group(trial, form.depth, depth_boxes, trial.axes[depth_group]);
 
   FormTraits traits;
   for (const Operand& operand : form.operands) {
     Traits& own = traits.operands.emplace_back();
     if (const Expr& element = operand.source.element) {
-      const View view = operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
+      const View view =
+          operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
       own = traits_of(element, view, form, trial, {operand.side, depth_group}, facts);
     }
     own.bytes = bytes_in(operand.factor, form);
@@ -117,7 +125,9 @@ FormTraits traits_of(const Form& form, const std::array<Boxes, 2>& side_boxes, c
     traits.results.push_back(traits_of(result.target, view, form, trial, {0, 1}, facts));
     traits.results.back().bytes = bytes_in(result.target, form);
     visit(result.value, [&](const Expr& node) {
-      traits.epilogue_operations += node->op >= Op::exp && node->op != Op::relu ? 8 : is_float(node->type) && node->op >= Op::cast ? 1 : 0;
+      traits.epilogue_operations += node->op >= Op::exp && node->op != Op::relu    ? 8
+                                    : is_float(node->type) && node->op >= Op::cast ? 1
+                                                                                   : 0;
     });
   }
   for (const Expr& element : epilogue_loads(form)) {

@@ -152,7 +152,8 @@ std::optional<RunClip> clip_of_run(const Expr& where, const std::string& axis, s
     const Expr margin = margin_of(condition);
     const auto along = margin ? along_run(margin, axis, width, scope) : std::nullopt;
     if (!along) return std::nullopt;
-    const bool rises_on_a_boundary = along->slope == 1 && along_run(margin - 1, axis, width, scope)->multiple % width == 0;
+    const bool rises_on_a_boundary =
+        along->slope == 1 && along_run(margin - 1, axis, width, scope)->multiple % width == 0;
     if (along->slope == 0 || rises_on_a_boundary || (along->slope == -1 && along->multiple % width == 0)) {
       clip.whole = both(clip.whole, condition);
     } else if (along->slope == -1) {
