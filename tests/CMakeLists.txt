@@ -28,6 +28,7 @@ if(HIP_HEADERS)
   set_target_properties(hip_stand_in PROPERTIES CXX_VISIBILITY_PRESET default)
   add_dependencies(test_hip hip_stand_in)
   set_source_files_properties(hip/runtime_test.cpp PROPERTIES COMPILE_DEFINITIONS HIP_STAND_IN="$<TARGET_FILE:hip_stand_in>")
+endif()
 
 # The runtime's tests hold its CUDA code to NVIDIA's headers, through a driver that only records.
 find_path(CUDA_HEADERS cudaTypedefs.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
