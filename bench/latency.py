@@ -36,7 +36,7 @@ def first_calls(device: str, size: int) -> list[float]:
 
 def host_microseconds(calls: dict[str, Callable[[], object]], on_gpu: bool) -> dict[str, float]:
     """Bursts are short enough never to fill the GPU's queue, so they time the host alone."""
-    burst = 200
+    burst = 200 if on_gpu else 2
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(31):
         for name, call in calls.items():

@@ -7,6 +7,7 @@ import pytest
 from tests.support import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers already fill the cores.
 os.environ.setdefault("WARPLOOM_WATCHDOG", "1")  # A barrier that never completes traps, and does not hang the GPU.
 
 

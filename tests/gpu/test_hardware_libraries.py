@@ -1,5 +1,7 @@
 """Each library's device arrays in, and the same kind out."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,7 @@ def test_pytorch_results_come_from_its_allocator(path):
     import torch
 
     a, b = torch.tensor(A, device=path.device), torch.tensor(B, device=path.device)
+    gc.collect()
     before = torch.cuda.memory_allocated()
     c = path.kernel(MATMUL)(a, b)
     assert (c.device, c.dtype) == (a.device, torch.float32)

@@ -31,8 +31,8 @@ def test_compute_sanitizer_finds_nothing(mma_path):
     sanitizer = shutil.which("compute-sanitizer")
     if not (sanitizer and mma_path.hardware):
         pytest.skip("needs compute-sanitizer and a GPU")
-    wrapper = [sanitizer, "--error-exitcode=1", "--report-api-errors=no", "--print-limit=3", "--show-backtrace=no"]
-    wrapper += ["--kernel-name", "kns=product"]
+    wrapper = [sanitizer, "--error-exitcode", "1", "--report-api-errors", "no", "--print-limit", "3"]
+    wrapper += ["--show-backtrace", "no", "--kernel-name", "kns=product"]
     run_random_problems(mma_path, "0:13", "--small", wrapper=wrapper, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
 
