@@ -96,7 +96,7 @@ Block multiply(TileBuilder& builder, std::vector<Expr> operands, const Expr& dep
 /// Runs over this block's share of the depth: stages each operand's tile, and multiplies.
 Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Expr& part) {
   const TileSchedule& schedule = *builder.schedule;
-  const Form& form = schedule.form;
+  const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
   const Counts steps = count_tiles(builder, form.depth, schedule.depth_boxes, "steps");
   const Expr axis = add_axis(builder, form.depth[0].name, choice.k);
@@ -144,7 +144,7 @@ struct Work {
 /// the shares of the depth. Fills in the builder's frame.
 Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
   const TileSchedule& schedule = *builder.schedule;
-  const Form& form = schedule.form;
+  const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
   const auto name = [&](const char* stem, const Expr& value) { return name_value(builder, block, stem, value); };
   const Boxes ones(form.batch.size(), 1);
@@ -190,7 +190,7 @@ Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
 }  // namespace
 
 Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::string& name, Names& names) {
-  const Form& form = schedule.form;
+  const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
   const Target& target = *facts.target;
   TileBuilder builder = {.schedule = &schedule, .facts = facts, .names = &names};

@@ -12,12 +12,12 @@ namespace {
 constexpr std::array<std::string_view, 3> store_names = {"direct", "shared", "bulk"};
 
 /// Many tiny products would leave nearly all of every tile empty.
-bool is_too_small(const Form& form) {
+bool is_too_small(const TileForm& form) {
   const std::int64_t area = size_of(form.sides[0]) * size_of(form.sides[1]);
   return size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
 }
 
-TileProblem problem_of(const Form& form, const Facts& facts, const Settings& settings) {
+TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings& settings) {
   TileProblem problem = {.target = facts.target, .form = &form, .stages = integer_setting(settings, "stages", 2, 12)};
   if (const auto word = word_setting(settings, "store", {store_names.begin(), store_names.end()})) {
     problem.store = static_cast<StoreMode>(std::ranges::find(store_names, *word) - store_names.begin());
@@ -100,7 +100,7 @@ std::string describe_fetches(const TileSchedule& schedule) {
 
 std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& schedule) {
   const TileChoice& choice = schedule.choice;
-  const Form& form = schedule.form;
+  const TileForm& form = schedule.form;
   const Settings own = settings_for(choice);
   const auto word = [](bool on) { return on ? "on" : "off"; };
   const std::int64_t tiles = size_of(form.batch) * tile_count(form.sides[0], schedule.side_boxes[0]) *
@@ -156,7 +156,7 @@ std::vector<Settings> alternatives_among(const std::vector<TileChoice>& choices)
 std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values,
                                          const Settings& settings) {
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
-  const std::optional<Form> form = form_of(contraction, facts, values);
+  const std::optional<TileForm> form = form_of(contraction, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
   const TileProblem problem = problem_of(*form, facts, settings);
   const std::vector<TileChoice> choices = rank_choices(problem, settings);
@@ -174,7 +174,7 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
 }
 
 std::string details_of(const TileSchedule& schedule) {
-  const Form& form = schedule.form;
+  const TileForm& form = schedule.form;
   std::string details =
       fmt::format("{} {} {} {} {} {}", schedule.choice.atom->name, schedule.side_boxes[0], schedule.side_boxes[1],
                   schedule.choice.resident, schedule.vectors_early, schedule.matrices_early);

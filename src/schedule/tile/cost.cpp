@@ -16,7 +16,7 @@ constexpr double launch_microseconds = 2;
 
 /// The cycles that one block's step keeps the multiprocessor's busiest unit working.
 double step_cycles(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
-  const Form& form = *problem.form;
+  const TileForm& form = *problem.form;
   const Atom& atom = *choice.atom;
   const double products = static_cast<double>(form.products.size());
   const double depth_bytes = choice.k * bytes_of(atom.operand);
@@ -63,14 +63,14 @@ double epilogue_cycles(const TileProblem& problem, const TileChoice& choice) {
                                           : bytes / std::min(run, 8.0) / 3;
     if (mode != StoreMode::direct) cycles += 60.0 * choice.n / choice.chunk;
   }
-  return cycles + 200;
+  return cycles + (choice.swapped ? 250 : 200);
 }
 
 }  // namespace
 
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   const Target& target = *problem.target;
-  const Form& form = *problem.form;
+  const TileForm& form = *problem.form;
   const std::int64_t tiles = size_of(form.batch) * counts.rows * counts.columns;
   const auto waves = static_cast<double>(divide_up(tiles * choice.split_k, target.multiprocessors));
   const auto steps = static_cast<double>(divide_up(counts.steps, choice.split_k));

@@ -61,7 +61,7 @@ void store(TileBuilder& builder, Block& block, const Expr& out, const View& resu
 
 Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held, const std::vector<Expr>& late,
                    const Chunk& chunk) {
-  const Form& form = builder.schedule->form;
+  const TileForm& form = builder.schedule->form;
   Block block;
   for (const Expr& element : late) held.emplace_back(element, fetch(builder, block, element, chunk));
   const Expr inside = in_chunk(builder, clip_of({form.sides.data(), &form.sides[1]}, builder.frame), chunk);
@@ -128,7 +128,7 @@ Block after_arrival(TileBuilder& builder, Block epilogue, const Expr& tile, cons
 
 Epilogue build_epilogue(TileBuilder& builder, const Expr& tile, const Expr& tiles, const Expr& part) {
   const TileSchedule& schedule = *builder.schedule;
-  const Form& form = schedule.form;
+  const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
   Epilogue epilogue;
   std::vector<std::pair<Expr, Expr>> held;

@@ -9,16 +9,18 @@
 namespace warploom {
 namespace {
 
-std::array<Group*, 4> groups_of(Form& form) { return {&form.batch, form.sides.data(), &form.sides[1], &form.depth}; }
+std::array<Group*, 4> groups_of(TileForm& form) {
+  return {&form.batch, form.sides.data(), &form.sides[1], &form.depth};
+}
 
-std::vector<Expr*> expressions_of(Form& form) {
+std::vector<Expr*> expressions_of(TileForm& form) {
   std::vector<Expr*> all;
   for (Store& result : form.results) all.insert(all.end(), {&result.target, &result.value});
   for (Operand& operand : form.operands) all.push_back(&operand.factor);
   return all;
 }
 
-void substitute(Form& form, const Substitution& values) {
+void substitute(TileForm& form, const Substitution& values) {
   for (Expr* expr : expressions_of(form)) *expr = simplify(substitute(*expr, values));
 }
 
@@ -38,7 +40,7 @@ View source_of(const Expr& factor) {
   return view;
 }
 
-std::size_t add_operand(Form& form, const Expr& factor, std::size_t side) {
+std::size_t add_operand(TileForm& form, const Expr& factor, std::size_t side) {
   const auto same =
       std::ranges::find_if(form.operands, [&](const Operand& o) { return o.factor == factor && o.side == side; });
   if (same != form.operands.end()) return same - form.operands.begin();
@@ -86,7 +88,7 @@ bool nest_densely(const Expr& expr, const FormIndex& inner, const FormIndex& out
   return std::ranges::all_of(others, [&](const Expr& arg) { return nest_densely(arg, inner, outer, facts); });
 }
 
-bool merge_two(Form& form, Group& group, const Facts& facts) {
+bool merge_two(TileForm& form, Group& group, const Facts& facts) {
   for (FormIndex& inner : group) {
     for (auto outer = group.begin(); outer != group.end(); ++outer) {
       const auto dense = [&](const Expr* expr) { return nest_densely(*expr, inner, *outer, facts); };
@@ -112,7 +114,7 @@ std::int64_t stride_along(const Expr& element, const std::string& index, const F
 }
 
 /// A contiguous index leads: the result's first, since an operand can be repacked. The rest follow by their strides.
-void sort_group(const Form& form, Group& group, const Facts& facts, const Integers& values) {
+void sort_group(const TileForm& form, Group& group, const Facts& facts, const Integers& values) {
   std::vector<Expr> operands;
   for (const Operand& operand : form.operands) {
     if (operand.source.element) operands.push_back(operand.source.element);
@@ -150,7 +152,7 @@ bool mentions(const Expr& expr, const Group& group) {
   return std::ranges::any_of(group, [&](const FormIndex& index) { return mentions(expr, index.name); });
 }
 
-std::string contiguous_index(const Expr& element, const Form& form, const Facts& facts) {
+std::string contiguous_index(const Expr& element, const TileForm& form, const Facts& facts) {
   const std::vector<Expr>& strides = facts.buffers.at(element->name).strides;
   for (std::size_t at = 0; at < strides.size(); ++at) {
     if (as_integer(strides[at]) != 1) continue;
@@ -163,8 +165,8 @@ std::string contiguous_index(const Expr& element, const Form& form, const Facts&
   return {};
 }
 
-std::optional<Form> form_of(const Contraction& contraction, const Facts& facts, const Integers& values) {
-  Form form = {.type = contraction.products[0].a->type};
+std::optional<TileForm> form_of(const Contraction& contraction, const Facts& facts, const Integers& values) {
+  TileForm form = {.type = contraction.products[0].a->type};
   if (contraction.rows.empty() || contraction.columns.empty() ||
       !read_group(contraction.batch, facts, values, form.batch) ||
       !read_group(contraction.rows, facts, values, form.sides[0]) ||

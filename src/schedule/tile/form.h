@@ -29,7 +29,7 @@ struct FormProduct {
 };
 
 /// A contraction as the tiler wants it. The first result is contiguous along the columns if along either side.
-struct Form {
+struct TileForm {
   Group batch;
   std::array<Group, 2> sides;
   Group depth;
@@ -40,11 +40,11 @@ struct Form {
 };
 
 /// Empty unless it has rows and columns, and every group's size is known to be positive and to fit an `i32`.
-std::optional<Form> form_of(const Contraction& contraction, const Facts& facts, const Integers& values);
+std::optional<TileForm> form_of(const Contraction& contraction, const Facts& facts, const Integers& values);
 
 std::int64_t size_of(const Group& group);
 bool mentions(const Expr& expr, const Group& group);
 /// The index that is the array's contiguous subscript in this access, or an empty string.
-std::string contiguous_index(const Expr& element, const Form& form, const Facts& facts);
+std::string contiguous_index(const Expr& element, const TileForm& form, const Facts& facts);
 
 }  // namespace warploom

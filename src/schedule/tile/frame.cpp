@@ -79,7 +79,7 @@ Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame) {
   return conditions.empty() ? Expr() : all_of(conditions);
 }
 
-View point_view(const Expr& element, const Form& form, const Frame& frame, const Ranges& ranges) {
+View point_view(const Expr& element, const TileForm& form, const Frame& frame, const Ranges& ranges) {
   Group used;
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1]}) {
     std::ranges::copy_if(*group, std::back_inserter(used),
@@ -88,7 +88,8 @@ View point_view(const Expr& element, const Form& form, const Frame& frame, const
   return {in_frame(element, frame, ranges), clip_of({&used}, frame)};
 }
 
-View operand_view(const View& source, const Buffer& array, const Form& form, const Frame& frame, const Ranges& ranges) {
+View operand_view(const View& source, const Buffer& array, const TileForm& form, const Frame& frame,
+                  const Ranges& ranges) {
   const Expr element = in_frame(source.element, frame, ranges);
   std::vector<Expr> conditions;
   add_new(conditions, in_frame(source.where, frame, ranges));

@@ -29,9 +29,10 @@ Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges);
 /// That no index of the groups overruns; absent if none can.
 Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame);
 /// An access of the epilogue, clipped to the contraction's points.
-View point_view(const Expr& element, const Form& form, const Frame& frame, const Ranges& ranges);
+View point_view(const Expr& element, const TileForm& form, const Frame& frame, const Ranges& ranges);
 /// An operand's tile. Terms past the depth are zero. Rows past the end feed only results that are dropped, so they
 /// are just kept inside the array.
-View operand_view(const View& source, const Buffer& array, const Form& form, const Frame& frame, const Ranges& ranges);
+View operand_view(const View& source, const Buffer& array, const TileForm& form, const Frame& frame,
+                  const Ranges& ranges);
 
 }  // namespace warploom

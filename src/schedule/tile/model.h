@@ -8,7 +8,7 @@ namespace warploom {
 /// One contraction on one target, and what the user has fixed.
 struct TileProblem {
   const Target* target = nullptr;
-  const Form* form = nullptr;
+  const TileForm* form = nullptr;
   FormTraits traits;
   std::optional<int> stages;
   std::optional<StoreMode> store;

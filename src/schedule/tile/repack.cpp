@@ -1,13 +1,14 @@
 #include <algorithm>
 
 #include "schedule/facts.h"
+#include "schedule/nest/nest.h"
 #include "schedule/tile/builder.h"
 
 namespace warploom {
 
 View repack(TileBuilder& builder, const Operand& operand, const Fetch& fetch) {
   const TileSchedule& schedule = *builder.schedule;
-  const Form& form = schedule.form;
+  const TileForm& form = schedule.form;
   const Group& side = form.sides.at(operand.side);
   Group indices = fetch.depth_inner ? form.depth : side;
   std::ranges::copy(fetch.depth_inner ? side : form.depth, std::back_inserter(indices));

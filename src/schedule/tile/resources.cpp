@@ -47,8 +47,9 @@ int chunk_for(const TileProblem& problem, const TileChoice& choice) {
   if (!choice.atom->reads_shared) return choice.n;
   int bytes = 0;
   for (const Store& result : problem.form->results) bytes += bytes_of(result.target->type);
-  const int wanted =
-      std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(line_bytes / bytes, 1)))), 8, 64);
+  constexpr int chunk_bytes = 16 << 10;
+  const int columns = std::min(line_bytes, chunk_bytes / (choice.m * choice.teams)) / bytes;
+  const int wanted = std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(columns))), 8, 64);
   const int line = std::gcd(choice.n, wanted);
   int chunk = line;
   for (int wider = line; line < wanted && wider < 2 * wanted; wider += line)
@@ -72,7 +73,7 @@ bool transposes_on_load(const TileProblem& problem, const Atom& atom) {
   return atom.any_order && bytes_of(atom.operand) == 2 && (problem.target->matrix_load || atom.opaque);
 }
 
-std::size_t packed_rank(const Form& form, const Operand& operand) {
+std::size_t packed_rank(const TileForm& form, const Operand& operand) {
   const auto is_used = [&](const FormIndex& index) { return mentions(operand.factor, index.name); };
   return form.depth.size() + form.sides.at(operand.side).size() + std::ranges::count_if(form.batch, is_used);
 }
@@ -119,7 +120,7 @@ int depth_slice(const Atom& atom, int k, const Target& target) {
 }
 
 Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t extent) {
-  const Form& form = *problem.form;
+  const TileForm& form = *problem.form;
   if (group == depth_group) {
     Boxes boxes(form.depth.size(), 1);
     boxes[0] = extent;
@@ -133,7 +134,7 @@ Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t ex
 }
 
 Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_t operand) {
-  const Form& form = *problem.form;
+  const TileForm& form = *problem.form;
   const Atom& atom = *choice.atom;
   const Traits& traits = problem.traits.operands[operand];
   const bool across = traits.inner.value_or(depth_group) != depth_group;
@@ -174,7 +175,7 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
 
 int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   const Atom& atom = *choice.atom;
-  const Form& form = *problem.form;
+  const TileForm& form = *problem.form;
   const int threads = threads_of(problem, choice);
   const int sums =
       choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());

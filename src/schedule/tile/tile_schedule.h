@@ -1,6 +1,5 @@
 #pragma once
 
-#include "schedule/nest/nest.h"
 #include "schedule/tile/frame.h"
 
 namespace warploom {
@@ -39,7 +38,7 @@ struct Fetch {
 
 /// Every choice for a contraction on a GPU.
 struct TileSchedule {
-  Form form;
+  TileForm form;
   TileChoice choice;
   std::shared_ptr<const Atom> atom;  ///< What `choice.atom` points to, since a schedule may outlive its target.
   std::array<Boxes, 2> side_boxes;   ///< By the form's sides.

@@ -38,7 +38,7 @@ bool is_bulk(const View& view, const Buffer& array, const Trial& trial, const st
   return elements == trial.scope.axes.at(trial.axes.at(groups[0])) * trial.scope.axes.at(trial.axes.at(groups[1]));
 }
 
-Traits traits_of(const Expr& element, const View& view, const Form& form, const Trial& trial,
+Traits traits_of(const Expr& element, const View& view, const TileForm& form, const Trial& trial,
                  const std::array<std::size_t, 2>& groups, const Facts& facts) {
   const Buffer& array = facts.buffers.at(element->name);
   Traits traits = {.run_bytes = bytes_of(array.type), .bulk = is_bulk(view, array, trial, groups, facts)};
@@ -60,7 +60,7 @@ Traits traits_of(const Expr& element, const View& view, const Form& form, const 
 }
 
 /// Indices that share a subscript, as a convolution's do, move over the same elements.
-double bytes_in(const Expr& expr, const Form& form) {
+double bytes_in(const Expr& expr, const TileForm& form) {
   double total = 0;
   visit(expr, [&](const Expr& node) {
     if (node->op != Op::load) return;
@@ -78,7 +78,7 @@ double bytes_in(const Expr& expr, const Form& form) {
   return total;
 }
 
-void add_sure_loads(const Expr& expr, const Form& form, std::vector<Expr>& loads) {
+void add_sure_loads(const Expr& expr, const TileForm& form, std::vector<Expr>& loads) {
   const auto is_data = [&](const Expr& node) {
     return node->op == Op::load || node->op == Op::call ||
            std::ranges::any_of(form.products, [&](const FormProduct& product) { return node == product.sum; });
@@ -95,13 +95,13 @@ void add_sure_loads(const Expr& expr, const Form& form, std::vector<Expr>& loads
 
 }  // namespace
 
-std::vector<Expr> epilogue_loads(const Form& form) {
+std::vector<Expr> epilogue_loads(const TileForm& form) {
   std::vector<Expr> loads;
   for (const Store& result : form.results) add_sure_loads(result.value, form, loads);
   return loads;
 }
 
-FormTraits traits_of(const Form& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
+FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
                      const Facts& facts) {
   Trial trial;
   trial.scope.ranges = facts.ranges;

@@ -20,10 +20,10 @@ struct FormTraits {
   std::array<int, 3> epilogue_bytes = {};  ///< Read for each row, each column and each element.
 };
 
-FormTraits traits_of(const Form& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
+FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
                      const Facts& facts);
 
 /// The loads that the epilogue is sure to make, whose subscripts are no data and move with the tile.
-std::vector<Expr> epilogue_loads(const Form& form);
+std::vector<Expr> epilogue_loads(const TileForm& form);
 
 }  // namespace warploom
