@@ -38,7 +38,7 @@ class FirstOutput(nn.Module):
 
 def gpt2(batch: int = 8, tokens: int = 1024, **sizes: Any) -> Example:
     no_dropout: dict[str, Any] = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
-    config = transformers.GPT2Config(use_cache=False, bos_token_id=0, eos_token_id=0, **no_dropout, **sizes)
+    config = transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **no_dropout, **sizes)
     return FirstOutput(transformers.GPT2LMHeadModel(config)).eval(), (
         torch.randint(config.vocab_size, (batch, tokens)),
     )
@@ -108,9 +108,8 @@ def match(options: argparse.Namespace) -> bool:
                 error = relative_error(torch.compile(model, backend="warploom")(*inputs), expected)
                 allowed = max(2 * relative_error(model(*inputs), expected), 2**-12)
                 passed &= error <= allowed
-                print(
-                    f"{name} in {dtype}: error {error:.2e}, allowed {allowed:.2e}: {'ok' if error <= allowed else 'WRONG'}"
-                )
+                verdict = "ok" if error <= allowed else "WRONG"
+                print(f"{name} in {dtype}: error {error:.2e}, allowed {allowed:.2e}: {verdict}")
                 print_report()
     return passed
 

@@ -318,7 +318,7 @@ std::string print(const Kernel& kernel) {
 
 std::string print(const Block& block) { return Printer(Type::none).text(block, 0); }
 
-std::string print(const Expr& expr) { return Printer(Type::none).text(expr); }
+std::string print(const Expr& expr) { return Printer(Type::none).text(expr, expr ? expr->type : Type::none); }
 
 std::string print(const Layout& layout) {
   std::string text = "layout";

@@ -108,6 +108,16 @@ def test_results_keep_the_strides_that_later_views_need():
     assert "aten.cumsum: not supported" in str(compare(function, x, left={"aten.cumsum"}))
 
 
+def test_copies_that_only_kernels_read_are_skipped():
+    def function(x, y):
+        joined = torch.cat([torch.empty(0), x])
+        return joined @ y.clone(), torch.cat([x, x]).exp()
+
+    graph = compare(function, torch.randn(3, 4), torch.randn(4, 5), left={"aten.cat"})
+    assert [call.operators for call in graph.kernels] == [("aten.mm",), ("aten.exp",)]
+    assert sum(graph.left.values()) == 1
+
+
 def test_a_linear_layer_takes_its_epilogue_across_reshapes(path):
     def function(x, w, bias, residual):
         return F.gelu(F.linear(x, w, bias)) + residual

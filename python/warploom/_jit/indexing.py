@@ -112,7 +112,7 @@ def select(memory: Memory, array: Array, key: Any) -> Array:
             extent = array.shape[len(axes)]
             axes.append(listed(k, extent) if _is_index_array(k) else fixed(_position(memory, k, extent)))
     view = array.viewed(shape, lambda at: [axis(at) for axis in axes])
-    return replace(view, reads=computed((), view.type, view.at, *lists).reads | dict(view.reads)) if lists else view
+    return replace(view, reads={**computed((), view.type, view.at, *lists).reads, **view.reads}) if lists else view
 
 
 def copy_of(array: Array) -> Array:

@@ -42,7 +42,10 @@ class Call(Expressions):
         site: Site = (),
     ) -> None:
         super().__init__(
-            memory, function, Variables(memory, carried, caller and caller.variables, arguments.values()), captures
+            memory,
+            function,
+            Variables(memory, carried, caller.variables if caller else None, arguments.values()),
+            captures,
         )
         self._carried = carried
         self._site = site

@@ -137,8 +137,9 @@ class Variables:
         cells: dict[str, Cell | None] = {}
         for name in names:
             if not isinstance(self._names.get(name), Cell):
-                kind = self._carried.get((site, name))
-                cells[name] = kind and Cell(site, self._memory.declare(name, kind.type, kind.shape), kind.weak)
+                cells[name] = None
+                if kind := self._carried.get((site, name)):
+                    cells[name] = Cell(site, self._memory.declare(name, kind.type, kind.shape), kind.weak)
         return cells
 
     def _fill(self, cells: dict[str, Cell | None]) -> None:

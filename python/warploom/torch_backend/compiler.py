@@ -11,6 +11,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
@@ -83,6 +84,8 @@ def _replace(graph: Graph, nodes: list[Node], options: _Options) -> KernelReport
 
 
 def _compile(role: str, options: _Options, module: GraphModule, _inputs: Sequence[Any]) -> Any:
+    if role == "inference":  # the partitioner has done this to the other graphs
+        module.graph = fx_graph_cse(module.graph)
     graph = module.graph
     move_views(graph)
     calls = [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload) and not is_view(node)]

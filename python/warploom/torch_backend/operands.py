@@ -91,6 +91,7 @@ def axes_in(dims: int | Sequence[int] | None, rank: int) -> list[int]:
 
 def promoted_type(node: torch.fx.Node) -> str:
     """That of the first two arguments together."""
-    a, b = (arg.meta["val"] if isinstance(arg, torch.fx.Node) else arg for arg in node.args[:2])
-    stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0}
+    examples: Any = torch.fx.map_arg(node.args[:2], lambda arg: arg.meta["val"])
+    a, b = examples
+    stand_ins: dict[type, Any] = {torch.SymInt: 0, torch.SymFloat: 0.0}
     return type_of(torch.result_type(a, stand_ins.get(type(b), b)))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._library.custom_ops import CustomOpDef
 
 from warploom import _native
 from warploom._errors import Error
@@ -42,7 +43,7 @@ def _schema(kernel: Kernel) -> str:
     return f"({', '.join(arguments)}) -> {results[0] if len(results) == 1 else '(' + ', '.join(results) + ')'}"
 
 
-def custom_op(name: str, kernel: Kernel) -> torch.library.CustomOpDef:
+def custom_op(name: str, kernel: Kernel) -> CustomOpDef:
     """Registers `kernel` as the operator `name`, such as `mine::gemm`, which `torch.compile` and `torch.export` trace.
 
     Give it a gradient with the result's `register_autograd`.

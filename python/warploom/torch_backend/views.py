@@ -1,4 +1,4 @@
-"""Moves reshapes out of the way of fusion. Views themselves cost nothing, and stay with PyTorch."""
+"""Moves reshapes and copies out of the way of fusion. Views themselves cost nothing, and stay with PyTorch."""
 
 from typing import Any
 
@@ -65,7 +65,28 @@ def _compute_before_reshape(graph: Graph, node: Node) -> None:
     graph.erase_node(node)
 
 
+def _copied(node: Node) -> Node | None:
+    """What `node` is a plain copy of. A cache of keys, say, starts by joining them to an empty tensor."""
+    if node.target not in (aten.clone.default, aten.cat.default):
+        return None
+    parts: Any = node.args[0] if node.target is aten.cat.default else node.args[:1]
+    filled = [x for x in parts if not statically_known_true(x.meta["val"].numel() == 0)]
+    return filled[0] if len(filled) == 1 and filled[0].meta["val"].dtype == node.meta["val"].dtype else None
+
+
+def _skip_copy(node: Node) -> None:
+    """Kernels take any strides, so a copy that only they read is of use only if it changes the innermost axis."""
+    source = _copied(node)
+    if source is None or any(obstacle(user) for user in node.users):
+        return
+    if statically_known_true(sym_eq(source.meta["val"].stride()[-1:], node.meta["val"].stride()[-1:])):
+        node.replace_all_uses_with(source)
+
+
 def move_views(graph: Graph) -> None:
+    for node in graph.nodes:
+        _skip_copy(node)
+    graph.eliminate_dead_code()
     for node in list(graph.nodes):
         if node.target in ELEMENTWISE:
             _compute_before_reshape(graph, node)
