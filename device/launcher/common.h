@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <vector>
 
 // What the launcher at the end of this file is made of. A function that can fail returns a message, else null.
 namespace {
@@ -43,16 +44,28 @@ struct Axis {
 
 [[maybe_unused]] void* advance(const void* data, int64_t bytes) { return (void*)(intptr_t(data) + bytes); }
 
-// Hands out parts of the caller's scratch memory, and counts them.
+// Places each array in the first gap of the caller's scratch memory that holds it.
 struct Arena {
-  void* data;
-  size_t used, most;
+  struct Part {
+    int array;
+    size_t begin, end;
+  };
+  void* data = nullptr;
+  size_t most = 0;
+  std::vector<Part> live = {};
 
-  [[maybe_unused]] void* take(Span bytes) {
-    void* part = advance(data, int64_t(used) - bytes.begin);
-    used += size_t(bytes.end - bytes.begin + 255) / 256 * 256;
-    most = std::max(most, used);
-    return part;
+  [[maybe_unused]] void* take(int array, Span span) {
+    const size_t bytes = size_t(span.end - span.begin + 255) / 256 * 256;
+    size_t begin = 0;
+    auto next = live.begin();
+    for (; next != live.end() && next->begin < begin + bytes; ++next) begin = next->end;
+    live.insert(next, {array, begin, begin + bytes});
+    most = std::max(most, begin + bytes);
+    return advance(data, int64_t(begin) - span.begin);
+  }
+
+  [[maybe_unused]] void give_back(int array) {
+    live.erase(std::find_if(live.begin(), live.end(), [&](Part part) { return part.array == array; }));
   }
 };
 

@@ -9,6 +9,7 @@
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "runtime/binding.h"
+#include "runtime/lifetimes.h"
 
 namespace warploom {
 namespace {
@@ -16,6 +17,34 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::int64_t scratch_alignment = 256;
+
+/// Places each buffer in the first gap that holds it.
+class Arena {
+ public:
+  std::int64_t take(const Buffer* buffer, std::int64_t bytes) {
+    std::int64_t begin = 0;
+    auto next = live_.begin();
+    for (; next != live_.end() && next->begin < begin + bytes; ++next) begin = next->end;
+    live_.insert(next, {buffer, begin, begin + round_up(bytes, scratch_alignment)});
+    most_ = std::max(most_, begin + round_up(bytes, scratch_alignment));
+    return begin;
+  }
+
+  void give_back(const Buffer* buffer) {
+    std::erase_if(live_, [&](const Part& part) { return part.buffer == buffer; });
+  }
+
+  std::size_t most() const { return most_; }
+
+ private:
+  struct Part {
+    const Buffer* buffer;
+    std::int64_t begin;
+    std::int64_t end;
+  };
+  std::vector<Part> live_;  ///< In order of address.
+  std::int64_t most_ = 0;
+};
 
 class HostInterpreter {
  public:
@@ -36,21 +65,29 @@ class HostInterpreter {
 
   ScratchBytes run() {
     run(kernel_.body);
-    return most_;
+    return {workspace_.most(), counters_.most()};
   }
 
  private:
   void run(const Block& block) {
-    for (const Stmt& stmt : block) {
-      span_ = &stmt.span;
-      match(
-          stmt, [&](const Decl& decl) { declare(decl.buffer); },
-          [&](const Let& let) { define(let.name, value_of(let.value)); },
-          [&](const If& branch) { run(value_of(branch.condition) != 0 ? branch.then : branch.otherwise); },
-          [&](const For& loop) { repeat(loop); }, [&](const Check& check) { enforce(check); }, [](const Note&) {},
-          [&](const TensorMap& map) { named_[map.name] = plan_map(map); }, [&](const Launch& node) { start(node); },
-          [&](const auto&) { throw Error(stmt.span, "this statement can run only inside a launch"); });
+    const auto [uses, is_new] = scratch_uses_.try_emplace(&block);
+    if (is_new) uses->second = scratch_uses(block);
+    for (std::size_t at = 0; at < block.size(); ++at) {
+      span_ = &block[at].span;
+      for (const Buffer* buffer : uses->second[at].begins) place(*buffer);
+      run(block[at]);
+      for (const Buffer* buffer : uses->second[at].ends) arena_of(*buffer).give_back(buffer);
     }
+  }
+
+  void run(const Stmt& stmt) {
+    match(
+        stmt, [&](const Decl& decl) { declare(decl.buffer); },
+        [&](const Let& let) { define(let.name, value_of(let.value)); },
+        [&](const If& branch) { run(value_of(branch.condition) != 0 ? branch.then : branch.otherwise); },
+        [&](const For& loop) { repeat(loop); }, [&](const Check& check) { enforce(check); }, [](const Note&) {},
+        [&](const TensorMap& map) { named_[map.name] = plan_map(map); }, [&](const Launch& node) { start(node); },
+        [&](const auto&) { throw Error(stmt.span, "this statement can run only inside a launch"); });
   }
 
   std::int64_t value_of(const Expr& expr) const {
@@ -77,9 +114,7 @@ class HostInterpreter {
     const std::int64_t end = value_of(loop.end);
     const std::int64_t step = value_of(loop.step);
     if (step == 0) throw Error(*span_, "this loop's step is 0");
-    const ScratchBytes before = used_;
     for (std::int64_t index = value_of(loop.begin); step > 0 ? index < end : index > end;) {
-      used_ = before;  // The last iteration's buffers are dead.
       define(loop.index->name, index);
       run(loop.body);
       if (__builtin_add_overflow(index, step, &index)) break;
@@ -92,18 +127,20 @@ class HostInterpreter {
     return std::make_shared<const Tensor>(view);
   }
 
+  /// Other scratch memory gets its place at its first use.
   void declare(const Buffer& buffer) {
-    PlannedArray array = {{base_of(kernel_, Scratch::faults)}, view_of(buffer)};
-    if (buffer.space != Space::faults) {
-      const bool counts = buffer.space == Space::counters;
-      std::size_t& used = counts ? used_.counters : used_.workspace;
-      const ByteRange footprint = footprint_of(*array.view);
-      array.address = {base_of(kernel_, counts ? Scratch::counters : Scratch::workspace),
-                       static_cast<std::int64_t>(used) - footprint.begin};
-      used += round_up(footprint.end - footprint.begin, scratch_alignment);
-      most_ = {std::max(most_.workspace, used_.workspace), std::max(most_.counters, used_.counters)};
-    }
-    named_[buffer.name] = std::move(array);
+    if (buffer.space != Space::faults) return;
+    named_[buffer.name] = PlannedArray{{base_of(kernel_, Scratch::faults)}, view_of(buffer)};
+  }
+
+  Arena& arena_of(const Buffer& buffer) { return buffer.space == Space::counters ? counters_ : workspace_; }
+
+  void place(const Buffer& buffer) {
+    const auto view = view_of(buffer);
+    const ByteRange bytes = footprint_of(*view);
+    const Scratch kind = buffer.space == Space::counters ? Scratch::counters : Scratch::workspace;
+    const std::int64_t lowest = arena_of(buffer).take(&buffer, bytes.end - bytes.begin);
+    named_[buffer.name] = PlannedArray{{base_of(kernel_, kind), lowest - bytes.begin}, view};
   }
 
   std::shared_ptr<PlannedMap> plan_map(const TensorMap& map) const {
@@ -160,8 +197,9 @@ class HostInterpreter {
   const std::function<void(Step)>& launch_;
   std::map<const Launch*, std::size_t> launch_numbers_;
   std::map<std::string, PlannedArgument> named_;  ///< Everything but integers.
-  ScratchBytes used_;
-  ScratchBytes most_;
+  std::map<const Block*, std::vector<ScratchUse>> scratch_uses_;
+  Arena workspace_;
+  Arena counters_;
   const SourceSpan* span_ = &kernel_.span;
 };
 

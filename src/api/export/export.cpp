@@ -276,8 +276,8 @@ class Exporter {
           out);
     }
     if (!threads_.faults.empty()) write_requirement(lent + ".fault", "the scratch needs a fault word", out);
-    out.line(fmt::format("host::Arena {1} = {{{0}.workspace, 0, 0}}, {2} = {{{0}.counters, 0, 0}};", lent,
-                         names_.workspace, names_.counters));
+    out.line(fmt::format("host::Arena {1} = {{{0}.workspace}}, {2} = {{{0}.counters}};", lent, names_.workspace,
+                         names_.counters));
     out.line(fmt::format("return {}_program({}{}, {}, {}.fault, {}, false);", prefix_,
                          listed([](const CParameter& p) { return p.name; }), names_.workspace, names_.counters, lent,
                          names_.stream));

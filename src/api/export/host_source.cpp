@@ -7,6 +7,7 @@
 
 #include "ir/print.h"
 #include "ir/traverse.h"
+#include "runtime/lifetimes.h"
 
 namespace warploom {
 namespace {
@@ -79,37 +80,53 @@ std::string_view map_type(const TensorMap& map) {
 
 class HostPrinter {
  public:
-  HostPrinter(const Kernel& threads, const Source& source, HostNames& names, Writer& out)
+  HostPrinter(const Kernel& threads, const Source& source, const HostNames& names, Writer& out)
       : source_(source), names_(names), out_(out) {
     for (const Parameter& parameter : threads.parameters) buffers_[parameter.buffer.name] = &parameter.buffer;
   }
 
   void write(const Block& block) {
-    for (const Stmt& stmt : block) {
-      match(
-          stmt, [&](const Decl& decl) { declare(decl.buffer); },
-          [&](const Let& let) {
-            out_.line(fmt::format("[[maybe_unused]] const int64_t {} = {};", name(let.name), text(let.value)));
-          },
-          [&](const If& branch) { write_branch(branch); }, [&](const For& loop) { write_loop(loop); },
-          [&](const Check& check) { write_requirement(text(check.condition), check.message, out_); },
-          [&](const Note& note) { out_.comment(note.text); }, [&](const TensorMap& map) { write_map(map); },
-          [&](const Launch& launch) { write_launch(launch); },
-          [&](const auto&) { throw Error(stmt.span, "this statement can run only inside a launch"); });
+    const std::vector<ScratchUse> uses = scratch_uses(block);
+    for (std::size_t at = 0; at < block.size(); ++at) {
+      for (const Buffer* buffer : uses[at].begins) place(*buffer);
+      write(block[at]);
+      for (const Buffer* buffer : uses[at].ends) {
+        out_.line(fmt::format("{}.give_back({});", arena_of(*buffer), numbers_.at(buffer)));
+      }
     }
   }
 
  private:
+  void write(const Stmt& stmt) {
+    match(
+        stmt, [&](const Decl& decl) { declare(decl.buffer); },
+        [&](const Let& let) {
+          out_.line(fmt::format("[[maybe_unused]] const int64_t {} = {};", name(let.name), text(let.value)));
+        },
+        [&](const If& branch) { write_branch(branch); }, [&](const For& loop) { write_loop(loop); },
+        [&](const Check& check) { write_requirement(text(check.condition), check.message, out_); },
+        [&](const Note& note) { out_.comment(note.text); }, [&](const TensorMap& map) { write_map(map); },
+        [&](const Launch& launch) { write_launch(launch); },
+        [&](const auto&) { throw Error(stmt.span, "this statement can run only inside a launch"); });
+  }
+
   const std::string& name(const std::string& original) const { return names_.identifiers[original]; }
   std::string text(const Expr& expr) const { return host_expression(expr, names_); }
 
   void declare(const Buffer& buffer) {
     buffers_[buffer.name] = &buffer;
-    const std::string& arena = buffer.space == Space::counters ? names_.counters : names_.workspace;
-    out_.line(fmt::format("[[maybe_unused]] void* const {} = {};", name(buffer.name),
-                          buffer.space == Space::faults
-                              ? names_.fault
-                              : fmt::format("{}.take({})", arena, host_span(buffer, "nullptr", names_))));
+    if (buffer.space != Space::faults) return;
+    out_.line(fmt::format("[[maybe_unused]] void* const {} = {};", name(buffer.name), names_.fault));
+  }
+
+  const std::string& arena_of(const Buffer& buffer) const {
+    return buffer.space == Space::counters ? names_.counters : names_.workspace;
+  }
+
+  void place(const Buffer& buffer) {
+    const std::size_t number = numbers_.emplace(&buffer, numbers_.size()).first->second;
+    out_.line(fmt::format("void* const {} = {}.take({}, {});", name(buffer.name), arena_of(buffer), number,
+                          host_span(buffer, "nullptr", names_)));
   }
 
   void write_branch(const If& branch) {
@@ -128,14 +145,7 @@ class HostPrinter {
     if (known.value_or(0) == 0) write_requirement(step + " != 0", "a loop's step is 0", out_);
     const std::string goes_on = known ? fmt::format("{} {} {}", index, *known > 0 ? '<' : '>', end)
                                       : fmt::format("{1} > 0 ? {0} < {2} : {0} > {2}", index, step, end);
-    // Each iteration takes the same scratch memory.
-    const std::string workspace_mark = names_.identifiers.fresh("workspace_before");
-    const std::string counters_mark = names_.identifiers.fresh("counters_before");
-    out_.line(fmt::format("const size_t {} = {}.used, {} = {}.used;", workspace_mark, names_.workspace, counters_mark,
-                          names_.counters));
     out_.open(fmt::format("for (int64_t {0} = {1}; {2}; {0} += {3})", index, text(loop.begin), goes_on, step));
-    out_.line(
-        fmt::format("{}.used = {}, {}.used = {};", names_.workspace, workspace_mark, names_.counters, counters_mark));
     write(loop.body);
     out_.close();
   }
@@ -180,9 +190,10 @@ class HostPrinter {
   }
 
   const Source& source_;
-  HostNames& names_;
+  const HostNames& names_;
   Writer& out_;
   std::map<std::string, const Buffer*> buffers_;
+  std::map<const Buffer*, std::size_t> numbers_;
   std::size_t launches_ = 0;
 };
 
@@ -246,7 +257,7 @@ void write_requirement(const std::string& condition, std::string_view message, W
   out.close();
 }
 
-void write_host_program(const Kernel& threads, const Source& source, HostNames& names, Writer& out) {
+void write_host_program(const Kernel& threads, const Source& source, const HostNames& names, Writer& out) {
   out.line(fmt::format("[[maybe_unused]] const char* {} = nullptr;", names.error));
   HostPrinter(threads, source, names, out).write(threads.body);
 }

@@ -30,6 +30,6 @@ std::string string_literal(std::string_view text);
 void write_requirement(const std::string& condition, std::string_view message, Writer& out);
 
 /// Prints what `run_host_program` interprets, over the helpers of device/launcher/.
-void write_host_program(const Kernel& threads, const Source& source, HostNames& names, Writer& out);
+void write_host_program(const Kernel& threads, const Source& source, const HostNames& names, Writer& out);
 
 }  // namespace warploom
