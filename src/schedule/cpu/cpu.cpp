@@ -17,6 +17,8 @@ Block prepared(const Block& nest, const Facts& facts) {
       loop->level = Level::none;
       loop->width = 0;
     }
+    // A loop with bounds from data runs inside the launch, and its temporaries with it.
+    if (auto* decl = as<Decl>(stmt)) decl->buffer.space = Space::registers;
     return {std::move(stmt)};
   });
 }
