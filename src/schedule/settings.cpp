@@ -35,6 +35,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "warps",
     "swap",
     "teams",
+    "resident",
     "pack",
     "store",
     "early",

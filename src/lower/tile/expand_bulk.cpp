@@ -106,6 +106,17 @@ Block for_each_box(TileLaunch& tiles, std::vector<Piece> pieces, Substitution co
   return piece.value ? at(piece.value) : unrolled(tiles, fmt::format("box{}", pieces.size()), piece.digit.size, at);
 }
 
+/// Has the host build the map, unless it builds the same one already.
+Expr handle_of(TileLaunch& tiles, TensorMap map) {
+  for (const Stmt& stmt : tiles.host) {
+    map.name = as<TensorMap>(stmt)->name;
+    if (print(Block{stmt}) == print(Block{{map}})) return variable(map.name, Type::tensor_map);
+  }
+  map.name = tiles.names->fresh(map.base->name + "_map");
+  tiles.host.push_back({map});
+  return variable(map.name, Type::tensor_map);
+}
+
 }  // namespace
 
 Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
@@ -114,7 +125,7 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   const View& global = loads ? copy.source : copy.target;
   const Buffer& tile = buffer_of(tiles, shared);
   const Buffer& array = buffer_of(tiles, global.element);
-  const auto dimensions = bulk_dimensions(global, array, tiles.scope);
+  const auto dimensions = (loads ? bulk_dimensions : bulk_store_dimensions)(global, array, tiles.scope);
   if (!dimensions || tile.space != Space::shared || !tiles.target->bulk_copy) {
     throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
   }
@@ -124,8 +135,7 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   if (copy.multicast > 1) share_among_blocks(pieces, copy.multicast);
   const auto box = take_box(pieces, *dimensions, bytes_of(tile.type));
 
-  TensorMap map = {.name = tiles.names->fresh(array.name + "_map"),
-                   .base = address(array.name, array.type, std::vector<Expr>(array.shape.size(), 0)),
+  TensorMap map = {.base = address(array.name, array.type, std::vector<Expr>(array.shape.size(), 0)),
                    .swizzle_bytes = tile.layout.swizzle.bits == 0 ? 0 : 16 << tile.layout.swizzle.bits,
                    .rounds_to_tf32 = loads && array.type == Type::f32 && tile.type == Type::tf32};
   for (const auto& [at, side] : box) {
@@ -133,19 +143,21 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
     map.dimensions.push_back(
         {cast(Type::i64, dimension.extent), cast(Type::i64, dimension.stride), side, side > 1 ? dimension.step : 1});
   }
-  tiles.host.push_back({map});
+  const Expr handle = handle_of(tiles, std::move(map));
+  const bool prefetches = loads && !copy.barrier;
 
   Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
     const Expr place = address_of(in_shared(tiles, substitute(shared, axes), false));
-    const Expr handle = variable(map.name, Type::tensor_map);
     std::vector<Expr> args = loads ? std::vector{place, handle, copy.barrier} : std::vector{handle, place};
     if (copy.multicast > 1) args.emplace_back((1 << copy.multicast) - 1);
+    if (prefetches) args = {handle};
     for (const auto& [at, side] : box) {
       const BulkDimension& dimension = (*dimensions)[at];
       const Expr within =
           dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
       args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
     }
+    if (prefetches) return {effect("bulk_prefetch", args)};
     return {effect(!loads ? "bulk_store" : copy.multicast > 1 ? "bulk_multicast" : "bulk_load", args)};
   });
   if (loads) return issue;

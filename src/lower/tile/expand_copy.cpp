@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include "ir/linear.h"
 #include "ir/print.h"
 #include "lower/tile/expand.h"
 
@@ -42,26 +41,6 @@ Expr is_in_tile(const TileLaunch& tiles, const Spread& spread, const Expr& slot)
       inside = both(inside, less(coordinates[dimension], extent));
   }
   return inside;
-}
-
-/// A condition without axes under which the clip holds for the whole tile; absent if there is no simple one.
-Expr holds_everywhere(const TileLaunch& tiles, const Expr& where) {
-  Expr everywhere = boolean(true);
-  for (const Expr& condition : conjuncts(where)) {
-    const bool is_inequality = condition->op == Op::less || condition->op == Op::less_equal;
-    if (!is_inequality || !is_integer(condition->args[0]->type)) return {};
-    const Linear margin = linear_form(cast(Type::i32, condition->args[1] - condition->args[0]));
-    Substitution worst;
-    for (const Linear::Term& term : margin.terms) {
-      const bool is_axis = term.factor->op == Op::variable && tiles.scope.axes.contains(term.factor->name);
-      if (is_axis) worst[term.factor->name] = term.coefficient < 0 ? tiles.scope.axes.at(term.factor->name) - 1 : 0;
-    }
-    everywhere = both(everywhere, substitute(condition, worst));
-  }
-  const auto is_axis = [&](const Expr& node) {
-    return node->op == Op::variable && tiles.scope.axes.contains(node->name);
-  };
-  return contains(everywhere, is_axis) ? Expr() : simplify(everywhere, tiles.scope.ranges);
 }
 
 Block move_element(const TileLaunch& tiles, const Copy& copy, const Spread& spread, const Expr& slot) {
@@ -142,7 +121,7 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy) {
 
   Block moves = move_runs(tiles, copy, spread);
   const Expr& where = copy.source.where ? copy.source.where : copy.target.where;
-  if (const Expr inside = where ? holds_everywhere(tiles, where) : Expr()) {
+  if (const Expr inside = where ? holds_everywhere(where, tiles.scope) : Expr()) {
     const Copy plain = {{copy.target.element}, {copy.source.element}, copy.engine};
     moves = {only_if(inside, move_runs(tiles, plain, spread), std::move(moves))};
   }

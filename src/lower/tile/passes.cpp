@@ -2,12 +2,19 @@
 
 #include <algorithm>
 
+#include "schedule/facts.h"
+
 namespace warploom {
 namespace {
 
 Block lower_launch(const Stmt& stmt, const Kernel& kernel, const Target& target, const Ranges& ranges, Names& names) {
   TileLaunch tiles = {.target = &target, .names = &names, .launch = *as<Launch>(stmt), .buffers = buffers_of(kernel)};
   tiles.scope.ranges = ranges;
+  visit(kernel.body, [&](const Stmt& host) {
+    const auto* decl = as<Decl>(host);
+    if (decl == nullptr || decl->buffer.space != Space::global) return;
+    tiles.buffers.at(decl->buffer.name).alignment = alignment_of(decl->buffer, ranges);
+  });
   for (const Axis& axis : tiles.launch.axes) add_axis(tiles.scope, axis);
   add_locals(tiles.scope, tiles.launch.body);
   visit(tiles.launch.body, [&](const Stmt& inner) {

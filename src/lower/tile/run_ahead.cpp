@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/linear.h"
 #include "lower/tile/rings.h"
 #include "lower/tile/transfer.h"
 
@@ -7,15 +8,15 @@ namespace warploom {
 namespace {
 
 /// One iteration's copies. Those that pass through registers start early and land late.
-struct Fetch {
+struct StepCopies {
   Block declarations;
   Block loads;
   Block landings;
   bool is_async = false;
 };
 
-Fetch fetch_of(TileLaunch& tiles, const Block& body, const Ring& ring) {
-  Fetch fetch;
+StepCopies fetch_of(TileLaunch& tiles, const Block& body, const Ring& ring) {
+  StepCopies fetch;
   Substitution lets;
   for (const Stmt& stmt : body) {
     if (const auto* let = as<Let>(stmt)) lets[let->name] = substitute(let->value, lets);
@@ -44,41 +45,86 @@ Fetch fetch_of(TileLaunch& tiles, const Block& body, const Ring& ring) {
   return fetch;
 }
 
+/// The first iteration whose copies may be clipped; absent if that cannot be worked out.
+Expr first_clipped(const TileLaunch& tiles, const For& loop, const StepCopies& fetch) {
+  Expr end = loop.end;
+  Expr possible = boolean(true);
+  for (const Block* copies : {&fetch.loads, &fetch.landings}) {
+    for (const Stmt& stmt : *copies) {
+      const Expr inside = holds_everywhere(as<Copy>(stmt)->source.where, tiles.scope);
+      if (!inside) return {};
+      for (const Expr& condition : conjuncts(inside)) {
+        if (!mentions(condition, loop.index->name)) {
+          possible = both(possible, condition);
+          continue;
+        }
+        const Expr margin =
+            cast(Type::i32, condition->args[1] - condition->args[0] + (condition->op == Op::less ? 0 : 1));
+        const std::int64_t fall = -coefficient_of(linear_form(margin), loop.index->name);
+        const Expr at_zero = simplify(margin + loop.index * fall, tiles.scope.ranges);
+        if (fall <= 0 || mentions(at_zero, loop.index->name)) return {};
+        end = minimum(end, binary(Op::floor_div, at_zero + (fall - 1), fall));
+      }
+    }
+  }
+  return simplify(select(possible, end, loop.begin), tiles.scope.ranges);
+}
+
+/// The copies for one iteration. Unless they are `sure`, it may lie past the loop's end, and they may be clipped.
+Block copies_at(const For& loop, const Expr& iteration, Block copies, bool sure, bool commits) {
+  for (Stmt& stmt : copies) {
+    if (sure) as<Copy>(stmt)->source.where = {};
+  }
+  Block block =
+      guarded(sure ? boolean(true) : less(iteration, loop.end), substitute(copies, {{loop.index->name, iteration}}));
+  if (commits) block.push_back(effect("copy_async_commit"));
+  return block;
+}
+
+/// Copies land in the slot that the iteration before read, so they come after the barrier that this one's reads need:
+/// asynchronous ones once the first product is under way, and the others last.
+Block skewed_body(const For& loop, const StepCopies& fetch, const Ring& ring, bool sure) {
+  const Expr next = loop.index + (ring.depth - 1);
+  Block body = copies_at(loop, next, fetch.loads, sure, false);
+  const auto is_product = [](const Stmt& stmt) { return as<Mma>(stmt) != nullptr; };
+  auto place = std::ranges::find_if(loop.body, [&](const Stmt& stmt) { return counts_use(stmt, ring); });
+  if (fetch.loads.empty()) {
+    const auto product = std::ranges::find_if(loop.body, is_product);
+    place = product != loop.body.end() ? product + 1 : ring.depth == 2 ? loop.body.begin() : place;
+  }
+  for (auto stmt = loop.body.begin(); stmt != loop.body.end(); ++stmt) {
+    if (stmt == place) append(body, copies_at(loop, next, fetch.landings, sure, fetch.is_async));
+    if (!fills(*stmt, ring)) body.push_back(*stmt);
+  }
+  return body;
+}
+
 /// before: for s in 0..steps { copy xs <- x(s) depth 3; read xs }
 /// after:  for p in 0..2 { if p < steps { copy xs <- x(p) } }
-///         for s in 0..steps { read xs; if s + 2 < steps { copy xs <- x(s + 2) } }
-///
-/// A copy lands after the reads, in the slot that the iteration before read, so one barrier serves both.
-Block skew(TileLaunch& tiles, Stmt stmt, const Ring& ring) {
-  For& loop = *as<For>(stmt);
-  const Fetch fetch = fetch_of(tiles, loop.body, ring);
-  const auto at = [&](const Expr& iteration, const Block& copies, bool commits) {
-    Block block;
-    if (!copies.empty())
-      block = {only_if(less(iteration, loop.end), substitute(copies, {{loop.index->name, iteration}}))};
-    if (commits) block.push_back(effect("copy_async_commit"));
-    return block;
-  };
-
+///         for s in 0..whole { read xs; copy xs <- x(s + 2), unclipped }
+///         for s in whole..steps { read xs; if s + 2 < steps { copy xs <- x(s + 2) } }
+Block skew(TileLaunch& tiles, const For& loop, const Ring& ring) {
+  if (as_integer(loop.step) != 1) throw Error("a loop whose copies run ahead counts by 1");
+  const StepCopies fetch = fetch_of(tiles, loop.body, ring);
   Block result = fetch.declarations;
   result.push_back({Note{"Fill the pipeline."}});
   result.push_back({Store{ring.uses, 1}});
   append(result, unrolled(tiles, "stage", ring.depth - 1, [&](const Expr& stage) {
-           Block block = at(loop.begin + stage * loop.step, fetch.loads, false);
-           append(block, at(loop.begin + stage * loop.step, fetch.landings, fetch.is_async));
+           Block block = copies_at(loop, loop.begin + stage, fetch.loads, false, false);
+           append(block, copies_at(loop, loop.begin + stage, fetch.landings, false, fetch.is_async));
            block.push_back(count_use(ring));
            return block;
          }));
-
-  const Expr next = loop.index + loop.step * (ring.depth - 1);
-  const bool starts_early = fetch.is_async && ring.depth == 2 && fetch.loads.empty();
-  Block body = starts_early ? at(next, fetch.landings, true) : at(next, fetch.loads, false);
-  for (Stmt& inner : loop.body) {
-    if (counts_use(inner, ring) && !starts_early) append(body, at(next, fetch.landings, fetch.is_async));
-    if (!fills(inner, ring)) body.push_back(std::move(inner));
+  Expr rest = loop.begin;
+  if (const Expr clipped = first_clipped(tiles, loop, fetch)) {
+    rest = fresh_variable(tiles, "whole_steps",
+                          {range_of(loop.begin, tiles.scope.ranges).low, range_of(loop.end, tiles.scope.ranges).high});
+    result.push_back({Let{rest->name, maximum(loop.begin, clipped - (ring.depth - 1))}});
+    result.push_back({Note{"The steps that fetch a whole tile."}});
+    result.push_back({For{loop.index, loop.begin, rest, 1, skewed_body(loop, fetch, ring, true)}});
+    result.push_back({Note{"The steps at the edges."}});
   }
-  loop.body = std::move(body);
-  result.push_back(std::move(stmt));
+  result.push_back({For{loop.index, rest, loop.end, 1, skewed_body(loop, fetch, ring, false)}});
   return result;
 }
 
@@ -89,7 +135,7 @@ void run_ahead(TileLaunch& tiles, const Ring& ring) {
     const auto* loop = as<For>(stmt);
     const auto is_fill = [&](const Stmt& inner) { return fills(inner, ring); };
     if (loop == nullptr || std::ranges::none_of(loop->body, is_fill)) return Block{std::move(stmt)};
-    return skew(tiles, std::move(stmt), ring);
+    return skew(tiles, *loop, ring);
   });
 }
 

@@ -52,47 +52,6 @@ std::vector<Expr> origins_of(TileBuilder& builder, Block& block, const Group& gr
   return origins;
 }
 
-std::size_t operand_along(const TileSchedule& schedule, std::size_t product, std::size_t axis) {
-  return schedule.form.products[product].operands.at(side_of(schedule.choice, axis));
-}
-
-/// The products of one step, from operands that are in shared tiles.
-Block multiply(TileBuilder& builder, std::vector<Expr> operands, const Expr& depth_axis) {
-  const TileSchedule& schedule = *builder.schedule;
-  const TileChoice& choice = schedule.choice;
-  const Atom& atom = *choice.atom;
-  const auto products = [&](Block block) {
-    Block promotions;
-    for (std::size_t at = 0; at < builder.accumulators.size(); ++at) {
-      Mma mma = {builder.accumulators[at], operands[operand_along(schedule, at, 0)],
-                 operands[operand_along(schedule, at, 1)], atom.name, choice.warps};
-      if (atom.promote_every != 0) {
-        mma.accumulator =
-            declare_tile(builder, block, "short_sum", atom.accumulator, Space::registers, mma.accumulator->args);
-        mma.accumulate = boolean(false);
-        promotions.push_back({Map{{builder.accumulators[at]}, mma.accumulator, Op::add}});
-      }
-      block.push_back({mma});
-    }
-    append(block, std::move(promotions));
-    return block;
-  };
-  if (atom.reads_shared) return products({});
-
-  const int slice = depth_slice(atom, choice.k, *builder.facts.target);
-  const Expr axis = slice == choice.k ? depth_axis : add_axis(builder, builder.names->fresh("term"), slice);
-  return repeat(builder, "slice", choice.k / slice, [&](const Expr& index) {
-    Block loads;
-    for (std::size_t at = 0; at < operands.size(); ++at) {
-      const Expr part = substitute(operands[at], {{depth_axis->name, index * slice + axis}});
-      operands[at] = declare_tile(builder, loads, schedule.form.operands[at].name + "_frag", atom.operand,
-                                  Space::registers, {part->args[0], axis});
-      loads.push_back({Copy{{operands[at]}, {part}}});
-    }
-    return products(std::move(loads));
-  });
-}
-
 /// Runs over this block's share of the depth: stages each operand's tile, and multiplies.
 Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Expr& part) {
   const TileSchedule& schedule = *builder.schedule;
@@ -127,8 +86,11 @@ Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Ex
                               .ahead = true,
                               .multicast = along == 1 ? choice.cluster : 1}});
   }
-  append(loop.body, multiply(builder, staged, axis));
+  Products products = build_products(builder, staged, axis);
+  append(loop.body, std::move(products.step));
+  append(block, std::move(products.before));
   block.push_back({std::move(loop)});
+  append(block, std::move(products.after));
   return block;
 }
 

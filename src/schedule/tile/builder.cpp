@@ -41,7 +41,7 @@ const Buffer& declare_workspace(TileBuilder& builder, const std::string& stem, T
 
 Block repeat(TileBuilder& builder, const std::string& stem, std::int64_t count,
              const std::function<Block(const Expr&)>& body) {
-  if (count == 1) return body(0);
+  if (count <= 1) return count == 1 ? body(0) : Block();
   const Expr index = variable(builder.names->fresh(stem), Type::i32);
   builder.facts.ranges[index->name] = {0, count - 1};
   return {{For{.index = index, .begin = 0, .end = count, .step = 1, .body = body(index), .unrolled = true}}};

@@ -32,6 +32,14 @@ Block repeat(TileBuilder& builder, const std::string& stem, std::int64_t count,
 /// Adds a launch that writes the operand to aligned workspace, and returns the element that then stands for it.
 View repack(TileBuilder& builder, const Operand& operand, const Fetch& fetch);
 
+/// What multiplies the operands' shared tiles in each step of the main loop, and what goes around that loop.
+struct Products {
+  Block before;
+  Block step;
+  Block after;
+};
+Products build_products(TileBuilder& builder, const std::vector<Expr>& tiles, const Expr& depth_axis);
+
 struct Epilogue {
   Block before;  ///< Loads that go ahead of the main loop.
   Block after;

@@ -13,7 +13,7 @@ namespace warploom {
 namespace {
 
 constexpr auto choice_keys =
-    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "cluster", "split_k", "stages"});
+    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stages"});
 
 /// `key=128x256x64`; empty if it is not set.
 std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count,
@@ -40,6 +40,7 @@ struct Wanted {
   std::vector<int> warps;
   std::optional<bool> swap;
   std::optional<int> teams;
+  std::optional<int> resident;
   std::optional<int> cluster;
   std::optional<int> split_k;
   std::optional<std::string> pack;
@@ -113,7 +114,10 @@ class Ranking {
       for (const int teams :
            either(wanted_.teams, choice.atom->reads_shared && grid[0] == 4 ? std::vector{1, 2} : std::vector{1})) {
         choice.teams = teams;
-        add_depths(choice);
+        for (const int resident : either(wanted_.resident, {1, 2})) {
+          choice.resident = resident;
+          add_depths(choice);
+        }
       }
     }
   }
@@ -213,6 +217,7 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
       problem,
       {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
        switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
+       integer_setting(settings, "resident", 1, 2),
        integer_setting(settings, "cluster", 1,
                        std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
        integer_setting(settings, "split_k", 1, 256), word_setting(settings, "pack", {"needed", "awkward", "all"})});
@@ -238,6 +243,7 @@ Settings settings_for(const TileChoice& choice) {
           {"warps", fmt::format("{}x{}", choice.warps[0], choice.warps[1])},
           {"swap", choice.swapped ? "on" : "off"},
           {"teams", std::to_string(choice.teams)},
+          {"resident", std::to_string(choice.resident)},
           {"cluster", std::to_string(choice.cluster)},
           {"split_k", std::to_string(choice.split_k)},
           {"pack", choice.packs_awkward ? "awkward" : "needed"}};

@@ -82,6 +82,9 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
     throw Error(fmt::format("dependent=on cannot hold: {} has no dependent launch", target.name));
   if (schedule.persistent && !choice.atom->reads_shared)
     throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
+  const int slices = choice.k / depth_slice(*choice.atom, choice.k, target);
+  schedule.rotated = !choice.atom->reads_shared && slices % 2 == 0 &&
+                     spare_registers(problem, choice) >= fragment_registers(problem, choice);
   choose_early_loads(problem, schedule, switch_setting(settings, "early").value_or(true));
   return schedule;
 }
@@ -119,6 +122,7 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
       decision("warps", fmt::format("each holds {} x {} sums", choice.m / choice.warps[0], choice.n / choice.warps[1])),
       decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop"
                                          : "all warps work on one tile"),
+      decision("resident", "blocks that share a multiprocessor hide each other's waits"),
       decision("cluster", choice.cluster > 1 ? "two blocks fetch the operand that they share once"
                                              : "each block fetches its own operands"),
       decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
@@ -177,7 +181,7 @@ std::string details_of(const TileSchedule& schedule) {
   const TileForm& form = schedule.form;
   std::string details =
       fmt::format("{} {} {} {} {} {}", schedule.choice.atom->name, schedule.side_boxes[0], schedule.side_boxes[1],
-                  schedule.choice.resident, schedule.vectors_early, schedule.matrices_early);
+                  schedule.rotated, schedule.vectors_early, schedule.matrices_early);
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
     for (const FormIndex& index : *group) details += " " + index.name;
   }

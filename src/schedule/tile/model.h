@@ -19,10 +19,12 @@ struct TileProblem {
 Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t extent);
 Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
 StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::size_t result);
+/// The registers that hold one slice of a step's operands.
+int fragment_registers(const TileProblem& problem, const TileChoice& choice);
 /// The registers that a thread has beyond those of its main loop.
 int spare_registers(const TileProblem& problem, const TileChoice& choice);
 
-/// Fills in the stages, the chunk and the blocks that share a multiprocessor. Returns why the choice cannot hold, or
+/// Fills in the stages and the chunk. Returns why the choice cannot hold, or
 /// null.
 const char* complete(const TileProblem& problem, TileChoice& choice);
 

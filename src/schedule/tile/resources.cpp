@@ -65,6 +65,8 @@ int register_limit(const TileProblem& problem, const TileChoice& choice) {
     return std::min(target.thread_registers, target.register_file / threads / choice.resident);
   // The producer's group of warps keeps a few registers.
   const int group = 4 * target.lanes;
+  if (choice.resident > 1)
+    return target.register_file / group / static_cast<int>(divide_up((threads + target.lanes) * 2, group)) / 8 * 8;
   return threads <= group ? target.thread_registers
                           : (target.register_file - 40 * group) / threads / 8 * 8 + (threads > 2 * group ? 8 : 0);
 }
@@ -93,6 +95,11 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
   if (!atom.reads_shared && (choice.teams > 1 || choice.cluster > 1)) return "teams and clusters need bulk copies";
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
     return "bulk tiles have at most 256 rows and terms, and one column of warps";
+  // One instruction's registers must fit the equal share that each thread starts with.
+  const int threads = threads_of(problem, choice) * choice.teams + 4 * problem.target->lanes;
+  if (atom.reads_shared && choice.n / 2 + 32 > problem.target->register_file / threads)
+    return "the instruction is too wide for so many warps";
+  if (choice.teams > 1 && choice.resident > 1) return "two teams fill a multiprocessor";
   if (choice.teams > 1 && choice.warps[0] != atom.warps) return "a team is one group of warps";
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
     const Operand& operand = problem.form->operands[at];
@@ -173,6 +180,24 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   return fits && (problem.store || !is_wide_already) ? StoreMode::shared : StoreMode::direct;
 }
 
+int fragment_registers(const TileProblem& problem, const TileChoice& choice) {
+  const Atom& atom = *choice.atom;
+  if (atom.reads_shared) return 0;
+  int registers = 0;
+  for (const Operand& operand : problem.form->operands) {
+    const std::size_t axis = side_of(choice, operand.side);
+    const Layout& layout = axis == 0 ? atom.a : atom.b;
+    std::int64_t slots = atom.opaque ? layout.dimensions[0][0].stride : 1;
+    for (const std::vector<Digit>& digits : layout.dimensions) {
+      for (const Digit& digit : digits) slots *= digit.place == Place::slot ? digit.size : 1;
+    }
+    const int atoms = extent_along(choice, operand.side) / choice.warps.at(axis) / (axis == 0 ? atom.m : atom.n) *
+                      depth_slice(atom, choice.k, *problem.target) / atom.k;
+    registers += static_cast<int>(slots) * atoms * bytes_of(atom.operand) / 4;
+  }
+  return registers;
+}
+
 int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   const Atom& atom = *choice.atom;
   const TileForm& form = *problem.form;
@@ -181,23 +206,14 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
       choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());
   int used = sums * (atom.promote_every != 0 ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {
-    const std::size_t axis = side_of(choice, form.operands[at].side);
-    const Layout& layout = axis == 0 ? atom.a : atom.b;
-    const int extent = axis == 0 ? choice.m : choice.n;
-    std::int64_t slots = atom.opaque ? layout.dimensions[0][0].stride : 1;
-    for (const std::vector<Digit>& digits : layout.dimensions) {
-      for (const Digit& digit : digits) slots *= digit.place == Place::slot ? digit.size : 1;
-    }
-    const int atoms = extent / choice.warps.at(axis) / (axis == 0 ? atom.m : atom.n) *
-                      depth_slice(atom, choice.k, *problem.target) / atom.k;
-    used += static_cast<int>(slots) * atoms * bytes_of(atom.operand) / 4;
+    const int extent = extent_along(choice, form.operands[at].side);
     // A tile that passes through registers holds at least one for each run.
     const Fetch fetch = fetch_for(problem, choice, at);
     const std::int64_t run = fetch.packed ? 16 : problem.traits.operands[at].run_bytes;
     const std::int64_t runs = divide_up(extent * choice.k * bytes_of(atom.operand), run * threads);
     used += static_cast<int>(fetch.engine == Engine::registers ? runs * (divide_up(run, 4) + 1) : runs / 2);
   }
-  return register_limit(problem, choice) - used;
+  return register_limit(problem, choice) - used - fragment_registers(problem, choice);
 }
 
 const char* complete(const TileProblem& problem, TileChoice& choice) {
@@ -208,22 +224,15 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
   const std::int64_t stage = stage_bytes(problem, choice);
   const std::int64_t staging = staging_bytes(problem, choice);
   constexpr std::int64_t bookkeeping = 1024;
-  const int least = has_producer || !target.async_copy ? 2 : 3;
-  // Without a producer the epilogue reuses the stages' memory, and a second block hides the first one's waits.
-  for (choice.resident = has_producer ? 1 : 2; choice.resident >= 1; --choice.resident) {
-    const std::int64_t budget = std::min(
-        target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
-    const std::int64_t room = (has_producer ? budget - staging - 256 : budget) / stage;
-    choice.stages = problem.stages.value_or(static_cast<int>(std::min<std::int64_t>(room, has_producer        ? 8
-                                                                                          : target.async_copy ? 4
-                                                                                                              : 2)));
-    const bool fits = choice.stages <= room && staging <= budget &&
-                      choice.stages >= (problem.stages || choice.resident == 1 ? 2 : least);
-    if (fits && spare_registers(problem, choice) >= 0) return nullptr;
-    if (choice.resident == 1)
-      return fits ? "the tile does not fit in registers" : "the stages do not fit in shared memory";
-  }
-  return nullptr;
+  const std::int64_t budget = std::min(
+      target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
+  // Without a producer, the epilogue reuses the stages' memory.
+  const std::int64_t room = (has_producer ? budget - staging - 256 : budget) / stage;
+  choice.stages = problem.stages.value_or(static_cast<int>(std::min<std::int64_t>(room, has_producer        ? 8
+                                                                                        : target.async_copy ? 4
+                                                                                                            : 2)));
+  if (choice.stages > room || staging > budget || choice.stages < 2) return "the stages do not fit in shared memory";
+  return spare_registers(problem, choice) >= 0 ? nullptr : "the tile does not fit in registers";
 }
 
 }  // namespace warploom

@@ -16,14 +16,14 @@ struct TileChoice {
   int k = 0;
   std::array<int, 2> warps = {1, 1};
   int teams = 1;
+  int resident = 1;  ///< Blocks on one multiprocessor.
   int cluster = 1;
   int split_k = 1;
   bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly.
 
   // What follows from those.
   int stages = 0;
-  int resident = 1;  ///< Blocks on one multiprocessor.
-  int chunk = 0;     ///< Columns that the epilogue takes at a time.
+  int chunk = 0;  ///< Columns that the epilogue takes at a time.
   double microseconds = 0;
 };
 
@@ -49,6 +49,7 @@ struct TileSchedule {
   int groups = 1;
   bool persistent = false;
   bool dependent = false;
+  bool rotated = false;         ///< A slice is multiplied while the next is read, from one step into the next too.
   bool vectors_early = false;   ///< The epilogue's vectors are fetched into registers before the main loop.
   bool matrices_early = false;  ///< So are its matrices.
   Integers values;              ///< For scheduling the launches that repack.

@@ -27,7 +27,9 @@ void add_group(Trial& trial, const Group& group, const Boxes& boxes, const std::
 
 bool is_bulk(const View& view, const Buffer& array, const Trial& trial, const std::array<std::size_t, 2>& groups,
              const Facts& facts) {
-  const auto dimensions = facts.target->bulk_copy ? bulk_dimensions(view, array, trial.scope) : std::nullopt;
+  if (!facts.target->bulk_copy) return false;
+  const auto dimensions =
+      (groups[1] == depth_group ? bulk_dimensions : bulk_store_dimensions)(view, array, trial.scope);
   if (!dimensions) return false;
   std::int64_t elements = 1;
   for (const BulkDimension& dimension : *dimensions) {

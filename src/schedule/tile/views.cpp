@@ -165,6 +165,23 @@ std::optional<RunClip> clip_of_run(const Expr& where, const std::string& axis, s
   return clip;
 }
 
+Expr holds_everywhere(const Expr& where, const TileScope& scope) {
+  Expr everywhere = boolean(true);
+  for (const Expr& condition : conjuncts(where)) {
+    const bool is_inequality = condition->op == Op::less || condition->op == Op::less_equal;
+    if (!is_inequality || !is_integer(condition->args[0]->type)) return {};
+    const Linear margin = linear_form(cast(Type::i32, condition->args[1] - condition->args[0]));
+    Substitution worst;
+    for (const Linear::Term& term : margin.terms) {
+      const bool is_axis = term.factor->op == Op::variable && scope.axes.contains(term.factor->name);
+      if (is_axis) worst[term.factor->name] = term.coefficient < 0 ? scope.axes.at(term.factor->name) - 1 : 0;
+    }
+    everywhere = both(everywhere, substitute(condition, worst));
+  }
+  const auto is_axis = [&](const Expr& node) { return node->op == Op::variable && scope.axes.contains(node->name); };
+  return contains(everywhere, is_axis) ? Expr() : simplify(everywhere, scope.ranges);
+}
+
 std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, const Buffer& buffer,
                                                           const TileScope& scope) {
   if (buffer.alignment < bulk_alignment) return std::nullopt;
@@ -203,6 +220,14 @@ std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, cons
     return std::nullopt;
   }
   return dimensions;
+}
+
+std::optional<std::vector<BulkDimension>> bulk_store_dimensions(const View& view, const Buffer& buffer,
+                                                                const TileScope& scope) {
+  auto dimensions = bulk_dimensions(view, buffer, scope);
+  if (!dimensions) return std::nullopt;
+  const std::int64_t row_bytes = range_of(dimensions->front().extent, scope.ranges).multiple * bytes_of(buffer.type);
+  return row_bytes % bulk_alignment == 0 ? dimensions : std::nullopt;
 }
 
 }  // namespace warploom

@@ -33,6 +33,9 @@ struct RunClip {
 std::optional<RunClip> clip_of_run(const Expr& where, const std::string& axis, std::int64_t width,
                                    const TileScope& scope);
 
+/// A condition without axes under which the clip holds for the whole tile; absent if there is no simple one.
+Expr holds_everywhere(const Expr& where, const TileScope& scope);
+
 /// One dimension of a view as the bulk engine sees it. Its subscript is `origin + step * (axis / divisor % size)`,
 /// and is valid in `0..extent`.
 struct BulkDimension {
@@ -47,5 +50,9 @@ struct BulkDimension {
 /// The dimension with stride 1 comes first. Empty if the bulk engine cannot address the view.
 std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, const Buffer& buffer,
                                                           const TileScope& scope);
+
+/// Likewise, for a store. The engine writes whole 16-byte units, so a row that ends inside one would be overrun.
+std::optional<std::vector<BulkDimension>> bulk_store_dimensions(const View& view, const Buffer& buffer,
+                                                                const TileScope& scope);
 
 }  // namespace warploom
