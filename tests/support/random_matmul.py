@@ -1,7 +1,7 @@
 """Seeded random products against float64: `python3 -m tests.support.random_matmul --mma wmma --seeds 0:300`.
 
 Every operand lies in a sea of NaN and every result between guard bytes. A seed's remainder picks its family: the
-kernel, the operand orders and the alignments. So many problems share few compilations.
+kernel, the operand orders and the alignments. Problems come in groups of nearly equal sizes, which share compilations.
 """
 
 import argparse
@@ -73,31 +73,42 @@ FAMILIES = [
 ]
 
 
-def draw_sizes(generator, kind, small):
-    """B, M, N and K."""
-    ranges = [
-        [(1, 3), (0, 40), (0, 40), (0, 40)],  # one becomes 0
-        [(2, 3), (2, 200), (2, 200), (2, 200)],  # one becomes 1
-        [(2, 3), (2, 70), (2, 70), (2, 70)],
-        [(2, 5), (70, 700), (70, 700), (2, 1500)],
-        [(2, 2), (2100, 4300), (2100, 4300), (2, 800)],  # several waves
-        [(2, 3), (2, 24), (500, 5000), (200, 3000)],  # skinny
-        [(2, 3), (20, 140), (20, 140), (3000, 20000)],  # long K
-    ][kind]
-    sizes = [generator.randint(*bounds) for bounds in ranges]
+# The ranges of B, M, N and K.
+SHAPES = {
+    "medium": [(2, 5), (70, 700), (70, 700), (20, 1500)],
+    "several waves": [(2, 2), (2100, 4300), (2100, 4300), (20, 800)],
+    "skinny": [(2, 3), (4, 24), (500, 5000), (200, 3000)],
+    "long": [(2, 3), (20, 140), (20, 140), (3000, 20000)],
+    "small": [(2, 3), (4, 70), (4, 70), (4, 70)],
+    "one": [(2, 3), (4, 200), (4, 200), (4, 200)],
+    "zero": [(2, 3), (4, 40), (4, 40), (4, 40)],
+}
+GROUPS = [["medium"], ["several waves"], ["skinny", "long"], ["small", "one", "zero"]]
+ROUND = len(FAMILIES) * len(GROUPS) * 6  # problems, after which new shapes are drawn
+
+
+def draw_sizes(seed, small):
+    """B, M, N and K, and the least gap between rows. Six seeds of a round have nearly the same."""
+    turn, family = seed // ROUND, seed % len(FAMILIES)
+    group = seed // len(FAMILIES) % len(GROUPS)
+    kind = GROUPS[group][(family + turn) % len(GROUPS[group])]
+    shared, own = random.Random(f"{turn} {family} {group}"), random.Random(seed)
+    batch, *sizes = (shared.randint(*bounds) for bounds in SHAPES[kind])
     if small:
         sizes = [size if size < 150 else 100 + size % 100 for size in sizes]
-    if generator.random() < 0.3:
-        sizes[1:] = [-(-size // 8) * 8 for size in sizes[1:]]
-    if kind < 2:
-        sizes[generator.randrange(1, 4)] = kind
-    return sizes
+    sizes = [size - own.randint(0, min(size // 10 + 1, 15)) for size in sizes]
+    gap = shared.choice([0, 0, 1, 24])
+    if gap == 0:  # Sizes at which the family's arrays can be dense.
+        sizes = [-(-size // 8) * 8 if FAMILIES[family].alignments[0] == 8 else size | 1 for size in sizes]
+    if kind in ("zero", "one"):
+        sizes[own.randrange(3)] = int(kind == "one")
+    return [batch, *sizes], gap
 
 
 class Surrounded:
     """A view into a larger allocation whose other bytes are all ones: NaN in each float type."""
 
-    def __init__(self, generator, shape, type_name, order, alignment, device):
+    def __init__(self, gap, shape, type_name, order, alignment, device):
         def place(least):  # a multiple of `alignment`, and of no more than that unless it is full
             count = -(-least // alignment)
             return alignment * (count if alignment == 8 else count | 1)
@@ -107,7 +118,7 @@ class Surrounded:
             stored[-2:] = stored[:-3:-1]
         strides = [2 if order == "s" else 1]
         for extent in reversed(stored[1:]):
-            strides.insert(0, place(strides[0] * max(extent, 1) + generator.choice([0, 0, 1, 24])))
+            strides.insert(0, place(strides[0] * max(extent, 1) + gap))
         offset = place(MARGIN)
         self.whole = torch.empty(offset + stored[0] * strides[0] + MARGIN, dtype=DTYPES[type_name], device=device)
         view = self.whole.as_strided(stored, strides, offset)
@@ -129,14 +140,13 @@ class Problem:
     def __init__(self, seed, device, small):
         self.seed, self.device = seed, device
         self.family = family = FAMILIES[seed % len(FAMILIES)]
-        generator = random.Random(seed)
-        batch, m, n, k = draw_sizes(generator, [3, 4, 2, 5, 6, 1, 0, 3, 2, 4, 3, 1][seed // len(FAMILIES) % 12], small)
+        (batch, m, n, k), gap = draw_sizes(seed, small)
         lead = [batch] * family.batched
         self.sizes = [*lead, m, n, k]
 
         def array(shape, role, type_name=family.type):
             order = family.orders[role] if len(shape) > 1 else "n"
-            return Surrounded(generator, shape, type_name, order, family.alignments[role], device)
+            return Surrounded(gap, shape, type_name, order, family.alignments[role], device)
 
         product = [*lead, m, n]
         extra = {"gelu": [n], "residual": product, "pair": [m]}.get(family.epilogue)
@@ -219,7 +229,7 @@ def parse_options():
         return range(int(first), int(end) if end else int(first) + 1)
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=seeds, default="0:300", help="one seed, or FIRST:END")
+    parser.add_argument("--seeds", type=seeds, default=f"0:{ROUND}", help="one seed, or FIRST:END")
     parser.add_argument("--mma", help="the same as --set mma=MMA")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--target", help="the GPU present; with --dry-run, sm_90")
