@@ -29,6 +29,8 @@ if(WARPLOOM_PYTHON)
   add_custom_target(bundle VERBATIM
     COMMAND ${CMAKE_COMMAND} -E rm -rf bundle
     COMMAND ${CMAKE_COMMAND} -E copy_directory python/warploom bundle/python/warploom
+    COMMAND ${CMAKE_COMMAND} -E copy_directory python/warploom-${PROJECT_VERSION}.dist-info
+            bundle/python/warploom-${PROJECT_VERSION}.dist-info
     COMMAND ${CMAKE_STRIP} -o bundle/warploom $<TARGET_FILE:warploom>
     COMMAND ${CMAKE_STRIP} bundle/python/warploom/$<TARGET_FILE_NAME:warploom_native>)
   add_dependencies(bundle warploom warploom_python)

@@ -9,6 +9,11 @@ import torch.distributed as dist
 from warploom import torch_backend
 
 
+class Layer(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+
 def train(model, x):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for _ in range(3):
@@ -20,7 +25,7 @@ def train(model, x):
 def main(store, rank):
     dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=rank, world_size=2)
     torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(8, 16, bias=False), torch.nn.Tanh())
+    model = Layer(8, 16, bias=False)
     alone, batch = copy.deepcopy(model), torch.randn(12, 8)
     train(torch.compile(torch.nn.parallel.DistributedDataParallel(model), backend="warploom"), batch.chunk(2)[rank])
     train(alone, batch)
