@@ -122,6 +122,10 @@ WL_INLINE void shrink_registers() {
 //@ sync_cluster
 WL_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+//@ meet_cluster
+// Waits for the cluster's threads without releasing this thread's writes, which would wait for them to land.
+WL_INLINE void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
 //@ cluster_read
 template <int Bytes>
 WL_INLINE void cluster_read(void* to, const void* from, i32 rank) {

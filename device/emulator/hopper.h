@@ -80,6 +80,7 @@ WL_PRIMITIVE void shrink_registers() {
 }
 
 WL_PRIMITIVE void sync_cluster() { WL_EMULATE.sync_cluster(); }
+WL_PRIMITIVE void meet_cluster() { WL_EMULATE.sync_cluster(); }
 template <int Bytes>
 WL_PRIMITIVE void cluster_read(void* to, const void* from, i32 rank) {
   WL_EMULATE.cluster_read(to, from, Bytes, rank);

@@ -66,6 +66,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"grow_registers", "", 1, Scope::warpgroup},
     {"shrink_registers", "", 1, Scope::warpgroup},
     {"sync_cluster", "", 0, Scope::cluster},
+    {"meet_cluster", "", 0, Scope::cluster},    // orders nothing but what barrier_init_fence covers
     {"cluster_read", "wrv", 1},                 // <bytes>(registers, shared, rank)
     {"wait_for_previous_kernel", ""},
     {"release_next_kernel", ""},

@@ -144,20 +144,17 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
         {cast(Type::i64, dimension.extent), cast(Type::i64, dimension.stride), side, side > 1 ? dimension.step : 1});
   }
   const Expr handle = handle_of(tiles, std::move(map));
-  const bool prefetches = loads && !copy.barrier;
 
   Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
     const Expr place = address_of(in_shared(tiles, substitute(shared, axes), false));
     std::vector<Expr> args = loads ? std::vector{place, handle, copy.barrier} : std::vector{handle, place};
     if (copy.multicast > 1) args.emplace_back((1 << copy.multicast) - 1);
-    if (prefetches) args = {handle};
     for (const auto& [at, side] : box) {
       const BulkDimension& dimension = (*dimensions)[at];
       const Expr within =
           dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
       args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
     }
-    if (prefetches) return {effect("bulk_prefetch", args)};
     return {effect(!loads ? "bulk_store" : copy.multicast > 1 ? "bulk_multicast" : "bulk_load", args)};
   });
   if (loads) return issue;

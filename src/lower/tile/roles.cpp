@@ -56,21 +56,6 @@ Block producer_of(const TileLaunch& tiles, const std::vector<Channel>& channels)
   });
 }
 
-/// The first copies of the producer, without their barriers: that makes them prefetches into the cache, which are safe
-/// while the kernel ahead still writes.
-Block first_copies(const TileLaunch& tiles, const std::vector<Channel>& channels, const std::string& tile_index) {
-  const Block copies = slice(tiles.launch.body, [&](const Stmt& stmt) {
-    return std::ranges::any_of(channels, [&](const Channel& channel) { return fills(stmt, channel.ring); });
-  });
-  return rewrite(copies, [&](Stmt stmt) {
-    if (auto* loop = as<For>(stmt)) {
-      const int trips = loop->index->name == tile_index ? 1 : channels[0].ring.depth;
-      loop->end = minimum(loop->end, loop->begin + loop->step * trips);
-    }
-    return Block{std::move(stmt)};
-  });
-}
-
 Stmt release(const TileLaunch& tiles, const Channel& channel, const Expr& condition, std::int64_t later) {
   const Expr slot = slot_of(channel.ring, later);
   std::vector<Expr> args = {condition, barrier_at(channel.empty, slot)};
@@ -154,7 +139,7 @@ std::pair<Role, Role> roles_of(const TileLaunch& tiles) {
   const Target& target = *tiles.target;
   const int consumers = tiles.launch.block[0];
   const int group = 4 * target.lanes;
-  if (consumers <= group || tiles.launch.resident > 1) return {{0, consumers}, {consumers, consumers + target.lanes}};
+  if (consumers <= group) return {{0, consumers}, {consumers, consumers + target.lanes}};
   const int threads = consumers + group;
   const int kept = consumers > 2 * group ? 32 : 40;
   const int pool = target.register_file / threads / 8 * 8 * threads;
@@ -194,15 +179,12 @@ Block split_roles(TileLaunch& tiles, const std::vector<Ring>& rings, const std::
   }
 
   const bool clustered = tiles.launch.cluster > 1;
-  append(setup, {only_if(leads, initialise), effect(clustered ? "sync_cluster" : "sync_block")});
-  // Only a block that fits beside one of the kernel ahead starts early enough to gain.
-  if (tiles.launch.dependent && tiles.launch.resident > 1)
-    setup.push_back(only_if(leads, first_copies(tiles, channels, tile_index)));
+  append(setup, {only_if(leads, initialise), effect(clustered ? "meet_cluster" : "sync_block")});
   tiles.launch.block[0] = producer.end;
   tiles.launch.body = {{producer}, {consumers}};
   if (clustered) {
     append(tiles.launch.body,
-           {{Note{"A block must outlive the other blocks' arrivals on its barriers."}}, effect("sync_cluster")});
+           {{Note{"A block must outlive the other blocks' arrivals on its barriers."}}, effect("meet_cluster")});
   }
   return setup;
 }

@@ -114,7 +114,8 @@ class Ranking {
       for (const int teams :
            either(wanted_.teams, choice.atom->reads_shared && grid[0] == 4 ? std::vector{1, 2} : std::vector{1})) {
         choice.teams = teams;
-        for (const int resident : either(wanted_.resident, {1, 2})) {
+        for (const int resident :
+             either(wanted_.resident, choice.atom->reads_shared ? std::vector{1} : std::vector{1, 2})) {
           choice.resident = resident;
           add_depths(choice);
         }
@@ -126,7 +127,9 @@ class Ranking {
     const Atom& atom = *choice.atom;
     const int line = 128 / bytes_of(atom.operand);
     const std::int64_t terms = problem_.form->depth[0].size;
-    std::vector<int> depths = {line};
+    // Plain multiply-adds are unrolled, and a deeper step would overflow the instruction cache.
+    std::vector<int> depths;
+    if (!atom.scalar) depths.push_back(line);
     if (!atom.reads_shared || (terms % line != 0 && terms < 8 * line) || problem_.form->operands.size() > 2)
       depths.push_back(line / 2);
     if (terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
@@ -170,7 +173,7 @@ class Ranking {
                          static_cast<double>(counts.columns);
     const double room = problem_.target->multiprocessors * choice.resident / tiles;
     std::vector<int> splits = {1};
-    for (const double share : {0.5, 1.0, 2.0}) {
+    for (const double share : {0.25, 0.5, 0.75, 1.0, 2.0}) {
       const auto split = static_cast<int>(std::min({room * share, 64.0, static_cast<double>(counts.steps) / 4}));
       if (split > splits.back()) splits.push_back(split);
     }

@@ -162,7 +162,8 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
   const std::optional<TileForm> form = form_of(contraction, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
-  const TileProblem problem = problem_of(*form, facts, settings);
+  TileProblem problem = problem_of(*form, facts, settings);
+  measure_rows(problem.traits, *form, facts, values);
   const std::vector<TileChoice> choices = rank_choices(problem, settings);
   for (const TileChoice& choice : choices) {
     TileSchedule schedule = schedule_for(problem, choice, settings);

@@ -1,111 +1,163 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "schedule/tile/model.h"
 
 namespace warploom {
 namespace {
 
-// For one multiprocessor, in cycles or bytes a cycle.
+// For one multiprocessor, in cycles or bytes a cycle. Those of the paths with a producer were fitted to timings of an
+// H100; docs/performance.md has the method.
 constexpr double shared_bandwidth = 128;
-constexpr double feed_bandwidth = 52;
-constexpr double fetch_latency = 1100;
-constexpr double start_cycles = 2500;
-constexpr double arrival_cycles = 2500;
+constexpr double feed_bandwidth = 87;
+constexpr double store_bandwidth = 38;
+constexpr double fetch_latency = 1400;
+constexpr double start_cycles = 820;
+constexpr double memory_start_cycles = 3200;
+constexpr double cluster_cycles = 1500;
+constexpr double team_cycles = 390;
+constexpr double arrival_cycles = 1630;
+constexpr double line_bytes = 128;
 constexpr double launch_microseconds = 2;
 
-/// The cycles that one block's step keeps the multiprocessor's busiest unit working.
-double step_cycles(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
-  const TileForm& form = *problem.form;
-  const Atom& atom = *choice.atom;
-  const double products = static_cast<double>(form.products.size());
-  const double depth_bytes = choice.k * bytes_of(atom.operand);
-  const double warps = choice.warps[0] * choice.warps[1] * choice.resident;
-  const double matrix = products * choice.m * choice.n * choice.k / atom.products_per_cycle * std::max(1.0, 4 / warps);
-
-  double shared = atom.reads_shared ? products * choice.m / atom.m * (atom.m + choice.n) * depth_bytes : 0;
-  double fed = 0;
-  double issued = 0;
-  for (std::size_t at = 0; at < form.operands.size(); ++at) {
-    const std::size_t axis = side_of(choice, form.operands[at].side);
-    const Fetch fetch = fetch_for(problem, choice, at);
-    const double extent = axis == 0 ? choice.m : choice.n;
-    const double bytes = extent * depth_bytes;
-    const double filled = static_cast<double>(size_of(form.sides.at(form.operands[at].side))) /
-                          (extent * static_cast<double>(axis == 0 ? counts.rows : counts.columns));
-    const double line =
-        std::min(128.0, fetch.depth_inner ? depth_bytes
-                                          : static_cast<double>(static_cast<int>(extent) & -static_cast<int>(extent)) *
-                                                bytes_of(atom.operand));
-    fed += bytes * std::max(filled, 0.5) / (axis == 1 ? std::sqrt(choice.cluster) : 1) * std::max(1.0, 64 / line);
-    shared += bytes * (atom.reads_shared ? 0.5 : 1);
-    if (atom.reads_shared) continue;
-    const bool one_by_one =
-        !fetch.depth_inner && !(bytes_of(atom.operand) == 2 && (problem.target->matrix_load || atom.opaque));
-    shared += bytes * choice.warps.at(1 - axis) * (one_by_one ? 3 : 1) * (atom.scalar ? 2 : 1);
-    const double run = fetch.packed ? 16 : static_cast<double>(problem.traits.operands[at].run_bytes);
-    issued += bytes / run / problem.target->lanes * (fetch.engine == Engine::async ? 2 : 4);
-  }
-  if (atom.reads_shared) return std::max({matrix, shared / shared_bandwidth, fed / feed_bandwidth}) + 8;
-  return std::max(matrix, fed / feed_bandwidth) + 0.3 * shared / shared_bandwidth + issued + 100.0 / choice.resident;
+/// The largest of some limits, plus a little for those that come close to it, as none hides the others wholly.
+double soft_max(double sharpness, std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += std::pow(limit, sharpness);
+  return std::pow(sum, 1 / sharpness);
 }
 
-double epilogue_cycles(const TileProblem& problem, const TileChoice& choice) {
-  const double elements = choice.m * choice.n;
-  double cycles =
-      elements * problem.traits.epilogue_operations / 100 + elements * problem.traits.epilogue_bytes[2] / 40;
-  for (std::size_t at = 0; at < problem.form->results.size(); ++at) {
-    const StoreMode mode = store_for(problem, choice, at);
-    const double bytes = elements * bytes_of(problem.form->results[at].target->type);
-    const auto run = static_cast<double>(problem.traits.results[at].run_bytes);
-    cycles += mode == StoreMode::bulk     ? bytes / 100
-              : mode == StoreMode::shared ? bytes / 64 + bytes / run / 8
-                                          : bytes / std::min(run, 8.0) / 3;
-    if (mode != StoreMode::direct) cycles += 60.0 * choice.n / choice.chunk;
+double real(std::int64_t count) { return static_cast<double>(count); }
+
+/// What one block fetches in a step, in bytes weighted by how much they cost.
+struct Traffic {
+  double fetched = 0;
+  double zero_filled = 0;  ///< Rows past an array's end, which are slower than real ones.
+  double staged = 0;       ///< Unweighted.
+  double instructions = 0;
+};
+
+Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
+  const TileForm& form = *problem.form;
+  const int size = bytes_of(form.type);
+  Traffic traffic;
+  for (std::size_t at = 0; at < form.operands.size(); ++at) {
+    const Traits& traits = problem.traits.operands[at];
+    const Fetch fetch = fetch_for(problem, choice, at);
+    const std::size_t axis = side_of(choice, form.operands[at].side);
+    const int extent = axis == 0 ? choice.m : choice.n;
+    const std::int64_t tiles = axis == 0 ? counts.rows : counts.columns;
+    const double bytes = extent * choice.k * size;
+    const double filled = real(size_of(form.sides.at(form.operands[at].side))) / real(extent * tiles);
+    const double line = std::gcd((fetch.depth_inner ? choice.k : extent) * size, static_cast<int>(line_bytes));
+    const double straddling = fetch.packed ? 1 : 2 - real(traits.row_alignment) / line_bytes;
+    const double shared_by_cluster = axis == 1 && choice.cluster > 1 ? 0.71 : 1;
+    traffic.fetched += bytes * filled * straddling * (1 + 0.2 * (line_bytes / line - 1)) * shared_by_cluster;
+    traffic.zero_filled += bytes * (1 - filled) * (tiles == 1 ? 4.4 : 8);
+    traffic.staged += bytes;
+    const double run = fetch.packed ? problem.target->vector_bytes : real(traits.run_bytes);
+    traffic.instructions += bytes / run / problem.target->lanes * (fetch.engine == Engine::async ? 1 : 4);
   }
-  return cycles + (choice.swapped ? 250 : 200);
+  return traffic;
+}
+
+/// The cycles that a block's step takes of its multiprocessor, while `busy` multiprocessors share the cache.
+double step_cycles(const TileProblem& problem, const TileChoice& choice, const Traffic& traffic, double busy,
+                   double together) {
+  const Target& target = *problem.target;
+  const Atom& atom = *choice.atom;
+  const auto products = static_cast<double>(problem.form->products.size());
+  const double warps = choice.warps[0] * choice.warps[1];
+  const double matrix =
+      products * choice.m * choice.n * choice.k / atom.products_per_cycle * std::max(1.0, 4 / warps / together);
+  const double feed =
+      traffic.fetched * soft_max(4, {1 / feed_bandwidth, busy * target.cycles_per_us / target.cache_bytes_per_us});
+  // A product in flight holds a stage of its own.
+  const double ahead = choice.stages - (atom.reads_shared ? 1.0 + (choice.stages < 4 ? 1 : 0) : 1.0);
+  const double latency = fetch_latency / std::max(ahead, 0.5) / together;
+  if (atom.reads_shared) {
+    const double read = products * choice.m / atom.m * (atom.m + choice.n) * choice.k * bytes_of(atom.operand);
+    const double shared = (read + 0.77 * traffic.staged) / shared_bandwidth;
+    return soft_max(
+               8, {std::max(matrix, shared), feed, (traffic.fetched + traffic.zero_filled) / feed_bandwidth, latency}) +
+           34;
+  }
+  double read =
+      4.0 * fragment_registers(problem, choice) * warps * target.lanes * choice.k / depth_slice(atom, choice.k, target);
+  for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
+    const bool is_transposed_by_lanes =
+        !fetch_for(problem, choice, at).depth_inner && !transposes_on_load(problem, atom);
+    read *= is_transposed_by_lanes ? 2 : 1;
+  }
+  const double shared = (read / (atom.scalar ? 2 : 1) + traffic.staged) / shared_bandwidth;
+  const double stalls = warps * together < 8 ? 0.3 * matrix : 0;
+  return soft_max(4, {matrix, shared, feed, latency}) + traffic.instructions + stalls + 100 / together;
+}
+
+/// From a tile's last product to its last store.
+double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
+  const TileForm& form = *problem.form;
+  const double elements = std::min(real(choice.m), real(size_of(form.sides.at(side_of(choice, 0))))) * choice.n;
+  double cycles = 140 + elements * (std::max(0, problem.traits.epilogue_operations - 1) / 100.0 +
+                                    problem.traits.epilogue_bytes[2] / store_bandwidth);
+  for (std::size_t at = 0; at < form.results.size(); ++at) {
+    const Traits& traits = problem.traits.results[at];
+    const StoreMode mode = store_for(problem, choice, at);
+    const int size = bytes_of(form.results[at].target->type);
+    const double line =
+        std::gcd((traits.inner == side_of(choice, 0) ? choice.m : choice.chunk) * size, static_cast<int>(line_bytes));
+    const double bytes = elements * size;
+    cycles += bytes / store_bandwidth * (1 + 0.17 * (line_bytes / line - 1));
+    if (mode == StoreMode::shared) cycles += bytes / real(traits.run_bytes) / 12;
+    cycles +=
+        mode == StoreMode::direct ? bytes / std::min(real(traits.run_bytes), 8.0) / 4 : 30.0 * choice.n / choice.chunk;
+  }
+  if (choice.split_k == 1) return cycles;
+  const double share = elements * bytes_of(choice.atom->accumulator) * static_cast<double>(form.products.size());
+  return cycles + arrival_cycles + share / 20 + share * choice.split_k / 46;
+}
+
+/// The bytes that the main launch moves through memory, and the time of the launches that repack.
+std::pair<double, double> memory_traffic(const TileProblem& problem, const TileChoice& choice) {
+  const TileForm& form = *problem.form;
+  const double batch = real(size_of(form.batch));
+  double moved = problem.traits.epilogue_bytes[2] * batch * real(size_of(form.sides[0])) * real(size_of(form.sides[1]));
+  double packing = 0;
+  for (const Traits& result : problem.traits.results) moved += 0.83 * result.bytes;
+  for (std::size_t at = 0; at < form.operands.size(); ++at) {
+    const double bytes = problem.traits.operands[at].bytes;
+    const double packed =
+        batch * real(size_of(form.sides.at(form.operands[at].side))) * real(size_of(form.depth)) * bytes_of(form.type);
+    const bool is_packed = fetch_for(problem, choice, at).packed;
+    moved += is_packed ? packed : bytes;
+    if (is_packed) packing += launch_microseconds + (bytes + packed) / problem.target->memory_bytes_per_us;
+  }
+  return {moved, packing};
 }
 
 }  // namespace
 
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   const Target& target = *problem.target;
-  const TileForm& form = *problem.form;
-  const std::int64_t tiles = size_of(form.batch) * counts.rows * counts.columns;
-  const auto waves = static_cast<double>(divide_up(tiles * choice.split_k, target.multiprocessors));
-  const auto steps = static_cast<double>(divide_up(counts.steps, choice.split_k));
-  const double together = std::min<double>(waves, choice.resident);
+  const std::int64_t work = size_of(problem.form->batch) * counts.rows * counts.columns * choice.split_k;
+  const double waves = real(divide_up(work, target.multiprocessors));
+  const double busy = std::min<double>(real(work), target.multiprocessors);
+  const Traffic traffic = traffic_of(problem, choice, counts);
 
-  const double step = std::max(step_cycles(problem, choice, counts), fetch_latency / (choice.stages - 1) / together);
-  double finish = epilogue_cycles(problem, choice);
-  if (choice.split_k > 1) {
-    const double rows = std::min<double>(choice.m, static_cast<double>(size_of(form.sides.at(side_of(choice, 0)))));
-    const double share =
-        rows * choice.n * bytes_of(choice.atom->accumulator) * static_cast<double>(form.products.size());
-    finish += arrival_cycles + share * (1 + choice.split_k) / 40;
-  }
+  const double loop = real(divide_up(counts.steps, choice.split_k)) *
+                      step_cycles(problem, choice, traffic, busy, std::min<double>(waves, choice.resident));
+  const double finish = finish_cycles(problem, choice);
+  const double alone = loop + finish + (choice.atom->reads_shared ? 0 : fetch_latency);
   const bool overlaps = choice.teams > 1 || choice.resident > 1;
-  const double refill = choice.atom->reads_shared ? 0 : fetch_latency;
-  const double tile = overlaps ? std::max(steps * step + 0.15 * finish, (steps * step + finish + refill) / 2)
-                               : steps * step + finish + refill;
-  const double computing = (start_cycles + (waves - 1) * tile + steps * step + finish) / target.cycles_per_us;
+  const double tile = overlaps ? std::max(loop + 0.15 * finish, alone / 2) : alone;
+  const double computing = start_cycles + (waves - 1) * tile + alone;
 
-  double moved = static_cast<double>(problem.traits.epilogue_bytes[2]) * static_cast<double>(size_of(form.batch)) *
-                 static_cast<double>(size_of(form.sides[0])) * static_cast<double>(size_of(form.sides[1]));
-  double packing = 0;
-  for (const Traits& result : problem.traits.results) moved += result.bytes;
-  for (std::size_t at = 0; at < form.operands.size(); ++at) {
-    const double bytes = problem.traits.operands[at].bytes;
-    const double packed = static_cast<double>(size_of(form.batch)) *
-                          static_cast<double>(size_of(form.sides.at(form.operands[at].side))) *
-                          static_cast<double>(size_of(form.depth)) * bytes_of(form.type);
-    const bool is_packed = fetch_for(problem, choice, at).packed;
-    moved += is_packed ? packed : bytes;
-    if (is_packed) packing += launch_microseconds + (bytes + packed) / target.memory_bytes_per_us;
-  }
-  const double moving = moved / target.memory_bytes_per_us + (start_cycles + finish) / target.cycles_per_us;
-  // Neither limit hides the other wholly.
-  return packing + std::max(computing, moving) + 0.1 * std::min(computing, moving);
+  const auto [moved, packing] = memory_traffic(problem, choice);
+  const double moving = moved / target.memory_bytes_per_us * target.cycles_per_us + memory_start_cycles + 1.3 * finish;
+  const double fixed = (choice.cluster > 1 ? cluster_cycles : 0) + (choice.teams > 1 ? team_cycles : 0) +
+                       traffic.fetched / 110 + (choice.swapped ? 10 : 0);
+  return packing + (soft_max(4, {computing, moving}) + fixed) / target.cycles_per_us;
 }
 
 }  // namespace warploom

@@ -65,14 +65,8 @@ int register_limit(const TileProblem& problem, const TileChoice& choice) {
     return std::min(target.thread_registers, target.register_file / threads / choice.resident);
   // The producer's group of warps keeps a few registers.
   const int group = 4 * target.lanes;
-  if (choice.resident > 1)
-    return target.register_file / group / static_cast<int>(divide_up((threads + target.lanes) * 2, group)) / 8 * 8;
   return threads <= group ? target.thread_registers
                           : (target.register_file - 40 * group) / threads / 8 * 8 + (threads > 2 * group ? 8 : 0);
-}
-
-bool transposes_on_load(const TileProblem& problem, const Atom& atom) {
-  return atom.any_order && bytes_of(atom.operand) == 2 && (problem.target->matrix_load || atom.opaque);
 }
 
 std::size_t packed_rank(const TileForm& form, const Operand& operand) {
@@ -99,7 +93,7 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
   const int threads = threads_of(problem, choice) * choice.teams + 4 * problem.target->lanes;
   if (atom.reads_shared && choice.n / 2 + 32 > problem.target->register_file / threads)
     return "the instruction is too wide for so many warps";
-  if (choice.teams > 1 && choice.resident > 1) return "two teams fill a multiprocessor";
+  if (atom.reads_shared && choice.resident > 1) return "a block with a producer has its multiprocessor to itself";
   if (choice.teams > 1 && choice.warps[0] != atom.warps) return "a team is one group of warps";
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
     const Operand& operand = problem.form->operands[at];
@@ -118,6 +112,10 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
 }
 
 }  // namespace
+
+bool transposes_on_load(const TileProblem& problem, const Atom& atom) {
+  return atom.any_order && bytes_of(atom.operand) == 2 && (problem.target->matrix_load || atom.opaque);
+}
 
 int depth_slice(const Atom& atom, int k, const Target& target) {
   if (target.matrix_load || atom.opaque || atom.scalar) return atom.k;

@@ -1,6 +1,7 @@
 #include "schedule/tile/traits.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace warploom {
 namespace {
@@ -101,6 +102,18 @@ std::vector<Expr> epilogue_loads(const TileForm& form) {
   std::vector<Expr> loads;
   for (const Store& result : form.results) add_sure_loads(result.value, form, loads);
   return loads;
+}
+
+void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values) {
+  for (std::size_t at = 0; at < form.operands.size(); ++at) {
+    const Expr& element = form.operands[at].source.element;
+    if (!element) continue;
+    for (const Expr& stride : facts.buffers.at(element->name).strides) {
+      const std::int64_t elements = evaluate(stride, values).value_or(0);
+      std::int64_t& alignment = traits.operands[at].row_alignment;
+      if (elements != 1) alignment = std::gcd(alignment, elements * bytes_of(element->type));
+    }
+  }
 }
 
 FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,

@@ -9,6 +9,7 @@ struct Traits {
   std::optional<std::size_t> inner;  ///< The group that leads with its contiguous index: a side, or 2 for the depth.
   std::int64_t run_bytes = 0;        ///< Of the widest aligned access.
   bool bulk = false;                 ///< The bulk engine can address it.
+  std::int64_t row_alignment = 128;  ///< Bytes, up to a cache line, that divide the distance between its rows.
   double bytes = 0;                  ///< That the contraction reads or writes of it.
 };
 constexpr std::size_t depth_group = 2;
@@ -22,6 +23,9 @@ struct FormTraits {
 
 FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
                      const Facts& facts);
+
+/// Fills in `row_alignment`, which only this call's strides can tell.
+void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values);
 
 /// The loads that the epilogue is sure to make, whose subscripts are no data and move with the tile.
 std::vector<Expr> epilogue_loads(const TileForm& form);

@@ -30,7 +30,7 @@ Target ampere() {
                    .cache_bytes = 40 << 20,
                    .cycles_per_us = 1410,
                    .memory_bytes_per_us = 1.7e6,
-                   .cache_bytes_per_us = 4e6};
+                   .cache_bytes_per_us = 7e6};
   add_warp_atoms(target, 1024, false);
   return target;
 }
@@ -49,9 +49,9 @@ Target hopper() {
   target.multiprocessors = 132;
   target.band = 16;
   target.cache_bytes = 50 << 20;
-  target.cycles_per_us = 1600;
+  target.cycles_per_us = 1640;
   target.memory_bytes_per_us = 3e6;
-  target.cache_bytes_per_us = 7e6;
+  target.cache_bytes_per_us = 13.8e6;
   target.atoms = wgmma_atoms(2048);
   add_warp_atoms(target, 1300, true);
   return target;
