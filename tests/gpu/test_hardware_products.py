@@ -23,8 +23,10 @@ def run_random_problems(path, seeds, *flags, wrapper=(), **environment):
         )
 
 
-def test_random_products_match_float64(mma_path, long):
-    run_random_problems(mma_path, "0:2" if mma_path.rehearsal else "0:3120" if long else "0:312")
+@pytest.mark.parametrize("share", range(4))
+def test_random_products_match_float64(mma_path, long, share):
+    count = 1 if mma_path.rehearsal else 780 if long else 78
+    run_random_problems(mma_path, f"{share * count}:{(share + 1) * count}")
 
 
 def test_compute_sanitizer_finds_nothing(mma_path):
