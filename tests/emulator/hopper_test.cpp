@@ -81,6 +81,12 @@ TEST(EmulatedHopper, CatchesEachDroppedWait) {
   EXPECT_THAT(without("sync_cluster();  // end"), reports("missing wait", "barrier_arrive_at"));
 }
 
+TEST(EmulatedHopper, ABulkStoreOverrunsARowThatEndsWithinSixteenBytes) {
+  HandKernel kernel = pipeline();
+  kernel.maps[2].extents[0] = 55;
+  EXPECT_THAT(kernel.report(), reports("out of bounds", "whole units of 16 bytes"));
+}
+
 TEST(EmulatedHopper, CatchesWrongCounts) {
   EXPECT_THAT(pipeline().with("&empty[t], 2", "&empty[t], 3").report(), reports("deadlock", "2 of 3 arrivals"));
   EXPECT_THAT(pipeline().with("&empty[t], 2", "&empty[t], 1").report(), testing::StartsWith("emulator: "));

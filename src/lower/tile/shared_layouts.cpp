@@ -175,12 +175,12 @@ void find_positions(TileLaunch& tiles, std::int64_t slots) {
   Block block = {{Note{"The library's layout is opaque, so learn it from a table that holds its own indices."}},
                  declare(tiles, table),
                  declare(tiles, positions)};
-  const Expr at = fresh_variable(tiles, "at", {0, side * side - 1});
-  block.push_back({For{at,
-                       tiles.thread,
-                       side * side,
-                       tiles.team_threads,
-                       {{Store{load(table.name, Type::f32, {at}), cast(Type::f32, at)}}}}});
+  // Every thread makes the same number of rounds, since a barrier may be put between them.
+  const std::int64_t rounds = divide_up(side * side, tiles.team_threads);
+  const Expr round = fresh_variable(tiles, "round", {0, rounds - 1});
+  const Expr at = round * tiles.team_threads + tiles.thread;
+  const Stmt store = {Store{load(table.name, Type::f32, {at}), cast(Type::f32, at)}};
+  block.push_back({For{round, 0, rounds, 1, {{If{less(at, side * side), {store}}}}}});
   block.push_back(effect("fragment_load_accumulator",
                          {address(positions.name, Type::f32, {0}), address(table.name, Type::f32, {0}), side}, {0}));
   tiles.positions = load(positions.name, Type::f32);

@@ -127,6 +127,9 @@ void bulk_store(Thread& self, const void* map, const void* from, const int* orig
   }
   std::vector<Piece> pieces = cut(self, tensor, origin, from, Use::write);
   std::erase_if(pieces, [](const Piece& piece) { return piece.valid == 0; });
+  if (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.valid < 16; })) {
+    report(self, "out of bounds", "stores past the end of a row: bulk stores write whole units of 16 bytes");
+  }
   const Access read = access_by(self, Use::read, Access::bulk_copy, self.bulk_stores.next(*self.machine));
   for (const Piece& piece : pieces) use_shared(self, *self.block, piece.shared, piece.valid, read);
   self.last_bulk_store = self.site;
