@@ -24,6 +24,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "split",
     "hold",
     "stage",
+    "columns",
     // Matrix products.
     "mma",
     "tile",

@@ -28,6 +28,9 @@ KERNELS = {
     "scan": """kernel k(x: T[R, C], inout h: T[R + 1, C]) {
       for t in 0..R { for c in 0..C { h[t + 1, c] = max(h[t, c], x[t, c]) - 1 } }
     }""",
+    "running": """kernel k(x: T[R, C]) -> (y: f32[R, C]) {
+      for r in 0..R { var s: f32; for c in 0..C { s = max(s, x[r, c]) - 0.25; y[r, c] = s } }
+    }""",
     "triangle": "kernel k(x: T[R, C]) -> (y: f32[R]) { y[r] = sum(x[r, c] for c in 0..min(r + 1, C)) }",
 }
 
@@ -163,7 +166,7 @@ def check_random_nest(seed):
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 20))
+        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 22))
 
 
 def test_any_view_and_settings(seed):

@@ -99,3 +99,10 @@ def test_a_mechanism_that_cannot_hold_is_refused():
     }"""
     with pytest.raises(warploom.Error, match="reduce=global cannot hold: .* barrier across the grid"):
         SM_90.with_settings(reduce="global").kernel(text).source(sizes={"R": 8, "C": 4096})
+
+
+@pytest.mark.parametrize("path", [SM_90, GFX942], ids=str)
+def test_a_block_gathers_a_small_histogram_in_shared_memory(path):
+    text = "kernel histogram(x: u8[N], inout count: i32[B]) { count[x[n] % 100] += 1 }"
+    kernel = assert_matches_interpreter(text, path, N=70_001, B=100)
+    assert "count_bins" in kernel.source(sizes={"N": 70_001, "B": 100})

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "schedule/facts.h"
+#include "schedule/nest/bins.h"
 #include "schedule/nest/costs.h"
 #include "schedule/nest/explain.h"
 #include "schedule/nest/folding.h"
@@ -31,7 +32,7 @@ int power_of_two_above(std::int64_t value, int least, int most) {
 
 /// What `--set` says about nests.
 struct Wishes {
-  std::optional<int> threads, team, split, vector, unroll;
+  std::optional<int> threads, team, split, vector, unroll, columns;
   std::optional<bool> hold, stage;
 };
 
@@ -48,6 +49,7 @@ Wishes read_wishes(const Settings& settings, const Target& target) {
           integer_setting(settings, "split", 1, most_blocks_along_y),
           power_of_two("vector", target.vector_bytes),
           integer_setting(settings, "unroll", 1, most_unroll),
+          power_of_two("columns", target.max_block_threads),
           switch_setting(settings, "hold"),
           switch_setting(settings, "stage")};
 }
@@ -145,6 +147,7 @@ class Chooser {
     bool shares = false;
     bool synchronises = false;
     bool splits = false;
+    std::map<std::string, Op> scattered;
   };
   Trial trial_fold(const NestCosts::Sharing& sharing) {
     if (sharing.loops.empty()) return {};
@@ -153,14 +156,15 @@ class Chooser {
     Draft draft(nest_, trial, draft_.facts, names_);
     const Folded folded = fold(outer_domain(nest_, Level::block_x, draft).body, {Level::block_x}, draft);
     const bool splits = !folded.shares && !has_large_temporary(folded.body) && ready_to_split(folded.body, draft.facts);
-    return {folded.shares, folded.shares || folded.has_barrier, splits};
+    return {folded.shares, folded.shares || folded.has_barrier, splits, scattered_into(folded.body, draft.facts)};
   }
 
-  /// Chunks enough to keep `bytes_in_flight` coming, and no more than `chunks`.
-  int unroll_for(const std::vector<Stream>& streams, std::int64_t chunks) const {
+  /// Chunks enough to keep `in_flight` bytes coming, and no more than `chunks`.
+  int unroll_for(const std::vector<Stream>& streams, std::int64_t chunks, int in_flight = bytes_in_flight) const {
     int bytes = 0;
     for (const Stream& stream : streams) bytes += stream.stored ? 0 : schedule_.vector * bytes_of(stream.element->type);
-    const std::int64_t wanted = bytes == 0 ? 2 : std::min(bytes_in_flight / bytes, most_unroll / 2);
+    const std::int64_t wanted =
+        bytes == 0 ? 2 : std::min(in_flight / bytes, in_flight > bytes_in_flight ? most_unroll : most_unroll / 2);
     return wishes_.unroll.value_or(static_cast<int>(
         std::bit_floor(static_cast<unsigned>(std::clamp<std::int64_t>(chunks, 1, std::max<std::int64_t>(wanted, 1))))));
   }
@@ -177,7 +181,7 @@ class Chooser {
     const Index& last = domain.indices.back();
     int width = costs_.chunk_width(domain.body, last.name);
     const std::int64_t multiple = range_of(last.extent, draft_.facts.ranges).multiple;
-    if (costs_.count(last.extent) < 8 * width) width = static_cast<int>(std::gcd(multiple, width));
+    if (costs_.count(last.extent) < target_.lanes * width) width = static_cast<int>(std::gcd(multiple, width));
     return width;
   }
 
@@ -186,7 +190,7 @@ class Chooser {
     decide_vector(width_for(domain_), domain_.indices.back().name);
     const std::int64_t chunks = divide_up(points_, schedule_.vector);
     schedule_.unroll = unroll_for(streams_of(without_global_updates(domain_.body, draft_.facts), draft_.facts),
-                                  chunks / machine_threads());
+                                  chunks / machine_threads(), target_.vector_bytes * (schedule_.vector == 1 ? 2 : 1));
     decide("unroll", schedule_.unroll, wishes_.unroll.has_value(),
            "loads in flight for each thread, as far as the work allows");
     schedule_.threads = wishes_.threads.value_or(usual_threads);
@@ -212,13 +216,24 @@ class Chooser {
                                                       : "neighbouring points read the same elements of '{}'"),
                      boxes[0].corner->name)});
     decide_vector(target_.vector_bytes / bytes, domain_.indices.back().name);
-    schedule_.threads = wishes_.threads.value_or(usual_threads);
+    const bool aligned = std::ranges::all_of(boxes, [&](const Staged& box) {
+      return draft_.facts.buffers.at(box.corner->name).alignment >= target_.vector_bytes;
+    });
+    const auto is_short = [&](const Index& index) { return costs_.count(index.extent) < 8 * shortest_tile_side; };
+    const bool large = aligned && points_ >= machine_threads() * schedule_.vector * 4 &&
+                       std::none_of(domain_.indices.end() - 2, domain_.indices.end(), is_short);
+    schedule_.threads = wishes_.threads.value_or(large ? 2 * usual_threads : usual_threads);
     decide("threads", schedule_.threads, wishes_.threads.has_value(), "a block takes a tile");
-    const auto is_short = [&](const Index& index) { return costs_.count(index.extent) <= 4 * shortest_tile_side; };
-    const bool plenty = points_ >= machine_threads() * schedule_.vector * 4 &&
-                        std::none_of(domain_.indices.end() - 2, domain_.indices.end(), is_short);
-    schedule_.unroll = wishes_.unroll.value_or(std::max((plenty ? 4 : 2) / static_cast<int>(boxes.size()), 1));
+    const int chunks = large ? 4 : (aligned || bytes >= 4 ? 2 : 1);
+    schedule_.unroll = wishes_.unroll.value_or(std::max(chunks / static_cast<int>(boxes.size()), 1));
     decide("unroll", schedule_.unroll, wishes_.unroll.has_value(), "a tile holds so many chunks for each thread");
+    const auto bits =
+        std::bit_width(static_cast<unsigned>(schedule_.threads * schedule_.unroll * schedule_.vector) - 1);
+    schedule_.columns =
+        std::max(wishes_.columns.value_or(1 << (bits / 2 + (boxes[0].transposed ? 0 : 1))), schedule_.vector);
+    decide("columns", schedule_.columns, wishes_.columns.has_value(),
+           boxes[0].transposed ? "a square tile is as contiguous to read as to write"
+                               : "a wide tile keeps rows contiguous, and its halo is still small");
     blocks_ = points_ / shortest_tile_side / shortest_tile_side;
   }
 
@@ -265,7 +280,7 @@ class Chooser {
     int possible = costs_.jammed_width(domain_);
     const bool wanted = wishes_.team > 1 || wishes_.split > 1 || schedule_.reduce != Mechanism::automatic;
     if (wishes_.vector > possible) wishes_.vector = possible;
-    while (possible > 1 && points_ / possible * (trips / 8 + 1) < machine_threads() / 8) possible /= 2;
+    while (possible > 1 && points_ / possible * (trips / 8 + 1) < machine_threads() / 4) possible /= 2;
     decide_vector(possible, domain_.indices.back().name);
     const std::int64_t chunks = points_ / schedule_.vector;
     if (!wanted && (chunks * 2 >= machine_threads() || wishes_.team == 1)) sharing = {};
@@ -279,7 +294,8 @@ class Chooser {
       if (count > longest) streams = streams_of(loop->body, draft_.facts, true);
       longest = std::max(longest, count);
     });
-    schedule_.unroll = unroll_for(streams, std::max(longest, trips) / 4);
+    const bool few = sharing.loops.empty() && chunks * 4 < machine_threads();
+    schedule_.unroll = unroll_for(streams, std::max(longest, trips) / 4, few ? 2 * bytes_in_flight : bytes_in_flight);
     decide("unroll", schedule_.unroll, wishes_.unroll.has_value(),
            "iterations of an inner loop whose loads are in flight together");
 
@@ -349,7 +365,8 @@ class Chooser {
     const bool clusters = target_.max_cluster > 1 && !trial.synchronises && !sharing.nested &&
                           !has_large_temporary(nest_) && !domain_.indices.empty();
     const std::int64_t chunks = evaluate(row_chunks(domains[0]), values_).value_or(0);
-    const int least_team = sharing.nested ? target_.lanes : 2;
+    // Four wide accesses side by side use whole pairs of sectors.
+    const int least_team = sharing.nested ? target_.lanes : power_of_two_above(trips / schedule_.vector, 2, 4);
     const int reread = reread_bytes(sharing, domains) * schedule_.vector;
     if (reread > 0 && wishes_.hold != false) try_to_hold(chunks, reread, least_team, clusters);
     if (wishes_.hold == true && reread > 0 && !schedule_.hold) {
@@ -374,6 +391,19 @@ class Chooser {
     decide_split();
     decide_mechanism(sharing, true);
     blocks_ = divide_up(points_, schedule_.threads / schedule_.team);
+    if (schedule_.threads == schedule_.team) choose_bins(trial.scattered, trips / schedule_.split);
+  }
+
+  /// A block gathers a scatter's results if it makes several updates for each.
+  void choose_bins(const std::map<std::string, Op>& scattered, std::int64_t updates) {
+    std::int64_t room = target_.shared_bytes / 6;
+    for (const auto& [name, op] : scattered) {
+      const Buffer& buffer = draft_.facts.buffers.at(name);
+      const std::int64_t count = evaluate(buffer.shape[0], values_).value_or(updates);
+      if (count * 2 > updates || count * bytes_of(buffer.type) > room / 2) continue;
+      schedule_.bins[name] = power_of_two_above(count, 1, static_cast<int>(room));
+      room -= std::int64_t{schedule_.bins[name]} * bytes_of(buffer.type);
+    }
   }
 
   /// Of one row, a ragged head included.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "schedule/nest/bins.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/teams.h"
 
@@ -10,8 +11,8 @@ namespace warploom {
 
 std::string key_of(const NestSchedule& schedule) {
   const NestSchedule& s = schedule;
-  return fmt::format("{} {} {} {}", static_cast<int>(s.form), s.order, s.shared,
-                     std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold,
+  return fmt::format("{} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins,
+                     std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.columns,
                                 static_cast<int>(s.reduce), s.deterministic, s.small, s.most_blocks));
 }
 
@@ -24,6 +25,7 @@ std::vector<Settings> alternatives_to(const NestSchedule& schedule) {
   };
   if (schedule.team > 1) around("team", schedule.team);
   if (schedule.split > 1) around("split", schedule.split);
+  if (schedule.form == Form::tiles) around("columns", schedule.columns);
   around("unroll", schedule.unroll);
   around("threads", schedule.threads);
   changes.push_back({{"stage", schedule.form == Form::tiles ? "off" : "on"}});
@@ -45,6 +47,7 @@ Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& f
     case Form::bound: build_bound(body, draft); break;
   }
   finish_across_grid(draft);
+  keep_bins_in_shared(draft);
   place_temporaries(draft);
   // The host overlaps such launches, but their loads cannot be moved past stores: loops in order would lose more.
   launch.dependent = facts.target->dependent_launch && schedule.form != Form::bound &&

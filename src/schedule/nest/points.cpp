@@ -3,15 +3,30 @@
 #include "analysis/shapes.h"
 #include "schedule/nest/carry.h"
 #include "schedule/nest/folding.h"
+#include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
 
 namespace warploom {
 namespace {
 
 constexpr std::int64_t most_trips_to_unroll = 16;
+constexpr int most_wide_chunks = 4;
 
 bool is_barrier(const Stmt& stmt) {
   return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name.starts_with("sync_");
+}
+
+/// The chunk width along a loop whose iterations keep their order: its stores must be ones that nothing in it reads.
+int width_in_order(const Domain& domain, const Facts& facts) {
+  const Effects effects = effects_of(domain.body);
+  int bytes = 0;
+  for (const Stream& stream : streams_along(domain.body, domain.indices[0].name, facts, true)) {
+    const std::string& name = stream.element->name;
+    const auto uses = std::ranges::count_if(domain.body, [&](const Stmt& stmt) { return mentions(Block{stmt}, name); });
+    if (stream.stored && (effects.reads.contains(name) || uses > 1)) return 1;
+    bytes = std::max(bytes, bytes_of(stream.element->type));
+  }
+  return bytes == 0 ? 1 : facts.target->vector_bytes / bytes;
 }
 
 /// Runs a chunk's points through a body that has loops in step, so that their accesses can still be wide. Each
@@ -81,9 +96,22 @@ class Jammer {
     both_ways.slot = strip.slot;
     both_ways.count = strip.count;
     both_ways.valid = strip.valid;
+    both_ways.complete = strip.complete;
     both_ways.lets = strip.lets;
     both_ways.in_order = in_order;
     return run_strip(body, both_ways, draft_);
+  }
+
+  /// A loop that stays in order still loads ahead, and a lone point's contiguous accesses along it are wide.
+  Stmt in_strips(const Domain& domain) {
+    const int width = chunk_.width == 1 ? width_in_order(domain, draft_.facts) : 1;
+    const int count = std::min(draft_.schedule.unroll, width == 1 ? draft_.schedule.unroll : most_wide_chunks);
+    const Chunks chunks = cut_into_chunks(domain, width, draft_);
+    const Expr base = draft_.fresh("chunk");
+    Strip strip = strip_of(chunks, base, 1, count, draft_);
+    strip.in_order = true;
+    return {loop_over(base, 0, chunks.count, count,
+                      width == 1 ? run_along(domain.body, strip, true) : run_strip(domain.body, strip, draft_))};
   }
 
   Stmt jam_structure(Stmt stmt) {
@@ -100,10 +128,7 @@ class Jammer {
       loop->unrolled = loop->unrolled || trips.value_or(most_trips_to_unroll + 1) <= most_trips_to_unroll;
       if (!loop->unrolled && unroll > 1 && as_integer(loop->step)) {
         const Domain domain = domain_of({loop}, draft_.facts.ranges);
-        const Chunks chunks = {.indices = domain.indices, .count = domain.indices[0].extent};
-        const Expr base = draft_.fresh(loop->index->name + "0");
-        return {loop_over(base, 0, chunks.count, unroll,
-                          run_along(domain.body, strip_of(chunks, base, 1, unroll, draft_), true))};
+        return in_strips(domain);
       }
     }
     for (Block* inner : blocks_of(stmt)) *inner = jam(std::move(*inner));

@@ -9,6 +9,7 @@ namespace warploom {
 namespace {
 
 constexpr int word_bytes = 4;
+constexpr int most_guards = 4;  ///< With more, a thread runs out of predicates and its loads go one after another.
 
 /// How a stream's chunks lie against the widest access.
 enum class Fit : std::uint8_t {
@@ -288,6 +289,7 @@ Strip strip_of(const Chunks& chunks, const Expr& first, int gap, int count, Draf
   const Expr slot = draft.fresh("u");
   const Expr number = first + slot * gap;
   Strip strip = {.slot = slot, .count = count, .valid = less(number, chunks.count), .width = chunks.width};
+  strip.complete = less(first + (count - 1) * gap, chunks.count);
   if (chunks.width == 1) {
     strip.lets = decode(chunks.indices, number);
     return strip;
@@ -312,7 +314,11 @@ Strip strip_of(const Chunks& chunks, const Expr& first, int gap, int count, Draf
 }
 
 Block run_strip(const Block& body, const Strip& strip, Draft& draft, Held* held) {
-  return StripWriter(strip, draft).run(body, held);
+  Block guarded_run = StripWriter(strip, draft).run(body, held);
+  if (held != nullptr || !strip.complete || strip.count <= most_guards) return guarded_run;
+  Strip unguarded = strip;
+  unguarded.valid = boolean(true);
+  return {{If{strip.complete, StripWriter(unguarded, draft).run(body, nullptr), std::move(guarded_run)}}};
 }
 
 }  // namespace warploom

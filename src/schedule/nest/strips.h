@@ -8,8 +8,9 @@ namespace warploom {
 struct Strip {
   Expr slot;  ///< The variable that counts the chunks.
   int count = 1;
-  Expr valid;  ///< Whether this slot has a chunk.
-  Block lets;  ///< Define a valid slot's other indices, and `first`.
+  Expr valid;     ///< Whether this slot has a chunk.
+  Expr complete;  ///< If present, says that every slot has one: a long strip then runs without its guards.
+  Block lets;     ///< Define a valid slot's other indices, and `first`.
 
   int width = 1;  ///< If it is 1, `lets` defines every index and the rest is unused.
   std::string index;

@@ -57,6 +57,17 @@ int bank_turns(const Target& target, int bytes, const std::function<std::int64_t
   return static_cast<int>(turns);
 }
 
+/// The row of a box's `number`th chunk, and its place in that row. Wide chunks go to a warp as a patch of 8 by 4, so
+/// that one element of each can lie in a bank of its own.
+std::array<Expr, 2> chunk_at(const Expr& number, std::int64_t per_row, std::int64_t rows, int width) {
+  constexpr int across = 8;
+  constexpr int down = 4;
+  if (width == 1 || per_row % across != 0 || rows % down != 0) return {udiv(number, per_row), umod(number, per_row)};
+  const Expr patch = udiv(number, across * down);
+  return {udiv(patch, per_row / across) * down + umod(udiv(number, across), down),
+          umod(patch, per_row / across) * across + umod(number, across)};
+}
+
 class TileWriter {
  public:
   TileWriter(Domain domain, Draft& draft) : domain_(std::move(domain)), draft_(draft) {
@@ -65,10 +76,7 @@ class TileWriter {
     boxes_ = loads_to_stage(domain_, draft.facts);
     has_halo_ = std::ranges::any_of(boxes_, [](const Staged& box) { return !box.transposed; });
     const NestSchedule& schedule = draft.schedule;
-    const auto points = std::bit_ceil(static_cast<unsigned>(schedule.threads * schedule.unroll * schedule.vector));
-    // Square for a transpose; wide for a halo, whose rows cost more than its columns.
-    const int columns = 1 << (std::bit_width(points) - 1) / 2 << (has_halo_ ? 1 : 0);
-    sides_ = {std::max(static_cast<int>(points) / columns, schedule.vector), std::max(columns, schedule.vector)};
+    sides_ = {tile_rows(schedule), schedule.columns};
     origins_ = {draft.fresh(indices_[0].name + "_tile"), draft.fresh(indices_[1].name + "_tile")};
   }
 
@@ -115,8 +123,11 @@ class TileWriter {
     const Expr thread = draft_.fresh("thread");
     Strip strip = {.slot = draft_.fresh("u"), .count = static_cast<int>(divide_up(count, threads)), .width = width};
     const Expr number = strip.slot * threads + thread;
-    const Expr row = origins_.at(slow) + udiv(number, per_row);
-    const Expr column = origins_.at(fast) + umod(number, per_row) * width;
+    const std::array<Expr, 2> place = chunk_at(number, per_row, count / per_row, width);
+    // Down a column, a thread meets again the neighbours that it has just read.
+    const bool downwards = has_halo_ && width == 1 && threads % per_row == 0 && count % threads == 0;
+    const Expr row = origins_.at(slow) + (downwards ? udiv(thread, per_row) * strip.count + strip.slot : place[0]);
+    const Expr column = origins_.at(fast) + place[1] * width;
     strip.index = indices_.at(fast).name;
     strip.first = width == 1 ? variable(strip.index) : draft_.fresh("first");
     strip.element = draft_.fresh("v");
@@ -124,6 +135,10 @@ class TileWriter {
     strip.ragged = range_of(strip.extent, draft_.facts.ranges).multiple % width != 0;
     strip.valid =
         all_of({less(number, count), less(row, indices_.at(slow).extent + halo.at(slow)), less(column, strip.extent)});
+    if (count % threads == 0) {
+      strip.complete = both(less_equal(origins_.at(slow) + sides_.at(slow), indices_.at(slow).extent),
+                            less_equal(origins_.at(fast) + per_row * width, strip.extent));
+    }
     strip.lets = {let(variable(indices_.at(slow).name), row), let(strip.first, column)};
     const Substitution within = {{indices_.at(slow).name, row},
                                  {strip.index, width == 1 ? column : column + strip.element}};
@@ -137,11 +152,15 @@ class TileWriter {
   /// The length of a transposed box's rows at which writing along them and reading across them conflict least.
   std::int64_t padded(std::int64_t length, int bytes, int write_width, int read_width) const {
     const auto turns = [&](std::int64_t pitch) {
-      const auto writers = static_cast<int>(length / write_width);
-      const int readers = sides_[1] / read_width;
-      return bank_turns(draft_.target(), bytes,
-                        [&](int l) { return l / writers * pitch + l % writers * write_width; }) +
-             bank_turns(draft_.target(), bytes, [&](int l) { return l % readers * read_width * pitch + l / readers; });
+      const auto written = [&](int lane) {
+        const auto [row, chunk] = chunk_at(lane, length / write_width, sides_[1], write_width);
+        return row->integer * pitch + chunk->integer * write_width;
+      };
+      const auto read = [&](int lane) {
+        const auto [column, chunk] = chunk_at(lane, sides_[1] / read_width, sides_[0], read_width);
+        return chunk->integer * read_width * pitch + column->integer;
+      };
+      return bank_turns(draft_.target(), bytes, written) + bank_turns(draft_.target(), bytes, read);
     };
     std::int64_t best = length;
     for (std::int64_t pitch = length; pitch <= length + widest_halo; ++pitch) {
@@ -211,6 +230,11 @@ std::vector<Staged> loads_to_stage(const Domain& domain, const Facts& facts) {
     return !box.transposed && (box.loads.size() < fewest_neighbours || box.halo[0] == 0);
   });
   return boxes;
+}
+
+int tile_rows(const NestSchedule& schedule) {
+  const auto points = std::bit_ceil(static_cast<unsigned>(schedule.threads * schedule.unroll * schedule.vector));
+  return std::max(static_cast<int>(points) / schedule.columns, schedule.vector);
 }
 
 void build_tiles(const Block& nest, Draft& draft) { TileWriter(outer_domain(nest, Level::none, draft), draft).build(); }
