@@ -121,7 +121,10 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy) {
 
   Block moves = move_runs(tiles, copy, spread);
   const Expr& where = copy.source.where ? copy.source.where : copy.target.where;
-  if (const Expr inside = where ? holds_everywhere(where, tiles.scope) : Expr()) {
+  // A second, unclipped version pays only where it widens loads into registers. Elsewhere a clip is one predicate.
+  const bool pays =
+      where && in_space(tiles, copy.target, Space::registers) && widest_run(tiles, spread, copy).width > 1;
+  if (const Expr inside = pays ? holds_everywhere(where, tiles.scope) : Expr()) {
     const Copy plain = {{copy.target.element}, {copy.source.element}, copy.engine};
     moves = {only_if(inside, move_runs(tiles, plain, spread), std::move(moves))};
   }

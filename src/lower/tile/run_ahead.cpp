@@ -115,6 +115,7 @@ Block skew(TileLaunch& tiles, const For& loop, const Ring& ring) {
            block.push_back(count_use(ring));
            return block;
          }));
+  if (auto* stages = as<For>(result.back())) stages->unrolled = false;
   Expr rest = loop.begin;
   if (const Expr clipped = first_clipped(tiles, loop, fetch)) {
     rest = fresh_variable(tiles, "whole_steps",

@@ -83,6 +83,9 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
   }
   if (threads_of(problem, choice) * choice.teams > problem.target->max_block_threads / 2)
     return "a block would have too many threads";
+  // Its epilogue is written out element by element, which the vendor's compiler is slow to digest.
+  if (atom.opaque && choice.m * choice.n > 64 * threads_of(problem, choice))
+    return "a library's fragments hold at most 64 sums a thread";
   if (choice.k * bytes % 32 != 0) return "a tile's depth must be a multiple of 32 bytes";
   if (atom.promote_every != 0 && choice.k > atom.promote_every)
     return "f8 sums must be promoted at least every 128 terms";
@@ -169,8 +172,7 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   const bool may_be_bulk =
       choice.atom->reads_shared && traits.bulk && whole_boxes &&
       (choice.chunk == choice.n || boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
-  if (!traits.inner || choice.atom->opaque || !whole_boxes || problem.store == StoreMode::direct)
-    return StoreMode::direct;
+  if (!traits.inner || !whole_boxes || problem.store == StoreMode::direct) return StoreMode::direct;
   if (may_be_bulk && problem.store != StoreMode::shared) return StoreMode::bulk;
   const bool fits = static_cast<std::int64_t>(choice.m) * choice.chunk * bytes * std::ssize(problem.form->results) <=
                     problem.target->shared_bytes / 2;
