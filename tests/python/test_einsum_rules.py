@@ -5,10 +5,10 @@ import string
 
 import numpy as np
 import pytest
-import warploom
-from warploom import _native
 
+import warploom
 from tests.support.paths import INTERPRETER
+from warploom import _native
 
 
 def assert_matches_numpy(path, subscripts, operands):

@@ -4,8 +4,8 @@ import json
 import re
 
 import pytest
-import warploom
 
+import warploom
 from tests import ROOT
 
 RULES = json.loads((ROOT / "editors" / "loom.tmLanguage.json").read_text())["patterns"]

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-import warploom
 
+import warploom
 from tests import ROOT
 from tests.support.paths import INTERPRETER
 
@@ -166,7 +166,7 @@ def test_a_literal_is_f32_unless_a_parameter_is_f64():
 def test_axes_that_an_index_runs_over_must_agree():
     text = "kernel k(a: f32[M], b: f32[N]) -> (y: f32) { y = sum(a[k] * b[k] for k) }"
     assert_equal(run(text, f32(1, 2), f32(3, 4)), 11)
-    with pytest.raises(warploom.Error, match="axis 0 of 'a'.*axis 0 of 'b'.*must agree"):
+    with pytest.raises(warploom.Error, match=r"axis 0 of 'a'.*axis 0 of 'b'.*must agree"):
         run(text, f32(1, 2), f32(3, 4, 5))
 
 
@@ -201,7 +201,7 @@ def test_files_as_people_save_them(tmp_path, text):
 
 def test_any_name_is_safe_in_generated_code(path):
     text = """kernel main(int: f32[float, wl], threadIdx: f32, größe: f32[wl]) -> (sum: f32[float]) {
-                let exp[class] = sum(int[class, σ] * größe[σ] for σ)
+                let exp[class] = sum(int[class, λ] * größe[λ] for λ)
                 let decl = threadIdx + exp(0.0)
                 sum[__global__] = exp[__global__] * decl
               }"""

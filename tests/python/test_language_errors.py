@@ -1,6 +1,7 @@
 """Bad text gets a message that names the place, the cause and the cure."""
 
 import pytest
+
 import warploom
 
 

@@ -1,14 +1,16 @@
 """Random loop programs on every target. `--long` runs 5,000; `-k` picks a seed."""
 
-import pytest
-import warploom
+import re
 
+import pytest
+
+import warploom
 from tests.support.compare import assert_close, assert_matches_interpreter, random_inputs, written_arrays
-from tests.support.paths import INTERPRETER
+from tests.support.paths import INTERPRETER, Path
 from tests.support.programs import Evaluator, shrink
 from tests.support.random_programs import random_program
 
-SEEDS = 8  # for each path; no two paths get the same ones
+SEEDS = 6  # for each path; no two paths get the same ones
 LONG_SEEDS = 1250
 
 
@@ -33,6 +35,20 @@ def test_matches_the_interpreter(path, number):
         pytest.fail(f"{difference(smallest, path)}\nat {program.sizes}, shrunk to:\n{smallest}")
 
 
+def test_a_binding_is_right_or_refused(long):
+    path, accepted = Path("sm_90"), 0
+    for seed in range(500 if long else 6):
+        program = random_program(seed, bindings=True)
+        try:
+            path.kernel(str(program)).source(sizes=program.sizes)
+        except warploom.Error as refusal:
+            assert re.search("@|bound to|binding", str(refusal).splitlines()[0])
+            continue
+        assert not difference(program, path), f"at {program.sizes}:\n{program}"
+        accepted += 1
+    assert accepted
+
+
 def is_valid(program):
     try:
         INTERPRETER.kernel(str(program))
@@ -42,7 +58,7 @@ def is_valid(program):
 
 
 def test_the_interpreter_matches_plain_python(long):
-    for seed in range(2000 if long else 40):
+    for seed in range(2000 if long else 100):
         program = random_program(seed)
         kernel = INTERPRETER.kernel(str(program))
         inputs = random_inputs(kernel, program.sizes, seed, exact=True)

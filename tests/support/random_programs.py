@@ -84,7 +84,9 @@ class Generator:
         if not place.indices or self.chance(0.3):
             return self.pick("0", f"{extent} - 1")
         if self.chance(0.4):
-            return f"i32({self.element(self.pick(*self.inputs[4:], *self.focus), Place(dict([self.pick(*place.indices.items())])), False)} * 3) % ({extent})"
+            table = self.pick(*self.inputs[4:], *self.focus)
+            one_index = Place(dict([self.pick(*place.indices.items())]))
+            return f"i32({self.element(table, one_index, gathers=False)} * 3) % ({extent})"
         text = self.affine(place, avoid)[0]
         return self.pick(f"({text}) % ({extent})", f"max(0, min({text}, {extent} - 1))")
 

@@ -77,6 +77,51 @@ bool separates(const Expr& subscript, const Expr& index, const Survey& loop) {
   return loop.varies(a) ? !loop.varies(b) && separates(a, index, loop) : separates(b, index, loop);
 }
 
+/// Whether holding the array within each run of the statement's body gives the same as holding it throughout.
+bool may_hold_inside(const Stmt& stmt, const std::string& array, const Survey& survey) {
+  const auto* loop = as<For>(stmt);
+  return loop == nullptr || std::ranges::any_of(survey.shared_subscripts(array), [&](const Expr& subscript) {
+           return separates(subscript, loop->index, survey);
+         });
+}
+
+/// A wide copy of a slice of a narrow array.
+struct StandIn {
+  Buffer array;
+  std::vector<Expr> fixed;  ///< The subscripts that pick the slice; absent on the axes that the copy keeps.
+  Buffer copy;
+  Expr valid;  ///< Whether the slice lies inside the array.
+
+  Block if_valid(Block then, Block otherwise, const SourceSpan& span) const {
+    return as_integer(valid) == 1 ? std::move(then) : Block{{If{valid, std::move(then), std::move(otherwise)}, span}};
+  }
+
+  /// Fills the copy from the array, or with `back` the array from the copy.
+  Block transfer(bool back, Names& names, const SourceSpan& span) const {
+    const auto element = [&](const std::vector<Expr>& indices) {
+      std::vector<Expr> subscripts = fixed;
+      auto index = indices.begin();
+      for (Expr& subscript : subscripts) {
+        if (!subscript) subscript = *index++;
+      }
+      const Expr narrow = load(array.name, array.type, subscripts);
+      const Expr wider = load(copy.name, copy.type, indices);
+      return Stmt{back ? Store{narrow, convert(array.type, {wider})} : Store{wider, cast(copy.type, narrow)}, span};
+    };
+    return if_valid(sweep(copy.shape, names, span, element), {}, span);
+  }
+
+  Block redirect(const Store& update, const SourceSpan& span) const {
+    std::vector<Expr> kept;
+    for (std::size_t axis = 0; axis < fixed.size(); ++axis) {
+      if (!fixed[axis]) kept.push_back(update.target->args[axis]);
+    }
+    // An update outside the array still goes to the array, where it is reported.
+    return if_valid({{Store{load(copy.name, copy.type, kept), update.value, update.combine}, span}},
+                    {{rounded_at_once(update), span}}, span);
+  }
+};
+
 class Holder {
  public:
   explicit Holder(const Kernel& kernel) : names_(kernel), intervals_(kernel), buffers_(buffers_of(kernel)) {}
@@ -88,9 +133,11 @@ class Holder {
       held.push_back(std::move(stmt));
       if (as<For>(held[0]) != nullptr) {
         const Survey survey(held);
+        std::set<std::string> arrays;
         for (const auto& [array, stores] : survey.updates) {
-          if (survey.only_accumulates(array)) hold(buffers_.at(array), held);
+          if (survey.only_accumulates(array)) arrays.insert(array);
         }
+        hold(arrays, held);
       }
       for (Stmt& part : held) {
         if (auto* store = as<Store>(part); is_narrow_update(store)) *store = rounded_at_once(*store);
@@ -109,65 +156,64 @@ class Holder {
     if (loop != nullptr) intervals_.leave(*loop);
   }
 
-  /// Holds `array` wide from the first statement of `block` that updates it to the last.
-  void hold(const Buffer& array, Block& block) {
-    const auto updates = [&](const Stmt& stmt) { return Survey({&stmt, 1}).updates.contains(array.name); };
-    const auto first = std::ranges::find_if(block, updates);
-    if (first == block.end()) return;
-    const auto last = std::find_if(block.rbegin(), block.rend(), updates).base();
-    const Survey survey({first, last});
-    const std::vector<Expr> subscripts = survey.shared_subscripts(array.name);
-    const auto* loop = as<For>(*first);
-    const auto separate = [&](const Expr& subscript) { return separates(subscript, loop->index, survey); };
-    if (last - first == 1 && (loop == nullptr || std::ranges::any_of(subscripts, separate))) {
-      inside(*first, [&](Block& inner) { hold(array, inner); });
-      return;
+  /// Holds each of `arrays` wide from the first statement of `block` that updates it to the last.
+  void hold(const std::set<std::string>& arrays, Block& block) {
+    if (arrays.empty()) return;
+    const Survey whole(block);
+    std::map<std::string, StandIn> stand_ins;
+    std::map<std::string, std::size_t> updates_passed;
+    Block result;
+    for (Stmt& stmt : block) {
+      const Survey part({&stmt, 1});
+      std::set<std::string> deeper;
+      Block after;
+      for (const auto& [array, stores] : part.updates) {
+        if (!arrays.contains(array)) continue;
+        const std::size_t total = whole.updates.at(array).size();
+        if (stores.size() == total && may_hold_inside(stmt, array, part)) {
+          deeper.insert(array);
+          continue;
+        }
+        if (!stand_ins.contains(array)) {
+          const StandIn& stand_in = stand_ins[array] = stand_in_for(buffers_.at(array), whole);
+          result.push_back({Decl{stand_in.copy}, stmt.span});
+          append(result, stand_in.transfer(false, names_, stmt.span));
+        }
+        updates_passed[array] += stores.size();
+        if (updates_passed[array] == total) append(after, stand_ins.at(array).transfer(true, names_, stmt.span));
+      }
+      inside(stmt, [&](Block& inner) { hold(deeper, inner); });
+      append(result, redirected(std::move(stmt), stand_ins));
+      append(result, std::move(after));
     }
-    std::vector<Expr> fixed = subscripts;
-    std::ranges::replace_if(fixed, [&](const Expr& subscript) { return survey.varies(subscript); }, Expr());
-    block = through_temporary(array, fixed, block, first - block.begin(), last - block.begin());
+    block = std::move(result);
   }
 
-  /// Runs `block[first..last]` on a wide copy of the slice of `array` that the `fixed` subscripts pick.
-  Block through_temporary(const Buffer& array, const std::vector<Expr>& fixed, const Block& block, std::ptrdiff_t first,
-                          std::ptrdiff_t last) {
-    const SourceSpan span = block[static_cast<std::size_t>(first)].span;
-    Buffer held = {names_.fresh(array.name + "_wide"), carried(array.type), {}, Space::registers};
-    Expr valid = boolean(true);
-    for (std::size_t axis = 0; axis < fixed.size(); ++axis) {
-      if (fixed[axis]) valid = both(valid, intervals_.inside(fixed[axis], array.shape[axis]));
-      if (!fixed[axis]) held.shape.push_back(array.shape[axis]);
-    }
-    const auto if_valid = [&](Block then, Block otherwise = {}) {
-      return as_integer(valid) == 1 ? std::move(then) : Block{{If{valid, std::move(then), std::move(otherwise)}, span}};
-    };
-    const auto copy = [&](bool back) {
-      return if_valid(sweep(held.shape, names_, span, [&](const std::vector<Expr>& indices) {
-        std::vector<Expr> subscripts = fixed;
-        auto index = indices.begin();
-        for (Expr& subscript : subscripts) subscript = subscript ? subscript : *index++;
-        const Expr narrow = load(array.name, array.type, subscripts);
-        const Expr wider = load(held.name, held.type, indices);
-        return Stmt{back ? Store{narrow, convert(array.type, {wider})} : Store{wider, cast(held.type, narrow)}, span};
-      }));
-    };
-    const auto redirect = [&](Stmt stmt) -> Block {
+  static Block redirected(Stmt whole, const std::map<std::string, StandIn>& stand_ins) {
+    Block block;
+    block.push_back(std::move(whole));
+    if (stand_ins.empty()) return block;
+    return rewrite(block, [&](Stmt stmt) -> Block {
       const auto* store = as<Store>(stmt);
-      if (store == nullptr || store->target->name != array.name) return {std::move(stmt)};
-      std::vector<Expr> kept;
-      for (std::size_t axis = 0; axis < fixed.size(); ++axis) {
-        if (!fixed[axis]) kept.push_back(store->target->args[axis]);
+      const auto found = store == nullptr ? stand_ins.end() : stand_ins.find(store->target->name);
+      return found == stand_ins.end() ? Block{std::move(stmt)} : found->second.redirect(*store, stmt.span);
+    });
+  }
+
+  StandIn stand_in_for(const Buffer& array, const Survey& survey) {
+    StandIn result = {.array = array,
+                      .fixed = survey.shared_subscripts(array.name),
+                      .copy = {names_.fresh(array.name + "_wide"), carried(array.type), {}, Space::registers},
+                      .valid = boolean(true)};
+    for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+      Expr& subscript = result.fixed[axis];
+      if (subscript && !survey.varies(subscript)) {
+        result.valid = both(result.valid, intervals_.inside(subscript, array.shape[axis]));
+      } else {
+        subscript = {};
+        result.copy.shape.push_back(array.shape[axis]);
       }
-      // An update outside the array still goes to the array, where it is reported.
-      return if_valid({{Store{load(held.name, held.type, kept), store->value, store->combine}, stmt.span}},
-                      {{rounded_at_once(*store), stmt.span}});
-    };
-    Block result(block.begin(), block.begin() + first);
-    result.push_back({Decl{held}, span});
-    append(result, copy(false));
-    append(result, rewrite(Block(block.begin() + first, block.begin() + last), redirect));
-    append(result, copy(true));
-    result.insert(result.end(), block.begin() + last, block.end());
+    }
     return result;
   }
 

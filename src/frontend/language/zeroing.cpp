@@ -11,45 +11,61 @@ namespace {
 /// For each axis of a buffer, the index of the enclosing loop that sweeps it; absent where there is none yet.
 using Sweeps = std::vector<Expr>;
 
-std::vector<Expr> accesses_to(const Buffer& buffer, const Stmt& stmt) {
-  std::vector<Expr> accesses;
-  visit_all(stmt, [&](const Expr& node) {
-    if (node->op == Op::load && node->name == buffer.name) accesses.push_back(node);
-  });
-  return accesses;
-}
-
-bool overwrites(const Stmt& stmt, const Buffer& buffer, const Sweeps& sweeps);
-
-bool overwrites(const Block& block, const Buffer& buffer, const Sweeps& sweeps) {
-  const auto first = std::ranges::find_if(block, [&](const Stmt& stmt) { return !accesses_to(buffer, stmt).empty(); });
-  return first != block.end() && overwrites(*first, buffer, sweeps);
-}
-
-/// Whether the statement writes every element of the slice that `sweeps` picks before it reads that element.
-bool overwrites(const Stmt& stmt, const Buffer& buffer, const Sweeps& sweeps) {
-  const std::vector<Expr> accesses = accesses_to(buffer, stmt);
-  if (const auto* store = as<Store>(stmt)) {
-    return !store->combine && accesses.size() == 1 && store->target->name == buffer.name && store->target->args == sweeps;
-  }
-  if (std::ranges::any_of(expressions_of(stmt), [&](const Expr* expr) { return mentions(*expr, buffer.name); })) {
+/// Tells whether a statement writes every element of a buffer before it reads that element. It indexes each part of
+/// the statement once, however many buffers are asked about.
+class Coverage {
+ public:
+  /// Of the slice that `sweeps` picks. The statement must use the buffer.
+  bool overwrites(const Stmt& stmt, const Buffer& buffer, const Sweeps& sweeps) {
+    const std::vector<Expr>& accesses = accesses_in(stmt).at(buffer.name);
+    if (const auto* store = as<Store>(stmt)) {
+      return !store->combine && accesses.size() == 1 && store->target->name == buffer.name &&
+             store->target->args == sweeps;
+    }
+    if (std::ranges::any_of(expressions_of(stmt), [&](const Expr* expr) { return mentions(*expr, buffer.name); })) {
+      return false;
+    }
+    if (const auto* branch = as<If>(stmt)) {
+      return overwrites(branch->then, buffer, sweeps) && overwrites(branch->otherwise, buffer, sweeps);
+    }
+    const auto* loop = as<For>(stmt);
+    if (loop == nullptr || as_integer(loop->begin) != 0 || as_integer(loop->step) != 1) return false;
+    for (std::size_t axis = 0; axis < sweeps.size(); ++axis) {
+      if (sweeps[axis] || loop->end != buffer.shape[axis]) continue;
+      if (std::ranges::all_of(accesses, [&](const Expr& access) { return access->args[axis] == loop->index; })) {
+        Sweeps inner = sweeps;
+        inner[axis] = loop->index;
+        return overwrites(loop->body, buffer, inner);
+      }
+    }
     return false;
   }
-  if (const auto* branch = as<If>(stmt)) {
-    return overwrites(branch->then, buffer, sweeps) && overwrites(branch->otherwise, buffer, sweeps);
-  }
-  const auto* loop = as<For>(stmt);
-  if (loop == nullptr || as_integer(loop->begin) != 0 || as_integer(loop->step) != 1) return false;
-  for (std::size_t axis = 0; axis < sweeps.size(); ++axis) {
-    if (sweeps[axis] || loop->end != buffer.shape[axis]) continue;
-    if (std::ranges::all_of(accesses, [&](const Expr& access) { return access->args[axis] == loop->index; })) {
-      Sweeps inner = sweeps;
-      inner[axis] = loop->index;
-      return overwrites(loop->body, buffer, inner);
+
+ private:
+  using Accesses = std::map<std::string, std::vector<Expr>>;
+
+  bool overwrites(const Block& block, const Buffer& buffer, const Sweeps& sweeps) {
+    const auto [entry, is_new] = first_uses_.try_emplace(&block);
+    for (std::size_t position = 0; is_new && position < block.size(); ++position) {
+      for (const auto& [name, accesses] : accesses_in(block[position])) entry->second.try_emplace(name, position);
     }
+    const auto first = entry->second.find(buffer.name);
+    return first != entry->second.end() && overwrites(block[first->second], buffer, sweeps);
   }
-  return false;
-}
+
+  const Accesses& accesses_in(const Stmt& stmt) {
+    const auto [entry, is_new] = accesses_.try_emplace(&stmt);
+    Accesses& accesses = entry->second;
+    if (!is_new) return accesses;
+    visit_all(stmt, [&](const Expr& node) {
+      if (node->op == Op::load) accesses[node->name].push_back(node);
+    });
+    return accesses;
+  }
+
+  std::map<const Stmt*, Accesses> accesses_;
+  std::map<const Block*, std::map<std::string, std::size_t>> first_uses_;
+};
 
 class Zeroer {
  public:
@@ -65,11 +81,12 @@ class Zeroer {
   Block run(Block block, std::map<std::string, Buffer>& pending) {
     Block result;
     for (Stmt& stmt : block) {
+      Coverage coverage;
       visit_all(stmt, [&](const Expr& node) {
         const auto first_use = pending.extract(node->name);
         if (!first_use) return;
         const Buffer& buffer = first_use.mapped();
-        if (!overwrites(stmt, buffer, Sweeps(buffer.shape.size()))) append(result, zeroing(buffer, stmt.span));
+        if (!coverage.overwrites(stmt, buffer, Sweeps(buffer.shape.size()))) append(result, zeroing(buffer, stmt.span));
       });
       for (Block* inner : blocks_of(stmt)) {
         std::map<std::string, Buffer> local;
