@@ -57,6 +57,16 @@ struct f8e4m3 {
 #endif
 };
 
+//@ saturate
+// Truncates a float to an integer type, clamping to its range; NaN gives 0. The instruction clamps to 32 or 64 bits.
+template <class Integer, class Float>
+WL_INLINE Integer saturate(Float x) {
+  if constexpr (sizeof(Integer) == 8) return x != x ? 0 : sizeof x == 4 ? __float2ll_rz(x) : __double2ll_rz(x);
+  const i32 whole = sizeof x == 4 ? __float2int_rz(x) : x != x ? 0 : __double2int_rz(x);
+  constexpr i32 lowest = Integer(-1) < 0 ? -128 : 0;
+  return Integer(sizeof(Integer) == 4 ? whole : ::max(lowest, ::min(whole, lowest + 255)));
+}
+
 //@ convert_pair
 WL_INLINE void convert_pair(f16* to, f32 low, f32 high) {
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(*as_words(to)) : "f"(high), "f"(low));

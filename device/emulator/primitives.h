@@ -40,6 +40,7 @@ WL_PRIMITIVE i32 warp_uniform(i32 x) { return shuffle_from(x, 0); }
 
 WL_PRIMITIVE void sync_warp() { WL_EMULATE.sync_warp(); }
 WL_PRIMITIVE void sync_block() { WL_EMULATE.sync_block(false); }
+WL_PRIMITIVE void sync_shared() { WL_EMULATE.sync_block(false); }
 WL_PRIMITIVE bool sync_block_any(bool flag) { return WL_EMULATE.sync_block(flag); }
 WL_PRIMITIVE void sync_group(i32 barrier, i32 threads) { WL_EMULATE.sync_group(barrier, threads, false, true); }
 WL_PRIMITIVE void arrive_group(i32 barrier, i32 threads) { WL_EMULATE.sync_group(barrier, threads, false, false); }
@@ -100,6 +101,11 @@ template <int Bytes>
 WL_PRIMITIVE void zero_bytes(void* to) {
   WL_EMULATE.access(to, Bytes, Bytes, WlUse::write);
   __builtin_memset(to, 0, Bytes);
+}
+
+template <int Bytes>
+WL_PRIMITIVE void copy_or_zero(void* to, const void* from, bool valid) {
+  valid ? copy_bytes<Bytes>(to, from) : zero_bytes<Bytes>(to);
 }
 
 template <class T>

@@ -15,6 +15,15 @@ template <> struct Unit<2> { using type = Vector<u16, 1>; };
 template <> struct Unit<1> { using type = u8; };
 // clang-format on
 
+//@ copy_or_zero zeros_to_copy
+// Choosing the address needs no branch, and nothing waits for the load.
+__attribute__((device, weak, aligned(16))) u8 zeros_to_copy[16];
+template <int Bytes>
+WL_INLINE void copy_or_zero(void* to, const void* from, bool valid) {
+  static_assert(Bytes <= sizeof zeros_to_copy);
+  copy_bytes<Bytes>(to, valid ? from : zeros_to_copy);
+}
+
 //@ report_fault
 WL_INLINE i32 report_fault(i32* faults, i32 code) {
   __hip_atomic_store(faults, code, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);

@@ -59,6 +59,14 @@ WL_INLINE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+//@ sync_shared
+// Unlike `sync_block`, it leaves loads from global memory in flight.
+WL_INLINE void sync_shared() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+
 //@ sync_block_any
 // No instruction does this, and tiles may fill shared memory, so its first byte is borrowed and put back.
 // The launch must therefore have at least one byte.

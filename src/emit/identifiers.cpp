@@ -22,7 +22,7 @@ constexpr std::string_view reserved_words =
     " volatile wchar_t while xor xor_eq"
     // Built-in variables, and macros that are not in capitals.
     " threadIdx blockIdx blockDim gridDim warpSize wl errno stdin stdout stderr linux unix i386 math_errhandling"
-    " sched_priority L_tmpnam L_ctermid L_cuserid P_tmpdir ";
+    " sched_priority L_tmpnam L_ctermid L_cuserid P_tmpdir rocwmma_F8_downcast_clipping ";
 
 bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }

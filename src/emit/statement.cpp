@@ -48,7 +48,13 @@ class BodyWriter {
         non_negative_(kernel.sizes.begin(), kernel.sizes.end()) {}
 
   void write(const Block& block) {
-    for (const Stmt& stmt : block) match(stmt, [&](const auto& node) { write(node); });
+    for (std::size_t at = 0; at < block.size(); ++at) {
+      if (at + 1 < block.size() && write_initialised(block[at], block[at + 1])) {
+        ++at;
+      } else {
+        match(block[at], [&](const auto& node) { write(node); });
+      }
+    }
     for (const Stmt& stmt : block) {
       if (const auto* decl = as<Decl>(stmt)) printer_.scalars.erase(decl->buffer.name);
       if (const auto* let = as<Let>(stmt)) non_negative_.erase(let->name);
@@ -75,6 +81,19 @@ class BodyWriter {
     } else {
       out_.line(fmt::format("alignas({}) {} {}[{}];", on_gpu_ ? 16 : 64, type, name, element_count(buffer)));
     }
+  }
+
+  /// `f32 total = 0.0f;`, if the two statements declare a scalar and give it its first value.
+  bool write_initialised(const Stmt& first, const Stmt& second) {
+    const auto* decl = as<Decl>(first);
+    const auto* store = as<Store>(second);
+    if (decl == nullptr || store == nullptr || store->combine) return false;
+    const Buffer& buffer = decl->buffer;
+    if (buffer.space != Space::registers || !buffer.shape.empty() || store->target->name != buffer.name) return false;
+    printer_.scalars.insert(buffer.name);
+    out_.line(fmt::format("{} {} = {};", type_name(buffer.type), names_[buffer.name],
+                          printer_.text(store->value, flow_.to_data.contains(buffer.name))));
+    return true;
   }
 
   void write(const Let& let) {

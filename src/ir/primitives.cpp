@@ -70,7 +70,10 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"cluster_read", "wrv", 1},                 // <bytes>(registers, shared, rank)
     {"wait_for_previous_kernel", ""},
     {"release_next_kernel", ""},
-    // AMD: NAME_m16n16k16_bf16(accumulator, a, b), all registers.
+    // AMD.
+    {"sync_shared", "", 0, Scope::block},       // sync_block, but it orders shared memory alone
+    {"copy_or_zero", "wrv", 1},                 // <bytes>(to, global, valid): zeros unless valid, without a branch
+    // NAME_m16n16k16_bf16(accumulator, a, b), all registers.
     {"mfma_", "wrr", 0, Scope::warp},
     {"amd_wmma_", "wrr", 0, Scope::warp},
     // Fragment libraries (nvcuda::wmma, rocwmma) at 16x16x16, typed by their addresses. Register arrays hold a

@@ -2,6 +2,7 @@
 
 #include "ir/simplify.h"
 #include "lower/nest/passes.h"
+#include "lower/prefetch.h"
 #include "lower/tile/passes.h"
 
 namespace warploom {
@@ -15,6 +16,7 @@ Kernel lower(const Kernel& tiles, const Target& target) {
   }
   kernel = flatten_accesses(kernel, target);
   kernel.body = simplify(kernel.body);
+  kernel = keep_loads_in_flight(kernel, target);
   kernel = merge_scopes(kernel);
   kernel = tidy_names(kernel);
   kernel.stage = Stage::threads;

@@ -105,8 +105,8 @@ TEST(Emit, SharesCpuLoopsOutWithOpenMp) {
   const std::string text = in_launch(R"(
     for r in 0..N @grid.x {
       decl top: f32[]
-      decl total: f32[]
       top[] = -inf
+      decl total: f32[]
       total[] = 0.0
       for c in 0..N @lane {
         top[] max= x[c]
@@ -115,6 +115,7 @@ TEST(Emit, SharesCpuLoopsOutWithOpenMp) {
       y[r] = top[] / total[]
     })",
                                      "cpu");
+  EXPECT_THAT(text, HasSubstr("f32 top = -infinity();"));
   EXPECT_THAT(text, HasSubstr("#pragma omp parallel for schedule(static)\n"));
   EXPECT_THAT(text, HasSubstr("#pragma omp simd reduction(greatest : top) reduction(+ : total)\n"));
   EXPECT_FALSE(compile_cpu(text, Artifact::binary).empty());

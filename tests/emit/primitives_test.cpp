@@ -194,6 +194,15 @@ TEST(Primitives, CompilesThoseOfHopper) {
   EXPECT_TRUE(stays_in_registers(assembly));
 }
 
+TEST(Primitives, AmdsMaskedLoadAndLightBarrierDoNotBranchOrWait) {
+  const std::string assembly = compiled(with_buffers(R"(
+    @copy_or_zero<16>(&acc[0], &y[4 * t], t < 9)
+    @sync_shared())"),
+                                        "gfx1100");
+  EXPECT_THAT(assembly, HasSubstr("global_load_b128"));
+  EXPECT_THAT(assembly, Not(testing::AnyOf(HasSubstr("s_cbranch"), HasSubstr("buffer_gl0_inv"))));
+}
+
 TEST(Primitives, CompilesNvidiasFragments) {
   const std::string assembly = compiled(with_buffers(R"(
     @fragment_load_accumulator<0>(&acc[0], &y[0], 16)

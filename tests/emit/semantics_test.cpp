@@ -43,8 +43,9 @@ class Formulas {
 
   Cell operator()(std::size_t formula, Cell a, Cell b = 0) const {
     Cell result = 0;
-    std::array pointers = {&a, &b, &result};
-    std::array<void*, 3> arguments = {&pointers[0], &pointers[1], &pointers[2]};
+    std::array<void*, 3> pointers = {&a, &b, &result};
+    std::array<void*, 3> arguments = {};
+    std::ranges::transform(pointers, arguments.begin(), [](void*& pointer) { return static_cast<void*>(&pointer); });
     functions_.at(formula)(arguments.data());
     return result;
   }

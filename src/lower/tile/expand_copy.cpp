@@ -97,6 +97,13 @@ Block move_matrices(TileLaunch& tiles, const Copy& copy, const Spread& spread, c
   });
 }
 
+/// `keep_loads_in_flight` takes the branches out of such a load, and a second, unclipped version would put one back.
+bool is_branch_free_load(const TileLaunch& tiles, const Copy& copy, const Spread& spread) {
+  if (tiles.target->async_copy || !copy.source.where || !in_space(tiles, copy.target, Space::registers)) return false;
+  const Run run = widest_run(tiles, spread, copy);
+  return run.width > 1 && !clip_of_run(copy.source.where, spread.axes[run.dimension], run.width, tiles.scope)->count;
+}
+
 Spread spread_for(const TileLaunch& tiles, const Copy& copy) {
   if (in_space(tiles, copy.target, Space::registers)) return spread_of(tiles, copy.target.element);
   if (in_space(tiles, copy.source, Space::registers)) return spread_of(tiles, copy.source.element);
@@ -120,6 +127,7 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy) {
   if (const auto transfer = matrix_transfer(tiles, spread, copy)) return move_matrices(tiles, copy, spread, *transfer);
 
   Block moves = move_runs(tiles, copy, spread);
+  if (is_branch_free_load(tiles, copy, spread)) return moves;
   const Expr& where = copy.source.where ? copy.source.where : copy.target.where;
   // A second, unclipped version pays only where it widens loads into registers. Elsewhere a clip is one predicate.
   const bool pays =

@@ -33,9 +33,12 @@ Digits around(const Digits& atom, const Digit& warps, const Digit& repeats) {
 /// successive atoms are made neighbours, so that it reads them at once.
 Digits along_depth(const TileLaunch& tiles, const Atom& atom, Digits digits, const Digit& repeats) {
   const bool is_free = !tiles.target->matrix_load && !atom.opaque && atom.a.dimensions[1] == atom.b.dimensions[1];
-  auto place = digits.begin();
-  if (is_free) place = digits.end() - (!digits.empty() && digits.back().place == Place::slot ? 1 : 0);
-  digits.insert(place, repeats);
+  digits.insert(digits.begin(), repeats);
+  if (!is_free) return digits;
+  Digits lanes = digits;
+  std::erase_if(lanes, [](const Digit& digit) { return digit.place == Place::slot; });
+  std::erase_if(digits, [](const Digit& digit) { return digit.place != Place::slot; });
+  digits.insert(digits.begin(), lanes.begin(), lanes.end());
   return digits;
 }
 

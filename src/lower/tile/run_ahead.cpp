@@ -93,7 +93,9 @@ Block skewed_body(const For& loop, const StepCopies& fetch, const Ring& ring, bo
     place = product != loop.body.end() ? product + 1 : ring.depth == 2 ? loop.body.begin() : place;
   }
   for (auto stmt = loop.body.begin(); stmt != loop.body.end(); ++stmt) {
-    if (stmt == place) append(body, copies_at(loop, next, fetch.landings, sure, fetch.is_async));
+    // Past the end, registers land in a slot that nobody reads. A branch around that would let the products sink
+    // below it, with all their operands held at once.
+    if (stmt == place) append(body, copies_at(loop, next, fetch.landings, sure || !fetch.is_async, fetch.is_async));
     if (!fills(*stmt, ring)) body.push_back(*stmt);
   }
   return body;

@@ -95,6 +95,14 @@ double step_cycles(const TileProblem& problem, const TileChoice& choice, const T
   return soft_max(4, {matrix, shared, feed, latency}) + traffic.instructions + stalls + 100 / together;
 }
 
+/// The widest store from an accumulator: a single element, if the result's neighbours are held by different lanes.
+double direct_bytes(const TileProblem& problem, const TileChoice& choice, std::size_t result) {
+  const std::size_t axis = problem.traits.results[result].inner == side_of(choice, 0) ? 0 : 1;
+  const std::vector<Digit>& digits = choice.atom->c.dimensions[axis];
+  const bool is_spread = !digits.empty() && digits.back().place == Place::lane;
+  return is_spread ? bytes_of(problem.form->results[result].target->type) : 8;
+}
+
 /// From a tile's last product to its last store.
 double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
   const TileForm& form = *problem.form;
@@ -110,8 +118,9 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
     const double bytes = elements * size;
     cycles += bytes / store_bandwidth * (1 + 0.17 * (line_bytes / line - 1));
     if (mode == StoreMode::shared) cycles += bytes / real(traits.run_bytes) / 12;
-    cycles +=
-        mode == StoreMode::direct ? bytes / std::min(real(traits.run_bytes), 8.0) / 4 : 30.0 * choice.n / choice.chunk;
+    cycles += mode == StoreMode::direct
+                  ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
+                  : 30.0 * choice.n / choice.chunk;
   }
   if (choice.split_k == 1) return cycles;
   const double share = elements * bytes_of(choice.atom->accumulator) * static_cast<double>(form.products.size());

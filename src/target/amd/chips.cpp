@@ -84,7 +84,7 @@ Target rdna(const std::string& name, const std::string& description) {
           .max_block_threads = 1024,
           .resident_threads = 2048,
           .register_file = 196608,
-          .thread_registers = 256,
+          .thread_registers = 216,  // Of 256: addresses take two each, and clang keeps many of them.
           .shared_bytes = 64 << 10,
           .resident_shared_bytes = 128 << 10,
           .cycles_per_us = 2500,
