@@ -112,7 +112,7 @@ def test_a_grid_reduction_inside_a_block_binding(shuffled):
         ("for i in 0..N @block.x { for j in 0..N @lane { a[i, j] = 0 } }", "already has those threads"),
         ("for i in 0..N @block.y(64) { for j in 0..N @block.x(64) { a[i, j] = 0 } }", "exceeds the limit of 1024"),
         (
-            "for i in 0..N @grid.x { for j in 0..N @block.x(40) { a[i, j] = 0 }; for j in 0..N @lane { a[i, j] += 1 } }",
+            "for i in 0..N { for j in 0..N @block.x(40) { a[i, j] = 0 }; for j in 0..N @lane { a[i, j] += 1 } }",
             "whole warps",
         ),
         (

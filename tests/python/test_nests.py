@@ -22,12 +22,16 @@ KERNELS = {
       let total[r] = sum(x[r, c] - top[r] for c)
       y[r, c] = (x[r, c] - top[r]) * w[c] + total[r]
     }""",
-    "rows": "kernel k(x: T[R, C]) -> (y: f32[R], at: i64[R]) { y[r] = sum(x[r, c] for c); at[r] = argmax(x[r, c] for c) }",
+    "rows": """kernel k(x: T[R, C]) -> (y: f32[R], at: i64[R]) {
+      y[r] = sum(x[r, c] for c); at[r] = argmax(x[r, c] for c)
+    }""",
     "columns": "kernel k(x: T[R, C]) -> (y: f32[C]) { y[c] = sum(x[r, c] for r) }",
     "total": "kernel k(x: T[R, C]) -> (y: f32) { y = sum(x[r, c] for r, c) }",
     "scan": """kernel k(x: T[R, C], inout h: T[R + 1, C]) {
       for t in 0..R { for c in 0..C { h[t + 1, c] = max(h[t, c], x[t, c]) - 1 } }
     }""",
+    "masked": "kernel k(x: T[R, C], z: T[R, C]) -> (y: T[R, C]) { y[r, c] = x[r, c] if c <= r else z[r, c] }",
+    "gather": "kernel k(x: T[R, C], at: u8[R]) -> (y: T[R, C]) { y[r, c] = pad(x[at[r] - 1, c], 7) }",
     "running": """kernel k(x: T[R, C]) -> (y: f32[R, C]) {
       for r in 0..R { var s: f32; for c in 0..C { s = max(s, x[r, c]) - 0.25; y[r, c] = s } }
     }""",
@@ -139,7 +143,7 @@ def scattered(array, generator):
     return view
 
 
-def check_random_nest(seed):
+def check_random_nest(seed, paths=(SM_90, SM_90, SM_80, GFX942)):
     generator = random.Random(seed)
     name = list(KERNELS)[seed % len(KERNELS)]
     text = kernel_text(name, generator.choice(["f32", "f16", "bf16", "f64", "i8", "i32"]))
@@ -153,7 +157,7 @@ def check_random_nest(seed):
     }
     choices |= {"stage": ["on", "off"], "hold": ["off"], "reduce": ["register", "shared", "global"]}
     settings = {key: generator.choice(values) for key, values in choices.items() if generator.random() < 0.15}
-    path = generator.choice([SM_90, SM_90, SM_80, GFX942]).with_settings(**settings)
+    path = generator.choice(paths).with_settings(**settings)
     inputs = random_inputs(path.kernel(text), sizes, seed, exact=True)
     inputs = {key: scattered(array, generator) if generator.random() < 0.5 else array for key, array in inputs.items()}
     with multiprocessors(generator.choice([1, 1, 4, 132])):
@@ -166,7 +170,7 @@ def check_random_nest(seed):
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 22))
+        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 26))
 
 
 def test_any_view_and_settings(seed):

@@ -8,7 +8,7 @@ from tests.support import assert_matches_interpreter
 from tests.support.compare import assert_close, written_arrays
 from tests.support.paths import GFX942, INTERPRETER, SM_90
 
-OPERATORS = """kernel operators(x: f32[R, C], n: i32[R, C]) -> (s: f32[R], p: f32[R], hi: f32[R], lo: f32[R], t: i32[R]) {
+OPERATORS = """kernel every(x: f32[R, C], n: i32[R, C]) -> (s: f32[R], p: f32[R], hi: f32[R], lo: f32[R], t: i32[R]) {
   for r in 0..R {
     var total: f32; var product: f32; var top: f32; var bottom: f32; var count: i32
     product = 1; top = -inf; bottom = inf
@@ -97,7 +97,7 @@ def test_a_mechanism_that_cannot_hold_is_refused():
       let top[r] = max(x[r, c] for c)
       y[r, c] = x[r, c] - top[r]
     }"""
-    with pytest.raises(warploom.Error, match="reduce=global cannot hold: .* barrier across the grid"):
+    with pytest.raises(warploom.Error, match=r"reduce=global cannot hold: .* barrier across the grid"):
         SM_90.with_settings(reduce="global").kernel(text).source(sizes={"R": 8, "C": 4096})
 
 

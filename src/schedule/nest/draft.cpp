@@ -6,6 +6,7 @@
 
 #include "ir/print.h"
 #include "schedule/facts.h"
+#include "schedule/nest/streams.h"
 #include "schedule/nest/temporaries.h"
 
 namespace warploom {
@@ -59,7 +60,7 @@ Block prepared(const Block& nest, const Facts& facts) {
     if (auto* decl = as<Decl>(stmt)) decl->buffer.space = Space::registers;
     return {std::move(stmt)};
   });
-  return with_bounded_temporaries(simple, facts.ranges);
+  return with_loads_unconditional(with_bounded_temporaries(simple, facts.ranges), facts);
 }
 
 }  // namespace warploom

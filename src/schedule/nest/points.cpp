@@ -10,7 +10,7 @@ namespace warploom {
 namespace {
 
 constexpr std::int64_t most_trips_to_unroll = 16;
-constexpr int most_wide_chunks = 4;
+constexpr int most_wide_chunks = 2;
 
 bool is_barrier(const Stmt& stmt) {
   return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name.starts_with("sync_");
@@ -139,6 +139,21 @@ class Jammer {
   Draft& draft_;
 };
 
+/// Tests once for a chunk what is the same all through it.
+Block run_pointwise(const Block& body, const Strip& strip, Draft& draft) {
+  const Expr condition = strip.width > 1 ? steady_condition(body, strip.index, draft.facts) : Expr();
+  if (!condition) return run_strip(body, strip, draft);
+  Strip one = strip;
+  one.slot = draft.fresh("u");
+  one.count = 1;
+  one.valid = boolean(true);
+  one.lets.clear();
+  Block chunk = strip.lets;
+  chunk.push_back({If{condition, run_strip(assuming(body, condition, true), one, draft),
+                      run_strip(assuming(body, condition, false), one, draft)}});
+  return {unrolled(strip.slot, strip.count, guarded(strip.valid, chunk))};
+}
+
 }  // namespace
 
 void build_points(const Block& nest, Draft& draft) {
@@ -165,7 +180,7 @@ void build_points(const Block& nest, Draft& draft) {
     body.insert(body.begin(), indices.begin(), indices.end());
     threads = minimum(chunks.count - block * width, width);
   } else {
-    body = run_strip(domain.body, strip, draft);
+    body = run_pointwise(domain.body, strip, draft);
   }
   draft.launch.body = {draft.over_grid(Level::grid_x, block, ceil_div(chunks.count, per_block),
                                        {across(Level::block_x, thread, threads, body)})};

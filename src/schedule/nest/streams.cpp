@@ -8,17 +8,91 @@
 namespace warploom {
 namespace {
 
-/// Visits the loads that are made whatever the conditions in `expr` say.
-void visit_certain_loads(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
-  if (expr->op == Op::load) visitor(expr);
+/// Visits the parts that are evaluated whatever the conditions in `expr` say.
+void visit_certain(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
+  visitor(expr);
   const bool lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
   for (const Expr& arg : expr->args) {
-    visit_certain_loads(arg, visitor);
+    visit_certain(arg, visitor);
     if (lazy) break;
   }
 }
 
+/// Whether the expression has one value all through a body with these definitions and effects.
+bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effects& effects, const Facts& facts) {
+  return !contains(expr, [&](const Expr& node) {
+    if (node->op == Op::load) return !facts.buffers.contains(node->name) || effects.writes.contains(node->name);
+    return node->op == Op::call || locals.contains(node->name);
+  });
+}
+
+/// `extents` holds the indices that run over `0..extent`.
+void hoist_loads(Block& block, const std::map<std::string, Expr>& extents, const Facts& facts, Names& names) {
+  for (Stmt& stmt : block) {
+    auto* loop = as<For>(stmt);
+    std::map<std::string, Expr> inside = extents;
+    if (loop != nullptr && spans(*loop, loop->end)) inside[loop->index->name] = loop->end;
+    for (Block* inner : blocks_of(stmt)) hoist_loads(*inner, inside, facts, names);
+    if (loop == nullptr || loop->level != Level::none || has_loop(loop->body)) continue;
+
+    const std::vector<Stream> certain = streams_of(loop->body, facts);
+    const std::set<std::string> written = effects_of(loop->body).writes;
+    Block lets;
+    const auto hoist = [&](const Expr& node) {
+      const auto buffer = node->op == Op::load ? facts.buffers.find(node->name) : facts.buffers.end();
+      if (buffer == facts.buffers.end() || written.contains(node->name) || !mentions(node, loop->index->name))
+        return node;
+      if (std::ranges::find(certain, node, &Stream::element) != certain.end()) return node;
+      for (std::size_t axis = 0; axis < node->args.size(); ++axis) {
+        const auto extent = node->args[axis]->op == Op::variable ? inside.find(node->args[axis]->name) : inside.end();
+        if (extent == inside.end() || extent->second != buffer->second.shape[axis]) return node;
+      }
+      const Expr value = variable(names.fresh(node->name + "_read"), node->type);
+      lets.push_back(let(value, node));
+      return value;
+    };
+    const Block body = map_expressions(loop->body, [&](const Expr& expr) { return rewrite(expr, hoist); });
+    loop->body = std::move(lets);
+    append(loop->body, body);
+  }
+}
+
 }  // namespace
+
+Block with_loads_unconditional(const Block& nest, const Facts& facts) {
+  Names names(Kernel{.body = nest});
+  for (const auto& [name, buffer] : facts.buffers) names.fresh(name);
+  Facts outside = facts;
+  for (const std::string& name : defined_in(nest)) outside.buffers.erase(name);
+  Block result = nest;
+  hoist_loads(result, {}, outside, names);
+  return result;
+}
+
+Expr steady_condition(const Block& body, const std::string& index, const Facts& facts) {
+  std::set<std::string> locals = defined_in(body);
+  locals.insert(index);
+  const Effects effects = effects_of(body);
+  Expr found;
+  const auto consider = [&](const Expr& condition) {
+    if (!found && is_steady(condition, locals, effects, facts)) found = condition;
+  };
+  for (const Stmt& stmt : body) {
+    if (const auto* branch = as<If>(stmt)) consider(branch->condition);
+    for (const Expr* expr : expressions_of(stmt)) {
+      visit_certain(*expr, [&](const Expr& node) {
+        if (node->op == Op::select && mentions(node, index)) consider(node->args[0]);
+      });
+    }
+  }
+  return found;
+}
+
+Block assuming(const Block& body, const Expr& condition, bool holds) {
+  if (!condition) return body;
+  const auto decide = [&](const Expr& node) { return node == condition ? boolean(holds) : node; };
+  return simplify(map_expressions(body, [&](const Expr& expr) { return rewrite(expr, decide); }));
+}
 
 Block without_global_updates(const Block& body, const Facts& facts) {
   Block result = body;
@@ -33,12 +107,14 @@ Block without_global_updates(const Block& body, const Facts& facts) {
 
 std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_order) {
   const std::set<std::string> locals = defined_in(body);
+  const Effects effects = effects_of(body);
   const auto can_move = [&](const Expr& element) {
-    return facts.buffers.contains(element->name) && !mentions_any(element, locals) &&
-           std::ranges::none_of(element->args, reads_memory);
+    const auto steady = [&](const Expr& subscript) { return is_steady(subscript, locals, effects, facts); };
+    return element->op == Op::load && facts.buffers.contains(element->name) &&
+           std::ranges::all_of(element->args, steady);
   };
   std::vector<Stream> streams;
-  std::set<std::string> written = in_order ? effects_of(body).writes : std::set<std::string>();
+  std::set<std::string> written = in_order ? effects.writes : std::set<std::string>();
   for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
     const auto add_load = [&](const Expr& element) {
       const bool seen = std::ranges::find(streams, element, &Stream::element) != streams.end();
@@ -46,10 +122,10 @@ std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_or
     };
     const auto* store = as<Store>(*stmt);
     for (const Expr* expr : expressions_of(*stmt)) {
-      if (store == nullptr || expr != &store->target) visit_certain_loads(*expr, add_load);
+      if (store == nullptr || expr != &store->target) visit_certain(*expr, add_load);
     }
     if (store != nullptr) {
-      for (const Expr& subscript : store->target->args) visit_certain_loads(subscript, add_load);
+      for (const Expr& subscript : store->target->args) visit_certain(subscript, add_load);
       const bool is_last = !mentions(Block(stmt + 1, body.end()), store->target->name);
       if (is_last && !store->combine && can_move(store->target)) streams.push_back({store->target, true});
     }

@@ -11,6 +11,18 @@ struct Stream {
   bool stored = false;
 };
 
+/// Has innermost loops make the loads that a condition might skip, where those are plainly in bounds, so that they can
+/// be wide.
+///
+///   before: for c in 0..C { y[r, c] = x[r, c] if c <= r else 0 }
+///   after:  for c in 0..C { let x_read = x[r, c]; y[r, c] = x_read if c <= r else 0 }
+Block with_loads_unconditional(const Block& nest, const Facts& facts);
+
+/// A condition that every iteration of the body tests, and that stays the same along `index`; absent if there is none.
+/// The range check of a gathered row is one. Once it is decided, the accesses behind it can be wide.
+Expr steady_condition(const Block& body, const std::string& index, const Facts& facts);
+Block assuming(const Block& body, const Expr& condition, bool holds);
+
 /// Spells out `y[i] += x` as a load and a store, for global buffers.
 Block without_global_updates(const Block& body, const Facts& facts);
 /// With `in_order`, loads of what the body writes are left out: they cannot pass an earlier iteration.

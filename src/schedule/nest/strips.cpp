@@ -36,7 +36,7 @@ class StripWriter {
     for (const Stream& stream : streams(body, held != nullptr)) {
       if (stream.stored) {
         stores_.push_back(stream.element);
-      } else if (held == nullptr || held->written.contains(stream.element->name)) {
+      } else if (held == nullptr || mentions_any(stream.element, held->written)) {
         fetch(stream.element, result);
       } else if (const auto found = std::ranges::find(held->fetched, stream.element, &Fetched::element);
                  found != held->fetched.end()) {

@@ -1,0 +1,121 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "schedule/nest/chooser.h"
+#include "schedule/nest/temporaries.h"
+#include "schedule/nest/tiles.h"
+
+namespace warploom {
+
+void NestChooser::choose_pointwise() {
+  if (domain_.indices.empty()) return decide("threads", 1, false, "there is no loop to share");
+  const std::string& index = domain_.indices.back().name;
+  const Block usual = assuming(domain_.body, steady_condition(domain_.body, index, draft_.facts), true);
+  decide_vector(width_for({domain_.indices, usual}), index);
+  const std::int64_t chunks = divide_up(points_, schedule_.vector);
+  schedule_.unroll = unroll_for(streams_of(without_global_updates(usual, draft_.facts), draft_.facts),
+                                chunks / machine_threads(), target_.vector_bytes * (schedule_.vector == 1 ? 2 : 1));
+  decide("unroll", schedule_.unroll, wishes_.unroll.has_value(),
+         "loads in flight for each thread, as far as the work allows");
+  schedule_.threads = wishes_.threads.value_or(usual_threads);
+  decide("threads", schedule_.threads, wishes_.threads.has_value(), "neighbouring threads take neighbouring points");
+  blocks_ = divide_up(chunks, std::int64_t{schedule_.threads} * schedule_.unroll);
+}
+
+bool NestChooser::wants_tiles() const {
+  const std::vector<Staged> boxes = loads_to_stage(domain_, draft_.facts);
+  if (boxes.empty() || has_large_temporary(domain_.body)) return false;
+  const auto is_long = [&](const Index& index) { return costs_.count(index.extent) >= shortest_tile_side; };
+  return wishes_.stage.value_or(std::all_of(domain_.indices.end() - 2, domain_.indices.end(), is_long));
+}
+
+void NestChooser::choose_tiles() {
+  const std::vector<Staged> boxes = loads_to_stage(domain_, draft_.facts);
+  int bytes = 1;
+  for (const Staged& box : boxes) bytes = std::max(bytes, bytes_of(box.corner->type));
+  schedule_.form = Form::tiles;
+  schedule_.decisions.push_back(
+      {"stage", "on",
+       fmt::format(fmt::runtime(boxes[0].transposed ? "'{}' is read across its rows"
+                                                    : "neighbouring points read the same elements of '{}'"),
+                   boxes[0].corner->name)});
+  decide_vector(target_.vector_bytes / bytes, domain_.indices.back().name);
+  const bool aligned = std::ranges::all_of(boxes, [&](const Staged& box) {
+    return draft_.facts.buffers.at(box.corner->name).alignment >= target_.vector_bytes;
+  });
+  const auto is_short = [&](const Index& index) { return costs_.count(index.extent) < 8 * shortest_tile_side; };
+  const bool large = points_ >= machine_threads() * schedule_.vector * 4 &&
+                     std::none_of(domain_.indices.end() - 2, domain_.indices.end(), is_short);
+  schedule_.threads = wishes_.threads.value_or(large ? 2 * usual_threads : usual_threads);
+  decide("threads", schedule_.threads, wishes_.threads.has_value(), "a block takes a tile");
+  const int chunks = aligned || bytes >= 4 ? 2 : 1;
+  schedule_.unroll = wishes_.unroll.value_or(std::max(chunks / static_cast<int>(boxes.size()), 1));
+  decide("unroll", schedule_.unroll, wishes_.unroll.has_value(), "a tile holds so many chunks for each thread");
+  const auto bits = std::bit_width(static_cast<unsigned>(schedule_.threads * schedule_.unroll * schedule_.vector) - 1);
+  const int widest = boxes[0].transposed ? 1 << (bits / 2) : std::max((1 << bits) / shortest_tile_side, 1);
+  const int columns = power_of_two_above(costs_.count(domain_.indices.back().extent), 1, widest);
+  schedule_.columns = std::max(wishes_.columns.value_or(columns), schedule_.vector);
+  decide("columns", schedule_.columns, wishes_.columns.has_value(),
+         boxes[0].transposed ? "a square tile is as contiguous to read as to write"
+                             : "a wide tile keeps rows contiguous, and its halo is still small");
+  blocks_ = points_ / shortest_tile_side / shortest_tile_side;
+}
+
+void NestChooser::choose_columns(NestCosts::Sharing sharing) {
+  if (domain_.indices.empty()) return decide("threads", 1, false, "no loop can be shared");
+  std::int64_t trips = 1;
+  for (const For* loop : sharing.loops) trips = std::max(trips, costs_.count(inner_domain(*loop, draft_).indices));
+  int possible = costs_.jammed_width(domain_);
+  const bool wanted = wishes_.team > 1 || wishes_.split > 1 || schedule_.reduce != Mechanism::automatic;
+  if (wishes_.vector > possible) wishes_.vector = possible;
+  while (possible > 1 && points_ / possible * (trips / 8 + 1) < machine_threads() / 4) possible /= 2;
+  decide_vector(possible, domain_.indices.back().name);
+  const std::int64_t chunks = points_ / schedule_.vector;
+  if (!wanted && (chunks * 2 >= machine_threads() || wishes_.team == 1)) sharing = {};
+
+  std::int64_t longest = 1;
+  std::vector<Stream> streams;
+  visit(domain_.body, [&](const Stmt& stmt) {
+    const auto* loop = as<For>(stmt);
+    if (loop == nullptr || has_loop(loop->body)) return;
+    const std::int64_t count = costs_.count(trip_count(*loop, draft_.facts.ranges));
+    if (count > longest) streams = streams_of(loop->body, draft_.facts, true);
+    longest = std::max(longest, count);
+  });
+  const bool few = sharing.loops.empty() && chunks * 4 < machine_threads();
+  schedule_.unroll = unroll_for(
+      streams, std::min<std::int64_t>(std::max(longest, trips) / 4, sharing.loops.empty() ? most_unroll : team_unroll),
+      few ? 2 * bytes_in_flight : bytes_in_flight);
+  decide("unroll", schedule_.unroll, wishes_.unroll.has_value(),
+         "iterations of an inner loop whose loads are in flight together");
+
+  if (sharing.loops.empty()) {
+    schedule_.threads = wishes_.threads.value_or(few ? target_.lanes : usual_threads);
+    decide("threads", schedule_.threads, wishes_.threads.has_value(), "a thread runs the inner loops of its points");
+    blocks_ = divide_up(chunks, schedule_.threads);
+    return;
+  }
+  // Where blocks cannot share a point, narrower ones reach more multiprocessors.
+  const bool splits = trial_fold(sharing).splits;
+  const int widest = splits
+                         ? target_.lanes
+                         : power_of_two_above(chunks / target_.multiprocessors / 2, target_.lanes / 4, target_.lanes);
+  const int width = power_of_two_above(chunks, 1, widest);
+  schedule_.shared = sharing.places;
+  schedule_.team = wishes_.team.value_or(
+      power_of_two_above(trips / 4, 2, std::max(wishes_.threads.value_or(2 * usual_threads) / width, 2)));
+  schedule_.threads =
+      std::max(wishes_.threads.value_or(std::min(width * schedule_.team, target_.max_block_threads)), schedule_.team);
+  decide("team", schedule_.team, wishes_.team.has_value(),
+         "the points are too few, so threads along block.y share the inner loops");
+  decide("threads", schedule_.threads, wishes_.threads.has_value(), "neighbouring lanes take neighbouring points");
+  blocks_ = divide_up(chunks, schedule_.threads / schedule_.team);
+  if (splits) schedule_.split = wishes_.split.value_or(split_for(blocks_, trips));
+  refuse_unmet_split();
+  decide_split();
+  decide_mechanism(sharing, false);
+}
+
+}  // namespace warploom
