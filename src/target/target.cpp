@@ -10,28 +10,33 @@
 namespace warploom {
 namespace {
 
-/// Plain multiply-adds serve the wide types for which a GPU has no matrix instruction. A lane takes 16 bytes along k.
+/// A lane holds 16 bytes of rows and of columns, for two terms.
+Atom scalar_atom(Type type, int lanes) {
+  const int across = lanes / 8;
+  const int run = 16 / bytes_of(type);
+  const Digit down = {Place::lane, 8, across};
+  const Digit along = {Place::lane, across, 1};
+  const Digit neighbours = {Place::slot, run, 1};
+  const Digit terms = {Place::slot, 2, run};
+  return {.name = fmt::format("fma_{}", name_of(type)),
+          .strategy = "fma",
+          .m = 8 * run,
+          .n = across * run,
+          .k = 2,
+          .operand = type,
+          .accumulator = type,
+          .scalar = true,
+          .a = {{{down, neighbours}, {terms}}},
+          .b = {{{along, neighbours}, {terms}}},
+          .c = {{{down, {Place::slot, run, run}}, {along, neighbours}}},
+          .products_per_cycle = type == Type::f32 ? 110.0 : 55.0};
+}
+
+/// Plain multiply-adds serve the wide types for which a GPU has no matrix instruction.
 std::vector<Target> with_scalar_atoms(std::vector<Target> all) {
   for (Target& target : all) {
-    if (!is_gpu(target)) continue;
-    const int across = target.lanes / 8;
-    const std::vector<Digit> rows = {{Place::lane, 8, across}};
-    const std::vector<Digit> columns = {{Place::lane, across, 1}};
     for (const Type type : {Type::f32, Type::f64, Type::i32}) {
-      const int k = 16 / bytes_of(type);
-      target.atoms.push_back({.name = fmt::format("fma_{}", name_of(type)),
-                              .strategy = "fma",
-                              .m = 8,
-                              .n = across,
-                              .k = k,
-                              .operand = type,
-                              .accumulator = type,
-                              .any_order = false,
-                              .scalar = true,
-                              .a = {{rows, {{Place::slot, k, 1}}}},
-                              .b = {{columns, {{Place::slot, k, 1}}}},
-                              .c = {{rows, columns}},
-                              .products_per_cycle = type == Type::f32 ? 110.0 : 55.0});
+      if (is_gpu(target)) target.atoms.push_back(scalar_atom(type, target.lanes));
     }
   }
   return all;

@@ -40,9 +40,14 @@ Block multiply_elements(TileLaunch& tiles, const Mma& mma) {
   const auto element = [](const Expr& first, const Expr& slot) {
     return load(first->name, first->type, {first->args[0] + slot});
   };
-  return for_each_atom(tiles, mma, [&](const AtomPosition& at) {
-    return unrolled(tiles, "e", atom_named(*tiles.target, mma.atom).k, [&](const Expr& k) -> Block {
-      return {{Store{element(at.accumulator, 0), element(at.a, k) * element(at.b, k), Op::add}}};
+  const Atom& atom = atom_named(*tiles.target, mma.atom);
+  const std::int64_t run = slots_of(atom.a) / atom.k;
+  return unrolled(tiles, "t", atom.k, [&](const Expr& term) {
+    return for_each_atom(tiles, mma, [&](const AtomPosition& at) {
+      return unrolled(tiles, "e", run * run, [&](const Expr& slot) -> Block {
+        const Expr product = element(at.a, term * run + udiv(slot, run)) * element(at.b, term * run + umod(slot, run));
+        return {{Store{element(at.accumulator, slot), product, Op::add}}};
+      });
     });
   });
 }

@@ -130,13 +130,16 @@ class Ranking {
     // Plain multiply-adds are unrolled, and a deeper step would overflow the instruction cache.
     std::vector<int> depths;
     if (!atom.scalar) depths.push_back(line);
+    if (bytes_of(atom.operand) == 8 && !atom.scalar) depths.push_back(2 * line);
     if (!atom.reads_shared || (terms % line != 0 && terms < 8 * line) || problem_.form->operands.size() > 2)
       depths.push_back(line / 2);
-    if (terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
+    if (atom.scalar || terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
     for (int deeper = 2; deeper <= 4 && atom.reads_shared && (choice.m + choice.n) * deeper <= 400; deeper *= 2) {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
-    const auto is_awkward = [&](const Traits& traits) { return traits.run_bytes < 16 || traits.inner != depth_group; };
+    const auto is_awkward = [&](const Traits& traits) {
+      return traits.run_bytes < 16 || !reads_in_runs(problem_, atom, traits.inner.value_or(depth_group) == depth_group);
+    };
     const bool may_pack =
         !atom.reads_shared && !wanted_.pack && std::ranges::any_of(problem_.traits.operands, is_awkward);
     for (const int k : either(side(wanted_.tile, 2), depths)) {
@@ -160,7 +163,9 @@ class Ranking {
     for (const int cluster : either(wanted_.cluster, may_pair ? std::vector{1, 2} : std::vector{1})) {
       choice.cluster = cluster;
       if (const char* why = complete(problem_, choice)) {
-        refusal_ = why;
+        // A choice that has a chunk failed on resources, which says more than a shape that was never going to fit.
+        if (choice.chunk != 0 || !refused_resources_) refusal_ = why;
+        refused_resources_ |= choice.chunk != 0;
         continue;
       }
       add_splits(choice, {round_up(alone.rows, cluster), alone.columns, alone.steps});
@@ -188,6 +193,7 @@ class Ranking {
   const TileProblem& problem_;
   Wanted wanted_;
   std::vector<TileChoice> choices_;
+  bool refused_resources_ = false;
   const char* refusal_ = "no instruction has that shape";
 };
 

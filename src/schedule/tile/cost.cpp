@@ -86,9 +86,7 @@ double step_cycles(const TileProblem& problem, const TileChoice& choice, const T
   double read =
       4.0 * fragment_registers(problem, choice) * warps * target.lanes * choice.k / depth_slice(atom, choice.k, target);
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
-    const bool is_transposed_by_lanes =
-        !fetch_for(problem, choice, at).depth_inner && !transposes_on_load(problem, atom);
-    read *= is_transposed_by_lanes ? 2 : 1;
+    read *= reads_in_runs(problem, atom, fetch_for(problem, choice, at).depth_inner) ? 1 : 2;
   }
   const double shared = (read / (atom.scalar ? 2 : 1) + traffic.staged) / shared_bandwidth;
   const double stalls = warps * together < 8 ? 0.3 * matrix : 0;

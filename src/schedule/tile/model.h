@@ -17,8 +17,8 @@ struct TileProblem {
 
 /// The boxes of a tile of `extent` along one of the form's sides, or along `depth_group`.
 Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t extent);
-/// Whether the atom reads an operand that is contiguous along its side as fast as any other.
-bool transposes_on_load(const TileProblem& problem, const Atom& atom);
+/// Whether the atom reads a shared tile of that order at full speed, and not element by element.
+bool reads_in_runs(const TileProblem& problem, const Atom& atom, bool depth_inner);
 Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
 StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::size_t result);
 /// The registers that hold one slice of a step's operands.

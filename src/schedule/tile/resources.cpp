@@ -116,8 +116,9 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
 
 }  // namespace
 
-bool transposes_on_load(const TileProblem& problem, const Atom& atom) {
-  return atom.any_order && bytes_of(atom.operand) == 2 && (problem.target->matrix_load || atom.opaque);
+bool reads_in_runs(const TileProblem& problem, const Atom& atom, bool depth_inner) {
+  if (atom.scalar) return !depth_inner;
+  return depth_inner || (atom.any_order && bytes_of(atom.operand) == 2 && (problem.target->matrix_load || atom.opaque));
 }
 
 int depth_slice(const Atom& atom, int k, const Target& target) {
@@ -146,11 +147,10 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   const Atom& atom = *choice.atom;
   const Traits& traits = problem.traits.operands[operand];
   const bool across = traits.inner.value_or(depth_group) != depth_group;
-  const bool is_awkward =
-      traits.run_bytes < problem.target->vector_bytes || (across && !transposes_on_load(problem, atom));
+  const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || !reads_in_runs(problem, atom, !across);
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
                            (atom.reads_shared && (is_awkward || !traits.bulk))};
-  fetch.depth_inner = !across || (fetch.packed && !transposes_on_load(problem, atom));
+  fetch.depth_inner = fetch.packed && !reads_in_runs(problem, atom, !across) ? across : !across;
   const bool is_async = problem.target->async_copy && (fetch.packed || traits.run_bytes >= 4);
   fetch.engine = atom.reads_shared ? Engine::bulk : is_async ? Engine::async : Engine::registers;
   if (!fetch.packed) return fetch;
@@ -176,7 +176,7 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   if (may_be_bulk && problem.store != StoreMode::shared) return StoreMode::bulk;
   const bool fits = static_cast<std::int64_t>(choice.m) * choice.chunk * bytes * std::ssize(problem.form->results) <=
                     problem.target->shared_bytes / 2;
-  const bool is_wide_already = bytes >= 4 && traits.run_bytes >= 8 && !choice.atom->scalar;
+  const bool is_wide_already = bytes >= 4 && traits.run_bytes >= 8;
   return fits && (problem.store || !is_wide_already) ? StoreMode::shared : StoreMode::direct;
 }
 

@@ -1,0 +1,100 @@
+"""Each choice of the tile schedule, on the emulator and on small whole numbers, where results are exact."""
+
+import pytest
+
+import warploom
+from tests.support import Path, assert_matches_interpreter
+from tests.support.paths import multiprocessors
+
+LINEAR = """kernel linear(x: bf16[M, K], w: bf16[N, K], bias: bf16[N], r: bf16[M, N]) -> (y: bf16[M, N]) {
+  y[m, n] = relu(sum(x[m, k] * w[n, k] for k) + bias[n]) + r[m, n]
+}"""
+COLUMNS = """kernel columns(a: f16[K, M], b: f16[K, N]) -> (c: f32[M, N]) {
+  c[m, n] = sum(a[k, m] * b[k, n] for k)
+}"""
+
+
+def settings_of(text):
+    return dict(pair.split("=") for pair in text.split())
+
+
+def decisions(text, target="sm_90", settings="", **sizes):
+    return Path(target, settings_of(settings)).kernel(text)._decisions(sizes=sizes)[0]
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "settings"),
+    [
+        ("sm_90", LINEAR, "tile=128x64x64 teams=1 cluster=2 stages=2"),
+        ("sm_90", LINEAR, "tile=64x48x64 teams=2 cluster=2 stages=3"),
+        ("sm_90", LINEAR, "tile=128x128x64 teams=2 swap=on early=off"),
+        ("sm_90", LINEAR, "tile=192x24x128 warps=12x1 store=shared persistent=off"),
+        ("sm_90", LINEAR, "tile=64x64x32 teams=2 split_k=3 store=direct"),
+        ("sm_90", LINEAR, "tile=64x16x64 split_k=7 pack=all"),
+        ("sm_90", COLUMNS, "tile=128x96x64 cluster=2 swap=on split_k=2"),
+        ("sm_80", LINEAR, "tile=64x64x64 warps=2x2 stages=2 split_k=2"),
+        ("sm_80", COLUMNS, "tile=128x32x32 warps=4x1 swap=on groups=3 band=2"),
+        ("gfx942", LINEAR, "tile=64x64x64 split_k=3"),
+    ],
+    ids=lambda value: value.split("(")[0].removeprefix("kernel "),
+)
+def test_a_schedule_is_right_over_several_waves(target, text, settings):
+    with multiprocessors(2):
+        path = Path(target, settings_of(settings))
+        assert_matches_interpreter(text, path, exact=True, M=200, N=136, K=264)
+
+
+@pytest.mark.parametrize("type_name", ["f8e4m3", "i8", "f32", "f64"])
+def test_each_type_has_a_tiled_path(type_name):
+    result = {"i8": "i32", "f64": "f64"}.get(type_name, "f32")
+    text = f"""kernel f(a: {type_name}[M, K], b: {type_name}[K, N]) -> (c: {result}[M, N]) {{
+      c[m, n] = sum(a[m, k] * b[k, n] for k)
+    }}"""
+    assert "tile" in decisions(text, M=70, N=48, K=272)
+    assert_matches_interpreter(text, "sm_90", exact=True, M=70, N=48, K=272)
+
+
+def test_a_result_whose_rows_end_inside_sixteen_bytes_takes_no_bulk_store():
+    text = """kernel f(x: bf16[M, K], w: bf16[N, K], inout y: bf16[M, 256]) {
+      for m in 0..M { for n in 0..N { y[m, n] = sum(x[m, k] * w[n, k] for k) } }
+    }"""
+    assert decisions(text, M=512, N=200, K=64)["store"] == "bulk"
+    assert decisions(text, M=512, N=203, K=64)["store"] == "shared"
+
+
+def test_the_tile_shrinks_until_the_waves_fill_the_chip():
+    def area(size):
+        rows, columns, _ = map(int, decisions(COLUMNS, M=size, N=size, K=size)["tile"].split("x"))
+        return rows * columns
+
+    assert 100 <= 1024 * 1024 / area(1024) <= 132
+    assert area(4096) >= 128 * 192
+
+
+def test_a_long_thin_sum_is_split():
+    assert int(decisions(COLUMNS, M=64, N=64, K=100_000)["split_k"]) > 1
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "reason"),
+    [
+        ("sm_90", "tile=128x256x64 stages=9", "do not fit in shared memory"),
+        ("sm_90", "tile=256x256x64 warps=8x1", "does not fit in registers"),
+        ("sm_90", "tile=100x64x64", "whole instructions"),
+        ("sm_90", "tile=128x64", "write 3 numbers"),
+        ("sm_80", "teams=2", "need bulk copies"),
+        ("sm_80", "mma=wgmma", "choose from none, mma_sync, wmma"),
+        ("sm_90", "mma=fma", "no instruction for bf16"),
+    ],
+)
+def test_a_setting_that_cannot_hold_is_refused_with_the_reason(target, settings, reason):
+    with pytest.raises(warploom.Error, match=reason):
+        decisions(LINEAR, target, settings, M=512, N=512, K=512)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("stage", ["tiles", "threads"])
+def test_printed_ir_gives_the_same_source(target, stage):
+    sizes = {"M": 200, "N": 136, "K": 264}
+    kernel = Path(target, {"split_k": "2"}).kernel(LINEAR)
+    assert Path(target).kernel(kernel.ir(stage, sizes=sizes)).source(sizes=sizes) == kernel.source(sizes=sizes)
