@@ -52,7 +52,8 @@ void HandKernel::run() const {
     encoded.push_back(emulator_device().encode_tensor_map(maps[i], arrays[i].data));
     arrays.push_back(arrays[i]);
   }
-  std::vector<void*> arguments = {&arrays[0].data, &arrays[1].data, &arrays[2].data};
+  std::vector<void*> arguments(3);
+  for (std::size_t i = 0; i < 3; ++i) arguments[i] = static_cast<void*>(&arrays[i].data);
   for (EncodedTensorMap& map : encoded) arguments.push_back(&map);
   LaunchShape checked = shape;
   checked.arrays = arrays;
