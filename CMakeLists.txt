@@ -14,7 +14,7 @@ option(WARPLOOM_PYTHON "Build the Python package" ON)
 # Nodes are built with designated initializers that leave most fields at their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
 
-include(cmake/precompile.cmake)
+include(cmake/build_speed.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -27,11 +27,14 @@ add_library(warploom_core STATIC ${core_sources} ${embedded_source})
 target_include_directories(warploom_core PUBLIC src include)
 target_link_libraries(warploom_core PUBLIC fmt::fmt ${ISL_LIBRARY} ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 
-# The emulator is too slow to use without optimisation.
 find_package(Boost REQUIRED CONFIG COMPONENTS context)
 target_link_libraries(warploom_core INTERFACE $<LINK_ONLY:Boost::context>)
-file(GLOB emulator_sources src/sim/emulator/*.cpp)
-set_source_files_properties(${emulator_sources} PROPERTIES COMPILE_OPTIONS -O2)
+
+# The emulator is too slow to use without optimisation.
+if(NOT WARPLOOM_UNITY)
+  file(GLOB emulator_sources src/sim/emulator/*.cpp)
+  set_source_files_properties(${emulator_sources} PROPERTIES COMPILE_OPTIONS -O2)
+endif()
 
 if(WARPLOOM_PYTHON)
   add_subdirectory(python)
@@ -42,8 +45,8 @@ add_executable(warploom ${cli_sources})
 target_compile_definitions(warploom PRIVATE WARPLOOM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(warploom PRIVATE warploom_core nlohmann_json::nlohmann_json)
 
-precompile_common_headers(warploom_core)
-precompile_common_headers(warploom)
+compile_by_folder(warploom_core)
+compile_by_folder(warploom)
 include(cmake/package.cmake)
 
 if(WARPLOOM_TESTS)

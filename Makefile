@@ -19,7 +19,9 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache binutils python3-dev python3-venv
   nlohmann-json3-dev libcli11-dev libdlpack-dev libxxhash-dev libboost-context-dev libgtest-dev libgmock-dev
 # The newest clang that this system offers, if 22 is not among them.
 CLANG = $(firstword $(foreach v,22 21 20 19,$(shell apt-cache show clang-$(v) >/dev/null 2>&1 && echo $(v))))
-TEST_PACKAGES = clang-$(CLANG) lld-$(CLANG) libamdhip64-dev
+# Ubuntu has Chromium only as a snap; the test that needs it then reports a skip.
+BROWSER_PACKAGE = $(shell apt-cache show chromium 2>/dev/null | grep -q ^Package && echo chromium)
+TEST_PACKAGES = clang-$(CLANG) lld-$(CLANG) libamdhip64-dev $(BROWSER_PACKAGE)
 LINT_PACKAGES = clang-$(CLANG) clang-format-$(CLANG) clang-tidy-$(CLANG)
 SANITIZE_PACKAGES = clang-$(CLANG) libclang-rt-$(CLANG)-dev
 
@@ -60,7 +62,7 @@ lint: test-environment
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m mypy
-	cmake -S . -B $(BUILD)/lint -G Ninja --log-level=WARNING -DWARPLOOM_PRECOMPILE=ON \
+	cmake -S . -B $(BUILD)/lint -G Ninja --log-level=WARNING -DWARPLOOM_UNITY=ON \
 	  -DCMAKE_CXX_COMPILER=clang++-$(CLANG) -DPython_EXECUTABLE=$(abspath $(PYTHON))
 	ninja -C $(BUILD)/lint -t targets all | sed -n 's/\(.*\.pch\): .*/\1/p' | xargs ninja -C $(BUILD)/lint -j $(JOBS)
 	run-clang-tidy-$(CLANG) -p $(BUILD)/lint -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(src|python|tests)/'

@@ -9,6 +9,7 @@ set_target_properties(warploom_native PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
 target_compile_definitions(warploom_native PRIVATE Py_LIMITED_API=0x030B0000 WARPLOOM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(warploom_native PRIVATE warploom_core Python::Module)
+compile_by_folder(warploom_native)
 # RPATH, unlike RUNPATH, also finds what the bundled libraries need.
 target_link_options(warploom_native PRIVATE LINKER:--disable-new-dtags LINKER:--exclude-libs,ALL)
 add_custom_command(TARGET warploom_native POST_BUILD VERBATIM

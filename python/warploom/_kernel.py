@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import html
 import os
 import sys
 from collections.abc import Mapping
@@ -40,6 +41,14 @@ def _show_progress(stage: str, done: int, total: int) -> None:
         print(
             f"\r{stage:9} [{bar:24}] {done}/{total}", end="\n" * (done == total and stage == "timing"), file=sys.stderr
         )
+
+
+class Page(str):
+    """The text of a web page."""
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        return f'<iframe sandbox srcdoc="{html.escape(self)}" style="width: 100%; height: 800px; border: 0"></iframe>'
 
 
 class Kernel:
@@ -101,6 +110,10 @@ class Kernel:
     def explain(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> str:
         """What was proven and decided, and why."""
         return _native.explain(*self._request(args, out, sizes))
+
+    def page(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> "Page":
+        """`explain` as a self-contained web page, which a notebook shows."""
+        return Page(_native.output(*self._request(args, out, sizes), "html"))
 
     def _decisions(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> list[dict[str, str]]:
         """The schedule, as the settings of each region."""

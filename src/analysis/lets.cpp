@@ -10,7 +10,7 @@ namespace {
 constexpr int largest_index = 32;
 constexpr int cheap_to_repeat = 12;
 /// Keeps a long chain of lets from becoming one deep expression.
-constexpr int largest_value = 100;
+constexpr int largest_inlined_value = 100;
 
 struct Uses {
   int count = 0;
@@ -39,7 +39,7 @@ bool worth_inlining(const Expr& value, const Uses& uses, Lets which) {
   const int cost = cost_of(value);
   if (!has_load(value) && !is_float(value->type) && cost <= largest_index) return true;
   if (which == Lets::indices) return false;
-  if (uses.count == 0 || cost == 0 || (uses.count == 1 && !uses.in_loop && cost <= largest_value)) return true;
+  if (uses.count == 0 || cost == 0 || (uses.count == 1 && !uses.in_loop && cost <= largest_inlined_value)) return true;
   return which == Lets::cheap && cost <= cheap_to_repeat && ((uses.in_loop && !uses.tied) || cost <= 1);
 }
 

@@ -45,14 +45,13 @@ void add_launches(const Pipeline& pipeline, Explanation& explanation) {
   for (const auto& [index, launch] : launches) explanation.launches.push_back(launch);
 }
 
-using Row = std::array<std::string, 3>;
+using Row = Table::Row;
 
-std::string section(const std::string& title, const std::vector<Row>& rows) {
-  if (rows.empty()) return {};
+std::string lay_out(const Table& table) {
   std::array<std::size_t, 2> widths = {};
-  for (const Row& row : rows) widths = {std::max(widths[0], row[0].size()), std::max(widths[1], row[1].size())};
-  std::string text = fmt::format("\n{}\n", title);
-  for (const Row& row : rows) {
+  for (const Row& row : table.rows) widths = {std::max(widths[0], row[0].size()), std::max(widths[1], row[1].size())};
+  std::string text = fmt::format("\n{}\n", table.title);
+  for (const Row& row : table.rows) {
     std::string line = fmt::format("  {:{}}  {}", row[0], widths[0], row[1]);
     if (!row[2].empty()) line += fmt::format("{:{}}  {}", "", widths[1] - row[1].size(), row[2]);
     text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
@@ -66,22 +65,6 @@ std::vector<Row> rows_of(const Items& items, ToRow to_row) {
   rows.reserve(items.size());
   for (const auto& item : items) rows.push_back(to_row(item));
   return rows;
-}
-
-std::string heading(const Explanation& explanation) {
-  const Example& example = explanation.example;
-  std::string text = fmt::format("{} for {}\n", explanation.kernel->name, describe(explanation.backend));
-  Integers given = example.problem.sizes;
-  std::erase_if(given, [&](const auto& entry) { return example.assumed.contains(entry.first); });
-  if (!given.empty()) text += fmt::format("  sizes: {}\n", describe(given));
-  if (!example.assumed.empty()) text += fmt::format("  assumed: {}\n", describe(example.assumed));
-  if (!explanation.fixed.empty()) text += fmt::format("  compiled in: {}\n", fmt::join(explanation.fixed, ", "));
-  if (explanation.work.counted) {
-    text += fmt::format("  work: {} on {}\n", with_prefix(explanation.work.operations, "FLOP"),
-                        with_prefix(explanation.work.bytes, "B"));
-  }
-  if (explanation.choice && explanation.choice->tuned) text += "  tuned: the settings that `warploom tune` stored\n";
-  return text;
 }
 
 std::string dimensions(const std::array<std::uint32_t, 3>& sizes) {
@@ -110,24 +93,43 @@ Explanation explain_program(const Program& program, const Example& example) {
   return explanation;
 }
 
-std::string to_text(const Explanation& explanation) {
-  std::string text = heading(explanation);
-  if (!explanation.choice) return text + "\nThe interpreter runs every statement in order, and decides nothing.\n";
-  text += section("Loops", rows_of(explanation.loops, [](const LoopReport& loop) {
-                    return Row{std::string(2 * static_cast<std::size_t>(loop.depth), ' ') + loop.header, loop.kind,
-                               loop.reason};
-                  }));
-  text +=
-      section("Checked at each call", rows_of(explanation.checks, [](const std::string& check) { return Row{check}; }));
+std::string title_of(const Explanation& explanation) {
+  return fmt::format("{} for {}", explanation.kernel->name, describe(explanation.backend));
+}
+
+std::vector<std::string> summary_of(const Explanation& explanation) {
+  const Example& example = explanation.example;
+  Integers given = example.problem.sizes;
+  std::erase_if(given, [&](const auto& entry) { return example.assumed.contains(entry.first); });
+  std::vector<std::string> lines;
+  if (!given.empty()) lines.push_back("sizes: " + describe(given));
+  if (!example.assumed.empty()) lines.push_back("assumed: " + describe(example.assumed));
+  if (!explanation.fixed.empty()) lines.push_back(fmt::format("compiled in: {}", fmt::join(explanation.fixed, ", ")));
+  if (const Work& work = explanation.work; work.counted) {
+    lines.push_back(fmt::format("work: {} on {}", with_prefix(work.operations, "FLOP"), with_prefix(work.bytes, "B")));
+  }
+  if (!explanation.choice) lines.emplace_back("the interpreter runs every statement in order, and decides nothing");
+  if (explanation.choice && explanation.choice->tuned) lines.emplace_back("tuned: with what `warploom tune` stored");
+  return lines;
+}
+
+std::vector<Table> tables_of(const Explanation& explanation) {
+  std::vector<Table> tables;
+  const auto add = [&](const std::string& title, std::vector<Row> rows) {
+    if (!rows.empty()) tables.push_back({title, std::move(rows)});
+  };
+  add("Loops", rows_of(explanation.loops, [](const LoopReport& loop) {
+        return Row{std::string(2 * static_cast<std::size_t>(loop.depth), ' ') + loop.header, loop.kind, loop.reason};
+      }));
+  add("Checked at each call", rows_of(explanation.checks, [](const std::string& check) { return Row{check}; }));
   for (const RegionReport& region : explanation.regions) {
     const std::string where = location(region.span);
     const std::string title = where.empty() ? region.title : fmt::format("{} ({})", region.title, where);
-    text += region.decisions.empty() ? fmt::format("\n{}\n", title)
-                                     : section(title, rows_of(region.decisions, [](const Decision& decision) {
-                                                 return Row{decision.key + "=" + decision.value, decision.reason};
-                                               }));
-    text += section(title + ": loops",
-                    rows_of(region.loops, [](const Decision& loop) { return Row{loop.key, loop.value, loop.reason}; }));
+    add(title, rows_of(region.decisions, [](const Decision& decision) {
+          return Row{decision.key + "=" + decision.value, decision.reason};
+        }));
+    add(title + ": loops",
+        rows_of(region.loops, [](const Decision& loop) { return Row{loop.key, loop.value, loop.reason}; }));
   }
   std::vector<Row> launches = rows_of(explanation.launches, [&](const LaunchReport& launch) {
     return Row{launch.name, describe(launch, *explanation.backend.target)};
@@ -135,7 +137,15 @@ std::string to_text(const Explanation& explanation) {
   if (explanation.scratch.workspace > 0) {
     launches.push_back({"workspace", with_prefix(static_cast<double>(explanation.scratch.workspace), "B")});
   }
-  return text + section("Launches", launches);
+  add("Launches", launches);
+  return tables;
+}
+
+std::string to_text(const Explanation& explanation) {
+  std::string text = title_of(explanation) + '\n';
+  for (const std::string& line : summary_of(explanation)) text += fmt::format("  {}\n", line);
+  for (const Table& table : tables_of(explanation)) text += lay_out(table);
+  return text;
 }
 
 std::string describe(const Integers& sizes) {

@@ -36,6 +36,18 @@ struct Explanation {
 
 /// The program must outlive the result.
 Explanation explain_program(const Program& program, const Example& example);
+
+struct Table {
+  using Row = std::array<std::string, 3>;  ///< Cells that are not needed are empty.
+  std::string title;
+  std::vector<Row> rows;
+};
+
+// The words, which the text and the page share.
+std::string title_of(const Explanation& explanation);
+std::vector<std::string> summary_of(const Explanation& explanation);
+std::vector<Table> tables_of(const Explanation& explanation);
+
 std::string to_text(const Explanation& explanation);
 
 /// `M = 1024, N = 64`

@@ -6,6 +6,7 @@
 #include "api/caller.h"
 #include "api/example.h"
 #include "api/explain.h"
+#include "api/page/page.h"
 #include "frontend/parse.h"
 #include "ir/json.h"
 #include "ir/print.h"
@@ -83,6 +84,7 @@ std::vector<Settings> Program::candidates(const Example& example) const {
 }
 
 std::string Program::output(Output what, const Example& example) const {
+  if (what == Output::html) return to_html(pipeline(), explain_program(*this, example));
   if (what == Output::json) return to_json(pipeline().at_stage(kernel().stage, example));
   if (what == Output::loops) return print(pipeline().at_stage(Stage::loops, example));
   if (what == Output::tiles) return print(pipeline().at_stage(Stage::tiles, example));

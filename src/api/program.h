@@ -50,7 +50,7 @@ struct Example {
   Integers assumed;  ///< The sizes in `problem` that nobody gave.
 };
 
-enum class Output : std::uint8_t { source, assembly, binary, loops, tiles, threads, json };
+enum class Output : std::uint8_t { source, assembly, binary, loops, tiles, threads, json, html };
 
 /// A kernel that compiles itself for the calls that it gets. Many threads may use one at once.
 class Program {

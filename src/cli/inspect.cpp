@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "api/explain.h"
 #include "api/export/export.h"
+#include "api/pipeline.h"
 #include "cli/commands.h"
 #include "ir/json.h"
 #include "ir/names.h"
@@ -73,8 +73,8 @@ int compile_command(const Request& request) {
 
 int explain_command(const Request& request) {
   const Program program = load_program(request);
-  const Explanation explanation = explain_program(program, requested_example(request, program));
-  deliver({}, to_text(explanation));
+  const Example example = requested_example(request, program);
+  deliver(request.html, request.html.empty() ? program.explain(example) : program.output(Output::html, example));
   return 0;
 }
 

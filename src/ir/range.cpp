@@ -32,7 +32,7 @@ Range within(Type type, Wide low, Wide high, Wide multiple = 1) {
           multiple > largest_multiple ? power_of_two : static_cast<std::int64_t>(multiple)};
 }
 
-Wide floor_quotient(Wide a, Wide b) { return a / b - (a % b < 0 ? 1 : 0); }
+Wide wide_quotient(Wide a, Wide b) { return a / b - (a % b < 0 ? 1 : 0); }
 
 Range of_product(Type type, const Range& a, const Range& b) {
   const auto [low, high] =
@@ -43,8 +43,8 @@ Range of_product(Type type, const Range& a, const Range& b) {
 Range of_quotient(Type type, const Range& a, const Range& b) {
   if (b.low <= 0) return a.low >= 0 && b.low == 0 ? Range{0, a.high} : whole(type);
   const bool exact = b.low == b.high && a.multiple % b.low == 0;
-  return within(type, floor_quotient(a.low, a.low < 0 ? b.low : b.high),
-                floor_quotient(a.high, a.high < 0 ? b.high : b.low), exact ? a.multiple / b.low : 1);
+  return within(type, wide_quotient(a.low, a.low < 0 ? b.low : b.high),
+                wide_quotient(a.high, a.high < 0 ? b.high : b.low), exact ? a.multiple / b.low : 1);
 }
 
 Range of_remainder(Type type, const Range& a, const Range& b) {

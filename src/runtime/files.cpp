@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail(std::string_view action, const fs::path& path, int code) {
+[[noreturn]] void fail_to(std::string_view action, const fs::path& path, int code) {
   throw Error(fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code)));
 }
 
@@ -56,14 +56,14 @@ int write_parts(const fs::path& path, int flags, const std::vector<std::string_v
 std::string read_file(const fs::path& path, std::size_t limit) {
   const Descriptor file(path, O_RDONLY);
   struct stat status = {};
-  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) fail("read", path, errno);
+  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) fail_to("read", path, errno);
   std::string contents;
   contents.reserve(std::min<std::size_t>(status.st_size, limit));
   std::array<char, 1 << 16> chunk;
   while (true) {
     const ssize_t count = ::read(file.number(), chunk.data(), chunk.size());
     if (count == 0) return contents;
-    if (count < 0 && errno != EINTR) fail("read", path, errno);
+    if (count < 0 && errno != EINTR) fail_to("read", path, errno);
     if (count > 0) contents.append(chunk.data(), count);
     if (contents.size() > limit) throw Error(fmt::format("{} is over the limit of {} bytes", path.string(), limit));
   }
@@ -73,7 +73,7 @@ void write_file(const fs::path& path, const std::vector<std::string_view>& parts
   std::error_code ignored;
   // A device or a pipe, such as /dev/stdout, is written in place.
   if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
-    if (const int code = write_parts(path, 0, parts)) fail("write", path, code);
+    if (const int code = write_parts(path, 0, parts)) fail_to("write", path, code);
     return;
   }
   const fs::path resolved = fs::canonical(path, ignored);
@@ -84,7 +84,7 @@ void write_file(const fs::path& path, const std::vector<std::string_view>& parts
   if (code == 0 && ::rename(partial.c_str(), destination.c_str()) != 0) code = errno;
   if (code == 0) return;
   fs::remove(partial, ignored);
-  fail("write", path, code);
+  fail_to("write", path, code);
 }
 
 TemporaryFolder::TemporaryFolder() {
@@ -92,7 +92,7 @@ TemporaryFolder::TemporaryFolder() {
   const fs::path parent = fs::temp_directory_path(error);
   if (error) throw Error("there is no temporary folder; check TMPDIR: " + error.message());
   std::string pattern = parent / "warploom-XXXXXX";
-  if (::mkdtemp(pattern.data()) == nullptr) fail("make a temporary folder in", parent, errno);
+  if (::mkdtemp(pattern.data()) == nullptr) fail_to("make a temporary folder in", parent, errno);
   path_ = pattern;
 }
 

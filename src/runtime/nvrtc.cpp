@@ -90,7 +90,7 @@ std::pair<int, int> version_of(const cuda::Nvrtc& nvrtc) {
   return version;
 }
 
-cuda::Nvrtc load(const fs::path& path) {
+cuda::Nvrtc load_nvrtc(const fs::path& path) {
   const Library library = Library::from_file(path);
   cuda::Nvrtc nvrtc;
 #define WARPLOOM_BIND(name, ...) library.bind(nvrtc.name, #name);
@@ -158,7 +158,7 @@ std::string compile_cuda(const std::string& source, const Target& target, Artifa
   std::vector<std::string_view> key = {identity, source};
   key.insert(key.end(), flags.begin(), flags.end());
   return cached(digest(key) + (artifact == Artifact::binary ? ".cubin" : ".ptx"), [&] {
-    static const cuda::Nvrtc nvrtc = load(find_nvrtc());
+    static const cuda::Nvrtc nvrtc = load_nvrtc(find_nvrtc());
     return compile(nvrtc, source, flags, artifact);
   });
 }

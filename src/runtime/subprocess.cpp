@@ -17,7 +17,7 @@
 namespace warploom {
 namespace {
 
-[[noreturn]] void fail(const std::string& program, int code) {
+[[noreturn]] void fail_to_run(const std::string& program, int code) {
   throw Error(fmt::format("cannot run {}: {}", program, std::generic_category().message(code)));
 }
 
@@ -52,13 +52,13 @@ std::string read_to_end(int descriptor) {
 
 Finished run_program(const std::vector<std::string>& command) {
   std::array<int, 2> pipe = {};
-  if (::pipe2(pipe.data(), O_CLOEXEC) != 0) fail(command.front(), errno);
+  if (::pipe2(pipe.data(), O_CLOEXEC) != 0) fail_to_run(command.front(), errno);
   pid_t child = 0;
   const int code = spawn(command, pipe[1], child);
   ::close(pipe[1]);
   std::string output = read_to_end(pipe[0]);
   ::close(pipe[0]);
-  if (code != 0) fail(command.front(), code);
+  if (code != 0) fail_to_run(command.front(), code);
 
   int status = 0;
   while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {

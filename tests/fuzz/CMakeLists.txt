@@ -4,8 +4,8 @@ project(warploom_fuzz LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(WARPLOOM_PRECOMPILE ON)
-include(../../cmake/precompile.cmake)
+set(WARPLOOM_UNITY ON)
+include(../../cmake/build_speed.cmake)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
@@ -20,3 +20,4 @@ target_compile_options(fuzz_readers PRIVATE ${sanitizers} -gline-tables-only -D_
   -Wno-deprecated-declarations)
 target_link_options(fuzz_readers PRIVATE ${sanitizers})
 precompile_common_headers(fuzz_readers)
+compile_by_folder(fuzz_readers)

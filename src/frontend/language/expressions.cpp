@@ -55,9 +55,9 @@ bool shares_variable(const Expr& a, const Expr& b, const Intervals& intervals) {
   });
 }
 
-class Elaborator {
+class TermElaborator {
  public:
-  Elaborator(Context& context, Block& before) : context_(context), before_(before) {}
+  TermElaborator(Context& context, Block& before) : context_(context), before_(before) {}
 
   Value value(const Term& term) {
     context_.spend(1, term.span);
@@ -274,7 +274,7 @@ class Elaborator {
 
 }  // namespace
 
-Value value_of(const Term& term, Context& context, Block& before) { return Elaborator(context, before).value(term); }
+Value value_of(const Term& term, Context& context, Block& before) { return TermElaborator(context, before).value(term); }
 
 Expr condition_of(const Term& term, Context& context, Block& before) {
   return convert(Type::boolean, value_of(term, context, before));
@@ -290,7 +290,7 @@ Expr integer_of(const Term& term, const std::string& what, Context& context, Blo
 }
 
 Expr element_of(const Term& element, Context& context, Block& before) {
-  return Elaborator(context, before).element(element, nullptr);
+  return TermElaborator(context, before).element(element, nullptr);
 }
 
 }  // namespace warploom::frontend

@@ -5,7 +5,7 @@
 namespace warploom {
 namespace {
 
-constexpr std::int64_t fragment_side = 16;
+constexpr std::int64_t opaque_side = 16;
 
 Expr in_registers(const TileLaunch& tiles, const Expr& element, const Spread& spread, const Expr& slot) {
   const Layout& layout = buffer_of(tiles, element).layout;
@@ -83,7 +83,7 @@ Holder holder_at(const TileLaunch& tiles, const Spread& spread, const Expr& slot
   const std::int64_t slots = opaque_slots(spread.layout);
   if (slots == 1) return holder;
   const Expr position = cast(Type::i32, with_args(tiles.positions, {umod(slot, slots)}));
-  holder.opaque = {umod(udiv(position, fragment_side), fragment_side), umod(position, fragment_side)};
+  holder.opaque = {umod(udiv(position, opaque_side), opaque_side), umod(position, opaque_side)};
   return holder;
 }
 

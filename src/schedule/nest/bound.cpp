@@ -13,7 +13,7 @@
 namespace warploom {
 namespace {
 
-constexpr std::int64_t most_blocks_along_x = 1 << 21;
+constexpr std::int64_t most_bound_blocks_along_x = 1 << 21;
 constexpr std::int64_t most_blocks_along_others = 65535;
 constexpr int default_warps = 4;
 
@@ -107,7 +107,7 @@ class Survey {
 
   void widen_grid(const For& loop) {
     const std::int64_t one_wave = 4 * std::int64_t{draft_.target().multiprocessors};
-    std::int64_t most = loop.level == Level::grid_x ? most_blocks_along_x : most_blocks_along_others;
+    std::int64_t most = loop.level == Level::grid_x ? most_bound_blocks_along_x : most_blocks_along_others;
     Expr blocks = loop.width != 0 ? loop.width
                                   : upper_bound(trip_count(loop, draft_.facts.ranges), enclosing_, draft_.facts.ranges);
     if (!blocks || !draft_.is_for_host(blocks)) blocks = one_wave;
