@@ -115,9 +115,9 @@ auto ask(Arguments a, Query query) {
 }
 
 Object output(Arguments a) {
-  static const std::map<std::string, Output> kinds = {{"source", Output::source},   {"asm", Output::assembly},
-                                                      {"loops", Output::loops},     {"tiles", Output::tiles},
-                                                      {"threads", Output::threads}, {"json", Output::json}, {"html", Output::html}};
+  static const std::map<std::string, Output> kinds = {
+      {"source", Output::source},   {"asm", Output::assembly}, {"loops", Output::loops}, {"tiles", Output::tiles},
+      {"threads", Output::threads}, {"json", Output::json},    {"html", Output::html}};
   const Output kind = kinds.at(as_string(a[4]));
   return to_python(
       ask(a, [&](const Program& program, const Example& example) { return program.output(kind, example); }));

@@ -54,9 +54,9 @@ std::string roofline_picture(const Kernel& tiles, const Target& target, const Wo
               svg_label(left - 6, y, with_prefix(std::pow(10, power), "FLOP/s"), "end");
   }
   shapes += svg_label(left + width / 2, height + 40, "operations for each byte of the arguments");
-  shapes += fmt::format(R"(<path class="roof" d="M{:g} {:g}L{:g} {:g}H{:g}"/><circle cx="{:g}" cy="{:g}" r="6"/>)", left,
-                        down(roof(std::pow(10, lowest))), across(ridge), down(peak), left + width, across(intensity),
-                        down(roof(intensity)));
+  shapes += fmt::format(R"(<path class="roof" d="M{:g} {:g}L{:g} {:g}H{:g}"/><circle cx="{:g}" cy="{:g}" r="6"/>)",
+                        left, down(roof(std::pow(10, lowest))), across(ridge), down(peak), left + width,
+                        across(intensity), down(roof(intensity)));
   const std::string caption = fmt::format(
       "At {:.4g} operations a byte this kernel is bound by {}: at best {}, or {:.4g} µs a call. The roof is {} and {}, "
       "from the target's table; `warploom bench` measures.",

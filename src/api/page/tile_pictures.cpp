@@ -38,7 +38,8 @@ std::string draw_tile(const Mma& mma, const std::array<Axis, 3>& axes) {
   const double corner = pixels(k) + 8;
   const auto operand = [&](const Expr& tile, double x, double y, const Axis& down, const Axis& across) {
     const double middle = x + pixels(across) / 2;
-    return svg_box(x, y, pixels(across), pixels(down), "#eceff3") + svg_label(middle, y + pixels(down) / 2 - 8, tile->name) +
+    return svg_box(x, y, pixels(across), pixels(down), "#eceff3") +
+           svg_label(middle, y + pixels(down) / 2 - 8, tile->name) +
            svg_label(middle, y + pixels(down) / 2 + 8, fmt::format("{} × {}", down.extent, across.extent));
   };
   std::string shapes = operand(mma.a, 0, corner, m, k) + operand(mma.b, corner, 0, k, n);
@@ -47,7 +48,8 @@ std::string draw_tile(const Mma& mma, const std::array<Axis, 3>& axes) {
   const double width = pixels(n) / columns;
   for (int row = 0; row < rows; ++row) {
     for (int column = 0; column < columns; ++column) {
-      shapes += svg_box(corner + column * width, corner + row * height, width, height, pale_colour(row * columns + column));
+      shapes +=
+          svg_box(corner + column * width, corner + row * height, width, height, pale_colour(row * columns + column));
     }
   }
   return figure(fmt::format("One step adds {} terms to a tile of {} × {} sums, which {} × {} warps share.", k.extent,
@@ -63,11 +65,13 @@ void bind_lets(const Block& block, Integers& values) {
 }
 
 /// The subscripts through which a tile axis first reaches global memory.
-std::vector<Expr> subscripts_along(const Axis& axis, const Launch& launch, const std::map<std::string, Buffer>& buffers) {
+std::vector<Expr> subscripts_along(const Axis& axis, const Launch& launch,
+                                   const std::map<std::string, Buffer>& buffers) {
   std::vector<Expr> found;
   visit_expressions(launch.body, [&](const Expr& expr) {
     if (!found.empty() || expr->op != Op::load || buffers.at(expr->name).space != Space::global) return;
-    std::ranges::copy_if(expr->args, std::back_inserter(found), [&](const Expr& arg) { return mentions(arg, axis.name); });
+    std::ranges::copy_if(expr->args, std::back_inserter(found),
+                         [&](const Expr& arg) { return mentions(arg, axis.name); });
   });
   return found;
 }
@@ -86,7 +90,8 @@ std::vector<std::int64_t> origin_of(const std::vector<Expr>& subscripts, const I
 }
 
 /// The first iteration of the grid's loop that reaches each (row, column) of tiles.
-std::map<std::array<std::int64_t, 2>, std::int64_t> walk_tiles(const For& loop, const std::array<std::vector<Expr>, 2>& sides,
+std::map<std::array<std::int64_t, 2>, std::int64_t> walk_tiles(const For& loop,
+                                                               const std::array<std::vector<Expr>, 2>& sides,
                                                                Integers values) {
   using Origin = std::vector<std::int64_t>;
   std::vector<std::array<Origin, 2>> visited;
@@ -119,17 +124,19 @@ std::string draw_order(const Kernel& tiles, const Launch& launch, const std::arr
   constexpr double height = 15;
   std::string shapes;
   std::array<std::int64_t, 2> extents = {};
-  for (const auto& [cell, item] :
-       walk_tiles(*loop, {subscripts_along(axes[0], launch, buffers), subscripts_along(axes[1], launch, buffers)}, values)) {
+  for (const auto& [cell, item] : walk_tiles(
+           *loop, {subscripts_along(axes[0], launch, buffers), subscripts_along(axes[1], launch, buffers)}, values)) {
     if (cell[0] >= most_cells || cell[1] >= most_cells) continue;
     extents = {std::max(extents[0], cell[0] + 1), std::max(extents[1], cell[1] + 1)};
     const double x = width * static_cast<double>(cell[1]);
     const double y = height * static_cast<double>(cell[0]);
-    shapes += svg_box(x, y, width, height, pale_colour(item / at_once)) + svg_label(x + width / 2, y + height / 2, std::to_string(item));
+    shapes += svg_box(x, y, width, height, pale_colour(item / at_once)) +
+              svg_label(x + width / 2, y + height / 2, std::to_string(item));
   }
   if (shapes.empty()) return {};
   return figure(fmt::format("The order in which blocks take the tiles of the result (the first {} × {} of them). "
-                            "Each colour is a wave of {}.", extents[0], extents[1], at_once),
+                            "Each colour is a wave of {}.",
+                            extents[0], extents[1], at_once),
                 width * static_cast<double>(extents[1]), height * static_cast<double>(extents[0]), shapes);
 }
 
@@ -142,7 +149,9 @@ void add_places(const std::vector<Digit>& digits, std::int64_t coordinate, std::
 }
 
 std::string draw_fragment(std::string_view role, const Layout& layout, std::int64_t rows, std::int64_t columns) {
-  const auto has_lanes = [](const std::vector<Digit>& digits) { return std::ranges::count(digits, Place::lane, &Digit::place) > 0; };
+  const auto has_lanes = [](const std::vector<Digit>& digits) {
+    return std::ranges::count(digits, Place::lane, &Digit::place) > 0;
+  };
   if (std::ranges::none_of(layout.dimensions, has_lanes)) return {};
   constexpr double side = 18;
   constexpr std::int64_t most = 16;
@@ -161,16 +170,19 @@ std::string draw_fragment(std::string_view role, const Layout& layout, std::int6
   }
   return figure(fmt::format("The lane that holds each element of {}, {} × {}{}.", role, rows, columns,
                             std::max(rows, columns) > most ? " (its top left corner)" : ""),
-                side * static_cast<double>(std::min(columns, most)), side * static_cast<double>(std::min(rows, most)), shapes);
+                side * static_cast<double>(std::min(columns, most)), side * static_cast<double>(std::min(rows, most)),
+                shapes);
 }
 
 std::string draw_fragments(const Atom& atom) {
   std::string figures = draw_fragment("the accumulator", atom.c, atom.m, atom.n);
-  if (!atom.reads_shared) figures += draw_fragment("A", atom.a, atom.m, atom.k) + draw_fragment("B", atom.b, atom.n, atom.k);
+  if (!atom.reads_shared)
+    figures += draw_fragment("A", atom.a, atom.m, atom.k) + draw_fragment("B", atom.b, atom.n, atom.k);
   const char* note = atom.opaque         ? "<p>A library owns these layouts.</p>"
                      : atom.reads_shared ? "<p>This instruction reads its operands from shared memory.</p>"
                                          : "";
-  return fmt::format("<h3>Fragments of {}</h3>{}<div class=\"figures\">{}</div>\n", escape_html(atom.name), note, figures);
+  return fmt::format("<h3>Fragments of {}</h3>{}<div class=\"figures\">{}</div>\n", escape_html(atom.name), note,
+                     figures);
 }
 
 }  // namespace

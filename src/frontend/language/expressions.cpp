@@ -39,14 +39,16 @@ std::optional<Op> reduction_named(const std::string& name) {
     known.emplace_back(name_of(static_cast<Op>(op)));
   }
   throw Error(call.span, fmt::format("unknown function '{}'", call.text),
-              suggestion(call.text, known, fmt::format("arrays take square brackets; the functions are {}", fmt::join(known, " "))));
+              suggestion(call.text, known,
+                         fmt::format("arrays take square brackets; the functions are {}", fmt::join(known, " "))));
 }
 
 void expect_arguments(const Term& call, std::size_t count, const std::string& example) {
   if (call.args.size() == count) return;
-  throw Error(call.span,
-              fmt::format("'{}' takes {} argument{}, not {}", call.text, count, count == 1 ? "" : "s", call.args.size()),
-              fmt::format("write '{}({})'", call.text, example));
+  throw Error(
+      call.span,
+      fmt::format("'{}' takes {} argument{}, not {}", call.text, count, count == 1 ? "" : "s", call.args.size()),
+      fmt::format("write '{}({})'", call.text, example));
 }
 
 bool shares_variable(const Expr& a, const Expr& b, const Intervals& intervals) {
@@ -104,7 +106,8 @@ class TermElaborator {
       throw Error(term.span, fmt::format("'{}' is an array, and needs subscripts", term.text),
                   fmt::format("name an element, as in '{}[i]'", term.text));
     }
-    const std::string hint = fmt::format("an index is bound on the left, by a loop, or by a reduction: 'sum(... for {})'", term.text);
+    const std::string hint =
+        fmt::format("an index is bound on the left, by a loop, or by a reduction: 'sum(... for {})'", term.text);
     throw Error(term.span, fmt::format("unknown name '{}'", term.text),
                 term.text.size() == 1 ? hint : suggestion(term.text, context_.scope.names(), hint));
   }
@@ -274,7 +277,9 @@ class TermElaborator {
 
 }  // namespace
 
-Value value_of(const Term& term, Context& context, Block& before) { return TermElaborator(context, before).value(term); }
+Value value_of(const Term& term, Context& context, Block& before) {
+  return TermElaborator(context, before).value(term);
+}
 
 Expr condition_of(const Term& term, Context& context, Block& before) {
   return convert(Type::boolean, value_of(term, context, before));
@@ -283,7 +288,8 @@ Expr condition_of(const Term& term, Context& context, Block& before) {
 Expr integer_of(const Term& term, const std::string& what, Context& context, Block& before) {
   const Expr value = value_of(term, context, before).expr;
   if (!is_integer(value->type)) {
-    throw Error(term.span, fmt::format("{} must be an integer, not a {}", what, is_float(value->type) ? "float" : "bool"),
+    throw Error(term.span,
+                fmt::format("{} must be an integer, not a {}", what, is_float(value->type) ? "float" : "bool"),
                 "divide with '//', or cast with 'i64(...)'");
   }
   return cast(Type::i64, value);

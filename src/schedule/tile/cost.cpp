@@ -18,7 +18,7 @@ constexpr double memory_start_cycles = 3200;
 constexpr double cluster_cycles = 1500;
 constexpr double team_cycles = 390;
 constexpr double arrival_cycles = 1630;
-constexpr double line_bytes = 128;
+constexpr double cache_line_bytes = 128;
 constexpr double launch_microseconds = 2;
 
 /// The largest of some limits, plus a little for those that come close to it, as none hides the others wholly.
@@ -50,10 +50,10 @@ Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const T
     const std::int64_t tiles = axis == 0 ? counts.rows : counts.columns;
     const double bytes = extent * choice.k * size;
     const double filled = real(size_of(form.sides.at(form.operands[at].side))) / real(extent * tiles);
-    const double line = std::gcd((fetch.depth_inner ? choice.k : extent) * size, static_cast<int>(line_bytes));
-    const double straddling = fetch.packed ? 1 : 2 - real(traits.row_alignment) / line_bytes;
+    const double line = std::gcd((fetch.depth_inner ? choice.k : extent) * size, static_cast<int>(cache_line_bytes));
+    const double straddling = fetch.packed ? 1 : 2 - real(traits.row_alignment) / cache_line_bytes;
     const double shared_by_cluster = axis == 1 && choice.cluster > 1 ? 0.71 : 1;
-    traffic.fetched += bytes * filled * straddling * (1 + 0.2 * (line_bytes / line - 1)) * shared_by_cluster;
+    traffic.fetched += bytes * filled * straddling * (1 + 0.2 * (cache_line_bytes / line - 1)) * shared_by_cluster;
     traffic.zero_filled += bytes * (1 - filled) * (tiles == 1 ? 4.4 : 8);
     traffic.staged += bytes;
     const double run = fetch.packed ? problem.target->vector_bytes : real(traits.run_bytes);
@@ -111,10 +111,10 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
     const Traits& traits = problem.traits.results[at];
     const StoreMode mode = store_for(problem, choice, at);
     const int size = bytes_of(form.results[at].target->type);
-    const double line =
-        std::gcd((traits.inner == side_of(choice, 0) ? choice.m : choice.chunk) * size, static_cast<int>(line_bytes));
+    const double line = std::gcd((traits.inner == side_of(choice, 0) ? choice.m : choice.chunk) * size,
+                                 static_cast<int>(cache_line_bytes));
     const double bytes = elements * size;
-    cycles += bytes / store_bandwidth * (1 + 0.17 * (line_bytes / line - 1));
+    cycles += bytes / store_bandwidth * (1 + 0.17 * (cache_line_bytes / line - 1));
     if (mode == StoreMode::shared) cycles += bytes / real(traits.run_bytes) / 12;
     cycles += mode == StoreMode::direct
                   ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
