@@ -82,7 +82,7 @@ std::string literal_text(const ExprNode& number, Type context) {
   const bool real = is_float(number.type);
   const Type whole = std::in_range<std::int32_t>(number.integer) ? Type::i32 : Type::i64;
   const Type alone = real ? Type::f32 : whole;
-  const std::string digits = real ? real_text(number) : std::to_string(number.integer);
+  std::string digits = real ? real_text(number) : std::to_string(number.integer);
   if (number.type == (context == Type::none ? alone : context)) return digits;
   return fmt::format("{}:{}", digits, name_of(number.type));
 }

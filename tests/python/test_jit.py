@@ -247,11 +247,10 @@ def test_runs_on_every_path(path):
     assert_like_numpy(softmax_of_product, a, b, **path.options)
 
 
-@pytest.mark.parametrize(("function", "args"), CASES)
-def test_compiled_code_agrees(function, args, long):
-    if not long and function not in (overlapping, control_flow):
-        pytest.skip("needs --long")
-    assert_like_numpy(function, *args, target="cpu")
+def test_compiled_code_agrees(long):
+    for function, args in (each.values for each in CASES):
+        if long or function in (overlapping, control_flow):
+            assert_like_numpy(function, *args, target="cpu")
 
 
 def test_sizes_stay_symbolic():

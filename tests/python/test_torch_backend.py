@@ -118,6 +118,11 @@ def test_copies_that_only_kernels_read_are_skipped():
     assert sum(graph.left.values()) == 1
 
 
+def test_weights_may_start_at_any_byte():
+    w = torch.frombuffer(bytearray(65), dtype=torch.float32, offset=1).view(4, 4).copy_(torch.randn(4, 4))
+    compare(lambda x, w: x @ w, torch.randn(3, 4), w)
+
+
 def test_a_linear_layer_takes_its_epilogue_across_reshapes(path):
     def function(x, w, bias, residual):
         return F.gelu(F.linear(x, w, bias)) + residual

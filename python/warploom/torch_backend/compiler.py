@@ -52,9 +52,14 @@ def _kernel(text: str, target: str, emulate: bool, settings: tuple[tuple[str, An
     return kernel(text, target=target, emulate=emulate, set=dict(settings))
 
 
-def _runner(compiled: Kernel) -> Callable[..., Any]:
+def _aligned(value: Any) -> Any:
+    """Weights that are mapped from a file may start at any byte."""
+    return value.clone() if isinstance(value, torch.Tensor) and value.data_ptr() % value.element_size() else value
+
+
+def _runner(compiled: Kernel, on_host: bool) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
-        return compiled(*args)
+        return compiled(*(map(_aligned, args) if on_host else args))
 
     run.__name__ = run.__qualname__ = compiled.name
     return run
@@ -70,7 +75,7 @@ def _replace(graph: Graph, nodes: list[Node], options: _Options) -> KernelReport
     compiled = _kernel(translation.text, target, options.emulate, tuple(settings.items()))
     last = max(node for node in nodes if node.target is not operator.getitem)
     with graph.inserting_before(last):
-        call = graph.call_function(_runner(compiled), tuple(translation.inputs))
+        call = graph.call_function(_runner(compiled, not example.is_cuda), tuple(translation.inputs))
         for number, (node, order) in enumerate(translation.outputs):
             result = call if len(translation.outputs) == 1 else graph.call_function(operator.getitem, (call, number))
             if order != sorted(order):
