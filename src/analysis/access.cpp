@@ -145,6 +145,7 @@ std::string plain_name(const std::string& name) { return name.substr(0, name.fin
 
 std::string describe(const Expr& element) {
   const auto is_fault = [](const Expr& expr) { return expr->op == Op::call; };
+  if (const auto known = as_integer(element); known && is_integer(element->type)) return std::to_string(*known);
   return print(rewrite(element, [&](const Expr& node) {
     // The user wrote neither the guards nor the widening of subscripts.
     if (node->op == Op::select && contains(node->args[2], is_fault)) return node->args[1];

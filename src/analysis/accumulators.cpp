@@ -2,6 +2,7 @@
 
 #include "analysis/bounds.h"
 #include "analysis/dependence.h"
+#include "analysis/integer_sets.h"
 #include "analysis/passes.h"
 #include "ir/traverse.h"
 
@@ -22,12 +23,16 @@ class Promoter {
   explicit Promoter(const Kernel& kernel) : buffers_(buffers_of(kernel)), names_(kernel) {}
 
   void run(Block& block, const Site& site) {
+    if (!site.parallel) {
+      for (Stmt& stmt : block) skip_if_empty(stmt, site);
+    }
     if (site.loops.empty()) return;
     Block result;
     const bool alone = block.size() == 1;
     for (Stmt& stmt : block) {
       Bracket bracket;
       if (as<For>(stmt) != nullptr) {
+        checked_ = is_sure_to_store(stmt, site);
         promote_elements(stmt, site, alone, bracket);
         if (site.parallel && as<For>(stmt)->kind == LoopKind::reduction) isolate_products(stmt, site, bracket);
       }
@@ -48,7 +53,34 @@ class Promoter {
 
   /// Outside its loop an access happens even when the loop is empty, which the bounds checks did not allow for.
   [[nodiscard]] bool safe_anyway(const Expr& value, const Site& site) const {
-    return proven_in_bounds({Let{"", value}}, site.premises, buffers_);
+    return checked_ || proven_in_bounds({Let{"", value}}, site.premises, buffers_);
+  }
+
+  /// The condition under which a perfect nest of rectangular loops around one store runs it; absent for any other.
+  static Expr condition_to_store(const Stmt& stmt) {
+    const std::vector<const For*> loops = perfect_nest(stmt);
+    if (loops.back()->body.size() != 1 || as<Store>(loops.back()->body.front()) == nullptr) return {};
+    const std::set<std::string> indices = definitions_in(stmt);
+    Expr runs = boolean(true);
+    for (const For* loop : loops) {
+      if (as_integer(loop->step) != 1 || bounds_load(*loop) || bounds_mention(*loop, indices)) return {};
+      runs = both(runs, less(loop->begin, loop->end));
+    }
+    return runs;
+  }
+
+  static bool is_sure_to_store(const Stmt& stmt, const Site& site) {
+    const Expr runs = condition_to_store(stmt);
+    return runs && implies(site.premises, runs);
+  }
+
+  /// Puts a matrix product whose bounds rest on checks under the condition that they allow for: that it has terms.
+  void skip_if_empty(Stmt& stmt, const Site& site) const {
+    const std::vector<const For*> loops = perfect_nest(stmt);
+    if (loops.size() < 3 || loops[1]->kind != LoopKind::map || loops.back()->kind != LoopKind::reduction) return;
+    const Expr runs = has_binding(stmt) ? Expr() : condition_to_store(stmt);
+    if (!runs || proven_in_bounds(stmt, site.premises, buffers_) || implies(site.premises, runs)) return;
+    stmt = {If{runs, {stmt}}, stmt.span};
   }
 
   void promote_elements(Stmt& stmt, const Site& site, bool alone, Bracket& bracket) {
@@ -172,6 +204,7 @@ class Promoter {
 
   std::map<std::string, Buffer> buffers_;
   Names names_;
+  bool checked_ = false;  ///< The loop at hand is sure to run its one store, so that store's accesses are in bounds.
 };
 
 }  // namespace

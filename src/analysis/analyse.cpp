@@ -22,7 +22,7 @@ Kernel cleaned(Kernel kernel, Lets which) {
 
 /// Takes the program apart into the smallest nests, maps outside reductions, so that how it was written is forgotten.
 Kernel normalised(Kernel kernel) {
-  kernel = distribute_loops(cleaned(std::move(kernel), Lets::cheap));
+  kernel = distribute_loops(expand_temporaries(marked(cleaned(std::move(kernel), Lets::cheap))));
   kernel = hoist_maps(marked(std::move(kernel)), LoopKind::reduction);
   kernel = cleaned(promote_accumulators(std::move(kernel)), Lets::cheap);
   kernel = distribute_loops(outline_reductions(marked(std::move(kernel))));
@@ -34,7 +34,8 @@ Kernel fused(Kernel kernel) {
   kernel = cleaned(fuse_loops(marked(std::move(kernel))), Lets::free);
   kernel = fuse_loops(hoist_maps(marked(std::move(kernel)), LoopKind::sequential));
   kernel = promote_accumulators(marked(shrink_temporaries(std::move(kernel))));
-  return narrow_temporaries(cleaned(std::move(kernel), Lets::free));
+  kernel = cleaned(carry_recurrences(std::move(kernel)), Lets::free);
+  return trim_fills(narrow_temporaries(std::move(kernel)));
 }
 
 }  // namespace

@@ -25,20 +25,6 @@ std::vector<Expr> with(std::vector<Expr> conditions, const Expr& more) {
 
 Expr negated(const Expr& condition) { return unary(Op::logical_not, condition); }
 
-std::vector<Expr> bounds_of(const std::vector<Expr>& subscripts, const Buffer& buffer) {
-  std::vector<Expr> bounds;
-  for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
-    bounds.push_back(less_equal(0, subscripts[axis]));
-    bounds.push_back(less(subscripts[axis], buffer.shape.at(axis)));
-  }
-  return bounds;
-}
-
-bool implies(const std::vector<Expr>& conditions, const Expr& goal) {
-  return std::ranges::find(conditions, goal) != conditions.end() ||
-         may_hold(with(conditions, negated(goal))) == Verdict::never;
-}
-
 class Guards {
  public:
   explicit Guards(const Kernel& kernel)
@@ -204,6 +190,15 @@ class Guards {
 };
 
 }  // namespace
+
+std::vector<Expr> bounds_of(const std::vector<Expr>& subscripts, const Buffer& buffer) {
+  std::vector<Expr> bounds;
+  for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
+    bounds.push_back(less_equal(0, subscripts[axis]));
+    bounds.push_back(less(subscripts[axis], buffer.shape.at(axis)));
+  }
+  return bounds;
+}
 
 Kernel guard_accesses(Kernel kernel) {
   Guards guards(kernel);

@@ -12,6 +12,9 @@ namespace warploom {
 ///           for i in 0..N { y[i] = x[i + 1] + (t[ids[i]] if inside else report_fault(&faults[0], 1)) }
 Kernel guard_accesses(Kernel kernel);
 
+/// That each subscript lies within the buffer's shape: two conditions for each.
+std::vector<Expr> bounds_of(const std::vector<Expr>& subscripts, const Buffer& buffer);
+
 /// Whether the premises alone keep every access of the statement inside its buffer.
 bool proven_in_bounds(const Stmt& stmt, const Premises& premises, const std::map<std::string, Buffer>& buffers);
 

@@ -125,7 +125,28 @@ class Reader {
     }
     if (const auto* let = as<Let>(stmt)) return run_let(*let);
     if (const auto* store = as<Store>(stmt)) return run_store(*store, stmt.span);
+    if (const auto* branch = as<If>(stmt)) return run_branch(*branch);
     return as<For>(stmt) != nullptr ? run_sums(stmt) : as<Note>(stmt) != nullptr;
+  }
+
+  /// A store under a condition chooses between its value and what the body had put there before.
+  bool run_branch(const If& branch) {
+    if (has_loop(branch.then) || has_loop(branch.otherwise)) return false;
+    const Expr outer = condition_;
+    const Expr test = value_of(branch.condition);
+    const auto run_arm = [&](const Block& arm, const Expr& condition) {
+      condition_ = outer ? both(outer, condition) : condition;
+      return std::ranges::all_of(arm, [&](const Stmt& stmt) { return run(stmt); });
+    };
+    const bool followed = run_arm(branch.then, test) && run_arm(branch.otherwise, unary(Op::logical_not, test));
+    condition_ = outer;
+    return followed;
+  }
+
+  bool replace(Expr& held, const Expr& value) const {
+    if (condition_ && !held) return false;
+    held = condition_ ? select(condition_, value, held) : value;
+    return understood_ && cost_of(held) < largest_value;
   }
 
   bool run_let(const Let& let) {
@@ -138,19 +159,13 @@ class Reader {
   bool run_store(const Store& store, const SourceSpan& span) {
     Expr value = value_of(store.value);
     if (store.combine) value = binary(*store.combine, value_of(store.target), value);
-    if (const auto held = scalars_.find(store.target->name); held != scalars_.end()) {
-      held->second = value;
-    } else {
-      std::vector<Expr> subscripts;
-      for (const Expr& subscript : store.target->args) subscripts.push_back(value_of(subscript));
-      const Expr target = with_args(store.target, std::move(subscripts));
-      if (Store* earlier = store_to(target)) {
-        earlier->value = value;
-      } else {
-        result_.epilogue.push_back({Store{target, value}, span});
-      }
-    }
-    return understood_ && cost_of(value) < largest_value;
+    if (const auto held = scalars_.find(store.target->name); held != scalars_.end()) return replace(held->second, value);
+    std::vector<Expr> subscripts;
+    for (const Expr& subscript : store.target->args) subscripts.push_back(value_of(subscript));
+    const Expr target = with_args(store.target, std::move(subscripts));
+    Store* earlier = store_to(target);
+    if (earlier == nullptr) earlier = as<Store>(result_.epilogue.emplace_back(Stmt{Store{target}, span}));
+    return replace(earlier->value, value);
   }
 
   bool run_sums(const Stmt& stmt) {
@@ -247,6 +262,7 @@ class Reader {
   std::vector<Index> outer_;
   Substitution values_;                  ///< Of lets and shifted indices.
   std::map<std::string, Expr> scalars_;  ///< What each private scalar holds; absent while that is not known.
+  Expr condition_;  ///< Of the branches around the statement at hand.
   bool understood_ = true;
   Contraction result_;
 };

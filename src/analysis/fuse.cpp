@@ -17,17 +17,25 @@ constexpr std::size_t farthest_partner = 48;
 /// Ordered by how much fusing gains.
 enum class Kinship : std::uint8_t { none, shared_input, dependence };
 
-/// A statement, and what decides whether others may move past it.
-struct Item {
-  Stmt stmt;
+/// What decides whether statements may pass each other.
+struct Reach {
   std::set<std::string> names;
-  std::set<std::string> changes;  ///< What it writes or defines.
+  std::set<std::string> changes;  ///< What they write or define.
+
+  void add(const Reach& other) {
+    names.insert(other.names.begin(), other.names.end());
+    changes.insert(other.changes.begin(), other.changes.end());
+  }
+};
+
+struct Item : Reach {
+  Stmt stmt;
   std::set<std::string> arrays;   ///< What it subscripts.
   int stores = 0;
   bool fusible = false;
   bool is_product = false;
 
-  explicit Item(Stmt statement) : stmt(std::move(statement)), names(names_in(stmt)), changes(effects_of(stmt).writes) {
+  explicit Item(Stmt statement) : Reach{names_in(statement), effects_of(statement).writes}, stmt(std::move(statement)) {
     changes.merge(definitions_in(stmt));
     visit_expressions(stmt, [&](const Expr& node) {
       if (node->op == Op::load && !node->args.empty()) arrays.insert(node->name);
@@ -41,10 +49,11 @@ struct Item {
 };
 
 bool meet(const std::set<std::string>& a, const std::set<std::string>& b) {
+  if (a.size() > b.size()) return meet(b, a);
   return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
 }
 
-bool depends(const Item& a, const Item& b) { return meet(a.changes, b.names) || meet(b.changes, a.names); }
+bool depends(const Reach& a, const Reach& b) { return meet(a.changes, b.names) || meet(b.changes, a.names); }
 
 Kinship kinship(const Item& a, const Item& b) {
   if (depends(a, b)) return Kinship::dependence;
@@ -173,7 +182,9 @@ bool kinds_combine(const Item& first, const Item& second, const Site& site) {
   if (a == b) return true;
   if (std::min(a, b) != LoopKind::map || has_loop(perfect_nest((a < b ? first : second).stmt).back()->body))
     return false;
-  return std::max(a, b) == LoopKind::reduction ? kin != Kinship::none : kin == Kinship::dependence;
+  if (std::max(a, b) == LoopKind::reduction) return kin != Kinship::none;
+  // A fill that stays apart from a recurrence can be trimmed away.
+  return kin == Kinship::dependence && fill_of(first.stmt) == nullptr;
 }
 
 /// Joins two nests with the same ranges in the same order, if that makes neither loop more ordered than the other was.
@@ -207,44 +218,39 @@ std::optional<Item> join(const Item& first, const Item& second, const Site& site
   return fused;
 }
 
-/// Whether the item at `last` can be brought next to the one at `first`. If so, `waiting` marks those between them
-/// that must stay after the first.
-bool can_meet(const std::vector<Item>& items, std::size_t first, std::size_t last, std::vector<bool>& waiting) {
-  waiting.assign(last - first, false);
-  waiting[0] = true;
-  for (std::size_t between = 1; between < waiting.size(); ++between) {
-    const Item& item = items[first + between];
-    for (std::size_t earlier = 0; earlier < between && !waiting[between]; ++earlier) {
-      waiting[between] = waiting[earlier] && depends(items[first + earlier], item);
+/// Replaces the items at `first` and `last` by `fused`, and gives its position. Of those between them, the ones that
+/// depend on the first go after it.
+std::size_t replace_pair(std::vector<Item>& items, std::size_t first, std::size_t last, Item fused) {
+  Reach waiting = items[first];
+  std::vector<Item> after;
+  std::size_t next = first;
+  for (std::size_t between = first + 1; between < last; ++between) {
+    if (depends(waiting, items[between])) {
+      waiting.add(items[between]);
+      after.push_back(std::move(items[between]));
+    } else {
+      items[next++] = std::move(items[between]);
     }
-    if (waiting[between] && depends(item, items[last])) return false;
   }
-  return true;
+  items[next] = std::move(fused);
+  std::ranges::move(after, items.begin() + static_cast<std::ptrdiff_t>(next) + 1);
+  items.erase(items.begin() + static_cast<std::ptrdiff_t>(last));
+  return next;
 }
 
 /// Fuses the item at `last` with one before it, and gives the new one's position.
 std::optional<std::size_t> fuse_backward(std::vector<Item>& items, std::size_t last, const Site& site, Kinship least) {
-  if (!items[last].fusible) return std::nullopt;
-  std::vector<bool> waiting;
-  for (std::size_t first = last; first-- > 0 && last - first <= farthest_partner;) {
-    if (as<Check>(items[first].stmt) != nullptr) break;
-    if (!items[first].fusible || items[first].stores + items[last].stores > most_stores) continue;
-    if (kinship(items[first], items[last]) < least || !can_meet(items, first, last, waiting)) continue;
-    std::optional<Item> fused = join(items[first], items[last], site);
-    if (!fused) continue;
-    std::vector<Item> after;
-    std::size_t next = first;
-    for (std::size_t between = 1; between < waiting.size(); ++between) {
-      if (waiting[between]) {
-        after.push_back(std::move(items[first + between]));
-      } else {
-        items[next++] = std::move(items[first + between]);
-      }
+  const Item& second = items[last];
+  if (!second.fusible) return std::nullopt;
+  Reach needed;  // Of the items passed so far, those that must come before the last.
+  for (std::size_t position = last; position-- > 0 && last - position <= farthest_partner;) {
+    const Item& first = items[position];
+    if (as<Check>(first.stmt) != nullptr) break;
+    const bool blocked = depends(first, needed);
+    if (!blocked && first.fusible && first.stores + second.stores <= most_stores && kinship(first, second) >= least) {
+      if (auto fused = join(first, second, site)) return replace_pair(items, position, last, std::move(*fused));
     }
-    items[next] = std::move(*fused);
-    std::ranges::move(after, items.begin() + static_cast<std::ptrdiff_t>(next) + 1);
-    items.erase(items.begin() + static_cast<std::ptrdiff_t>(last));
-    return next;
+    if (blocked || depends(first, second)) needed.add(first);
   }
   return std::nullopt;
 }

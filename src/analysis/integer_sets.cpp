@@ -252,6 +252,12 @@ Verdict may_hold(const std::vector<Expr>& conditions) {
   return answers[constraints] = empty == isl_bool_error ? Verdict::too_hard : decided;
 }
 
+bool implies(std::vector<Expr> conditions, const Expr& goal) {
+  if (std::ranges::find(conditions, goal) != conditions.end()) return true;
+  conditions.push_back(unary(Op::logical_not, goal));
+  return may_hold(conditions) == Verdict::never;
+}
+
 Expr condition_for_never(const std::vector<Expr>& conditions, const std::vector<Expr>& context,
                          const std::set<std::string>& parameters) {
   Encoder encoder;

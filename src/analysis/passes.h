@@ -38,6 +38,13 @@ Kernel shrink_temporaries(Kernel kernel);
 /// Stores a temporary narrow if it is only ever read through one narrowing cast.
 Kernel narrow_temporaries(Kernel kernel);
 
+/// Gives each iteration of a map its own slice of the temporaries that would keep a product of narrow matrices in it
+/// from becoming a nest of its own.
+///
+///   before: for i in 0..M { decl s: f32[N]; for j { s[j] = ... }; for d { ... s[j] * v[j, d] ... } }
+///   after:  decl s: f32[M, N]; for i in 0..M { for j { s[i, j] = ... }; for d { ... s[i, j] * v[j, d] ... } }
+Kernel expand_temporaries(Kernel kernel);
+
 /// Splits each loop into as many as its dependences allow.
 Kernel distribute_loops(Kernel kernel);
 
@@ -59,6 +66,18 @@ Kernel inline_producers(Kernel kernel);
 
 /// Joins nests that share their outer maps, and loops over one range, without losing parallelism or a matrix product.
 Kernel fuse_loops(Kernel kernel);
+
+/// Keeps in a scalar what each iteration of a recurrence reads back from the one before.
+///
+///   before: for t in 1..T { y[t] = a[t] * y[t - 1] }
+///   after:  decl last; last = y[0]; for t in 1..T { y[t] = a[t] * last; last = y[t] }
+Kernel carry_recurrences(Kernel kernel);
+
+/// Leaves out of a constant fill the elements that are sure to be written again before any is read.
+///
+///   before: for i in 0..N { y[i] = 0 }; for i in 1..N { y[i] = x[i - 1] }
+///   after:  for i in 0..N { if i == 0 { y[i] = 0 } }; for i in 1..N { y[i] = x[i - 1] }
+Kernel trim_fills(Kernel kernel);
 
 /// Declares `Space::global` each temporary that the host's statements share.
 Kernel place_temporaries(Kernel kernel);

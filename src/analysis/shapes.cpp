@@ -171,6 +171,14 @@ Expr trip_count(const For& loop) {
 
 bool overwrites(const Stmt& stmt, const Buffer& buffer) { return overwrites(stmt, buffer, {}); }
 
+const Store* fill_of(const Stmt& stmt) {
+  const std::vector<const For*> loops = perfect_nest(stmt);
+  if (loops.empty() || loops.back()->body.size() != 1 || has_binding(stmt)) return nullptr;
+  const auto* store = as<Store>(loops.back()->body.front());
+  const bool fills = store != nullptr && !store->combine && store->value->op == Op::constant;
+  return fills && std::ranges::none_of(store->target->args, has_load) ? store : nullptr;
+}
+
 Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span) {
   for (auto outer = loops.rbegin(); outer != loops.rend(); ++outer) {
     const For& loop = **outer;

@@ -50,6 +50,8 @@ bool spans(const For& loop, const Expr& extent);
 Expr trip_count(const For& loop);
 /// Whether the statement is sure to assign every element of `buffer`.
 bool overwrites(const Stmt& stmt, const Buffer& buffer);
+/// The store of a perfect nest that only sets elements to a constant; null for any other statement.
+const Store* fill_of(const Stmt& stmt);
 /// `body` inside copies of the loops, the first outermost.
 Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span);
 
