@@ -96,6 +96,43 @@ def test_attention_gives_zero_for_a_wholly_masked_row():
     compare(function, torch.randn(2, 5, 4, 8).transpose(1, 2), torch.randn(2, 2, 5, 8), torch.randn(2, 2, 5, 8), mask)
 
 
+def aligned_as_on_a_gpu(mask):
+    return F.pad(torch.where(mask, 0.0, -65504.0), (0, 2))[..., :6].expand(2, 2, 6, 6)
+
+
+# A mask from the positions of queries and keys and from data, the condition that it becomes, and whether it is loaded.
+MASKS = {
+    "causal": (lambda i, j, data: (j + 0 <= i + 0).expand(2, -1, 6, 6), "(i3 <= i2)", False),
+    "aligned": (lambda i, j, data: aligned_as_on_a_gpu(i >= j), "(i3 <= i2)", False),
+    "an empty row": (lambda i, j, data: j < i, "(i3 <= i2 - 1)", False),
+    "window": (lambda i, j, data: (j <= i) & (j > i - 3), "(i3 <= i2 and i2 - 2 <= i3)", False),
+    "tril": (lambda i, j, data: torch.ones(6, 6, dtype=torch.bool).tril(1), "(i3 <= i2 + 1)", False),
+    "triu": (lambda i, j, data: torch.full((6, 6), -torch.inf).triu(1), "(i3 <= i2)", False),
+    "and padding": (lambda i, j, data: (j <= i) & data, "(i3 <= i2)", True),
+    "and a slope": (lambda i, j, data: (j <= i) & (i <= j + j), "(i3 <= i2)", True),
+    "or padding": (lambda i, j, data: (j <= i) | data, None, True),
+    "one row for all": (lambda i, j, data: j <= i[:1], None, True),
+    "shifted by a slice": (lambda i, j, data: j <= torch.arange(8)[2:, None], None, True),
+    "a mild penalty": (lambda i, j, data: torch.where(j <= i, 0.0, -2.0), None, True),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_made_of_positions_becomes_a_condition(name):
+    mask_of, condition, loaded = MASKS[name]
+
+    def function(q, k, v, data):
+        return F.scaled_dot_product_attention(
+            q, k, v, mask_of(torch.arange(6)[:, None], torch.arange(6)[None, None, None], data)
+        )
+
+    args = *torch.randn(3, 2, 2, 6, 8), torch.tensor([0, 1, 1, 0, 1, 1]).bool()
+    assert_same(torch.compile(function, backend="warploom", options=INTERPRETED)(*args), function(*args))
+    text = torch_backend.report()[0].kernels[-1].text
+    assert f"if {condition} else -inf" in text if condition else "else -inf" not in text
+    assert ("x3:" in text) == loaded
+
+
 def test_results_keep_the_strides_that_later_views_need():
     def function(x):
         y = x.permute(2, 0, 1).exp()

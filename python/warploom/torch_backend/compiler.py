@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from warploom._errors import Error
 from warploom._kernel import Kernel, Settings, kernel
+from warploom.torch_backend.products import fold_mask
 from warploom.torch_backend.regions import find_regions
 from warploom.torch_backend.reports import GraphReport, KernelReport, record
 from warploom.torch_backend.translation import first_result, obstacle, operator_name, translate
@@ -95,6 +96,11 @@ def _compile(role: str, options: _Options, module: GraphModule, _inputs: Sequenc
     move_views(graph)
     calls = [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload) and not is_view(node)]
     obstacles = {node: "excluded" if operator_name(node) in options.exclude else obstacle(node) for node in calls}
+    for node, reason in obstacles.items():
+        if reason is None:
+            fold_mask(node)
+    graph.eliminate_dead_code()
+    obstacles = {node: obstacles[node] for node in graph.nodes if node in obstacles}
     left = Counter(
         (operator_name(node), reason)
         for node, reason in obstacles.items()

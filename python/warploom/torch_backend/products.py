@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from warploom._text.array import Array, Subscripts, computed, integer, is_float
 from warploom._text.index import Index
+from warploom.torch_backend.masks import Band, band_of
 from warploom.torch_backend.operands import Context, Kind, Rule, along, operand, pointwise, require
 
 aten = torch.ops.aten
@@ -93,11 +95,13 @@ def _attention(context: Context, *args: Any, **named: Any) -> tuple[Array]:
     scores = pointwise("({0} * {1})", carried, writer.contract([(q, "bhid"), (k, "bhjd")], "bhij", carried), factor)
     if mask is not None:
         scores = pointwise("({0} + {1})", carried, scores, mask.cast(carried))
+    band = context.node.meta.get("band", Band())
     if named.get("is_causal"):
         require(q.shape[2].same_as(k.shape[2]), "causal, with queries and keys of different lengths")
-        scores = pointwise(
-            "({0} if {1} else -inf)", carried, scores, computed(scores.shape, "bool", lambda at: f"{at[3]} <= {at[2]}")
-        )
+        band = Band(band.behind, min(band.ahead or 0, 0))
+    if band != Band():
+        seen = computed(scores.shape, "bool", lambda at: band.condition(at[2], at[3]))
+        scores = pointwise("({0} if {1} else -inf)", carried, scores, seen)
     scores = writer.copy(scores, "s")
 
     def per_row(x: Array) -> Array:
@@ -108,7 +112,20 @@ def _attention(context: Context, *args: Any, **named: Any) -> tuple[Array]:
     weighted = writer.contract([(weights.cast(v.type), "bhij"), (v, "bhjd")], "bhid", carried)
     result = pointwise("({0} / {1})", carried, weighted, writer.reduce("sum", weights, [3], carried, keep=True))
     # In PyTorch a wholly masked row is zero.
-    return (result if mask is None else pointwise("(0 if {1} == -inf else {0})", carried, result, top),)
+    every_row_sees = mask is None and band.shows_first_key
+    return (result if every_row_sees else pointwise("(0 if {1} == -inf else {0})", carried, result, top),)
+
+
+def fold_mask(node: Node) -> None:
+    """Turns what an attention's mask says about positions into a condition. Only a kernel can then run `node`."""
+    if _TRANSLATIONS.get(node.target) is not _attention:
+        return
+    for place, argument in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
+        mask = node.args[place] if place < len(node.args) else node.kwargs.get(argument.name)
+        if argument.name in ("attn_mask", "attn_bias") and isinstance(mask, Node):
+            node.meta["band"], whole = band_of(mask)
+            if whole:
+                node.replace_input_with(mask, None)  # type: ignore[arg-type]
 
 
 _TRANSLATIONS: dict[Any, Any] = {

@@ -1,0 +1,151 @@
+"""Finds what an attention mask says about positions alone, so that the kernel can skip tiles and load no mask."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from warploom._text.index import Index, size
+
+aten = torch.ops.aten
+
+# Some of PyTorch's kernels get the lowest `f16` in place of -inf.
+_AS_GOOD_AS_HIDDEN = -65504.0
+_COPIES = (aten.alias.default, aten.clone.default, aten.detach.default, aten.expand.default)
+_REGROUPINGS = (aten.unsqueeze.default, aten.view.default, aten._unsafe_view.default)
+# `a < b` is `b - a - 1 >= 0`: the sign of `a - b`, and what is added.
+_COMPARISONS = {aten.le.Tensor: (-1, 0), aten.lt.Tensor: (-1, -1), aten.ge.Tensor: (1, 0), aten.gt.Tensor: (1, -1)}
+_SIGNS = {aten.add.Tensor: 1, aten.sub.Tensor: -1}
+_QUERY, _KEY = size("i"), size("j")
+
+
+@dataclass(frozen=True)
+class Band:
+    """Query `i` sees key `j` only if `i - behind <= j <= i + ahead`. None is no bound."""
+
+    behind: int | None = None
+    ahead: int | None = None
+
+    @property
+    def shows_first_key(self) -> bool:
+        """To every query, so that no row is wholly masked."""
+        return self.behind is None and (self.ahead is None or self.ahead >= 0)
+
+    def condition(self, i: Index, j: Index) -> str:
+        bounds = [] if self.ahead is None else [f"{j} <= {i + self.ahead}"]
+        bounds += [] if self.behind is None else [f"{i - self.behind} <= {j}"]
+        return f"({' and '.join(bounds)})"
+
+
+def _shape(node: Node) -> list[Any]:
+    return list(node.meta["val"].shape)
+
+
+def _is_one(extent: Any) -> bool:
+    return statically_known_true(extent == 1)
+
+
+def _same(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    return len(a) == len(b) and all(statically_known_true(x == y) for x, y in zip(a, b, strict=True))
+
+
+def _origin(node: Node, at: Sequence[Index]) -> tuple[Node, list[Index]]:
+    """What computes the element of `node` at `at`, which may broadcast, and the element's subscripts there."""
+    shape = _shape(node)
+    at = [Index(0) if _is_one(extent) else i for extent, i in zip(shape, at[len(at) - len(shape) :], strict=True)]
+    if node.target in _COPIES:
+        return _origin(node.all_input_nodes[0], at)
+    if node.target in _REGROUPINGS:
+        source = node.all_input_nodes[0]
+        if _same(*([extent for extent in _shape(x) if not _is_one(extent)] for x in (node, source))):
+            moving = iter(i for extent, i in zip(shape, at, strict=True) if not _is_one(extent))
+            return _origin(source, [Index(0) if _is_one(extent) else next(moving) for extent in _shape(source)])
+    if node.target is aten.slice.Tensor and node.args[2:3] in ((), (0,)) and node.args[4:] in ((), (1,)):
+        source = node.all_input_nodes[0]
+        # PyTorch aligns a mask's rows by padding their ends and cutting the padding off.
+        padding: Any = source.args[1] if source.target is aten.constant_pad_nd.default else None
+        if padding and not any(padding[::2]) and _same(shape, _shape(source.all_input_nodes[0])):
+            source = source.all_input_nodes[0]
+        return _origin(source, at)
+    return node, at
+
+
+def _constant(value: Any) -> Any:
+    """The number in every element, or None."""
+    if not isinstance(value, Node) or not isinstance(value.meta.get("val"), torch.Tensor):
+        return value if isinstance(value, int | float) else None
+    node, _ = _origin(value, [Index(0)] * len(_shape(value)))
+    name = getattr(getattr(node.target, "overloadpacket", None), "__name__", None)
+    if name in ("scalar_tensor", "full", "full_like", "new_full"):
+        return _constant(node.args[-1])
+    return 1 if name in ("ones", "ones_like", "new_ones") else None
+
+
+def _position(value: Any, at: Sequence[Index]) -> Index | None:
+    """An integer element in terms of its subscripts, or None if it is not made of ranges."""
+    if type(value) is int:
+        return Index(value)
+    if not isinstance(value, Node) or getattr(value.meta.get("val"), "dtype", None) != torch.int64:
+        return None
+    node, at = _origin(value, at)
+    if node.target is aten.arange.default:
+        return at[0]
+    if node.target is aten.arange.start and type(node.args[0]) is int:
+        return at[0] + node.args[0]
+    if node.target in _SIGNS and not node.kwargs:
+        a, b = (_position(x, at) for x in node.args)
+        return None if a is None or b is None else a + b * _SIGNS[node.target]
+    return None
+
+
+def _conditions(node: Node, at: Sequence[Index]) -> Iterator[Index | None]:
+    """An element is true where each of these is at least 0. None stands for a condition that is not on positions."""
+    node, at = _origin(node, at)
+    operands: Any = node.args
+    if node.meta["val"].dtype != torch.bool:
+        yield None
+    elif node.target in (aten.bitwise_and.Tensor, aten.logical_and.default):
+        for operand in operands:
+            yield from _conditions(operand, at)
+    elif node.target in _COMPARISONS:
+        (sign, offset), (a, b) = _COMPARISONS[node.target], (_position(x, at) for x in operands)
+        yield None if a is None or b is None else (a - b) * sign + offset
+    elif node.target is aten.tril.default and (diagonal := _diagonal(node)) is not None:
+        yield at[-2] - at[-1] + diagonal
+        yield from _conditions(operands[0], at)
+    elif not _constant(node):
+        yield None
+
+
+def _diagonal(triangle: Node) -> int | None:
+    diagonal = triangle.args[1] if len(triangle.args) > 1 else 0
+    return diagonal if isinstance(diagonal, int) else None
+
+
+def _additive(mask: Node) -> tuple[list[Index | None], Any]:
+    """The conditions under which `mask` adds 0 to a score, and what it adds elsewhere if that is one number."""
+    node, at = _origin(mask, [size("b"), size("h"), _QUERY, _KEY])
+    if node.target is aten.where.self and _constant(node.args[1]) == 0:
+        return list(_conditions(node.all_input_nodes[0], at)), _constant(node.args[2])
+    if node.target is aten.triu.default and (diagonal := _diagonal(node)) is not None:
+        return [at[-2] - at[-1] + diagonal - 1], _constant(node.args[0])
+    return [], None
+
+
+def band_of(mask: Node) -> tuple[Band, bool]:
+    """A band outside which an additive mask hides every key, and whether the mask does nothing else."""
+    conditions, elsewhere = _additive(mask)
+
+    def tightest(difference: Index) -> tuple[int | None, int]:
+        limits = [gap.value for c in conditions if c is not None and (gap := c - difference).value is not None]
+        return min(limits, default=None), len(limits)
+
+    (behind, lower_bounds), (ahead, upper_bounds) = tightest(_KEY - _QUERY), tightest(_QUERY - _KEY)
+    band, whole = Band(behind, ahead), lower_bounds + upper_bounds == len(conditions)
+    # A finite number hides a key only beside one that is seen.
+    highest = _AS_GOOD_AS_HIDDEN if whole and band.shows_first_key else -math.inf
+    return (band, whole) if elsewhere is not None and elsewhere <= highest else (Band(), False)
