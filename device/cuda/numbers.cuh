@@ -28,7 +28,12 @@ struct bf16 {
   u16 bits;
   bf16() = default;
   WL_INLINE explicit bf16(f32 x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-  WL_INLINE explicit operator f32() const { return __uint_as_float(u32(bits) << 16); }
+  // A shift would take two instructions for the upper half of a word.
+  WL_INLINE explicit operator f32() const {
+    f32 x;
+    asm("mov.b32 %0, {0, %1};" : "=f"(x) : "h"(bits));
+    return x;
+  }
 };
 
 //@ f8e4m3
