@@ -8,6 +8,7 @@
 #include "analysis/integer_sets.h"
 #include "analysis/shapes.h"
 #include "ir/print.h"
+#include "ir/simplify.h"
 #include "ir/traverse.h"
 
 namespace warploom {
@@ -123,7 +124,8 @@ class Guards {
         throw Error(span_, "this subscript nests too many other accesses", "name the inner ones with `let`");
       }
       const Expr goal = as_data(bound);
-      if (implies(when, goal)) continue;
+      // Integer sets do not know that a type limits data, as it does a byte that indexes a table.
+      if (as_integer(simplify(goal)) == 1 || implies(when, goal)) continue;
       if (const Expr check = condition_for_never(with(when, negated(goal)), sizes_, parameters_)) {
         // The message leaves out the sizes at which the access never happens.
         add_check(check, condition_for_never(with(when, negated(goal)), when, parameters_), original);

@@ -1,17 +1,19 @@
 """Random loop programs on every target. `--long` runs 5,000; `-k` picks a seed."""
 
+import contextlib
 import re
 
 import pytest
 
 import warploom
 from tests.support.compare import assert_close, assert_matches_interpreter, random_inputs, written_arrays
-from tests.support.paths import INTERPRETER, Path
+from tests.support.paths import CPU, GFX942, INTERPRETER, Path, multiprocessors
 from tests.support.programs import Evaluator, shrink
 from tests.support.random_programs import random_program
 
 SEEDS = 6  # for each path; no two paths get the same ones
 LONG_SEEDS = 1250
+AMD_CHIPS = ["gfx942", "gfx1100", "gfx90a", "gfx1201", "gfx950"]
 
 
 def pytest_generate_tests(metafunc):
@@ -29,10 +31,17 @@ def difference(program, path):
 
 
 def test_matches_the_interpreter(path, number):
+    """Every other program is scheduled as a large one would be: on CPU threads, or for a GPU that it fills."""
     program = random_program(f"{path} {number}")
-    if difference(program, path):
-        smallest = shrink(program, lambda part: is_valid(part) and difference(part, path))
-        pytest.fail(f"{difference(smallest, path)}\nat {program.sizes}, shrunk to:\n{smallest}")
+    as_if_large = number % 2 == 1
+    if path == GFX942:
+        path = Path(AMD_CHIPS[number % len(AMD_CHIPS)])
+    elif path == CPU and as_if_large:
+        path = path.with_settings(threads=3)
+    with multiprocessors(1) if as_if_large else contextlib.nullcontext():
+        if difference(program, path):
+            smallest = shrink(program, lambda part: is_valid(part) and difference(part, path))
+            pytest.fail(f"{difference(smallest, path)}\nat {program.sizes}, shrunk to:\n{smallest}")
 
 
 def test_a_binding_is_right_or_refused(long):
