@@ -72,6 +72,10 @@ inline bool as_bool(PyObject* object) {
 }
 
 inline std::string as_string(PyObject* object) {
+  if (!PyUnicode_Check(object)) {
+    PyErr_Format(PyExc_TypeError, "expected a string, not %.80R", object);
+    throw Raised{};
+  }
   Py_ssize_t size = 0;
   const char* text = PyUnicode_AsUTF8AndSize(object, &size);
   if (text == nullptr) throw Raised{};

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
+import functools
 import html
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -31,6 +32,8 @@ class Options:
 
     @staticmethod
     def of(target: str, emulate: bool, settings: Settings | None, use_tuned: bool = True) -> Options:
+        if not isinstance(settings, Mapping | None):
+            raise TypeError(f"set= takes a dictionary, such as {{'stages': 4}}, not {settings!r}")
         spelled = {k: ("on" if v else "off") if isinstance(v, bool) else str(v) for k, v in (settings or {}).items()}
         return Options(target, emulate, spelled, use_tuned)
 
@@ -62,14 +65,21 @@ class Kernel:
     """Results come last."""
     sizes: tuple[str, ...]
 
-    def __init__(self, program: _native.Program, sizes: Sizes | None = None) -> None:
-        self._program = program
+    def __init__(self, make: Callable[[], _native.Program], sizes: Sizes | None = None) -> None:
+        self._make = make
+        self._program = make()
         self._sizes = dict(sizes) if sizes else None
-        self.name, parameters, self.sizes = _native.signature(program)
+        self.name, parameters, self.sizes = _native.signature(self._program)
         self.parameters = tuple(Parameter(*parameter) for parameter in parameters)
 
     def __repr__(self) -> str:
         return f"<warploom.Kernel {self.name}({', '.join(p.name for p in self.parameters if p.passing != 'out')})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self._make, self._sizes)
+
+    def __deepcopy__(self, _memo: object) -> Kernel:
+        return self
 
     def __call__(self, /, *args: Any, out: Any = None, sizes: Sizes | None = None, **named: Any) -> Any:
         """Returns the result, a tuple of them, or None. On device arrays it queues work on the current stream.
@@ -111,7 +121,7 @@ class Kernel:
         """What was proven and decided, and why."""
         return _native.explain(*self._request(args, out, sizes))
 
-    def page(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> "Page":
+    def page(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> Page:
         """`explain` as a self-contained web page, which a notebook shows."""
         return Page(_native.output(*self._request(args, out, sizes), "html"))
 
@@ -157,7 +167,9 @@ def kernel(
     `set` overrides scheduling decisions. `sizes` gives those that no argument binds. With `use_tuned` off, what
     `Kernel.tune` stored is ignored.
     """
-    return Kernel(_native.parse(text, name or "", Options.of(target, emulate, set, use_tuned)), sizes)
+    return Kernel(
+        functools.partial(_native.parse, text, name or "", Options.of(target, emulate, set, use_tuned)), sizes
+    )
 
 
 def load(
@@ -171,7 +183,7 @@ def load(
     use_tuned: bool = True,
 ) -> Kernel:
     """As `kernel`, from a file."""
-    return Kernel(_native.load(path, name or "", Options.of(target, emulate, set, use_tuned)), sizes)
+    return Kernel(functools.partial(_native.load, path, name or "", Options.of(target, emulate, set, use_tuned)), sizes)
 
 
 def targets() -> tuple[str, ...]:

@@ -74,6 +74,32 @@ std::string dimensions(const std::array<std::uint32_t, 3>& sizes) {
 
 }  // namespace
 
+std::vector<std::string> idle_settings(const Pipeline& pipeline, const Example& example) {
+  const Settings& settings = pipeline.options().settings;
+  const Backend backend = pipeline.backend(example.location, Purpose::inspect);
+  std::vector<std::string> idle;
+  if (settings.empty() || !backend.target) return idle;
+  const auto schedule = pipeline.choose(backend, example.problem, settings).schedule;
+  Settings undecided = settings;
+  for (const RegionReport& region : report(*schedule)) {
+    for (const Decision& decision : region.decisions) undecided.erase(decision.key);
+  }
+  // Some settings act without being a decision, as `mma=none` does.
+  const auto matters = [&](const std::string& key) {
+    Settings others = settings;
+    others.erase(key);
+    try {
+      return schedule_key(*pipeline.choose(backend, example.problem, others).schedule) != schedule_key(*schedule);
+    } catch (const Error&) {
+      return true;
+    }
+  };
+  for (const auto& [key, value] : undecided) {
+    if (!matters(key)) idle.push_back(fmt::format("{}={}", key, value));
+  }
+  return idle;
+}
+
 Explanation explain_program(const Program& program, const Example& example) {
   const Pipeline& pipeline = program.pipeline();
   Explanation explanation = {.kernel = &program.kernel(),
@@ -88,6 +114,7 @@ Explanation explain_program(const Program& program, const Example& example) {
     collect_loops(analysed.body, 0, explanation.loops);
     explanation.checks = checks_in(analysed);
     explanation.regions = report(*schedule);
+    explanation.idle = idle_settings(pipeline, example);
   }
   add_launches(pipeline, explanation);
   return explanation;
@@ -105,6 +132,7 @@ std::vector<std::string> summary_of(const Explanation& explanation) {
   if (!given.empty()) lines.push_back("sizes: " + describe(given));
   if (!example.assumed.empty()) lines.push_back("assumed: " + describe(example.assumed));
   if (!explanation.fixed.empty()) lines.push_back(fmt::format("compiled in: {}", fmt::join(explanation.fixed, ", ")));
+  if (!explanation.idle.empty()) lines.push_back(fmt::format("no effect here: {}", fmt::join(explanation.idle, ", ")));
   if (const Work& work = explanation.work; work.counted) {
     lines.push_back(fmt::format("work: {} on {}", with_prefix(work.operations, "FLOP"), with_prefix(work.bytes, "B")));
   }

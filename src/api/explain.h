@@ -30,11 +30,15 @@ struct Explanation {
   std::vector<std::string> checks;  ///< What is checked at each call, for want of a proof.
   std::optional<Choice> choice;     ///< Empty for the interpreter, like all that follows.
   std::vector<RegionReport> regions;
+  std::vector<std::string> idle;  ///< See `idle_settings`.
   std::vector<LaunchReport> launches;
   ScratchBytes scratch;
 };
 
 /// The program must outlive the result.
+/// The settings that nothing in this call's schedule depends on, each as `key=value`.
+std::vector<std::string> idle_settings(const Pipeline& pipeline, const Example& example);
+
 Explanation explain_program(const Program& program, const Example& example);
 
 struct Table {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <charconv>
+#include <filesystem>
 #include <sstream>
 
 #include "api/explain.h"
@@ -34,6 +35,17 @@ std::int64_t whole_number(const std::string& text, const std::string& flag) {
   throw UsageError(fmt::format("{} takes whole numbers, not '{}'", flag, text));
 }
 
+void refuse_to_overwrite_kernel(const Request& request) {
+  std::vector<std::string> written = {request.output, request.html};
+  for (const std::string& output : request.outputs) written.push_back(output.substr(output.find('=') + 1));
+  for (const std::string& path : written) {
+    std::error_code absent;
+    if (std::filesystem::is_regular_file(path, absent) && std::filesystem::equivalent(path, request.file, absent)) {
+      throw UsageError(fmt::format("writing {} would overwrite the kernel's own file", path));
+    }
+  }
+}
+
 Kernel requested_kernel(const Request& request) {
   if (request.file.empty() == request.einsum.empty()) throw UsageError("give either a FILE or -e SUBSCRIPTS");
   if (!request.file.empty()) return load_kernel(request.file, request.kernel);
@@ -61,6 +73,7 @@ std::optional<std::int64_t> parse_integer(const std::string& text) { return pars
 std::optional<double> parse_real(const std::string& text) { return parse_number<double>(text); }
 
 Program load_program(const Request& request) {
+  refuse_to_overwrite_kernel(request);
   ProgramOptions options = {.target = request.target, .emulate = request.emulate, .use_tuned = !request.untuned};
   for (const std::string& text : request.settings) {
     const Assignment setting = parse_assignment(text, "--set");
@@ -120,6 +133,9 @@ void announce(const Request& request, const Program& program, const Example& exa
     fmt::print(stderr, "target: {}{}\n", describe(backend), for_want_of_gpu ? " (no GPU was found)" : "");
   }
   if (!example.assumed.empty()) fmt::print(stderr, "assuming {} (--size sets them)\n", describe(example.assumed));
+  for (const std::string& setting : idle_settings(program.pipeline(), example)) {
+    fmt::print(stderr, "--set {} has no effect here (`explain` lists the decisions)\n", setting);
+  }
 }
 
 }  // namespace warploom::cli

@@ -53,6 +53,7 @@ void Cursor::expected(const std::string& wanted, const std::string& hint) const 
   std::string advice = hint;
   if (at("&&") || at("||") || at("!")) advice = "write 'and', 'or' and 'not'";
   if (at("?")) advice = "write 'a if condition else b'";
+  if (at(":") && wanted == "a value") advice = "there are no slices; an index stands for its whole axis: 'y[i] = x[i]'";
   if (at("//") || (at("/") && at("*", 1))) advice = "a comment starts with '#'";
   if (advice.empty()) advice = fmt::format("put {} here", wanted);
   throw Error(here(), fmt::format("expected {}, found {}", wanted, found), advice);

@@ -108,6 +108,13 @@ def test_explain_shows_proofs_and_decisions_that_set_accepts():
     assert re.findall(r"^  (\w+=\S+)", again, re.MULTILINE) == decisions
 
 
+def test_a_setting_that_changes_nothing_is_pointed_out():
+    common = [EXAMPLES / "matmul.loom", "--target=sm_90"]
+    assert "no effect here: stage=4\n" in warploom("explain", *common, "--set=stage=4", "--set=stages=3").stdout
+    assert "stages=3 has no effect" in warploom("compile", *common, "--set=mma=none", "--set=stages=3").stderr
+    assert "no effect" not in warploom("compile", *common, "--set=mma=none").stderr
+
+
 def test_bench_reports_a_time_and_rates():
     done = warploom("bench", "axpy.loom", "--target=cpu", "--size=N=1000")
     assert re.match(r"axpy: [\d.]+ [um]s a call, [\d.]+ \w?FLOP/s, [\d.]+ \w?B/s", done.stdout)
@@ -144,6 +151,8 @@ def test_targets_lists_every_target():
         ("run axpy.loom --in a=1 --in a=2", 2, "twice"),
         ("run -e i->i --dtype float", 2, "not a type"),
         ("compile axpy.loom --emit pdf", 2, "pdf"),
+        ("compile axpy.loom -o ./axpy.loom", 2, "would overwrite"),
+        ("run axpy.loom --out y=axpy.loom", 2, "would overwrite"),
         ("run absent.loom", 1, "absent.loom: No such file"),
         ("run .", 1, "Is a directory"),
         ("run /dev/zero", 1, "over the limit"),

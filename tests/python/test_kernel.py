@@ -1,5 +1,7 @@
 """`warploom.kernel` and `warploom.load`: arguments, options and messages."""
 
+import copy
+import pickle
 import threading
 import time
 
@@ -93,6 +95,27 @@ def test_load_picks_a_kernel_and_points_at_errors(tmp_path):
         warploom.load(file)
     with pytest.raises(warploom.Error, match=r"missing\.loom"):
         warploom.load(tmp_path / "missing.loom")
+
+
+@warploom.jit(target="interpreter")
+def halve(x):
+    return x / 2
+
+
+def test_kernels_and_functions_survive_pickling_and_copying(tmp_path):
+    text, options = "kernel ramp(a: f32) -> (y: f32[N]) { y[i] = a * i }", {"target": "interpreter", "sizes": {"N": 3}}
+    (tmp_path / "ramp.loom").write_text(text)
+    held = warploom.kernel(text, **options), warploom.load(tmp_path / "ramp.loom", **options), halve
+    for from_text, from_file, function in (pickle.loads(pickle.dumps(held)), copy.deepcopy(held)):
+        assert function(from_text(2) + from_file(4)).tolist() == [0, 3, 6]
+        assert from_text.target() == "interpreter"
+
+
+def test_options_of_the_wrong_kind_are_named():
+    with pytest.raises(TypeError, match="expected a string, not None"):
+        warploom.kernel("", target=None)
+    with pytest.raises(TypeError, match="set= takes a dictionary"):
+        warploom.kernel("", set="stages=4")
 
 
 def test_unknown_targets_and_settings_are_refused():

@@ -35,6 +35,8 @@ def test_the_form_of_a_message():
         ("$// note", "comment starts with '#'"),
         ("y[i] = x[i] > 0 $&& x[i] < 1", "write 'and'"),
         ("y[i] = m[0]$[1]", "'x[i, j]'"),
+        ("y[$:] = x[:]", "no slices"),
+        ("$return x", "name the results"),
         ("y[i] = $99999999999999999999", "not a 64-bit integer"),
         ("y[i] = $1e999", "beyond the range"),
         ("for i in range(N) ${ }", "'first..end'"),

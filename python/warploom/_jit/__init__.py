@@ -78,6 +78,10 @@ class Function(Generic[_P, _R]):
             )
         return cast(_R, translation.returned(values, results if isinstance(results, tuple) else (results,)))
 
+    def __reduce__(self) -> str:
+        """By name, as for any function."""
+        return self.py_func.__qualname__
+
     def text(self, *args: _P.args, **named: _P.kwargs) -> str:
         """The function in warploom's language."""
         return self._translate(args, named)[0].text

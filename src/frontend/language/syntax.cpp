@@ -103,6 +103,9 @@ class Parser {
       return {ast::Definition{std::move(defined), right_side()}, span};
     }
     if (in_.at("kernel")) in_.expected("a statement", "the kernel above may lack its closing '}'");
+    if (in_.at("return") && in_.peek(1).kind == Token::Kind::name && !in_.at("=", 2)) {
+      in_.expected("a statement", "name the results after '->', and assign to their elements: 'y[i] = ...'");
+    }
     return {assignment(), span};
   }
 
