@@ -1,11 +1,13 @@
 """Times the `cpu` target beside NumPy, on the same threads, and checks each result against float64.
 
 The two take turns and each keeps its best time, so that a busy machine slows both alike. Both allocate their result.
+With --threads 1 a time is the thread's CPU time, which leaves out the waits for a core.
 NumPy has no bf16, so everything is f32.
 """
 
 import argparse
 import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,13 +106,14 @@ WORKLOADS = [
 ]
 
 
-def best_seconds(function: Callable[..., Any], inputs: list[Array]) -> float:
+def best_seconds(function: Callable[..., Any], inputs: list[Array], clock: Callable[[], float]) -> float:
     """Of as many calls as fit a short turn."""
     time.sleep(REST_S)
     best, stop = math.inf, time.perf_counter() + REST_S
-    while (start := time.perf_counter()) < stop:
+    while time.perf_counter() < stop:
+        start = clock()
         function(*inputs)
-        best = min(best, time.perf_counter() - start)
+        best = min(best, clock() - start)
     return best
 
 
@@ -123,7 +126,8 @@ def measure(workload: Workload, turns: int, threads: int | None) -> tuple[float,
     if not error <= TOLERANCE:
         raise SystemExit(f"{workload.name}: the relative error is {error:.2e}")
     del reference
-    times = [(best_seconds(kernel, inputs), best_seconds(workload.compute, inputs)) for _ in range(turns)]
+    clock = time.thread_time if threads == 1 else time.perf_counter
+    times = [(best_seconds(kernel, inputs, clock), best_seconds(workload.compute, inputs, clock)) for _ in range(turns)]
     return min(ours for ours, _ in times), min(theirs for _, theirs in times)
 
 
@@ -133,6 +137,8 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--threads", type=int, help="warploom's; give NumPy as many by OPENBLAS_NUM_THREADS")
     options = parser.parse_args()
+    if options.threads and os.environ.get("OPENBLAS_NUM_THREADS") != str(options.threads):
+        parser.error(f"set OPENBLAS_NUM_THREADS={options.threads}, so that NumPy has as many threads")
     speedups: dict[str, list[float]] = {}
     print(f"{'workload':26}{'warploom ms':>12}{'NumPy ms':>10}{'speedup':>9}")
     for workload in WORKLOADS:
