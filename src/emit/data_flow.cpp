@@ -54,13 +54,17 @@ bool operand_is_data(const Expr& expr, std::size_t position, bool expr_is_data) 
   return expr_is_data || is_float(expr->type) || expr->name.starts_with("atomic_");
 }
 
-DataFlow data_flow_of(const Kernel& kernel, const Launch& launch) {
+DataFlow data_flow_of(const Launch& launch) {
   DataFlow flow;
-  for (const auto& [name, buffer] : buffers_of(kernel)) {
-    if (buffer.space != Space::registers) flow.from_data.insert(name);
-  }
+  std::set<std::string> in_registers;
+  visit(launch.body, [&](const Stmt& stmt) {
+    const auto* decl = as<Decl>(stmt);
+    if (decl != nullptr)
+      (decl->buffer.space == Space::registers ? in_registers : flow.from_data).insert(decl->buffer.name);
+  });
   visit_expressions(launch.body, [&](const Expr& expr) {
-    if (expr->op == Op::address) flow.from_data.insert(expr->name);
+    const bool in_memory = expr->op == Op::load && !in_registers.contains(expr->name);
+    if (in_memory || expr->op == Op::address) flow.from_data.insert(expr->name);
   });
   flow.to_data = flow.from_data;
   visit(launch.body, [&](const Stmt& stmt) {

@@ -16,7 +16,7 @@ struct DataFlow {
   std::set<std::string> to_data;    ///< May become part of a result.
 };
 
-DataFlow data_flow_of(const Kernel& kernel, const Launch& launch);
+DataFlow data_flow_of(const Launch& launch);
 
 /// Whether this node, whatever its operands, may give any value of its type.
 bool is_data_source(const Expr& expr, const DataFlow& flow);

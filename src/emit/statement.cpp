@@ -42,7 +42,7 @@ class BodyWriter {
       : on_gpu_(is_gpu(target)),
         names_(names),
         out_(out),
-        flow_(data_flow_of(kernel, launch)),
+        flow_(data_flow_of(launch)),
         // A CPU has no approximate instructions, and its plain functions are as fast as any.
         printer_{.names = names, .flow = flow_, .approximate = kernel.approximate && on_gpu_},
         non_negative_(kernel.sizes.begin(), kernel.sizes.end()) {}

@@ -145,10 +145,9 @@ class Cutter {
       auto* decl = as<Decl>(host[position]);
       if (decl == nullptr || (decl->buffer.space != Space::registers && decl->buffer.space != Space::global)) continue;
       const auto user = [&](const Stmt& stmt) { return uses(stmt, decl->buffer.name); };
-      const auto first = std::ranges::find_if(host, user);
-      auto* launch = std::ranges::count_if(host, user) == 1 ? as<Launch>(*first) : nullptr;
-      const bool is_small = register_count(decl->buffer).has_value();
-      if (launch == nullptr || !is_small || !has_scalar_statements(*launch)) {
+      const bool may_move = register_count(decl->buffer) && std::ranges::count_if(host, user) == 1;
+      auto* launch = may_move ? as<Launch>(*std::ranges::find_if(host, user)) : nullptr;
+      if (launch == nullptr || !has_scalar_statements(*launch)) {
         decl->buffer.space = Space::global;
         continue;
       }

@@ -46,7 +46,7 @@ class Flattener {
 
   void note(const Buffer& buffer) {
     const bool is_small = buffer.space != Space::global || is_checked_small(buffer, *kernel_);
-    arrays_[buffer.name] = {strides_of(buffer), is_small};
+    (*arrays_)[buffer.name] = {strides_of(buffer), is_small};
   }
 
   bool fits(const Expr& expr) const {
@@ -55,8 +55,8 @@ class Flattener {
   }
 
   Expr flatten_access(const Expr& access) const {
-    const auto found = arrays_.find(access->name);
-    if (found == arrays_.end() || access->args.empty()) return access;
+    const auto found = arrays_->find(access->name);
+    if (found == arrays_->end() || access->args.empty()) return access;
     const Array& array = found->second;
     Expr offset = access->args[0];
     if (access->args.size() == array.strides.size() &&
@@ -136,7 +136,8 @@ class Flattener {
   const Kernel* kernel_;
   bool may_narrow_;
   bool narrows_ = false;  ///< Inside a launch on a GPU.
-  std::map<std::string, Array> arrays_;
+  /// All copies share it: a name cannot be declared again while it is in scope.
+  std::shared_ptr<std::map<std::string, Array>> arrays_ = std::make_shared<std::map<std::string, Array>>();
   Ranges ranges_;
   std::set<std::string> narrowed_;
 };

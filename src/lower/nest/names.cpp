@@ -23,6 +23,7 @@ bool depends_only_on_thread(const Expr& expr) {
 }
 
 struct InScope {
+  const std::set<std::string>* on_host = nullptr;  ///< Shared, since a scope is copied for each block.
   std::set<std::string> taken;
   std::map<std::string, std::string> renames;
   std::vector<Let> values;
@@ -30,8 +31,10 @@ struct InScope {
   /// The shortest name that is free for a new definition.
   std::string define(const std::string& name) {
     const std::string stem = stem_of(name);
-    std::string chosen = taken.contains(stem) ? name : stem;
-    for (int suffix = 2; !taken.insert(chosen).second; ++suffix) chosen = stem + "_" + std::to_string(suffix);
+    const auto is_taken = [&](const std::string& other) { return taken.contains(other) || on_host->contains(other); };
+    std::string chosen = is_taken(stem) ? name : stem;
+    for (int suffix = 2; is_taken(chosen); ++suffix) chosen = stem + "_" + std::to_string(suffix);
+    taken.insert(chosen);
     return renames[name] = chosen;
   }
 
@@ -74,20 +77,20 @@ Block tidy(Block block, InScope scope) {
 
 Kernel tidy_names(const Kernel& kernel) {
   Kernel result = kernel;
-  InScope host = {.taken = {kernel.sizes.begin(), kernel.sizes.end()}};
-  const auto take = [&](const Expr& node) { host.taken.insert(node->name); };
+  std::set<std::string> on_host(kernel.sizes.begin(), kernel.sizes.end());
+  const auto take = [&](const Expr& node) { on_host.insert(node->name); };
   for (const Parameter& parameter : kernel.parameters) {
-    host.taken.insert(parameter.buffer.name);
+    on_host.insert(parameter.buffer.name);
     for (const Expr& stride : parameter.buffer.strides) visit(stride, take);
   }
   const Block outside = rewrite(kernel.body, [&](Stmt stmt) -> Block {
-    if (const auto* map = as<TensorMap>(stmt)) host.taken.insert(map->name);
+    if (const auto* map = as<TensorMap>(stmt)) on_host.insert(map->name);
     if (as<Launch>(stmt) != nullptr) return {};
     return {std::move(stmt)};
   });
-  host.taken.merge(defined_in(outside));
+  on_host.merge(defined_in(outside));
   result.body = rewrite(kernel.body, [&](Stmt stmt) -> Block {
-    if (auto* launch = as<Launch>(stmt)) launch->body = tidy(std::move(launch->body), host);
+    if (auto* launch = as<Launch>(stmt)) launch->body = tidy(std::move(launch->body), {.on_host = &on_host});
     return {std::move(stmt)};
   });
   return result;

@@ -11,7 +11,7 @@ Expr simplified_access(const Expr& element, const Substitution& values) {
   return simplify(substitute(element, values));
 }
 
-/// Carries the element that `position` stores, if it is the loop's only write to that buffer and is read back.
+/// Carries the element that `position` stores, which is the loop's only write to that buffer, if it is read back.
 void carry(For& loop, std::size_t position, Block& before, Block& after, Draft& draft) {
   const Store store = *as<Store>(loop.body[position]);
   const std::string& index = loop.index->name;
@@ -19,8 +19,7 @@ void carry(For& loop, std::size_t position, Block& before, Block& after, Draft& 
   const std::vector<Stream> streams = streams_of(loop.body, draft.facts);
   const auto read = std::ranges::find_if(
       streams, [&](const Stream& stream) { return !stream.stored && simplify(stream.element) == previous; });
-  const auto writes_it = [&](const Stmt& stmt) { return effects_of(stmt).writes.contains(previous->name); };
-  if (read == streams.end() || std::ranges::count_if(loop.body, writes_it) != 1) return;
+  if (read == streams.end()) return;
 
   const Expr state = load(draft.names.fresh(previous->name + "_state"), previous->type);
   const auto replace = [&](const Expr& expr) {
@@ -49,11 +48,15 @@ Block carry_in_registers(const Block& body, Draft& draft) {
       return {std::move(stmt)};
     }
     loop->body = without_global_updates(loop->body, draft.facts);
+    std::map<std::string, int> writers;
+    for (const Stmt& inner : loop->body) {
+      for (const std::string& buffer : effects_of(inner).writes) ++writers[buffer];
+    }
     Block result;
     Block after;
     for (std::size_t position = loop->body.size(); position-- > 0;) {
       const auto* store = as<Store>(loop->body[position]);
-      if (store != nullptr && draft.facts.buffers.contains(store->target->name))
+      if (store != nullptr && draft.facts.buffers.contains(store->target->name) && writers[store->target->name] == 1)
         carry(*loop, position, result, after, draft);
     }
     result.push_back(std::move(stmt));

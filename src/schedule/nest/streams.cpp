@@ -113,6 +113,8 @@ std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_or
     return element->op == Op::load && facts.buffers.contains(element->name) &&
            std::ranges::all_of(element->args, steady);
   };
+  std::map<std::string, const Stmt*> last_user;
+  for (const Stmt& stmt : body) visit_expressions({stmt}, [&](const Expr& node) { last_user[node->name] = &stmt; });
   std::vector<Stream> streams;
   std::set<std::string> written = in_order ? effects.writes : std::set<std::string>();
   for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
@@ -126,7 +128,7 @@ std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_or
     }
     if (store != nullptr) {
       for (const Expr& subscript : store->target->args) visit_certain(subscript, add_load);
-      const bool is_last = !mentions(Block(stmt + 1, body.end()), store->target->name);
+      const bool is_last = last_user.at(store->target->name) == &*stmt;
       if (is_last && !store->combine && can_move(store->target)) streams.push_back({store->target, true});
     }
     written.merge(effects_of(*stmt).writes);
