@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/error.h"
+#include "ir/json_limits.h"
 
 namespace warploom::cli {
 namespace {
@@ -15,6 +16,7 @@ using Kind = Encoding::Kind;
 
 constexpr std::uint64_t largest_header = 16 << 20;
 constexpr int deepest_header = 4;
+constexpr std::size_t most_header_values = 2'000'000;
 
 struct TypeRow {
   std::string_view name;
@@ -77,11 +79,9 @@ std::map<std::string, StoredArray> parse_safetensors(std::string_view file) {
   file.remove_prefix(sizeof header_bytes);
   if (header_bytes > largest_header) throw Error("its header is over the limit of 16 MiB");
   if (header_bytes > file.size()) throw Error("it is cut off, inside its header");
+  check_json_limits(file.substr(0, header_bytes), deepest_header, most_header_values);
   try {
-    const Json header = Json::parse(file.substr(0, header_bytes), [](int depth, Json::parse_event_t, Json&) {
-      if (depth > deepest_header) throw Error("its header is nested too deeply");
-      return true;
-    });
+    const Json header = Json::parse(file.substr(0, header_bytes));
     std::map<std::string, StoredArray> arrays;
     for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
       if (name != "__metadata__") arrays[name] = parse_entry(name, entry, file.substr(header_bytes));

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/environment.h"
+#include "ir/json_limits.h"
 #include "ir/names.h"
 #include "ir/verify.h"
 
@@ -15,10 +16,13 @@ namespace warploom {
 namespace {
 
 using Json = nlohmann::ordered_json;
+/// For reading, since an ordered object finds a key in linear time.
+using Parsed = nlohmann::json;
 
 constexpr std::string_view format_name = "warploom-ir";
 constexpr int format_version = 1;
 constexpr int deepest_nesting = 2000;
+constexpr std::size_t most_json_values = 4'000'000;
 
 /// In the order of `Stmt::node`.
 constexpr auto statement_kinds =
@@ -123,7 +127,7 @@ struct Writer {
 /// One value of a document, and where it is.
 class Reader {
  public:
-  Reader(const Json& json, std::string where) : json_(json), where_(std::move(where)) {}
+  Reader(const Parsed& json, std::string where) : json_(json), where_(std::move(where)) {}
 
   Reader operator[](const std::string& key) const {
     if (!json_.is_object()) fail("expected an object");
@@ -234,18 +238,17 @@ class Reader {
     expr = Expr(std::move(node));
   }
 
-  const Json& json_;
+  const Parsed& json_;
   std::string where_;
 };
 
-Json parse_document(const std::string& text, const std::string& path) {
-  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > deepest_nesting) throw Error(fmt::format("{}: nested more than {} deep", path, deepest_nesting));
-    return true;
-  };
+Parsed parse_document(const std::string& text, const std::string& path) {
   try {
-    return Json::parse(text, limit_depth);
-  } catch (const Json::exception& error) {
+    check_json_limits(text, deepest_nesting, most_json_values);
+    return Parsed::parse(text);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", path, error.what()));
+  } catch (const Parsed::exception& error) {
     const std::string_view what = error.what();
     throw Error(fmt::format("{}: not valid JSON:{}", path, what.substr(what.find(']') + 1)));
   }
@@ -260,7 +263,7 @@ std::string to_json(const Kernel& kernel) {
 }
 
 Kernel from_json(const std::string& text, const std::string& path) {
-  const Json json = parse_document(text, path);
+  const Parsed json = parse_document(text, path);
   if (!json.contains("format") || json.at("format") != std::string(format_name)) {
     throw Error(fmt::format(R"({}: not warploom IR: it lacks "format": "{}")", path, format_name));
   }

@@ -144,9 +144,14 @@ ENTRY = {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}
         (with_header({"x": ENTRY | {"data_offsets": [-4, 0]}}), "bad extent or offset"),
         (with_header({"x": ENTRY | {"dtype": "C64"}}), "not supported"),
         (with_header({"x": 3}), "header is damaged"),
-        (with_header(b'{"x":' + b"[" * 100_000), "nested too deeply"),
+        (with_header(b'{"x":' + b"[" * 100_000), "nested deeper than the limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_safetensors_file_gets_its_cause(through, contents, cause):
     assert cause in through(contents, 1, suffix=".safetensors", status=1)
+
+
+def test_a_safetensors_file_of_very_many_tensors(through):
+    header = {f'layer[{n}\\",': ENTRY for n in range(30_000)} | {"x": ENTRY}
+    assert through(with_header(header, np.float32(3).tobytes()), 1, suffix=".safetensors").tolist() == [3]

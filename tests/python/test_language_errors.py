@@ -118,6 +118,8 @@ PAST_A_LIMIT = {
     "indices": lambda: kernel("y[0] = sum(1 for " + ", ".join(f"k{n} in 0..2" for n in range(99)) + ")"),
     "pad": lambda: kernel("y[i] = " + "i32(pad(x[" * 60 + "i" + "], 0))" * 60),
     "argmax": lambda: kernel("y[0] = " + "argmax(" * 60 + "1" + " for k in 0..2)" * 60),
+    "JSON nesting": lambda: '{"a":' + "[" * 50_000,
+    "JSON values": lambda: '{"a":[' + "{}," * 2_100_000,
     "printed": lambda: "ir loops\nkernel k() {\nlet a = " + "(" * 50_000,
 }
 
