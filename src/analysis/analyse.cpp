@@ -8,14 +8,14 @@ namespace warploom {
 namespace {
 
 /// The passes that move loops rely on their kinds, which any pass may change.
-Kernel marked(Kernel kernel) {
-  mark_loops(kernel.body, premises_of(kernel));
+Kernel marked(Kernel kernel, Reasons reasons = Reasons::renew) {
+  mark_loops(kernel.body, premises_of(kernel), reasons);
   return kernel;
 }
 
 /// Turns memory into values wherever it can.
-Kernel cleaned(Kernel kernel, Lets which) {
-  kernel = marked(shrink_temporaries(std::move(kernel)));
+Kernel cleaned(Kernel kernel, Lets which, Reasons reasons = Reasons::renew) {
+  kernel = marked(shrink_temporaries(std::move(kernel)), reasons);
   kernel = shrink_temporaries(forward_stores(std::move(kernel)));
   return tidy_statements(inline_lets(std::move(kernel), which));
 }
@@ -34,7 +34,8 @@ Kernel fused(Kernel kernel) {
   kernel = cleaned(fuse_loops(marked(std::move(kernel))), Lets::free);
   kernel = fuse_loops(hoist_maps(marked(std::move(kernel)), LoopKind::sequential));
   kernel = promote_accumulators(marked(shrink_temporaries(std::move(kernel))));
-  kernel = cleaned(carry_recurrences(std::move(kernel)), Lets::free);
+  // From here on, a recurrence runs through a scalar that the user has never seen.
+  kernel = cleaned(carry_recurrences(std::move(kernel)), Lets::free, Reasons::keep);
   return trim_fills(narrow_temporaries(std::move(kernel)));
 }
 
@@ -43,7 +44,7 @@ Kernel fused(Kernel kernel) {
 Kernel analyse(const Kernel& kernel) {
   Kernel result = tidy_statements(inline_lets(make_names_unique(kernel), Lets::indices));
   result = fused(normalised(guard_accesses(std::move(result))));
-  return place_temporaries(marked(restore_names(std::move(result))));
+  return place_temporaries(marked(restore_names(std::move(result)), Reasons::keep));
 }
 
 }  // namespace warploom

@@ -230,14 +230,15 @@ bool may_fuse(const Stmt& first, const Stmt& second, const Premises& premises) {
   return !find_conflict(accesses_of(first, written), accesses_of(second, written), later(a, b.index), premises, true);
 }
 
-void mark_loops(Block& block, const Premises& premises) {
+void mark_loops(Block& block, const Premises& premises, Reasons reasons) {
   for (Stmt& stmt : block) {
     if (auto* loop = as<For>(stmt)) {
       const Carried carried = carried_by(stmt, premises);
+      const bool stays = loop->kind == LoopKind::sequential && carried.kind == loop->kind && !loop->reason.empty();
+      if (!stays || reasons == Reasons::renew) loop->reason = reason_for(carried);
       loop->kind = carried.kind;
-      loop->reason = reason_for(carried);
     }
-    for (Block* inner : blocks_of(stmt)) mark_loops(*inner, premises_inside(stmt, *inner, premises));
+    for (Block* inner : blocks_of(stmt)) mark_loops(*inner, premises_inside(stmt, *inner, premises), reasons);
   }
 }
 

@@ -53,7 +53,9 @@ std::vector<std::size_t> inseparable_until(const Stmt& loop, const Premises& pre
 /// Whether two neighbouring loops with the same range may run as one.
 bool may_fuse(const Stmt& first, const Stmt& second, const Premises& premises = {});
 
+/// Whether a loop that was sequential, and still is, gets a new reason.
+enum class Reasons : std::uint8_t { renew, keep };
 /// Sets the `kind` and `reason` of every loop.
-void mark_loops(Block& block, const Premises& premises = {});
+void mark_loops(Block& block, const Premises& premises = {}, Reasons reasons = Reasons::renew);
 
 }  // namespace warploom

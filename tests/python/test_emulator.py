@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import time
 
 import numpy as np
 import pytest
@@ -126,6 +127,16 @@ def test_the_default_main_loop_has_no_bank_conflict(path, orders, long):
         rows, columns, depth = map(int, chosen["tile"].split("x"))
         short, doubled = (conflicting_lines(kernel, operands(rows, columns, s * depth, orders)) for s in (2, 4))
         assert doubled == short, f"{m}x{n}x{k} with {chosen}"
+
+
+@pytest.mark.parametrize("path", [SM_80, SM_90, GFX942], ids=str)
+def test_a_product_of_256_cubed_takes_under_two_seconds(path):
+    kernel, (a, b) = path.kernel(typed(MATMUL, "bf16", "f32")), operands(256, 256, 256)
+    kernel.compile(a, b)
+    start = time.process_time()
+    product = kernel(a, b)
+    assert time.process_time() - start < 2
+    np.testing.assert_array_equal(product, a.astype(np.float32) @ b.astype(np.float32))
 
 
 # ---- Every target and strategy ----

@@ -76,6 +76,38 @@ def test_misaligned_rows_are_still_moved_sixteen_bytes_a_lane():
     assert requests <= x.size / (32 * 8) * 3 + 8 * 16  # two loads and a store a chunk, and each row's ends
 
 
+@pytest.mark.parametrize("settings", [{}, {"hold": "off"}, {"team": 2}, {"split": 2}], ids=str)
+def test_a_rows_ends_are_right_at_every_alignment_and_length(settings):
+    """With an odd stride, the rows of one array start at each place in a chunk."""
+    path = SM_90.with_settings(vector=8, **settings)
+    room = np.random.default_rng(0).integers(-2, 3, (8, 131)).astype(np.float16)
+    for length in (1, 6, 9, 15, 17, 119):
+        inputs = {"x": room[:, :length], "w": room[1, :length]}
+        assert_matches_interpreter(kernel_text("centre", "f16"), path, inputs, exact=True)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_points_whose_loops_differ_do_not_share_a_barrier_in_them(order):
+    text = """kernel k(x: f32[R, C], inout a: f32[R, R]) -> (y: f32[R]) {
+      for r in 0..R {
+        var s: f32
+        for c in 0..C { s += x[r, c] }
+        for t in 0..r { s = s % 3 + a[r, 0]; a[r, 0] = a[r, t] + s % 2 }
+        y[r] = s
+      }
+    }"""
+    for columns in (3, 64):
+        x = np.random.default_rng(0).integers(-2, 3, (40, columns)).astype(np.float32, order=order)
+        assert_matches_interpreter(
+            text,
+            SM_90.with_settings(reduce="register" if columns == 3 else "shared"),
+            {"x": x},
+            exact=True,
+            R=40,
+            C=columns,
+        )
+
+
 def test_a_long_row_is_held_by_a_cluster():
     kernel = assert_matches_interpreter(kernel_text("centre", "bf16"), SM_90, exact=True, R=2, C=50257)
     assert "cluster_read" in kernel.source(sizes={"R": 2, "C": 50257})

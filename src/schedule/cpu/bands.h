@@ -19,6 +19,7 @@ struct BandPlan {
   std::vector<Expr> transposed;      ///< The loads that go through a tile on the stack.
   std::size_t shared = 0;            ///< So many outer loops are shared among threads, as one.
   std::vector<std::string> indices;  ///< In their new order.
+  std::vector<Decision> loops;       ///< Where each loop went, those that run in step included.
 };
 
 /// For each band, in the order of the text. The loops inside strips that run in step have no plan.
@@ -28,6 +29,8 @@ BandPlans plan_bands(const Block& nest, const Costs& costs, const Team& team);
 bool uses_threads(const BandPlans& plans);
 /// `r on threads; c on SIMD lanes`
 std::string describe(const BandPlans& plans);
+/// For each loop of the band that starts at `stmt`, where the plan puts it and why.
+std::vector<Decision> explain_band(const Stmt& stmt, const BandPlan& plan, bool is_free);
 
 /// The body of a launch. Adds its workspace to `host`.
 Block apply_bands(const Block& nest, const BandPlans& plans, int threads, const Facts& facts, Names& names,

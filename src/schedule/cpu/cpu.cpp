@@ -39,6 +39,8 @@ CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& va
   } else {
     schedule.bands = plan_bands(loops, costs, team);
     schedule.layout = describe(schedule.bands);
+    for (const BandPlan& band : schedule.bands)
+      schedule.loops.insert(schedule.loops.end(), band.loops.begin(), band.loops.end());
     if (!uses_threads(schedule.bands)) schedule.threads = 1;
   }
   schedule.decisions.insert(schedule.decisions.begin(), {"threads", std::to_string(schedule.threads), schedule.layout});

@@ -12,6 +12,7 @@ struct CpuSchedule {
   BandPlans bands;
   std::string layout;  ///< The choices that no setting spells, in words.
   std::vector<Decision> decisions;
+  std::vector<Decision> loops;  ///< Where each loop went.
 };
 
 CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings);

@@ -1,10 +1,6 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <bit>
 #include <numeric>
-#include <span>
 
 #include "analysis/dependence.h"
 #include "analysis/shapes.h"
@@ -84,6 +80,7 @@ class Planner {
     }
     if (is_free && as_integer(band.front()->step) && team.is_worth(costs_.work({stmt}))) share(band, team, chosen);
     for (const std::size_t depth : chosen.order) chosen.indices.push_back(band[depth]->index->name);
+    chosen.loops = explain_band(stmt, chosen, is_free);
     plans_.push_back(chosen);
     if (chosen.lanes != Lanes::in_step) plan(body, chosen.shared > 0 ? Team() : team);
   }
@@ -254,24 +251,6 @@ BandPlans plan_bands(const Block& nest, const Costs& costs, const Team& team) {
 
 bool uses_threads(const BandPlans& plans) {
   return std::ranges::any_of(plans, [](const BandPlan& plan) { return plan.shared > 0; });
-}
-
-std::string describe(const BandPlans& plans) {
-  std::vector<std::string> phrases;
-  for (const BandPlan& plan : plans) {
-    const std::vector<std::string>& indices = plan.indices;
-    std::string text = fmt::format("{}: ", fmt::join(indices, ", "));
-    if (plan.shared > 0)
-      text += fmt::format("{} on threads, ", fmt::join(std::span(indices).first(plan.shared), " and "));
-    if (plan.lanes == Lanes::none) text += plan.shared > 0 ? "each piece in order" : "in order";
-    if (plan.lanes != Lanes::none) text += indices.back() + " on SIMD lanes";
-    if (plan.strip > 0)
-      text += fmt::format(" in {} of {}", plan.lanes == Lanes::tiles ? "tiles" : "strips", plan.strip);
-    if (plan.lanes == Lanes::in_step) text += " that run the inner loops in step";
-    for (const Expr& element : plan.transposed) text += fmt::format(", {} turned on the stack", describe(element));
-    phrases.push_back(text);
-  }
-  return phrases.empty() ? "there is no loop" : fmt::format("{}", fmt::join(phrases, "; "));
 }
 
 }  // namespace warploom

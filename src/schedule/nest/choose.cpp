@@ -120,7 +120,8 @@ void NestChooser::choose_form() {
   if (by_lanes.loops.empty()) return choose_columns({});
   if (domain_.indices.empty() || schedule_.reduce == Mechanism::shuffles) return choose_rows(by_lanes);
   NestCosts::Sharing by_rows = costs_.outermost_sharing(domain_.body);
-  if (has_large_temporary(domain_.body) || trial_fold(by_rows).shares) by_rows = {};
+  if (has_large_temporary(domain_.body)) by_rows = {};
+  if (const Trial trial = trial_fold(by_rows); trial.shares || trial.uneven) by_rows = {};
   const bool starved = by_rows.loops.empty() &&
                        (points_ * target_.lanes < machine_threads() || schedule_.reduce != Mechanism::automatic);
   const bool closer = by_lanes.cost < costs_.along(domain_.body, domain_.indices.back().name);
@@ -134,7 +135,11 @@ NestChooser::Trial NestChooser::trial_fold(const NestCosts::Sharing& sharing) {
   Draft draft(nest_, trial, draft_.facts, names_);
   const Folded folded = fold(outer_domain(nest_, Level::block_x, draft).body, {Level::block_x}, draft);
   const bool splits = !folded.shares && !has_large_temporary(folded.body) && ready_to_split(folded.body, draft.facts);
-  return {folded.shares, folded.shares || folded.has_barrier, splits, scattered_into(folded.body, draft.facts)};
+  const bool uneven = any_loop(folded.body, [&](const For& loop) {
+    return loop.level == Level::none && has_barrier(loop.body) && !draft.is_for_host(loop.begin + loop.end + loop.step);
+  });
+  return {folded.shares, folded.shares || has_barrier(folded.body), uneven, splits,
+          scattered_into(folded.body, draft.facts)};
 }
 
 int NestChooser::unroll_for(const std::vector<Stream>& streams, std::int64_t chunks, int in_flight) const {
@@ -153,11 +158,12 @@ void NestChooser::decide_vector(int possible, const std::string& index) {
                       : "wider accesses would be strided, conditional, too short or too few");
 }
 
-int NestChooser::width_for(const Domain& domain) const {
+int NestChooser::width_for(const Domain& domain, int fewest_chunks) const {
   const Index& last = domain.indices.back();
   int width = costs_.chunk_width(domain.body, last.name);
   const std::int64_t multiple = range_of(last.extent, draft_.facts.ranges).multiple;
-  if (costs_.count(last.extent) < target_.lanes * width) width = static_cast<int>(std::gcd(multiple, width));
+  if (costs_.count(last.extent) < std::int64_t{fewest_chunks} * width)
+    width = static_cast<int>(std::gcd(multiple, width));
   return width;
 }
 

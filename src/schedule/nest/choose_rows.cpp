@@ -35,7 +35,11 @@ void NestChooser::choose_rows(const NestCosts::Sharing& sharing) {
   const Domain& longest =
       *std::ranges::max_element(domains, {}, [&](const Domain& d) { return costs_.count(d.indices); });
   int possible = target_.vector_bytes;
-  for (const Domain& domain : domains) possible = std::min(possible, has_loop(domain.body) ? 1 : width_for(domain));
+  for (const Domain& domain : domains)
+    possible = std::min(
+        possible, has_loop(domain.body)
+                      ? 1
+                      : width_for(domain, domain.indices.size() == 1 ? fewest_chunks_beside_ends : target_.lanes));
   const std::int64_t trips = costs_.count(longest.indices);
   while (possible > 1 && trips / possible < target_.lanes && points_ * trips / possible < machine_threads() / 8)
     possible /= 2;
@@ -44,9 +48,10 @@ void NestChooser::choose_rows(const NestCosts::Sharing& sharing) {
   const Trial trial = trial_fold(sharing);
   const bool clusters = target_.max_cluster > 1 && !trial.synchronises && !sharing.nested &&
                         !has_large_temporary(nest_) && !domain_.indices.empty();
-  const std::int64_t chunks = evaluate(row_chunks(domains[0]), values_).value_or(0);
-  // Four wide accesses side by side use whole pairs of sectors.
-  const int least_team = sharing.nested ? target_.lanes : power_of_two_above(trips / schedule_.vector, 2, 4);
+  const std::int64_t chunks = evaluate(domains[0].indices.back().extent, values_).value_or(0) / schedule_.vector;
+  // Teams that share a warp must take one path. Four wide accesses side by side use whole pairs of sectors.
+  const int least_team =
+      sharing.nested || trial.uneven ? target_.lanes : power_of_two_above(trips / schedule_.vector, 2, 4);
   const int reread = reread_bytes(sharing, domains) * schedule_.vector;
   if (reread > 0 && wishes_.hold != false) try_to_hold(chunks, reread, least_team, clusters);
   if (wishes_.hold == true && reread > 0 && !schedule_.hold) {
@@ -83,15 +88,6 @@ void NestChooser::choose_bins(const std::map<std::string, Op>& scattered, std::i
     schedule_.bins[name] = power_of_two_above(count, 1, static_cast<int>(room));
     room -= std::int64_t{schedule_.bins[name]} * bytes_of(buffer.type);
   }
-}
-
-Expr NestChooser::row_chunks(const Domain& domain) const {
-  const Index& index = domain.indices.back();
-  const auto aligned = [&](const Stream& s) {
-    return is_aligned(s.element, index.name, schedule_.vector, draft_.facts);
-  };
-  const bool head = !std::ranges::all_of(streams_along(domain.body, index.name, draft_.facts), aligned);
-  return ceil_div(index.extent + (head ? schedule_.vector - 1 : 0), schedule_.vector);
 }
 
 int NestChooser::team_for(std::int64_t chunks, int each, int least, int most) const {

@@ -26,6 +26,7 @@ class NestChooser {
   static constexpr int team_unroll =
       4;  ///< More costs registers, and then the blocks of one wave no longer fit together.
   static constexpr int held_bytes = 128;  ///< Of a row, in one thread's registers.
+  static constexpr int fewest_chunks_beside_ends = 12;
   static constexpr int shortest_tile_side = 16;
   static constexpr std::int64_t most_blocks_along_x = 1 << 21;
 
@@ -41,6 +42,7 @@ class NestChooser {
   struct Trial {
     bool shares = false;
     bool synchronises = false;
+    bool uneven = false;  ///< A barrier is inside a loop whose bounds may differ from point to point.
     bool splits = false;
     std::map<std::string, Op> scattered;
   };
@@ -48,8 +50,8 @@ class NestChooser {
   /// Chunks enough to keep `in_flight` bytes coming, and no more than `chunks`.
   int unroll_for(const std::vector<Stream>& streams, std::int64_t chunks, int in_flight = bytes_in_flight) const;
   void decide_vector(int possible, const std::string& index);
-  /// Whole chunks are rare in a short row.
-  int width_for(const Domain& domain) const;
+  /// In a row of fewer than `fewest_chunks`, ragged ends would cost more than wide chunks gain.
+  int width_for(const Domain& domain, int fewest_chunks) const;
   /// Blocks for each point, so that the grid fills the machine once and each thread still has work.
   int split_for(std::int64_t blocks, std::int64_t chunks) const;
   void decide_split();
@@ -72,8 +74,6 @@ class NestChooser {
   void choose_rows(const NestCosts::Sharing& sharing);
   /// A block gathers a scatter's results if it makes several updates for each.
   void choose_bins(const std::map<std::string, Op>& scattered, std::int64_t updates);
-  /// Of one row, a ragged head included.
-  Expr row_chunks(const Domain& domain) const;
   int team_for(std::int64_t chunks, int each, int least, int most) const;
   void try_to_hold(std::int64_t chunks, int chunk_bytes, int least_team, bool clusters);
   bool is_cluster_size(int blocks) const;

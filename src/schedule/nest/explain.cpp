@@ -56,7 +56,29 @@ void explain_inner(const Block& block, const Draft& draft, std::vector<Decision>
   }
 }
 
+void explain_around(const Block& block, const std::vector<Decision>& around,
+                    std::vector<std::vector<Decision>>& launches) {
+  for (const Stmt& stmt : block) {
+    if (as<Launch>(stmt) != nullptr) {
+      launches.push_back(around);
+      continue;
+    }
+    std::vector<Decision> inside = around;
+    if (const auto* loop = as<For>(stmt)) {
+      const std::string reason = obstacle_to_sharing(*loop, {}).value_or("it is outside the bound loops");
+      inside.push_back({key_for(*loop), "host, in order", reason});
+    }
+    for (const Block* inner : blocks_of(stmt)) explain_around(*inner, inside, launches);
+  }
+}
+
 }  // namespace
+
+std::vector<std::vector<Decision>> explain_host_loops(const Block& host) {
+  std::vector<std::vector<Decision>> launches;
+  explain_around(host, {}, launches);
+  return launches;
+}
 
 std::vector<Decision> explain_loops(const Block& nest, const Draft& draft) {
   const NestSchedule& schedule = draft.schedule;

@@ -123,12 +123,17 @@ class SharedPlacer {
 
 bool is_guard(const For& loop) { return loop.level != Level::none && loop.kind == LoopKind::sequential; }
 
+bool has_barrier(const Block& block) {
+  bool found = false;
+  visit_expressions(
+      block, [&](const Expr& node) { found = found || (node->op == Op::call && node->name.starts_with("sync_")); });
+  return found;
+}
+
 Folded fold(const Block& nest, const std::vector<Level>& levels, Draft& draft, Level first_block) {
   Block body = privatise_reductions(nest, draft);
   const bool shares = share_temporaries(body, defined_in(nest));
-  FoldPlan plan = plan_fold(body, levels);
-  const bool has_barrier = !plan.barriers.empty() || !plan.closing.empty();
-  return {PlanFollower(std::move(plan), first_block, draft).follow(body), shares, has_barrier};
+  return {PlanFollower(plan_fold(body, levels), first_block, draft).follow(body), shares};
 }
 
 void place_temporaries(Draft& draft) {

@@ -7,7 +7,6 @@ namespace warploom {
 struct Folded {
   Block body;
   bool shares = false;  ///< It has a temporary that threads share.
-  bool has_barrier = false;
 };
 
 /// Makes a nest with bound loops safe to run by every thread along `levels`: reductions get private partials, the
@@ -15,6 +14,7 @@ struct Folded {
 /// A guard is a bound loop of one trip. `first_block` is a grid level to add to each guard, or none.
 Folded fold(const Block& nest, const std::vector<Level>& levels, Draft& draft, Level first_block = Level::none);
 bool is_guard(const For& loop);
+bool has_barrier(const Block& block);
 
 /// Finds room in the finished launch for shared temporaries, and for private ones that do not fit in registers.
 void place_temporaries(Draft& draft);

@@ -12,9 +12,7 @@ namespace {
 constexpr std::int64_t most_trips_to_unroll = 16;
 constexpr int most_wide_chunks = 2;
 
-bool is_barrier(const Stmt& stmt) {
-  return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name.starts_with("sync_");
-}
+bool is_barrier(const Stmt& stmt) { return as<Call>(stmt) != nullptr && has_barrier({stmt}); }
 
 /// The chunk width along a loop whose iterations keep their order: its stores must be ones that nothing in it reads.
 int width_in_order(const Domain& domain, const Facts& facts) {

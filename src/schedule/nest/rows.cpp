@@ -31,7 +31,7 @@ class RowWriter {
   Block share_streamed(const For& loop) {
     const Domain domain = inner_domain(loop, draft_);
     const bool is_leaf = !has_loop(domain.body);
-    const Chunks chunks = cut_into_chunks(domain, is_leaf ? draft_.schedule.vector : 1, draft_);
+    const Chunks chunks = without_ends(cut_into_chunks(domain, is_leaf ? draft_.schedule.vector : 1, draft_), draft_);
     return {share_chunks(loop, chunks, is_leaf ? draft_.schedule.unroll : 1, draft_,
                          [&](const Strip& strip) { return run_strip(domain.body, strip, draft_); })};
   }
@@ -39,18 +39,25 @@ class RowWriter {
   /// Every loop runs the chunks of the first, so that a thread finds its elements where it left them.
   Block share_held(const For& loop) {
     const NestSchedule& schedule = draft_.schedule;
+    const int sharers = schedule.split * schedule.team;
     Domain domain = inner_domain(loop, draft_);
     if (!row_) row_index_ = draft_.fresh(domain.indices[0].name);
     domain.body = substitute(domain.body, {{domain.indices[0].name, row_index_}});
     domain.indices[0].name = row_index_->name;
     if (!row_) {
-      row_ = cut_into_chunks(domain, schedule.vector, draft_);
-      const int room = schedule.split * schedule.team * schedule.unroll;
-      draft_.host.push_back({Check{less_equal(row_->count, room),
-                                   fmt::format("this kernel was compiled for rows of up to {} chunks", room)}});
+      row_ = without_ends(cut_into_chunks(domain, schedule.vector, draft_), draft_);
+      const int longest = (sharers * schedule.unroll + 1) * schedule.vector - 1;
+      draft_.host.push_back({Check{less_equal(row_->indices[0].extent, longest),
+                                   fmt::format("this kernel was compiled for rows of up to {} elements", longest)}});
     }
-    const Stmt shared = share_chunks(loop, *row_, schedule.unroll, draft_,
-                                     [&](const Strip& strip) { return run_strip(domain.body, strip, draft_, &held_); });
+    const Stmt shared = over_sharers(loop, draft_, [&](const Expr& part, const Expr& member) {
+      const Expr first = part * schedule.team + member;
+      std::vector<Strip> strips = {strip_of(*row_, first, sharers, schedule.unroll, draft_)};
+      if (row_->head) strips.push_back(ends_of(*row_, first, sharers, draft_));
+      Block own = row_->lets;
+      append(own, run_held(domain.body, strips, draft_, held_));
+      return own;
+    });
     Block result = std::exchange(held_.declarations, {});
     result.push_back(shared);
     return result;

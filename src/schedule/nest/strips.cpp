@@ -26,36 +26,62 @@ Expr word(const std::string& buffer, const Expr& slot, const Expr& place) {
   return load(buffer, Type::i32, {slot, place});
 }
 
+struct StripCode {
+  Block loads;
+  Block work;
+};
+
+bool is_ragged(const Chunks& chunks, const Facts& facts) {
+  if (chunks.head) return false;
+  return chunks.anchor || range_of(chunks.indices.back().extent, facts.ranges).multiple % chunks.width != 0;
+}
+
+/// The elements by which the anchor's row starts after an aligned place.
+Expr lead_of(const Chunks& chunks) {
+  const int bytes = bytes_of(chunks.anchor->type);
+  const Expr start = substitute(chunks.anchor, {{chunks.indices.back().name, 0}});
+  return umod(udiv(misalignment(start, bytes * chunks.width), bytes), chunks.width);
+}
+
 class StripWriter {
  public:
   StripWriter(const Strip& strip, Draft& draft) : strip_(strip), draft_(draft), facts_(draft.facts) {}
 
-  Block run(const Block& original, Held* held) {
+  StripCode run(const Block& original, Held* held) {
     const Block body = without_global_updates(original, facts_);
-    Block result;
+    StripCode code;
+    Block wide;
+    Block edges;
+    Block late;
     for (const Stream& stream : streams(body, held != nullptr)) {
+      const auto is_same = [&](const Fetched& old) {
+        return old.element == stream.element && old.width == strip_.width;
+      };
       if (stream.stored) {
         stores_.push_back(stream.element);
+      } else if (is_fetched_late(stream.element)) {
+        fetch(stream.element, code.loads, late, late);
       } else if (held == nullptr || mentions_any(stream.element, held->written)) {
-        fetch(stream.element, result);
-      } else if (const auto found = std::ranges::find(held->fetched, stream.element, &Fetched::element);
-                 found != held->fetched.end()) {
+        fetch(stream.element, code.loads, wide, edges);
+      } else if (const auto found = std::ranges::find_if(held->fetched, is_same); found != held->fetched.end()) {
         loads_.push_back(*found);
       } else {
-        fetch(stream.element, held->declarations);
+        fetch(stream.element, held->declarations, wide, edges);
         held->fetched.push_back(loads_.back());
       }
     }
-    Block work = strip_.width == 1 ? with_scalars_fetched(body) : run_chunk(body);
-    if (strip_.count == 1) {
-      append(wide_, std::move(edges_));
-      append(wide_, std::move(work));
-      append(result, each_chunk(wide_));
-      return result;
+    Block work = std::move(late);
+    append(work, strip_.width == 1 ? with_scalars_fetched(body) : run_chunk(body));
+    if (strip_.count == 1 && held == nullptr) {
+      append(wide, std::move(edges));
+      append(wide, std::move(work));
+      code.work = each_chunk(wide);
+      return code;
     }
     // The edges wait for their elements, so they come after every wide load is on its way.
-    for (const Block& phase : {wide_, edges_, work}) append(result, each_chunk(phase));
-    return result;
+    append(code.loads, each_chunk(wide));
+    for (const Block& phase : {edges, work}) append(code.work, each_chunk(phase));
+    return code;
   }
 
  private:
@@ -100,6 +126,13 @@ class StripWriter {
     return stored || in_step || chunk_bytes(element) > facts_.target->vector_bytes ? Fit::checked : Fit::shifted;
   }
 
+  /// What every row reads alike is in the cache, and shifted it would take twice its size in registers while it waits.
+  bool is_fetched_late(const Expr& element) const {
+    const auto same_in_every_row = [&](const Expr& subscript) { return draft_.is_for_host(at(subscript, 0)); };
+    return strip_.width > 1 && strip_.count > 1 && fit_of(element, false) == Fit::shifted && draft_.schedule.hold &&
+           std::ranges::all_of(element->args, same_in_every_row);
+  }
+
   /// Copies a chunk, in as few accesses as it takes. `to` and `from` give the element so many bytes into it.
   Block copy_chunk(const Expr& element, const std::function<Expr(int)>& to,
                    const std::function<Expr(int)>& from) const {
@@ -121,11 +154,12 @@ class StripWriter {
   }
 
   /// Chunks are kept as words, so that narrow elements stay packed and a load need not wait for its use.
-  void fetch(const Expr& element, Block& declarations) {
-    Fetched& fetched = loads_.emplace_back(Fetched{element, draft_.names.fresh(element->name + "_chunks"), {}});
+  void fetch(const Expr& element, Block& declarations, Block& loads, Block& edges) {
+    Fetched& fetched =
+        loads_.emplace_back(Fetched{element, strip_.width, draft_.names.fresh(element->name + "_chunks"), {}});
     if (strip_.width == 1) {
       declarations.push_back(declare(fetched.words, element->type, {strip_.count}));
-      wide_.push_back(assign(load(fetched.words, element->type, {strip_.slot}), element));
+      loads.push_back(assign(load(fetched.words, element->type, {strip_.slot}), element));
       return;
     }
     const Fit fit = fit_of(element, false);
@@ -148,8 +182,8 @@ class StripWriter {
       edge.push_back(effect("zero_bytes", {address_of(in_words(fetched.words, bytes)(0))}, {bytes}));
       edge.push_back(assign(shift, 0));
     }
-    append(wide_, guarded(wide, copies));
-    append(edges_, guarded(unary(Op::logical_not, wide), edge));
+    append(loads, guarded(wide, copies));
+    append(edges, guarded(unary(Op::logical_not, wide), edge));
   }
 
   /// Fills a chunk's words one element at a time.
@@ -261,8 +295,6 @@ class StripWriter {
   const Facts& facts_;
   std::vector<Fetched> loads_;
   std::vector<Expr> stores_;
-  Block wide_;
-  Block edges_;
 };
 
 }  // namespace
@@ -285,6 +317,34 @@ Chunks cut_into_chunks(const Domain& domain, int width, Draft& draft) {
   return chunks;
 }
 
+Chunks without_ends(Chunks chunks, Draft& draft) {
+  if (chunks.width == 1 || chunks.indices.size() != 1 || !is_ragged(chunks, draft.facts)) return chunks;
+  const Expr& extent = chunks.indices[0].extent;
+  chunks.head = constant(Type::i64, 0);
+  if (chunks.anchor) {
+    Expr head = minimum(cast(Type::i64, umod(chunks.width - lead_of(chunks), chunks.width)), extent);
+    // An empty row's subscripts need not be readable.
+    if (has_load(head)) head = select(less(0, extent), head, chunks.head);
+    chunks.head = draft.fresh("head");
+    chunks.lets.push_back(let(chunks.head, head));
+  }
+  chunks.count = draft.fresh("whole");
+  chunks.lets.push_back(let(chunks.count, udiv(extent - chunks.head, chunks.width)));
+  return chunks;
+}
+
+Strip ends_of(const Chunks& chunks, const Expr& first, int gap, Draft& draft) {
+  const Index& index = chunks.indices[0];
+  const Expr slot = draft.fresh("u");
+  const Expr number = first + slot * gap;
+  const Expr in_tail = number + chunks.count * chunks.width;
+  return {.slot = slot,
+          .count = static_cast<int>(divide_up((chunks.anchor ? 2 : 1) * (chunks.width - 1), gap)),
+          .valid = less(in_tail, index.extent),
+          .lets = {
+              let(variable(index.name), chunks.anchor ? select(less(number, chunks.head), number, in_tail) : in_tail)}};
+}
+
 Strip strip_of(const Chunks& chunks, const Expr& first, int gap, int count, Draft& draft) {
   const Expr slot = draft.fresh("u");
   const Expr number = first + slot * gap;
@@ -301,24 +361,36 @@ Strip strip_of(const Chunks& chunks, const Expr& first, int gap, int count, Draf
   strip.element = draft.fresh("v");
   strip.extent = last.extent;
   strip.anchor = chunks.anchor;
-  strip.ragged = chunks.anchor || range_of(last.extent, draft.facts.ranges).multiple % chunks.width != 0;
+  strip.ragged = is_ragged(chunks, draft.facts);
   strip.lets = decode({chunks.indices.begin(), chunks.indices.end() - 1}, udiv(number, chunks.per_row));
   Expr start = (one_row ? number : umod(number, chunks.per_row)) * chunks.width;
-  if (const Expr& anchor = chunks.anchor) {
-    const int bytes = bytes_of(anchor->type);
-    start = start -
-            umod(udiv(misalignment(substitute(anchor, {{last.name, 0}}), bytes * chunks.width), bytes), chunks.width);
-  }
+  if (chunks.anchor) start = chunks.head ? start + chunks.head : start - lead_of(chunks);
   strip.lets.push_back(let(strip.first, start));
   return strip;
 }
 
-Block run_strip(const Block& body, const Strip& strip, Draft& draft, Held* held) {
-  Block guarded_run = StripWriter(strip, draft).run(body, held);
-  if (held != nullptr || !strip.complete || strip.count <= most_guards) return guarded_run;
+Block run_strip(const Block& body, const Strip& strip, Draft& draft) {
+  const auto run = [&](const Strip& each) {
+    StripCode code = StripWriter(each, draft).run(body, nullptr);
+    append(code.loads, std::move(code.work));
+    return code.loads;
+  };
+  Block guarded_run = run(strip);
+  if (!strip.complete || strip.count <= most_guards) return guarded_run;
   Strip unguarded = strip;
   unguarded.valid = boolean(true);
-  return {{If{strip.complete, StripWriter(unguarded, draft).run(body, nullptr), std::move(guarded_run)}}};
+  return {{If{strip.complete, run(unguarded), std::move(guarded_run)}}};
+}
+
+Block run_held(const Block& body, const std::vector<Strip>& strips, Draft& draft, Held& held) {
+  StripCode all;
+  for (const Strip& strip : strips) {
+    StripCode code = StripWriter(strip, draft).run(body, &held);
+    append(all.loads, std::move(code.loads));
+    append(all.work, std::move(code.work));
+  }
+  append(all.loads, std::move(all.work));
+  return all.loads;
 }
 
 }  // namespace warploom

@@ -30,15 +30,22 @@ struct Chunks {
   Expr anchor;
   Expr per_row;
   Expr count;
+  Expr head;   ///< If present, the chunks are the whole ones of one row, and start after so many elements.
+  Block lets;  ///< Define `head` and `count` then.
 };
 /// Lines the chunks up with the body's store, else with its first load.
 Chunks cut_into_chunks(const Domain& domain, int width, Draft& draft);
+/// Leaves the ragged head and tail of a single row to `ends_of`, so that no chunk needs a path for them.
+Chunks without_ends(Chunks chunks, Draft& draft);
+/// Of the elements that `without_ends` left out, the numbers `first`, `first + gap` and so on.
+Strip ends_of(const Chunks& chunks, const Expr& first, int gap, Draft& draft);
 /// The chunks `first`, `first + gap` and so on.
 Strip strip_of(const Chunks& chunks, const Expr& first, int gap, int count, Draft& draft);
 
 /// The registers that hold a thread's chunks of one access.
 struct Fetched {
   Expr element;
+  int width = 1;
   std::string words;
   std::string shifts;  ///< For each chunk, the bytes by which `words` starts early; empty if never.
 };
@@ -50,6 +57,8 @@ struct Held {
 };
 
 /// Runs `body` over a strip: first all its loads, as wide as alignment allows, then each chunk's work and its stores.
-Block run_strip(const Block& body, const Strip& strip, Draft& draft, Held* held = nullptr);
+Block run_strip(const Block& body, const Strip& strip, Draft& draft);
+/// The same for strips whose loads stay in registers for later loops. Each strip has its own width.
+Block run_held(const Block& body, const std::vector<Strip>& strips, Draft& draft, Held& held);
 
 }  // namespace warploom

@@ -169,22 +169,30 @@ Stmt over_team(Level level, LoopKind kind, Draft& draft, const std::function<Blo
                 kind);
 }
 
-Stmt share_chunks(const For& loop, const Chunks& chunks, int unroll, Draft& draft,
-                  const std::function<Block(Strip)>& body) {
+Stmt over_sharers(const For& loop, Draft& draft,
+                  const std::function<Block(const Expr& part, const Expr& member)>& body) {
   const NestSchedule& schedule = draft.schedule;
   const Expr part = schedule.split > 1 ? draft.fresh("part") : constant(Type::i64, 0);
-  const int at_once = schedule.team * unroll;
-  const Stmt shared = over_team(loop.level, loop.kind, draft, [&](const Expr& member) -> Block {
-    const Expr first = part * at_once + member;
-    if (schedule.hold) return body(strip_of(chunks, first, schedule.team, unroll, draft));
-    const Expr chunk = draft.fresh("chunk");
-    Strip strip = strip_of(chunks, chunk, schedule.team, unroll, draft);
-    if (unroll == 1) strip.valid = boolean(true);
-    return {{loop_over(chunk, first, chunks.count, std::int64_t{at_once} * schedule.split, body(strip))}};
-  });
+  Stmt shared = over_team(loop.level, loop.kind, draft, [&](const Expr& member) { return body(part, member); });
   if (schedule.split == 1) return shared;
   return schedule.cluster ? across(Level::grid_x, part, schedule.split, {shared}, loop.kind)
                           : across(Level::grid_y, part, schedule.split, {shared}, LoopKind::reduction);
+}
+
+Stmt share_chunks(const For& loop, const Chunks& chunks, int unroll, Draft& draft,
+                  const std::function<Block(Strip)>& body) {
+  const int team = draft.schedule.team;
+  const int split = draft.schedule.split;
+  const std::int64_t at_once = std::int64_t{team} * unroll;
+  return over_sharers(loop, draft, [&](const Expr& part, const Expr& member) {
+    const Expr chunk = draft.fresh("chunk");
+    Strip strip = strip_of(chunks, chunk, team, unroll, draft);
+    if (unroll == 1) strip.valid = boolean(true);
+    Block result = chunks.lets;
+    result.push_back({loop_over(chunk, part * at_once + member, chunks.count, at_once * split, body(strip))});
+    if (chunks.head) append(result, body(ends_of(chunks, part * team + member, team * split, draft)));
+    return result;
+  });
 }
 
 std::optional<Block> ready_to_split(const Block& folded, const Facts& facts) {
