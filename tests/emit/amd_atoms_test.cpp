@@ -28,6 +28,8 @@ TEST(AmdAtoms, CdnaLayouts) {
   EXPECT_EQ(held_by(atom("gfx942", "mfma_m16n16k16_f16").c, 37, 3), (Position{11, 5}));
   EXPECT_EQ(held_by(atom("gfx942", "mfma_m32n32k8_bf16").c, 49, 14), (Position{30, 17}));
   EXPECT_EQ(held_by(atom("gfx942", "mfma_m16n16k32_i8").b, 50, 7), (Position{2, 31}));
+  EXPECT_EQ(held_by(atom("gfx942", "mfma_m32n32k16_i8").b, 34, 7), (Position{2, 15}));
+  EXPECT_EQ(held_by(atom("gfx942", "mfma_m32n32k2_f32").a, 34, 0), (Position{2, 1}));
   EXPECT_EQ(held_by(atom("gfx90a", "mfma_m16n16k4_f64").c, 17, 2), (Position{9, 1}));
 }
 

@@ -1,5 +1,6 @@
 """How loop nests meet a GPU's threads: what is read, how wide, how often, and that it stays right for any view."""
 
+import math
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ import warploom
 from tests.support import assert_matches_interpreter
 from tests.support.compare import random_inputs
 from tests.support.paths import GFX942, SM_80, SM_90, multiprocessors
+from warploom._libraries import numpy_dtype
 
 KERNELS = {
     "copy": "kernel k(x: T[R, C]) -> (y: T[R, C]) { y[r, c] = x[r, c] }",
@@ -43,10 +45,21 @@ def kernel_text(name, type_name="f32"):
     return KERNELS[name].replace("T[", f"{type_name}[")
 
 
-def transactions(text, path=SM_90, inputs=None, **sizes):
+def zeros_from_a_sector(shape, type_name):
+    """NumPy's own arrays may start in the middle of one."""
+    dtype = np.dtype(numpy_dtype(type_name))
+    room = np.zeros(math.prod(shape) * dtype.itemsize + 32, np.uint8)
+    return room[-room.ctypes.data % 32 :][: room.size - 32].view(dtype).reshape(shape)
+
+
+def transactions(text, inputs=None, **sizes):
     """The 32-byte sectors of global memory that a checked call touches, and its bank conflicts for each request."""
+    kernel = assert_matches_interpreter(text, SM_90, inputs, exact=True, **sizes)
+    shapes = kernel._shapes(sizes=sizes)
+    arrays = {p.name: zeros_from_a_sector(shapes[p.name], p.type) for p in kernel.parameters} | (inputs or {})
+    results = tuple(arrays.pop(p.name) for p in kernel.parameters if p.passing == "out")
     warploom.emulator.take_counts()
-    assert_matches_interpreter(text, path, inputs, exact=True, **sizes)
+    kernel(**arrays, out=results)
     counts = warploom.emulator.take_counts()
     conflicts = sum(line.bank_conflicts for line in counts) / max(sum(line.shared_requests for line in counts), 1)
     return sum(line.global_transactions for line in counts), sum(line.global_requests for line in counts), conflicts
@@ -57,7 +70,7 @@ def transactions(text, path=SM_90, inputs=None, **sizes):
     [
         ("copy", 2, {"R": 64, "C": 512}),
         ("transpose", 2, {"R": 128, "C": 256}),
-        ("stencil", 2.5, {"R": 126, "C": 254}),
+        ("stencil", 2.7, {"R": 126, "C": 254}),  # a halo, and rows of y that start within a sector
         ("centre", 3, {"R": 16, "C": 2048}),  # x, w and y
         ("columns", 1.1, {"R": 512, "C": 128}),
     ],
@@ -65,14 +78,14 @@ def transactions(text, path=SM_90, inputs=None, **sizes):
 def test_each_array_crosses_memory_once_in_whole_sectors(name, passes, sizes):
     with multiprocessors(1):
         sectors, _, conflicts = transactions(kernel_text(name), **sizes)
-    assert sectors * 32 <= 1.15 * passes * sizes["R"] * sizes["C"] * 4  # An array may start in the middle of a sector.
+    assert sectors * 32 <= passes * sizes["R"] * sizes["C"] * 4
     assert conflicts <= 0.5
 
 
 def test_misaligned_rows_are_still_moved_sixteen_bytes_a_lane():
     x = np.arange(8 * 4100, dtype=np.float32).reshape(8, 4100).astype(np.float16)[:, 3:4099]
     with multiprocessors(1):
-        _, requests, _ = transactions(kernel_text("copy", "f16"), inputs={"x": x})
+        _, requests, _ = transactions(kernel_text("copy", "f16"), inputs={"x": x}, R=8, C=4096)
     assert requests <= x.size / (32 * 8) * 3 + 8 * 16  # two loads and a store a chunk, and each row's ends
 
 
@@ -116,7 +129,7 @@ def test_a_long_row_is_held_by_a_cluster():
 def test_a_recurrence_is_one_launch_that_never_reads_its_own_results():
     with multiprocessors(1):
         sectors, _, _ = transactions(kernel_text("scan"), R=40, C=256)
-    assert sectors * 32 <= 1.25 * (2 * 40 + 1) * 256 * 4
+    assert sectors * 32 <= (2 * 40 + 1) * 256 * 4
     assert SM_90.kernel(kernel_text("scan")).source(sizes={"R": 40, "C": 256}).count("__global__") == 1
 
 
