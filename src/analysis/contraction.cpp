@@ -159,7 +159,8 @@ class Reader {
   bool run_store(const Store& store, const SourceSpan& span) {
     Expr value = value_of(store.value);
     if (store.combine) value = binary(*store.combine, value_of(store.target), value);
-    if (const auto held = scalars_.find(store.target->name); held != scalars_.end()) return replace(held->second, value);
+    if (const auto held = scalars_.find(store.target->name); held != scalars_.end())
+      return replace(held->second, value);
     std::vector<Expr> subscripts;
     for (const Expr& subscript : store.target->args) subscripts.push_back(value_of(subscript));
     const Expr target = with_args(store.target, std::move(subscripts));
@@ -262,7 +263,7 @@ class Reader {
   std::vector<Index> outer_;
   Substitution values_;                  ///< Of lets and shifted indices.
   std::map<std::string, Expr> scalars_;  ///< What each private scalar holds; absent while that is not known.
-  Expr condition_;  ///< Of the branches around the statement at hand.
+  Expr condition_;                       ///< Of the branches around the statement at hand.
   bool understood_ = true;
   Contraction result_;
 };

@@ -17,7 +17,8 @@ bool reuses_narrow_matrix(const Block& block, const std::string& index) {
       const Expr operand = unwidened(factor);
       return operand->op == Op::load && operand->args.size() > 1 && !mentions(operand, index);
     };
-    const auto narrow = std::ranges::count_if(factors, [](const Expr& factor) { return is_narrow(unwidened(factor)->type); });
+    const auto narrow =
+        std::ranges::count_if(factors, [](const Expr& factor) { return is_narrow(unwidened(factor)->type); });
     found = found || (narrow > 1 && std::ranges::any_of(factors, is_shared_matrix));
   });
   return found;

@@ -16,7 +16,8 @@ constexpr std::size_t most_writes = 8;
 
 /// The conditions under which each sure write in `later`, before any read of the buffer, lands on `element`.
 /// Adds to `indices` the loops that they range over.
-std::vector<std::vector<Expr>> overwrites_of(const Expr& element, std::span<const Stmt> later, std::set<std::string>& indices) {
+std::vector<std::vector<Expr>> overwrites_of(const Expr& element, std::span<const Stmt> later,
+                                             std::set<std::string>& indices) {
   std::vector<std::vector<Expr>> writes;
   std::set<std::string> unknown;
   for (const Stmt& stmt : later.first(std::min(later.size(), farthest_writer))) {
@@ -43,7 +44,8 @@ std::vector<std::vector<Expr>> overwrites_of(const Expr& element, std::span<cons
 Expr condition_to_fill(const Stmt& fill, const Expr& element, std::span<const Stmt> later, Premises known) {
   std::set<std::string> indices;
   const std::vector<std::vector<Expr>> writes = overwrites_of(element, later, indices);
-  for (const For* loop : perfect_nest(fill)) std::ranges::remove_copy_if(range_conditions(*loop), std::back_inserter(known), has_load);
+  for (const For* loop : perfect_nest(fill))
+    std::ranges::remove_copy_if(range_conditions(*loop), std::back_inserter(known), has_load);
   Expr needed = boolean(true);
   for (const std::vector<Expr>& lands : writes) {
     std::set<std::string> parameters;
@@ -66,7 +68,9 @@ Kernel trim_fills(Kernel kernel) {
     Block result;
     for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
       const Store* fill = fill_of(*stmt);
-      const Expr needed = fill != nullptr ? condition_to_fill(*stmt, fill->target, {stmt + 1, block.end()}, site.premises) : boolean(true);
+      const Expr needed = fill != nullptr
+                              ? condition_to_fill(*stmt, fill->target, {stmt + 1, block.end()}, site.premises)
+                              : boolean(true);
       if (as_integer(needed) == 1) {
         result.push_back(std::move(*stmt));
       } else if (as_integer(needed) != 0) {

@@ -30,7 +30,7 @@ struct Reach {
 
 struct Item : Reach {
   Stmt stmt;
-  std::set<std::string> arrays;   ///< What it subscripts.
+  std::set<std::string> arrays;  ///< What it subscripts.
   int stores = 0;
   bool fusible = false;
   bool is_product = false;

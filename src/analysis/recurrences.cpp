@@ -49,7 +49,9 @@ class Carrier {
       const std::vector<Expr>& subscripts = store->target->args;
       if (std::ranges::any_of(subscripts, has_load) || std::ssize(elements) == most_carried) continue;
       const Expr previous = at(store->target, loop, loop.index - loop.step);
-      const auto stays = [](const Expr& now, const Expr& before) { return as_integer(simplify(now - before)).value_or(0) == 0; };
+      const auto stays = [](const Expr& now, const Expr& before) {
+        return as_integer(simplify(now - before)).value_or(0) == 0;
+      };
       if (std::ranges::equal(subscripts, previous->args, stays)) continue;
       bool is_read = false;
       visit_expressions(loop.body, [&](const Expr& node) { is_read = is_read || node == previous; });
@@ -62,7 +64,8 @@ class Carrier {
   Block carry(For& loop, const Expr& element, const Site& site, const SourceSpan& span) {
     const Expr last = load(names_.fresh(element->name + "_last"), element->type);
     const Expr previous = at(element, loop, loop.index - loop.step);
-    for (Stmt& inner : loop.body) rewrite_expressions(inner, [&](const Expr& node) { return node == previous ? last : node; });
+    for (Stmt& inner : loop.body)
+      rewrite_expressions(inner, [&](const Expr& node) { return node == previous ? last : node; });
     loop.body.push_back({Store{last, element}, span});
 
     // The first iteration may not have read its predecessor, and then that need not exist.
@@ -81,7 +84,8 @@ class Carrier {
 
 Kernel carry_recurrences(Kernel kernel) {
   Carrier carrier(kernel);
-  outermost_first(kernel.body, {premises_of(kernel)}, [&](Block& block, const Site& site) { carrier.run(block, site); });
+  outermost_first(kernel.body, {premises_of(kernel)},
+                  [&](Block& block, const Site& site) { carrier.run(block, site); });
   return kernel;
 }
 

@@ -20,7 +20,8 @@ using testing::IsEmpty;
 using testing::Not;
 
 Block marked(const std::string& body) {
-  Kernel kernel = kernel_of("kernel k(ids: i32[N], inout a: i32[N], inout b: i32[N], inout c: i32[N, N]) {\n" + body + "}");
+  Kernel kernel =
+      kernel_of("kernel k(ids: i32[N], inout a: i32[N], inout b: i32[N], inout c: i32[N, N]) {\n" + body + "}");
   mark_loops(kernel.body, premises_of(kernel));
   return kernel.body;
 }
@@ -84,13 +85,15 @@ TEST(SizesToFix, AreThoseThatScaleAnIndex) {
   EXPECT_THAT(sizes_to_fix(kernel_of("kernel k(x: f32[L], s: i64, t: i64, u: i64) -> (y: f32[R, C]) {"
                                      "for r in 0..R step t { for c in 0..C { y[r, c] = x[r * C + c // s + u] } } }")),
               ElementsAre("C", "s", "t"));
-  EXPECT_THAT(sizes_to_fix(kernel_of("kernel k(x: f32[N], ids: i32[M]) -> (y: f32[M]) { y[i] = x[ids[i] % N] * (i * M) }")),
-              IsEmpty());
+  EXPECT_THAT(
+      sizes_to_fix(kernel_of("kernel k(x: f32[N], ids: i32[M]) -> (y: f32[M]) { y[i] = x[ids[i] % N] * (i * M) }")),
+      IsEmpty());
 }
 
 TEST(Bounds, AProvenAccessCostsNothing) {
-  const Kernel kernel = analysed("kernel k(x: f32[N], t: f32[256], b: u8[N]) -> (y: f32[N]) {"
-                                 "y[i] = pad(x[i + 1], 0) + x[N - 1 - i] + x[i // 2] + t[i & 255] + t[b[i] % 256] }");
+  const Kernel kernel = analysed(
+      "kernel k(x: f32[N], t: f32[256], b: u8[N]) -> (y: f32[N]) {"
+      "y[i] = pad(x[i + 1], 0) + x[N - 1 - i] + x[i // 2] + t[i & 255] + t[b[i] % 256] }");
   EXPECT_THAT(print(kernel), AllOf(Not(HasSubstr("check")), Not(HasSubstr("fault"))));
 }
 
@@ -110,8 +113,8 @@ TEST(Bounds, AnOffsetCannotWrapItsCheck) {
 }
 
 TEST(Bounds, DataIsGuardedWhereItIsUsed) {
-  for (const char* body : {"y[i] = x[ids[i]]", "for i in 0..M { y[ids[i] * 5] = 1 }",
-                           "for i in 0..M { if ids[i] > 0 { y[i] = x[i] } }"}) {
+  for (const char* body :
+       {"y[i] = x[ids[i]]", "for i in 0..M { y[ids[i] * 5] = 1 }", "for i in 0..M { if ids[i] > 0 { y[i] = x[i] } }"}) {
     const Kernel kernel = analysed(fmt::format("kernel k(x: f32[N], ids: i32[M]) -> (y: f32[M]) {{ {} }}", body));
     EXPECT_EQ(run(kernel, {{"N", 20}, {"M", 20}}).error, "") << body;
     EXPECT_THAT(run(kernel, {{"N", 2}, {"M", 9}}).error, HasSubstr(kernel.faults.at(0))) << body;
@@ -119,9 +122,10 @@ TEST(Bounds, DataIsGuardedWhereItIsUsed) {
 }
 
 TEST(Bounds, NothingMovesOutOfAnEmptyLoopIntoAnAccessOutOfBounds) {
-  expect_same_meaning("kernel k(a: f32[M, K], b: f32[K, N], s: f32[P], inout c: f32[P, P]) {"
-                      "for i in 0..M { for j in 0..N { for k in 0..K { c[i, j] += s[j] * a[i, k] * b[k, j] } } } }",
-                      {{"M", 3}, {"N", 3}, {"K", 0}, {"P", 1}});
+  expect_same_meaning(
+      "kernel k(a: f32[M, K], b: f32[K, N], s: f32[P], inout c: f32[P, P]) {"
+      "for i in 0..M { for j in 0..N { for k in 0..K { c[i, j] += s[j] * a[i, k] * b[k, j] } } } }",
+      {{"M", 3}, {"N", 3}, {"K", 0}, {"P", 1}});
 }
 
 }  // namespace

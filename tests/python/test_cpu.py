@@ -109,7 +109,9 @@ def test_the_chosen_tiles_cover_a_large_ragged_product_and_read_nothing_around_i
 
 
 def test_an_empty_sum_in_a_packed_product_is_zero():
-    text = "kernel k(a: f32[M, K], b: f32[K, N], n: i64) -> (c: f32[M, N]) { c[i, j] = sum(a[i, k] * b[k, j] for k in 0..n) }"
+    text = """kernel k(a: f32[M, K], b: f32[K, N], n: i64) -> (c: f32[M, N]) {
+      c[i, j] = sum(a[i, k] * b[k, j] for k in 0..n)
+    }"""
     kernel = SMALL_TILES.kernel(text)
     a, b = np.ones((30, 20), np.float32), np.ones((20, 40), np.float32)
     for terms in (20, 0, -3):

@@ -16,9 +16,11 @@ using ast::Term;
 using Kind = Term::Kind;
 
 const Symbol& target_symbol(const Term& target, const Context& context) {
-  const Symbol* symbol = target.kind == Kind::element ? &context.array_of(target) : context.scope.find_scalar(target.text);
+  const Symbol* symbol =
+      target.kind == Kind::element ? &context.array_of(target) : context.scope.find_scalar(target.text);
   const auto refuse = [&](const char* problem, const char* hint) {
-    return Error(target.span, fmt::format(fmt::runtime(problem), target.text), fmt::format(fmt::runtime(hint), target.text));
+    return Error(target.span, fmt::format(fmt::runtime(problem), target.text),
+                 fmt::format(fmt::runtime(hint), target.text));
   };
   if (symbol == nullptr && context.scope.find_array(target.text) != nullptr) {
     throw refuse("'{}' is an array, and needs subscripts", "name its indices, as in '{}[i] = ...'");
@@ -26,7 +28,8 @@ const Symbol& target_symbol(const Term& target, const Context& context) {
   if (symbol == nullptr) throw refuse("unknown name '{}'", "define it with 'let {0} = ...' or 'var {0}: f32'");
   switch (symbol->role) {
     case Symbol::Role::input: throw refuse("'{}' is read-only", "declare it as 'inout {}', or write to a result");
-    case Symbol::Role::let: throw refuse("'{}' is defined by 'let', so it cannot change", "declare it with 'var {}: ...'");
+    case Symbol::Role::let:
+      throw refuse("'{}' is defined by 'let', so it cannot change", "declare it with 'var {}: ...'");
     case Symbol::Role::size: throw refuse("'{}' is a size, so it cannot change", "use a 'var' of another name");
     case Symbol::Role::index: throw refuse("'{}' is an index, so it cannot change", "use a 'var' of another name");
     case Symbol::Role::writable: break;
@@ -71,8 +74,10 @@ Expr stored_value(Type target, const std::optional<Op>& combine, const Value& va
   if (!combine) return convert(target, value);
   const Type type = carried(target);
   const Expr operand = numbers.beside(value, type);
-  const bool wraps_alike = !is_float(operand->type) && (combine == Op::add || combine == Op::mul) && target != Type::boolean;
-  return is_float(type) || operand->type <= type || wraps_alike ? cast(type, operand) : cast(wide(operand->type), operand);
+  const bool wraps_alike =
+      !is_float(operand->type) && (combine == Op::add || combine == Op::mul) && target != Type::boolean;
+  return is_float(type) || operand->type <= type || wraps_alike ? cast(type, operand)
+                                                                : cast(wide(operand->type), operand);
 }
 
 Store make_store(const Expr& target, const std::optional<Op>& combine, const Expr& value) {

@@ -22,7 +22,8 @@ using Role = Symbol::Role;
 /// Adds the names in a parameter's extent to `sizes`, in order of first appearance.
 void collect_sizes(const Term& extent, std::vector<std::string>& sizes, std::set<std::string>& seen) {
   if (extent.kind == Kind::name && seen.insert(extent.text).second) sizes.push_back(extent.text);
-  const bool arithmetic = extent.kind == Kind::binary && (extent.text == "+" || extent.text == "-" || extent.text == "*" || extent.text == "//");
+  const bool arithmetic = extent.kind == Kind::binary &&
+                          (extent.text == "+" || extent.text == "-" || extent.text == "*" || extent.text == "//");
   if (!arithmetic && extent.kind != Kind::name && extent.kind != Kind::integer) {
     throw Error(extent.span, "this cannot be part of a parameter's shape",
                 "a shape is made of sizes, whole numbers and + - * //");
@@ -79,7 +80,9 @@ bool is_worth_inlining(const Expr& value) {
 class Elaborator {
  public:
   Elaborator(const ast::Function& function, std::size_t& nodes)
-      : function_(function), kernel_(outline_of(function)), context_{{}, Intervals(kernel_), Numbers(real_type(kernel_)), nodes} {}
+      : function_(function),
+        kernel_(outline_of(function)),
+        context_{{}, Intervals(kernel_), Numbers(real_type(kernel_)), nodes} {}
 
   Kernel run() {
     define_signature();
@@ -103,7 +106,8 @@ class Elaborator {
         if (parameter->passing == Passing::value) {
           context_.scope.define(declaration.name, {Role::input, variable(declaration.name, declaration.type)});
         } else {
-          define_buffer(declaration.name, parameter->buffer, parameter->passing == Passing::in ? Role::input : Role::writable);
+          define_buffer(declaration.name, parameter->buffer,
+                        parameter->passing == Passing::in ? Role::input : Role::writable);
         }
         ++parameter;
       }
@@ -116,7 +120,8 @@ class Elaborator {
       Block unused;
       shape.push_back(integer_of(term, "an extent", context_, unused));
       if (!context_.intervals.is_uniform(shape.back())) {
-        throw Error(term.span, "an extent cannot depend on an index or on data", "declare the largest size that it needs");
+        throw Error(term.span, "an extent cannot depend on an index or on data",
+                    "declare the largest size that it needs");
       }
       if (as_integer(shape.back()).value_or(0) < 0) {
         throw Error(term.span, "an extent cannot be negative", "an extent of 0 gives an empty array");
@@ -175,7 +180,8 @@ class Elaborator {
   Block declaration(const ast::Variable& node, const SourceSpan& span) {
     const ast::Declaration& declared = node.declaration;
     check_new_name(declared.name, declared.span);
-    const Buffer buffer = {context_.scope.unique_name(declared.name), declared.type, shape_of(declared), Space::registers};
+    const Buffer buffer = {context_.scope.unique_name(declared.name), declared.type, shape_of(declared),
+                           Space::registers};
     Block result;
     const Expr initial = node.value ? convert(buffer.type, value_of(*node.value, context_, result)) : Expr();
     if (initial && !buffer.shape.empty()) {
@@ -219,7 +225,8 @@ class Elaborator {
       auto range = context_.intervals.hull(axis);
       if (!range) range = context_.implied_range(index, {&node.value});
       if (!range) {
-        throw Error(index.span, fmt::format("the range of '{}' has no evident bound, so the array has no shape", index.text),
+        throw Error(index.span,
+                    fmt::format("the range of '{}' has no evident bound, so the array has no shape", index.text),
                     "declare the array with 'var', then assign to it");
       }
       array.axes.push_back(*range);
@@ -240,7 +247,8 @@ class Elaborator {
 
   void check_defining_index(const Term& index) const {
     if (index.kind != Kind::name && index.kind != Kind::range) {
-      throw Error(index.span, "a 'let' array takes plain indices on the left", "declare it with 'var' to write parts of it");
+      throw Error(index.span, "a 'let' array takes plain indices on the left",
+                  "declare it with 'var' to write parts of it");
     }
     if (context_.scope.find_scalar(index.text) != nullptr) {
       throw Error(index.span, fmt::format("'{}' is bound already", index.text),

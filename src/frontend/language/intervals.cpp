@@ -34,7 +34,8 @@ std::optional<std::int64_t> constant_difference(const Expr& a, const Expr& b) {
 Intervals::Intervals(const Kernel& kernel) {
   for (const std::string& size : kernel.sizes) uniform_[size] = true;
   for (const Parameter& parameter : kernel.parameters) {
-    if (parameter.passing == Passing::value && !is_float(parameter.buffer.type)) uniform_[parameter.buffer.name] = false;
+    if (parameter.passing == Passing::value && !is_float(parameter.buffer.type))
+      uniform_[parameter.buffer.name] = false;
   }
 }
 

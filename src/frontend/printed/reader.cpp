@@ -112,7 +112,8 @@ class Reader {
     in_.expect("(");
     in_.list_until(")", [&] {
       Parameter parameter = {.passing = usual, .span = in_.here()};
-      if (usual == Passing::in && in_.at(Token::Kind::name, 1) && in_.accept("inout")) parameter.passing = Passing::inout;
+      if (usual == Passing::in && in_.at(Token::Kind::name, 1) && in_.accept("inout"))
+        parameter.passing = Passing::inout;
       parameter.buffer = named_type();
       if (parameter.passing == Passing::in && !in_.at("[")) {
         parameter.passing = Passing::value;
