@@ -117,7 +117,7 @@ def match(options: argparse.Namespace) -> bool:
 def race(options: argparse.Namespace, step: Callable[[Any, Tensor], Tensor], training: bool) -> bool:
     """Wall time with PyTorch's own overhead, as a user has it: no graphs are captured."""
     model, (tokens,) = placed("gpt2", options, torch.bfloat16)
-    finish = torch.cuda.synchronize if tokens.is_cuda else lambda: None
+    finish: Callable[[], None] = torch.cuda.synchronize if tokens.is_cuda else lambda: None
 
     def burst(module: Any, calls: int = CALLS_PER_BURST) -> float:
         finish()

@@ -25,7 +25,13 @@ std::size_t best_break(std::string_view code, std::size_t room) {
   std::size_t best = std::string_view::npos;
   int lowest_cost = 0;
   int depth = 0;
+  bool quoted = false;
   for (std::size_t at = 0; at < code.size() && (at <= room || best == std::string_view::npos); ++at) {
+    if (code[at] == '"') quoted = !quoted;
+    if (quoted) {
+      if (code[at] == '\\') ++at;
+      continue;
+    }
     depth +=
         static_cast<int>(code[at] == '(' || code[at] == '[') - static_cast<int>(code[at] == ')' || code[at] == ']');
     const int binding = code[at] == ' ' ? binding_of(code.substr(0, at)) : -1;

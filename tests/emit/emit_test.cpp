@@ -175,6 +175,13 @@ TEST(Writer, KeepsAnyTextInsideItsComment) {
   EXPECT_EQ(out.text(), "// a #error b c */ \\ //\n");
 }
 
+TEST(Writer, NeverBreaksAString) {
+  const std::string text = '"' + std::string(70, 'a') + ", \\\", " + std::string(70, 'b') + '"';
+  Writer out;
+  out.line("f(" + text + ", 1);");
+  EXPECT_EQ(out.text(), "f(" + text + ",\n    1);\n");
+}
+
 TEST(Writer, BreaksALongLineBetweenItsOutermostOperands) {
   const std::string term = "f(" + std::string(30, 'a') + ", " + std::string(30, 'b') + ")";
   Writer out;

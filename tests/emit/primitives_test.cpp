@@ -107,7 +107,8 @@ TEST_P(EveryGpu, CompilesEveryAtom) {
   std::string launches;
   int count = 0;
   for (const Atom& atom : target.atoms) {
-    if (atom.opaque || (atom.reads_shared && atom.n != 8 && (atom.n != 256 || atom.operand != Type::bf16))) continue;
+    if (atom.opaque || atom.scalar) continue;  // Neither is a primitive.
+    if (atom.reads_shared && atom.n != 8 && (atom.n != 256 || atom.operand != Type::bf16)) continue;
     launches += product_launch(atom, target.lanes);
     count += atom.reads_shared ? 2 : 1;
   }

@@ -20,6 +20,16 @@ const Node* first_of(const Block& block, Test test) {
   return found;
 }
 
+/// The tile in shared memory that `operand` is a slice of, if there is one. It holds all the terms of a step.
+Expr staged_tile(const Launch& launch, const Expr& operand) {
+  const auto copy_into = [&](const Expr& tile) {
+    return first_of<Copy>(launch.body, [&](const Copy& copy) { return copy.target.element->name == tile->name; });
+  };
+  const Copy* slice = copy_into(operand);
+  const Copy* staging = slice != nullptr ? copy_into(slice->source.element) : nullptr;
+  return staging != nullptr ? staging->target.element : operand;
+}
+
 /// The tile axes of a product: rows, columns and depth.
 std::optional<std::array<Axis, 3>> axes_of(const Launch& launch, const Mma& mma) {
   std::array<Axis, 3> axes;
@@ -194,10 +204,15 @@ std::string tile_pictures(const Kernel& tiles, const Target& target, const Integ
   visit(tiles.body, [&](const Stmt& stmt) {
     const auto* launch = as<Launch>(stmt);
     const auto* mma = launch != nullptr ? first_of<Mma>(launch->body, [](const Mma&) { return true; }) : nullptr;
-    const auto axes = mma != nullptr ? axes_of(*launch, *mma) : std::nullopt;
+    if (mma == nullptr) return;
+    Mma step = *mma;
+    step.a = staged_tile(*launch, mma->a);
+    step.b = staged_tile(*launch, mma->b);
+    if (!axes_of(*launch, step)) step = *mma;
+    const auto axes = axes_of(*launch, step);
     if (!axes) return;
     html += fmt::format("<h2>The tiles of {}</h2><div class=\"figures\">{}{}</div>\n", escape_html(launch->name),
-                        draw_tile(*mma, *axes), draw_order(tiles, *launch, *axes, target, known));
+                        draw_tile(step, *axes), draw_order(tiles, *launch, *axes, target, known));
     if (!mma->atom.empty()) html += draw_fragments(atom_named(target, mma->atom));
   });
   return html;
