@@ -67,7 +67,7 @@ lint: test-environment
 	ninja -C $(BUILD)/lint -t targets all | sed -n 's/\(.*\.pch\): .*/\1/p' | xargs ninja -C $(BUILD)/lint -j $(JOBS)
 	run-clang-tidy-$(CLANG) -p $(BUILD)/lint -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(src|python|tests)/'
 
-sanitize: package-lists environment
+sanitize: package-lists all
 	$(call packages,$(SANITIZE_PACKAGES))
 	cmake -S tests/fuzz -B $(BUILD)/fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-$(CLANG)
 	cmake --build $(BUILD)/fuzz -j $(JOBS)
