@@ -33,6 +33,13 @@ KERNELS = {
       for t in 0..R { for c in 0..C { h[t + 1, c] = max(h[t, c], x[t, c]) - 1 } }
     }""",
     "masked": "kernel k(x: T[R, C], z: T[R, C]) -> (y: T[R, C]) { y[r, c] = x[r, c] if c <= r else z[r, c] }",
+    "padded": """kernel k(x: T[R, C]) -> (y: T[R, C]) {
+      y[r, c] = pad(x[r, c - 1], 1) + pad(x[r - 1, c + 3], 2) - pad(x[r + 1, c], 0)
+    }""",
+    "joined": """kernel k(x: T[R, C], z: T[R, C]) -> (y: T[R, 3 * C]) {
+      y[r, c] = x[r, c] if c < C else (z[r, c - C] if c < 2 * C else x[r, c - 2 * C])
+    }""",
+    "upper": "kernel k(x: T[R, C], inout y: T[R, C]) { for r in 0..R { for c in r..C { y[r, c] += x[r, c - r] } } }",
     "gather": "kernel k(x: T[R, C], at: u8[R]) -> (y: T[R, C]) { y[r, c] = pad(x[at[r] - 1, c], 7) }",
     "running": """kernel k(x: T[R, C]) -> (y: f32[R, C]) {
       for r in 0..R { var s: f32; for c in 0..C { s = max(s, x[r, c]) - 0.25; y[r, c] = s } }
@@ -87,6 +94,12 @@ def test_misaligned_rows_are_still_moved_sixteen_bytes_a_lane():
     with multiprocessors(1):
         _, requests, _ = transactions(kernel_text("copy", "f16"), inputs={"x": x}, R=8, C=4096)
     assert requests <= x.size / (32 * 8) * 3 + 8 * 16  # two loads and a store a chunk, and each row's ends
+
+
+@pytest.mark.parametrize(("name", "accesses"), [("padded", 6), ("joined", 6)])
+def test_accesses_behind_a_condition_on_the_index_are_wide(name, accesses):
+    _, requests, _ = transactions(kernel_text(name, "bf16"), R=32, C=8192)
+    assert requests <= 1.5 * accesses * 32 * 8192 / (32 * 8)  # The ends of a row go element by element.
 
 
 @pytest.mark.parametrize("settings", [{}, {"hold": "off"}, {"team": 2}, {"split": 2}], ids=str)
@@ -215,7 +228,7 @@ def check_random_nest(seed, paths=(SM_90, SM_90, SM_80, GFX942)):
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 26))
+        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 2 * len(KERNELS)))
 
 
 def test_any_view_and_settings(seed):

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "schedule/nest/chooser.h"
+#include "schedule/nest/conditions.h"
 #include "schedule/nest/temporaries.h"
 #include "schedule/nest/tiles.h"
 
@@ -12,7 +13,7 @@ namespace warploom {
 void NestChooser::choose_pointwise() {
   if (domain_.indices.empty()) return decide("threads", 1, false, "there is no loop to share");
   const std::string& index = domain_.indices.back().name;
-  const Block usual = assuming(domain_.body, steady_condition(domain_.body, index, draft_.facts), true);
+  const Block usual = usual_case(domain_.body, index, draft_.facts);
   decide_vector(width_for({domain_.indices, usual}, target_.lanes), index);
   const std::int64_t chunks = divide_up(points_, schedule_.vector);
   schedule_.unroll = unroll_for(streams_of(without_global_updates(usual, draft_.facts), draft_.facts),

@@ -2,6 +2,7 @@
 
 #include "analysis/shapes.h"
 #include "schedule/nest/carry.h"
+#include "schedule/nest/conditions.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
@@ -137,18 +138,38 @@ class Jammer {
   Draft& draft_;
 };
 
-/// Tests once for a chunk what is the same all through it.
+/// Runs one chunk, with a copy of the body for each case of the conditions that are the same all through it.
+Block run_cases(const Block& body, const Strip& chunk, Draft& draft, int splits = most_case_splits) {
+  const std::vector<Expr> conditions = conditions_to_decide(body, chunk.index, draft.facts);
+  if (splits == 0 || conditions.empty()) return run_strip(body, chunk, draft);
+  const auto run_case = [&](const Expr& premise, bool hold) {
+    Strip inside = chunk;
+    for (const Expr& term : conjuncts(premise)) {
+      if (mentions(term, chunk.index)) inside.premise = both(inside.premise, term);
+    }
+    return run_cases(assuming(body, conditions, hold), inside, draft, splits - 1);
+  };
+  const auto throughout = [&](const Expr& premise) {
+    return holds_throughout(premise, chunk.index, chunk.first, chunk.width);
+  };
+  const Expr all = all_of(conditions);
+  const Expr none = conditions.size() == 1 ? opposite_of(all, chunk.index) : Expr();
+  Block otherwise = none && !mentions(none, chunk.index) ? run_case(none, false) : run_strip(body, chunk, draft);
+  if (none && mentions(none, chunk.index))
+    otherwise = {{If{throughout(none), run_case(none, false), std::move(otherwise)}}};
+  return {{If{throughout(all), run_case(all, true), std::move(otherwise)}}};
+}
+
 Block run_pointwise(const Block& body, const Strip& strip, Draft& draft) {
-  const Expr condition = strip.width > 1 ? steady_condition(body, strip.index, draft.facts) : Expr();
-  if (!condition) return run_strip(body, strip, draft);
+  if (strip.width == 1 || conditions_to_decide(body, strip.index, draft.facts).empty())
+    return run_strip(body, strip, draft);
   Strip one = strip;
   one.slot = draft.fresh("u");
   one.count = 1;
   one.valid = boolean(true);
   one.lets.clear();
   Block chunk = strip.lets;
-  chunk.push_back({If{condition, run_strip(assuming(body, condition, true), one, draft),
-                      run_strip(assuming(body, condition, false), one, draft)}});
+  append(chunk, run_cases(body, one, draft));
   return {unrolled(strip.slot, strip.count, guarded(strip.valid, chunk))};
 }
 

@@ -8,24 +8,6 @@
 namespace warploom {
 namespace {
 
-/// Visits the parts that are evaluated whatever the conditions in `expr` say.
-void visit_certain(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
-  visitor(expr);
-  const bool lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
-  for (const Expr& arg : expr->args) {
-    visit_certain(arg, visitor);
-    if (lazy) break;
-  }
-}
-
-/// Whether the expression has one value all through a body with these definitions and effects.
-bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effects& effects, const Facts& facts) {
-  return !contains(expr, [&](const Expr& node) {
-    if (node->op == Op::load) return !facts.buffers.contains(node->name) || effects.writes.contains(node->name);
-    return node->op == Op::call || locals.contains(node->name);
-  });
-}
-
 /// `extents` holds the indices that run over `0..extent`.
 void hoist_loads(Block& block, const std::map<std::string, Expr>& extents, const Facts& facts, Names& names) {
   for (Stmt& stmt : block) {
@@ -69,29 +51,20 @@ Block with_loads_unconditional(const Block& nest, const Facts& facts) {
   return result;
 }
 
-Expr steady_condition(const Block& body, const std::string& index, const Facts& facts) {
-  std::set<std::string> locals = defined_in(body);
-  locals.insert(index);
-  const Effects effects = effects_of(body);
-  Expr found;
-  const auto consider = [&](const Expr& condition) {
-    if (!found && is_steady(condition, locals, effects, facts)) found = condition;
-  };
-  for (const Stmt& stmt : body) {
-    if (const auto* branch = as<If>(stmt)) consider(branch->condition);
-    for (const Expr* expr : expressions_of(stmt)) {
-      visit_certain(*expr, [&](const Expr& node) {
-        if (node->op == Op::select && mentions(node, index)) consider(node->args[0]);
-      });
-    }
+void visit_certain(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
+  visitor(expr);
+  const bool lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
+  for (const Expr& arg : expr->args) {
+    visit_certain(arg, visitor);
+    if (lazy) break;
   }
-  return found;
 }
 
-Block assuming(const Block& body, const Expr& condition, bool holds) {
-  if (!condition) return body;
-  const auto decide = [&](const Expr& node) { return node == condition ? boolean(holds) : node; };
-  return simplify(map_expressions(body, [&](const Expr& expr) { return rewrite(expr, decide); }));
+bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effects& effects, const Facts& facts) {
+  return !contains(expr, [&](const Expr& node) {
+    if (node->op == Op::load) return !facts.buffers.contains(node->name) || effects.writes.contains(node->name);
+    return node->op == Op::call || locals.contains(node->name);
+  });
 }
 
 Block without_global_updates(const Block& body, const Facts& facts) {

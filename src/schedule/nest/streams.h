@@ -18,10 +18,10 @@ struct Stream {
 ///   after:  for c in 0..C { let x_read = x[r, c]; y[r, c] = x_read if c <= r else 0 }
 Block with_loads_unconditional(const Block& nest, const Facts& facts);
 
-/// A condition that every iteration of the body tests, and that stays the same along `index`; absent if there is none.
-/// The range check of a gathered row is one. Once it is decided, the accesses behind it can be wide.
-Expr steady_condition(const Block& body, const std::string& index, const Facts& facts);
-Block assuming(const Block& body, const Expr& condition, bool holds);
+/// Whether the expression has one value all through a body with these definitions and effects.
+bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effects& effects, const Facts& facts);
+/// Visits the parts that are evaluated whatever the conditions in `expr` say.
+void visit_certain(const Expr& expr, const std::function<void(const Expr&)>& visitor);
 
 /// Spells out `y[i] += x` as a load and a store, for global buffers.
 Block without_global_updates(const Block& body, const Facts& facts);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/shapes.h"
+#include "schedule/nest/conditions.h"
 #include "schedule/nest/streams.h"
 
 namespace warploom {
@@ -175,7 +176,8 @@ class StripWriter {
       declarations.push_back(declare(fetched.shifts, Type::i32, {strip_.count}));
       const Expr shift = load(fetched.shifts, Type::i32, {strip_.slot});
       const Expr start = strip_.first - udiv(excess, bytes_of(element->type));
-      wide = covers(start, 2 * strip_.width);
+      wide = both(covers(start, 2 * strip_.width),
+                  holds_throughout(strip_.premise, strip_.index, start, 2 * strip_.width));
       copies = copy_chunk(element, in_words(fetched.words), in_memory(element, start));
       append(copies, copy_chunk(element, in_words(fetched.words, bytes), in_memory(element, start + strip_.width)));
       copies.push_back(assign(shift, excess));

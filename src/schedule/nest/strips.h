@@ -14,10 +14,11 @@ struct Strip {
 
   int width = 1;  ///< If it is 1, `lets` defines every index and the rest is unused.
   std::string index;
-  Expr first;           ///< The index at the chunk's start.
-  Expr element;         ///< The variable that counts within a chunk.
-  Expr extent;          ///< Of the index.
-  bool ragged = false;  ///< A chunk may reach outside `0..extent`.
+  Expr first;                    ///< The index at the chunk's start.
+  Expr element;                  ///< The variable that counts within a chunk.
+  Expr extent;                   ///< Of the index.
+  Expr premise = boolean(true);  ///< On the index: the body's accesses may be outside their arrays where it fails.
+  bool ragged = false;           ///< A chunk may reach outside `0..extent`.
   Expr
       anchor;  ///< If present, chunks start where this access is aligned, not where the index is a multiple of `width`.
   bool in_order = false;  ///< A chunk may read what an earlier one wrote.
