@@ -25,7 +25,7 @@ Kernel normalised(Kernel kernel) {
   kernel = distribute_loops(expand_temporaries(marked(cleaned(std::move(kernel), Lets::cheap))));
   kernel = hoist_maps(marked(std::move(kernel)), LoopKind::reduction);
   kernel = cleaned(promote_accumulators(std::move(kernel)), Lets::cheap);
-  kernel = distribute_loops(outline_reductions(marked(std::move(kernel))));
+  kernel = distribute_loops(share_repeated_nests(outline_reductions(marked(std::move(kernel)))));
   return inline_producers(marked(narrow_temporaries(shrink_temporaries(std::move(kernel)))));
 }
 

@@ -61,6 +61,9 @@ Kernel promote_accumulators(Kernel kernel);
 /// matrices that its surroundings keep from being a contraction.
 Kernel outline_reductions(Kernel kernel);
 
+/// Where two of the program's nests compute the same temporary, keeps the first.
+Kernel share_repeated_nests(Kernel kernel);
+
 /// Computes an elementwise temporary where it is read, if that repeats little work.
 Kernel inline_producers(Kernel kernel);
 

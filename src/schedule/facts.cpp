@@ -194,7 +194,7 @@ int alignment_of(const Buffer& buffer, const Ranges& ranges) {
 }
 
 Facts facts_of(const Kernel& stated, const Target& target) {
-  Facts facts = {.target = &target, .small_offsets = true};
+  Facts facts = {.target = &target, .small_offsets = true, .approximate = stated.approximate};
   for (const Stmt& stmt : stated.body) {
     const auto* check = as<Check>(stmt);
     if (check == nullptr) break;

@@ -35,6 +35,7 @@ struct Facts {
   std::map<std::string, Buffer> buffers;  ///< Global ones, with their strides and alignment.
   Ranges ranges;                          ///< Of sizes and strides.
   bool small_offsets = false;             ///< Every size, and every offset into a global buffer, is below 2^30.
+  bool approximate = false;               ///< As `Kernel::approximate`.
 };
 
 }  // namespace warploom

@@ -12,6 +12,7 @@
 #include "schedule/precision.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
+#include "schedule/sweep/sweep_schedule.h"
 #include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
@@ -21,7 +22,7 @@ struct Region {
   SourceSpan span;
   Block nest;
   Facts facts;  ///< As they stand at the region, inside the host's loops.
-  std::variant<NestSchedule, CpuSchedule, TileSchedule> choice;
+  std::variant<NestSchedule, CpuSchedule, TileSchedule, SweepSchedule> choice;
 };
 
 namespace {
@@ -31,6 +32,10 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
   Region region = {launch.name, stmt.span, launch.body, facts, {}};
   if (!is_gpu(*facts.target)) {
     region.choice = choose_cpu(region.nest, facts, values, settings);
+    return region;
+  }
+  if (auto sweep = choose_sweep(region.nest, facts, values, settings)) {
+    region.choice = std::move(*sweep);
     return region;
   }
   const auto contraction = region.nest.size() == 1 ? match_contraction(region.nest[0]) : std::nullopt;
@@ -50,6 +55,8 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
   }
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice))
     return apply_tiles(*tiles, facts, region.name, names);
+  if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice))
+    return apply_sweep(*sweep, facts, region.name, names);
   return apply_nest(region.nest, std::get<NestSchedule>(region.choice), facts, region.name, names);
 }
 
@@ -59,6 +66,7 @@ std::vector<Decision> decisions_of(const Region& region) {
 
 std::vector<Settings> alternatives_to(const Region& region) {
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return tiles->alternatives;
+  if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice)) return sweep->alternatives;
   const auto* nest = std::get_if<NestSchedule>(&region.choice);
   return nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>();
 }
@@ -93,7 +101,7 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   Schedule schedule = {.kernel = choose_precision(state_facts(analysed, problem, values), settings)};
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
-  schedule.host = cut_regions(schedule.kernel, facts, values, settings, names);
+  schedule.host = cut_regions(gather_sweeps(schedule.kernel, facts, values, settings, names), facts, values, settings, names);
   choose_regions(schedule.host, facts, values, settings, schedule);
   return schedule;
 }
@@ -107,6 +115,7 @@ std::string schedule_key(const Schedule& schedule) {
     if (const auto* cpu = std::get_if<CpuSchedule>(&region->choice)) key += cpu->layout;
     if (const auto* nest = std::get_if<NestSchedule>(&region->choice)) key += key_of(*nest);
     if (const auto* tiles = std::get_if<TileSchedule>(&region->choice)) key += details_of(*tiles);
+    if (const auto* sweep = std::get_if<SweepSchedule>(&region->choice)) key += details_of(*sweep);
     key += '\n';
   }
   return key;

@@ -42,6 +42,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "early",
     "persistent",
     "dependent",
+    "sweep",
 });
 
 }  // namespace
@@ -78,6 +79,24 @@ std::optional<std::string> word_setting(const Settings& settings, const std::str
 std::optional<bool> switch_setting(const Settings& settings, const std::string& key) {
   const auto word = word_setting(settings, key, {"on", "off"});
   return word ? std::optional(*word == "on") : std::nullopt;
+}
+
+std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count,
+                               const char* example) {
+  const auto found = settings.find(key);
+  if (found == settings.end()) return {};
+  std::vector<int> sides(count);
+  const char* at = found->second.data();
+  const char* const end = at + found->second.size();
+  for (int& side : sides) {
+    at = std::from_chars(at, end, side).ptr;
+    const bool ends_right = &side == &sides.back() ? at == end : at != end && *at++ == 'x';
+    if (!ends_right || side < 1 || side > 1024) {
+      throw Error(fmt::format("{}={} cannot hold: write {} numbers from 1 to 1024, as in {}", key, found->second, count,
+                              example));
+    }
+  }
+  return sides;
 }
 
 }  // namespace warploom

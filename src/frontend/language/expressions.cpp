@@ -156,6 +156,10 @@ class TermElaborator {
     Value result = value_of(term, context_, needed);
     if (needed.empty()) return result;
     const auto is_unrelated = [&](const Doubt& doubt) {
+      const auto is_doubt = [&](const Expr& node) { return node == doubt.subscript; };
+      bool is_needed = false;
+      visit_expressions(needed, [&](const Expr& node) { is_needed = is_needed || is_doubt(node); });
+      if (!is_needed && contains(result.expr, is_doubt)) return true;
       return doubt.rectangular && context_.intervals.is_rectangular(condition) &&
              !shares_variable(doubt.subscript, condition, context_.intervals);
     };

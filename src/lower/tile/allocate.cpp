@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lower/tile/digits.h"
+#include "ir/digits.h"
 #include "lower/tile/passes.h"
 
 namespace warploom {

@@ -4,7 +4,7 @@
 
 #include "ir/linear.h"
 #include "ir/primitives.h"
-#include "lower/tile/digits.h"
+#include "ir/digits.h"
 
 namespace warploom {
 namespace {

@@ -31,8 +31,15 @@ Digits around(const Digits& atom, const Digit& warps, const Digit& repeats) {
 
 /// Any order of k will do if both operands share it. Where lanes load their own elements, a lane's elements of
 /// successive atoms are made neighbours, so that it reads them at once.
-Digits along_depth(const TileLaunch& tiles, const Atom& atom, Digits digits, const Digit& repeats) {
-  const bool is_free = !tiles.target->matrix_load && !atom.opaque && atom.a.dimensions[1] == atom.b.dimensions[1];
+Digits along_depth(const TileLaunch& tiles, const Mma& mma, Digits digits, const Digit& repeats) {
+  const Atom& atom = atom_named(*tiles.target, mma.atom);
+  bool is_free = !tiles.target->matrix_load && !atom.opaque && atom.a.dimensions[1] == atom.b.dimensions[1];
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    const auto* map = as<Map>(stmt);
+    if (map == nullptr || !contains(map->value, [&](const Expr& node) { return is_register_tile(tiles, node); })) return;
+    // An operand that is made of other registers must keep their order.
+    is_free = is_free && map->target.element->name != mma.a->name && map->target.element->name != mma.b->name;
+  });
   digits.insert(digits.begin(), repeats);
   if (!is_free) return digits;
   Digits lanes = digits;
@@ -67,7 +74,7 @@ void lay_out_operands(TileLaunch& tiles, const Mma& mma) {
     const std::int64_t each = slots_of(own);
     fix_layout(tiles, element,
                {{around(own.dimensions[0], warps, {Place::slot, count, each * repeats.k}),
-                 along_depth(tiles, atom, own.dimensions[1], {Place::slot, repeats.k, each})}});
+                 along_depth(tiles, mma, own.dimensions[1], {Place::slot, repeats.k, each})}});
   };
   operand(mma.a, atom.a, down, repeats.m);
   operand(mma.b, atom.b, across, repeats.n);
@@ -100,9 +107,8 @@ std::vector<Expr> register_tiles_in(const TileLaunch& tiles, const Stmt& stmt) {
   return found;
 }
 
-/// Lays out each tile of the statement that lines up with another one's layout. Returns whether any did.
-bool spread_layouts(TileLaunch& tiles, const Stmt& stmt) {
-  const std::vector<Expr> elements = register_tiles_in(tiles, stmt);
+/// Lays out each of the tiles that lines up with another one's layout. Returns whether any did.
+bool spread_layouts(TileLaunch& tiles, const std::vector<Expr>& elements) {
   const auto has_layout = [&](const Expr& element) { return !buffer_of(tiles, element).layout.dimensions.empty(); };
   bool changed = false;
   for (const Expr& element : elements) {
@@ -149,10 +155,18 @@ void lay_out_registers(TileLaunch& tiles) {
   visit(tiles.launch.body, [&](const Stmt& stmt) {
     if (const auto* mma = as<Mma>(stmt)) lay_out_operands(tiles, *mma);
   });
+  std::vector<Expr> all;
   for (bool changed = true; changed;) {
     changed = false;
-    visit(tiles.launch.body, [&](const Stmt& stmt) { changed |= spread_layouts(tiles, stmt); });
+    all.clear();
+    visit(tiles.launch.body, [&](const Stmt& stmt) {
+      const std::vector<Expr> elements = register_tiles_in(tiles, stmt);
+      changed |= spread_layouts(tiles, elements);
+      all.insert(all.end(), elements.begin(), elements.end());
+    });
   }
+  // A tile that meets no other in any statement is held like one with the same axes.
+  spread_layouts(tiles, all);
   visit(tiles.launch.body, [&](const Stmt& stmt) { check_layouts_agree(tiles, stmt); });
 }
 

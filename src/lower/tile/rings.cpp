@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "lower/tile/digits.h"
+#include "ir/digits.h"
 
 namespace warploom {
 namespace {

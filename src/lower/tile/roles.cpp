@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "lower/tile/digits.h"
+#include "ir/digits.h"
 #include "lower/tile/rings.h"
 
 namespace warploom {
@@ -89,6 +89,15 @@ bool guard_readers(const TileLaunch& tiles, Block& block, const Channel& channel
   return true;
 }
 
+/// After the iteration's first product, or after another release, which waits for a younger product anyway.
+Block::iterator place_for_late_release(Block& body) {
+  const auto released = std::ranges::find_if(body, [](const Stmt& stmt) {
+    return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name == release_marker;
+  });
+  if (released != body.end()) return released + 1;
+  return std::ranges::find_if(body, [](const Stmt& stmt) { return as<Mma>(stmt) != nullptr; }) + 1;
+}
+
 Block consume(const TileLaunch& tiles, const Block& body, const Channel& channel) {
   const Ring& ring = channel.ring;
   const auto is_fill = [&](const Stmt& stmt) { return fills(stmt, ring); };
@@ -98,8 +107,7 @@ Block consume(const TileLaunch& tiles, const Block& body, const Channel& channel
       if (std::ranges::none_of(*inner, is_fill)) continue;
       if (guard_readers(tiles, *inner, channel, loop != nullptr && ring.depth > 1)) continue;
       // Each iteration releases the slot of the one before, so one product stays in flight.
-      const auto end = std::ranges::find_if(*inner, [&](const Stmt& other) { return counts_use(other, ring); });
-      inner->insert(end, release(tiles, channel, less(loop->begin, loop->index), -1));
+      inner->insert(place_for_late_release(*inner), release(tiles, channel, less(loop->begin, loop->index), -1));
       Stmt last = release(tiles, channel, less(loop->begin, loop->end), -1);
       return {std::move(stmt), std::move(last)};
     }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "lower/tile/digits.h"
+#include "ir/digits.h"
 #include "lower/tile/hazards.h"
 
 namespace warploom {

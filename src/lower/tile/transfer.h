@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lower/tile/digits.h"
+#include "ir/digits.h"
 #include "lower/tile/passes.h"
 
 namespace warploom {

@@ -1,56 +1,8 @@
-#include <fmt/format.h>
-
-#include "ir/print.h"
-#include "schedule/facts.h"
 #include "schedule/tile/builder.h"
 #include "schedule/tile/tile_order.h"
 
 namespace warploom {
 namespace {
-
-void check_count(TileBuilder& builder, const Expr& count) {
-  const Expr holds = simplify(both(less(0, count), less(count, small_limit)), builder.facts.ranges);
-  if (as_integer(holds) == 1) return;
-  builder.host.push_back({Check{holds, fmt::format("this kernel was compiled for {}", print(holds))}});
-  assume(holds, builder.facts.ranges);
-}
-
-/// A positive number that the host works out, as an `i32`.
-Expr host_count(TileBuilder& builder, const std::string& stem, const Expr& value) {
-  const Expr wide = name_value(builder, builder.host, stem, value);
-  check_count(builder, wide);
-  return cast(Type::i32, wide);
-}
-
-/// How many tiles lie along each index of a group, and in all.
-struct Counts {
-  std::vector<Expr> each;
-  Expr all = constant(Type::i64, 1);
-};
-
-Counts count_tiles(TileBuilder& builder, const Group& group, const Boxes& boxes, const std::string& stem) {
-  Counts counts;
-  for (std::size_t at = 0; at < group.size(); ++at) {
-    check_count(builder, group[at].extent);
-    counts.each.push_back(host_count(builder, group[at].name + "_" + stem, ceil_div(group[at].extent, boxes[at])));
-    counts.all = counts.all * counts.each.back();
-  }
-  counts.all = host_count(builder, stem, counts.all);
-  return counts;
-}
-
-/// The origin of tile number `id` along each index of the group.
-std::vector<Expr> origins_of(TileBuilder& builder, Block& block, const Group& group, const Boxes& boxes,
-                             const Counts& counts, Expr id) {
-  std::vector<Expr> origins;
-  for (std::size_t at = 0; at < group.size(); ++at) {
-    const bool is_last = at + 1 == group.size();
-    origins.push_back(
-        name_value(builder, block, group[at].name + "0", (is_last ? id : umod(id, counts.each[at])) * boxes[at]));
-    id = udiv(id, counts.each[at]);
-  }
-  return origins;
-}
 
 /// Runs over this block's share of the depth: stages each operand's tile, and multiplies.
 Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Expr& part) {
@@ -155,7 +107,7 @@ Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::s
   const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
   const Target& target = *facts.target;
-  TileBuilder builder = {.schedule = &schedule, .facts = facts, .names = &names};
+  TileBuilder builder = {{.facts = facts, .names = &names}, &schedule};
   builder.launch = {.name = name,
                     .block = {choice.teams * choice.warps[0] * choice.warps[1] * target.lanes, 1, 1},
                     .cluster = choice.cluster,
@@ -165,7 +117,7 @@ Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::s
   std::vector<View> sources;
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const Fetch& fetch = schedule.fetches[at];
-    sources.push_back(fetch.packed ? repack(builder, form.operands[at], fetch) : form.operands[at].source);
+    sources.push_back(fetch.packed ? repack(builder, form, form.operands[at], fetch, schedule.values) : form.operands[at].source);
   }
 
   const Expr id = variable(names.fresh("item"), Type::i32);

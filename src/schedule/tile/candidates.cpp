@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "schedule/facts.h"
 #include "schedule/settings.h"
@@ -14,25 +13,6 @@ namespace {
 
 constexpr auto choice_keys =
     std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stages"});
-
-/// `key=128x256x64`; empty if it is not set.
-std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count,
-                               const char* example) {
-  const auto found = settings.find(key);
-  if (found == settings.end()) return {};
-  std::vector<int> sides(count);
-  const char* at = found->second.data();
-  const char* const end = at + found->second.size();
-  for (int& side : sides) {
-    at = std::from_chars(at, end, side).ptr;
-    const bool ends_right = &side == &sides.back() ? at == end : at != end && *at++ == 'x';
-    if (!ends_right || side < 1 || side > 1024) {
-      throw Error(fmt::format("{}={} cannot hold: write {} numbers from 1 to 1024, as in {}", key, found->second, count,
-                              example));
-    }
-  }
-  return sides;
-}
 
 /// What the user has fixed.
 struct Wanted {

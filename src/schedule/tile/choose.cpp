@@ -178,6 +178,11 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   return std::nullopt;
 }
 
+std::string details_of(const Fetch& fetch) {
+  return fmt::format(" {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.depth_inner,
+                     fetch.pitch_bytes, fetch.has_small_offsets);
+}
+
 std::string details_of(const TileSchedule& schedule) {
   const TileForm& form = schedule.form;
   std::string details =
@@ -186,10 +191,7 @@ std::string details_of(const TileSchedule& schedule) {
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
     for (const FormIndex& index : *group) details += " " + index.name;
   }
-  for (const Fetch& fetch : schedule.fetches) {
-    details += fmt::format(" {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.depth_inner,
-                           fetch.pitch_bytes, fetch.has_small_offsets);
-  }
+  for (const Fetch& fetch : schedule.fetches) details += details_of(fetch);
   for (const StoreMode mode : schedule.stores) details += fmt::format(" {}", static_cast<int>(mode));
   return details;
 }

@@ -114,13 +114,8 @@ Block after_arrival(TileBuilder& builder, Block epilogue, const Expr& tile, cons
              return sum;
            }));
   }
-  const Buffer counters = {.name = builder.names->fresh("arrivals"),
-                           .type = Type::i32,
-                           .shape = {cast(Type::i64, tiles)},
-                           .space = Space::counters};
-  builder.host.push_back({Decl{counters}});
   append(gather, std::move(epilogue));
-  block.push_back({Arrival{address(counters.name, Type::i32, {tile}), choice.split_k, std::move(gather)}});
+  block.push_back({Arrival{declare_counters(builder, tiles, tile), choice.split_k, std::move(gather)}});
   return block;
 }
 

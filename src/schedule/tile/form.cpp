@@ -28,30 +28,6 @@ bool has_load(const Expr& expr) {
   return contains(expr, [](const Expr& node) { return node->op == Op::load || node->op == Op::call; });
 }
 
-/// Sees through `x[...] if inside else 0`, and through `tf32(x[...])`, which the matrix unit does itself.
-View source_of(const Expr& factor) {
-  if (factor->op == Op::load) return std::ranges::any_of(factor->args, has_load) ? View() : View{factor};
-  if (factor->op == Op::cast && factor->type == Type::tf32 && factor->args[0]->type == Type::f32) {
-    return source_of(factor->args[0]);
-  }
-  if (factor->op != Op::select || factor->args[2] != constant(factor->type, 0) || has_load(factor->args[0])) return {};
-  View view = source_of(factor->args[1]);
-  if (view.element) view.where = view.where ? both(factor->args[0], view.where) : factor->args[0];
-  return view;
-}
-
-std::size_t add_operand(TileForm& form, const Expr& factor, std::size_t side) {
-  const auto same =
-      std::ranges::find_if(form.operands, [&](const Operand& o) { return o.factor == factor && o.side == side; });
-  if (same != form.operands.end()) return same - form.operands.begin();
-  std::string name;
-  visit(factor, [&](const Expr& node) {
-    if (node->op == Op::load && name.empty()) name = node->name;
-  });
-  form.operands.push_back({name.empty() ? "factor" : name, side, factor});
-  return form.operands.size() - 1;
-}
-
 /// A product as its constant and its other factors, so that `N * K` can equal `K * N`.
 void add_factors(const Expr& expr, std::pair<std::int64_t, std::vector<Expr>>& factors) {
   if (const auto value = as_integer(expr)) {
@@ -129,6 +105,31 @@ void sort_group(const TileForm& form, Group& group, const Facts& facts, const In
   });
 }
 
+}  // namespace
+
+View source_of(const Expr& factor) {
+  if (factor->op == Op::load) return std::ranges::any_of(factor->args, has_load) ? View() : View{factor};
+  if (factor->op == Op::cast && factor->type == Type::tf32 && factor->args[0]->type == Type::f32) {
+    return source_of(factor->args[0]);
+  }
+  if (factor->op != Op::select || factor->args[2] != constant(factor->type, 0) || has_load(factor->args[0])) return {};
+  View view = source_of(factor->args[1]);
+  if (view.element) view.where = view.where ? both(factor->args[0], view.where) : factor->args[0];
+  return view;
+}
+
+std::size_t add_operand(TileForm& form, const Expr& factor, std::size_t side) {
+  const auto same =
+      std::ranges::find_if(form.operands, [&](const Operand& o) { return o.factor == factor && o.side == side; });
+  if (same != form.operands.end()) return same - form.operands.begin();
+  std::string name;
+  visit(factor, [&](const Expr& node) {
+    if (node->op == Op::load && name.empty()) name = node->name;
+  });
+  form.operands.push_back({name.empty() ? "factor" : name, side, factor});
+  return form.operands.size() - 1;
+}
+
 bool read_group(const std::vector<Index>& indices, const Facts& facts, const Integers& values, Group& group) {
   for (const Index& index : indices) {
     const bool is_known = evaluate(index.extent, values).has_value();
@@ -139,8 +140,6 @@ bool read_group(const std::vector<Index>& indices, const Facts& facts, const Int
   }
   return true;
 }
-
-}  // namespace
 
 std::int64_t size_of(const Group& group) {
   std::int64_t size = 1;

@@ -42,6 +42,13 @@ struct TileForm {
 /// Empty unless it has rows and columns, and every group's size is known to be positive and to fit an `i32`.
 std::optional<TileForm> form_of(const Contraction& contraction, const Facts& facts, const Integers& values);
 
+/// Appends the indices to `group`. Returns false unless each size is known to be positive, and all fit an `i32`.
+bool read_group(const std::vector<Index>& indices, const Facts& facts, const Integers& values, Group& group);
+/// The position of the form's operand for `factor`, which is added if it is new.
+std::size_t add_operand(TileForm& form, const Expr& factor, std::size_t side);
+/// Sees through `x[...] if inside else 0`, and through `tf32(x[...])`, which the matrix unit does itself.
+View source_of(const Expr& factor);
+
 std::int64_t size_of(const Group& group);
 bool mentions(const Expr& expr, const Group& group);
 /// The index that is the array's contiguous subscript in this access, or an empty string.

@@ -21,6 +21,10 @@ Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t ex
 bool reads_in_runs(const TileProblem& problem, const Atom& atom, bool depth_inner);
 Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
 StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::size_t result);
+/// The dimensions of the workspace that an operand is repacked to.
+std::size_t packed_rank(const TileForm& form, const Operand& operand);
+/// For each of so many consuming threads.
+int registers_beside_producer(const Target& target, int threads);
 /// The registers that hold one slice of a step's operands.
 int fragment_registers(const TileProblem& problem, const TileChoice& choice);
 /// The registers that a thread has beyond those of its main loop.

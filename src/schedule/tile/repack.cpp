@@ -2,13 +2,12 @@
 
 #include "schedule/facts.h"
 #include "schedule/nest/nest.h"
-#include "schedule/tile/builder.h"
+#include "schedule/tile/launch_builder.h"
 
 namespace warploom {
 
-View repack(TileBuilder& builder, const Operand& operand, const Fetch& fetch) {
-  const TileSchedule& schedule = *builder.schedule;
-  const TileForm& form = schedule.form;
+View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand, const Fetch& fetch,
+            const Integers& values) {
   const Group& side = form.sides.at(operand.side);
   Group indices = fetch.depth_inner ? form.depth : side;
   std::ranges::copy(fetch.depth_inner ? side : form.depth, std::back_inserter(indices));
@@ -35,7 +34,7 @@ View repack(TileBuilder& builder, const Operand& operand, const Fetch& fetch) {
                  nest, LoopKind::map}}};
   }
   const std::string name = builder.names->fresh(builder.launch.name + "_pack_" + operand.name);
-  append(builder.host, apply_nest(nest, choose_nest(nest, facts, schedule.values, {}), facts, name, *builder.names));
+  append(builder.host, apply_nest(nest, choose_nest(nest, facts, values, {}), facts, name, *builder.names));
   return {element};
 }
 

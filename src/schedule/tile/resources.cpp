@@ -63,15 +63,7 @@ int register_limit(const TileProblem& problem, const TileChoice& choice) {
   const int threads = threads_of(problem, choice) * choice.teams;
   if (!choice.atom->reads_shared)
     return std::min(target.thread_registers, target.register_file / threads / choice.resident);
-  // The producer's group of warps keeps a few registers.
-  const int group = 4 * target.lanes;
-  return threads <= group ? target.thread_registers
-                          : (target.register_file - 40 * group) / threads / 8 * 8 + (threads > 2 * group ? 8 : 0);
-}
-
-std::size_t packed_rank(const TileForm& form, const Operand& operand) {
-  const auto is_used = [&](const FormIndex& index) { return mentions(operand.factor, index.name); };
-  return form.depth.size() + form.sides.at(operand.side).size() + std::ranges::count_if(form.batch, is_used);
+  return registers_beside_producer(target, threads);
 }
 
 const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
@@ -233,6 +225,18 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
                                                                                                             : 2)));
   if (choice.stages > room || staging > budget || choice.stages < 2) return "the stages do not fit in shared memory";
   return spare_registers(problem, choice) >= 0 ? nullptr : "the tile does not fit in registers";
+}
+
+std::size_t packed_rank(const TileForm& form, const Operand& operand) {
+  const auto is_used = [&](const FormIndex& index) { return mentions(operand.factor, index.name); };
+  return form.depth.size() + form.sides.at(operand.side).size() + std::ranges::count_if(form.batch, is_used);
+}
+
+int registers_beside_producer(const Target& target, int threads) {
+  // The producer's group of warps keeps a few registers.
+  const int group = 4 * target.lanes;
+  return threads <= group ? target.thread_registers
+                          : (target.register_file - 40 * group) / threads / 8 * 8 + (threads > 2 * group ? 8 : 0);
 }
 
 }  // namespace warploom

@@ -63,6 +63,7 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
 inline std::vector<Decision> decisions_of(const TileSchedule& schedule) { return schedule.decisions; }
 /// What decides the code beyond the decisions and the facts.
 std::string details_of(const TileSchedule& schedule);
+std::string details_of(const Fetch& fetch);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
 Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::string& name, Names& names);
 

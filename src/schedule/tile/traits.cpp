@@ -81,6 +81,8 @@ double bytes_in(const Expr& expr, const TileForm& form) {
   return total;
 }
 
+}  // namespace
+
 void add_sure_loads(const Expr& expr, const TileForm& form, std::vector<Expr>& loads) {
   const auto is_data = [&](const Expr& node) {
     return node->op == Op::load || node->op == Op::call ||
@@ -88,19 +90,17 @@ void add_sure_loads(const Expr& expr, const TileForm& form, std::vector<Expr>& l
   };
   if (expr->op == Op::load &&
       std::ranges::none_of(expr->args, [&](const Expr& arg) { return contains(arg, is_data); })) {
-    const bool moves = mentions(expr, form.sides[0]) || mentions(expr, form.sides[1]);
-    if (moves && std::ranges::find(loads, expr) == loads.end()) loads.push_back(expr);
+    if (std::ranges::find(loads, expr) == loads.end()) loads.push_back(expr);
     return;
   }
   const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
   for (std::size_t at = 0; at < (is_lazy ? 1 : expr->args.size()); ++at) add_sure_loads(expr->args[at], form, loads);
 }
 
-}  // namespace
-
 std::vector<Expr> epilogue_loads(const TileForm& form) {
   std::vector<Expr> loads;
   for (const Store& result : form.results) add_sure_loads(result.value, form, loads);
+  std::erase_if(loads, [&](const Expr& load) { return !mentions(load, form.sides[0]) && !mentions(load, form.sides[1]); });
   return loads;
 }
 

@@ -27,7 +27,9 @@ FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxe
 /// Fills in `row_alignment`, which only this call's strides can tell.
 void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values);
 
-/// The loads that the epilogue is sure to make, whose subscripts are no data and move with the tile.
+/// Adds the loads that the expression is sure to make, and whose subscripts are no data.
+void add_sure_loads(const Expr& expr, const TileForm& form, std::vector<Expr>& loads);
+/// Those of the epilogue that move with the tile.
 std::vector<Expr> epilogue_loads(const TileForm& form);
 
 }  // namespace warploom

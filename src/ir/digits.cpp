@@ -1,4 +1,4 @@
-#include "lower/tile/digits.h"
+#include "ir/digits.h"
 
 #include <algorithm>
 

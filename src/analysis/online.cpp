@@ -1,0 +1,241 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/shapes.h"
+#include "analysis/sweep.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+bool reads_total(const Expr& expr, const Sweep& sweep) {
+  return std::ranges::any_of(sweep.folds, [&](const RowFold& fold) { return mentions(expr, fold.total->name); });
+}
+
+bool reads_score(const Expr& expr, const Sweep& sweep) {
+  return std::ranges::any_of(sweep.scores, [&](const Product& score) { return mentions(expr, score.sum->name); });
+}
+
+bool varies_along_row(const Expr& expr, const Sweep& sweep) {
+  return mentions(expr, sweep.column.name) || reads_score(expr, sweep);
+}
+
+bool can_lead(const RowFold& fold) {
+  return (fold.op == Op::max || fold.op == Op::min) && fold.following == Following::none;
+}
+
+Expr add_fold(Sweep& sweep, RowFold fold) {
+  const auto same = std::ranges::find_if(sweep.folds, [&](const RowFold& other) {
+    return other.op == fold.op && other.term == fold.term && other.factor == fold.factor;
+  });
+  if (same != sweep.folds.end()) return same->total;
+  fold.total = variable(fmt::format("total {}", sweep.folds.size()), wide(fold.term->type));
+  sweep.folds.push_back(fold);
+  return fold.total;
+}
+
+/// Takes a sum's term apart into what is summed and the factors that wait for the end of the row.
+///
+///   before: f32(bf16(exp(s - top) / total)) * f32(v)
+///   after:  f32(bf16(weight)) * f32(v), divided by total
+class Factoring {
+ public:
+  explicit Factoring(Sweep& sweep) : sweep_(sweep) {}
+
+  /// Absent if the term reads a total in any other way.
+  Expr inside(const Expr& term) {
+    if (!reads_total(term, sweep_)) return term;
+    const std::vector<Expr>& args = term->args;
+    const auto waits = [&](const Expr& part) { return reads_total(part, sweep_) && !varies_along_row(part, sweep_); };
+    if ((term->op == Op::mul || term->op == Op::div) && waits(args[1])) {
+      outside.emplace_back(term->op, args[1]);
+      return inside(args[0]);
+    }
+    if (term->op == Op::mul && waits(args[0])) return inside(args[1] * args[0]);
+    if (term->op == Op::exp || term->op == Op::exp2) return weight_for(term);
+    const bool is_masked =
+        term->op == Op::select && args[2] == constant(term->type, 0) && !reads_total(args[0], sweep_);
+    if (is_masked) {
+      present = both(present, args[0]);
+      const Expr kept = inside(args[1]);
+      return kept ? select(args[0], kept, args[2]) : kept;
+    }
+    const bool is_linear = term->op == Op::mul || term->op == Op::negate ||
+                           (term->op == Op::div && !reads_total(args[1], sweep_)) ||
+                           (term->op == Op::cast && is_float(args[0]->type));
+    if (!is_linear || !is_float(term->type)) return {};
+    std::vector<Expr> parts;
+    for (const Expr& arg : args) {
+      parts.push_back(inside(arg));
+      if (!parts.back()) return {};
+    }
+    return with_args(term, std::move(parts));
+  }
+
+  std::vector<std::pair<Op, Expr>> outside;
+  std::optional<std::size_t> leader;
+  Expr present = boolean(true);  ///< Where the term is not masked away.
+
+ private:
+  /// `exp((x - max(x)) * c)`, and its kin.
+  Expr weight_for(const Expr& power) {
+    for (std::size_t at = 0; at < sweep_.folds.size() && !leader; ++at) {
+      RowFold& fold = sweep_.folds[at];
+      if (!can_lead(fold) || !is_float(fold.total->type)) continue;
+      const Expr gap = fold.op == Op::max ? fold.term - fold.total : fold.total - fold.term;
+      const Expr shortfall = shortfall_variable(gap->type);
+      const Expr decay = rewrite(power, [&](const Expr& node) { return node == gap ? shortfall : node; });
+      auto [factors, divisors, negated] = factors_of(decay->args[0]);
+      if (negated || std::erase(factors, shortfall) != 1 || (fold.decay && fold.decay != decay)) continue;
+      const auto is_scale = [&](const Expr& factor) { return is_positive_scale(factor, sweep_); };
+      if (!std::ranges::all_of(factors, is_scale) || !std::ranges::all_of(divisors, is_scale)) continue;
+      fold.decay = decay;
+      fold.weight = variable(fmt::format("weight {}", at), power->type);
+      leader = at;
+      return fold.weight;
+    }
+    return {};
+  }
+
+  Sweep& sweep_;
+};
+
+/// Splits the term of a sum that has the width index into two narrow factors.
+bool split_product(RowFold& fold, const Sweep& sweep) {
+  if (fold.term->op != Op::mul) return false;
+  const std::size_t own = mentions(fold.term->args[0], sweep.width->name) ? 0 : 1;
+  const Type sum = fold.term->type;
+  fold.factor = unwidened(fold.term->args[own]);
+  fold.term = unwidened(fold.term->args[1 - own]);
+  const auto has_weight = [&](const RowFold& other) { return other.weight && mentions(fold.factor, other.weight->name); };
+  return fold.term->type == fold.factor->type && is_narrow(fold.term->type) && wide(fold.term->type) == sum &&
+         !mentions(fold.term, sweep.width->name) && mentions(fold.factor, sweep.column.name) &&
+         !reads_score(fold.factor, sweep) && std::ranges::none_of(sweep.folds, has_weight);
+}
+
+Expr add_sum(Sweep& sweep, const Expr& term) {
+  Factoring factoring(sweep);
+  RowFold fold = {.term = factoring.inside(term)};
+  // Only a weight is sure to be small enough for a cast that a factor has moved across.
+  if (!fold.term || (!factoring.leader && !factoring.outside.empty())) return {};
+  if (sweep.width && mentions(fold.term, sweep.width->name) && !split_product(fold, sweep)) return {};
+  if (!factoring.leader) return add_fold(sweep, fold);
+  fold.following = Following::rescaled;
+  fold.leader = *factoring.leader;
+  const Expr top = sweep.folds[fold.leader].total;
+  // Where the leader ends infinite, the formula has inf - inf in it: NaN, as is inf * 0.
+  Expr value = add_fold(sweep, fold);
+  value = value + cast(value->type, top * constant(top->type, 0));
+  for (const auto& [op, factor] : factoring.outside) value = cast(value->type, binary(op, value, factor));
+  if (as_integer(factoring.present) == 1) return value;
+  if (sweep.width && mentions(factoring.present, sweep.width->name)) return {};
+  const Expr none = identity_of(Op::max, Type::i32);
+  const Expr any = add_fold(sweep, {.op = Op::max, .term = select(factoring.present, 0, none)});
+  return select(equal(any, none), constant(value->type, 0), value);
+}
+
+/// `min(j if x ties with max(x) else nowhere for j)`, as in `argmax`.
+Expr add_tie(Sweep& sweep, Op op, const Expr& term) {
+  if (term->op != Op::select || term->args[2] != identity_of(op, term->type) || reads_total(term->args[1], sweep))
+    return {};
+  for (std::size_t at = 0; at < sweep.folds.size(); ++at) {
+    const Expr top = sweep.folds[at].total;
+    const Expr x = sweep.folds[at].term;
+    const Expr ties = sweep.folds[at].op == Op::max ? less_equal(top, x) : less_equal(x, top);
+    const std::array forms = {ties, binary(Op::logical_or, ties, binary(Op::not_equal, x, x))};
+    if (!can_lead(sweep.folds[at]) || std::ranges::count(forms, term->args[0]) == 0) continue;
+    RowFold fold = {.op = op, .term = term, .following = Following::restarted, .leader = at};
+    if (op != Op::min || term->args[1] != variable(sweep.column.name)) return add_fold(sweep, fold);
+    // A column's number fits 32 bits, which halves the work.
+    const Expr nowhere = identity_of(op, Type::i32);
+    fold.term = select(term->args[0], cast(Type::i32, term->args[1]), nowhere);
+    const Expr first = add_fold(sweep, fold);
+    return select(equal(first, nowhere), term->args[2], cast(term->type, first));
+  }
+  return {};
+}
+
+Expr negation_of(const Expr& condition) {
+  const std::vector<Expr>& args = condition->args;
+  switch (condition->op) {
+    case Op::less: return less_equal(args[1], args[0]);
+    case Op::less_equal: return less(args[1], args[0]);
+    case Op::logical_not: return args[0];
+    case Op::logical_or: return both(negation_of(args[0]), negation_of(args[1]));
+    case Op::logical_and: return binary(Op::logical_or, negation_of(args[0]), negation_of(args[1]));
+    default: return unary(Op::logical_not, condition);
+  }
+}
+
+/// A condition on indices that fails only where `expr` is `identity`, or has a factor that is 0.
+Expr support_of(const Expr& expr, Op op, const Sweep& sweep) {
+  const std::vector<Expr>& args = expr->args;
+  if (expr == identity_of(op, expr->type)) return boolean(false);
+  for (const RowFold& fold : sweep.folds) {
+    if (expr == fold.weight && op == Op::add) return support_of(fold.term, fold.op, sweep);
+  }
+  if (expr->op == Op::select) {
+    const Expr then = support_of(args[1], op, sweep);
+    const Expr otherwise = support_of(args[2], op, sweep);
+    if (as_integer(then) == 0 && is_on_indices(args[0], sweep)) return both(negation_of(args[0]), otherwise);
+    if (as_integer(otherwise) != 0) return binary(Op::logical_or, then, otherwise);
+    std::vector<Expr> known = conjuncts(args[0]);
+    std::erase_if(known, [&](const Expr& part) { return !is_on_indices(part, sweep); });
+    return both(all_of(known), then);
+  }
+  if (!is_float(expr->type) || args.empty() || !is_float(args[0]->type)) return boolean(true);
+  const bool is_scaled = (expr->op == Op::mul || expr->op == Op::div) && is_positive_scale(args[1], sweep);
+  const bool keeps_infinity = expr->op == Op::cast && bytes_of(expr->type) > 1;
+  if (op != Op::mul && (keeps_infinity || is_scaled)) return support_of(args[0], op, sweep);
+  if (op != Op::add) return boolean(true);
+  if (expr->op == Op::mul) return both(support_of(args[0], op, sweep), support_of(args[1], op, sweep));
+  const bool vanishes = expr->op == Op::exp || expr->op == Op::exp2 || expr->op == Op::sigmoid || expr->op == Op::relu;
+  return vanishes ? support_of(args[0], Op::max, sweep) : boolean(true);
+}
+
+}  // namespace
+
+Expr shortfall_variable(Type type) { return variable("the shortfall", type); }
+
+Expr add_online_fold(Sweep& sweep, Op op, const Expr& term) {
+  if (op == Op::add) return add_sum(sweep, term);
+  if (sweep.width && mentions(term, sweep.width->name)) return {};
+  return reads_total(term, sweep) ? add_tie(sweep, op, term) : add_fold(sweep, {.op = op, .term = term});
+}
+
+Expr support_of(const Sweep& sweep) {
+  std::vector<Expr> supports;
+  Expr any = boolean(false);
+  for (const RowFold& fold : sweep.folds) {
+    const Expr own = support_of(fold.term, fold.op, sweep);
+    if (std::ranges::count(supports, own) == 0) any = binary(Op::logical_or, any, own);
+    supports.push_back(own);
+  }
+  return any;
+}
+
+bool is_on_indices(const Expr& condition, const Sweep& sweep) {
+  const auto is_data = [&](const Expr& node) {
+    const auto moves = [&](const Index& row) { return mentions(node, row.name); };
+    return is_float(node->type) ||
+           (node->op == Op::load && (varies_along_row(node, sweep) || std::ranges::any_of(sweep.rows, moves)));
+  };
+  return !contains(condition, is_data) && !reads_score(condition, sweep) && !reads_total(condition, sweep);
+}
+
+bool is_positive_scale(const Expr& value, const Sweep& sweep) {
+  // Far enough inside the range of `f32` that a few such factors stay there.
+  constexpr double largest = 1e6;
+  if (value->op == Op::constant) {
+    const double number = is_float(value->type) ? value->real : static_cast<double>(value->integer);
+    return number > 1 / largest && number < largest;
+  }
+  if (std::ranges::count(sweep.depth, value, &Index::extent) > 0 || value == sweep.column.extent) return true;
+  const bool keeps_sign = (value->op == Op::cast && value->type >= Type::f32 && is_float(value->type)) ||
+                          value->op == Op::sqrt || value->op == Op::rsqrt || value->op == Op::div;
+  return keeps_sign && std::ranges::all_of(value->args, [&](const Expr& arg) { return is_positive_scale(arg, sweep); });
+}
+
+}  // namespace warploom

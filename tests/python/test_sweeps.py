@@ -1,0 +1,80 @@
+"""Reductions along the columns of a product, attention among them: one kernel, which never stores the scores."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tests.support import Path, assert_matches_interpreter
+from tests.support.compare import random_inputs
+from tests.support.paths import SM_90, multiprocessors
+from tests.support.sweeps import SCORE, SWEEPS, attention, sizes_for
+
+LONG = {"B": 2, "H": 8, "G": 2, "S": 32768, "T": 32768, "D": 128, "E": 128}
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_variation_is_one_kernel(name, target):
+    kernel = Path(target).kernel(SWEEPS[name])
+    [region] = kernel._decisions(sizes=sizes_for(kernel, **LONG))
+    assert region["sweep"] == "on"
+
+
+def test_long_attention_allocates_nothing():
+    kernel = SM_90.kernel(SWEEPS["attention_causal"])
+    assert not re.search(r"decl .* global", kernel.ir("tiles", sizes=sizes_for(kernel, **LONG)))
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "settings"),
+    [
+        ("cross", "sm_90", "tile=64x64x32 split_k=3"),
+        ("normalised first", "sm_90", "tile=192x32x48 warps=12x1"),
+        ("rows without keys", "sm_90", "tile=128x64x48 warps=8x1 split_k=2"),
+        ("late keys", "gfx942", "tile=64x64x48"),
+        ("lengths", "sm_80", "tile=64x32x16 stages=3"),
+        ("alibi", "gfx1100", "sweep=on"),
+        ("relative", "sm_90", "pack=all sweep=on"),
+        ("log-sum-exp too", "sm_80", "split_k=2 sweep=on"),
+        ("dropout", "sm_90", "sweep=on"),
+        ("sigmoid", "sm_90", "sweep=on"),
+        ("column minimum", "gfx942", "sweep=on"),
+        ("argmax", "sm_90", "tile=64x32x48 split_k=2"),
+        ("log-sum-exp", "sm_80", "sweep=on"),
+    ],
+)
+def test_a_variation_is_right(name, target, settings):
+    with multiprocessors(3):
+        path = Path(target, dict(pair.split("=") for pair in settings.split()))
+        kernel = path.kernel(SWEEPS[name])
+        sizes = sizes_for(kernel, H=1, B=2 if name == "lengths" else 1)
+        assert kernel._decisions(sizes=sizes)[-1]["sweep"] == "on"
+        assert_matches_interpreter(SWEEPS[name], path, **sizes)
+
+
+def test_huge_infinite_and_hidden_scores():
+    text = attention(f"{SCORE} + bias[i, j] if j != 3 else -inf", more=", bias: f32[S, T]")
+    path = SM_90.with_settings(tile="64x32x48")
+    sizes = sizes_for(path.kernel(text), B=1, H=1, S=8, T=100)
+    inputs = random_inputs(path.kernel(text), sizes)
+    inputs["k"][0, 0, 3] = np.nan  # hidden by the condition
+    bias = inputs["bias"]
+    bias[0, :70], bias[1], bias[2, 50], bias[3, 99], bias[4, 80] = -np.inf, -np.inf, np.inf, np.nan, 1e30
+    bias[5] = np.finfo(np.float32).min
+    assert_matches_interpreter(text, path, inputs)
+
+
+@pytest.mark.parametrize("window", [-(2**62), 0, 40, 2**62])
+def test_any_window(window):
+    text = attention(f"{SCORE} * 0.1 if i - window < j else -inf", more=", window: i64")
+    sizes = {"B": 1, "H": 1, "S": 130, "T": 130, "D": 16, "E": 16}
+    assert_matches_interpreter(text, SM_90.with_settings(tile="64x32x16"), {"window": window}, **sizes)
+
+
+def test_a_term_that_cannot_go_online_is_left_to_separate_kernels():
+    weights = """let top[b, h, i] = max(s[b, h, i, j] for j)
+      let p[b, h, i, j] = tanh(s[b, h, i, j] - top[b, h, i])
+      let total[b, h, i] = sum(p[b, h, i, j] for j)"""
+    kernel = SM_90.kernel(attention(SCORE, weights=weights))
+    assert all("sweep" not in region for region in kernel._decisions(sizes=sizes_for(kernel)))
