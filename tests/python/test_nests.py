@@ -40,6 +40,13 @@ KERNELS = {
       y[r, c] = x[r, c] if c < C else (z[r, c - C] if c < 2 * C else x[r, c - 2 * C])
     }""",
     "upper": "kernel k(x: T[R, C], inout y: T[R, C]) { for r in 0..R { for c in r..C { y[r, c] += x[r, c - r] } } }",
+    "window": """kernel k(x: T[R + 2, C + 2], w: T[3, 3]) -> (y: T[R, C]) {
+      y[r, c] = sum(x[r + i, c + j] * w[i, j] for i, j)
+    }""",
+    "filter": """kernel k(x: T[R, C], w: T[R, 4]) -> (y: T[R, C]) {
+      y[r, c] = sum(pad(x[r, c + j - 3], 0) * w[r, j] for j)
+    }""",
+    "in place": "kernel k(inout x: T[R, C]) { let top[r] = max(x[r, c] for c); x[r, c] -= top[r] }",
     "gather": "kernel k(x: T[R, C], at: u8[R]) -> (y: T[R, C]) { y[r, c] = pad(x[at[r] - 1, c], 7) }",
     "running": """kernel k(x: T[R, C]) -> (y: f32[R, C]) {
       for r in 0..R { var s: f32; for c in 0..C { s = max(s, x[r, c]) - 0.25; y[r, c] = s } }
@@ -79,6 +86,8 @@ def transactions(text, inputs=None, **sizes):
         ("transpose", 2, {"R": 128, "C": 256}),
         ("stencil", 2.7, {"R": 126, "C": 254}),  # a halo, and rows of y that start within a sector
         ("centre", 3, {"R": 16, "C": 2048}),  # x, w and y
+        ("window", 3, {"R": 126, "C": 254}),  # the same, and each warp reads the weights
+        ("in place", 2, {"R": 16, "C": 2048}),
         ("columns", 1.1, {"R": 512, "C": 128}),
     ],
 )
@@ -228,7 +237,7 @@ def check_random_nest(seed, paths=(SM_90, SM_90, SM_80, GFX942)):
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 2 * len(KERNELS)))
+        metafunc.parametrize("seed", range(400 if metafunc.config.getoption("--long") else 30))
 
 
 def test_any_view_and_settings(seed):

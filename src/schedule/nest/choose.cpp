@@ -13,6 +13,7 @@
 #include "schedule/nest/folding.h"
 #include "schedule/nest/teams.h"
 #include "schedule/nest/temporaries.h"
+#include "schedule/nest/windows.h"
 #include "schedule/settings.h"
 
 namespace warploom {
@@ -227,7 +228,11 @@ void NestChooser::limit_blocks() {
 }
 
 NestSchedule choose_nest(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings) {
-  return NestChooser(nest, facts, values, settings).choose();
+  NestSchedule schedule = NestChooser(nest, facts, values, settings).choose();
+  for (const std::string& index : with_windows_unrolled(nest, facts).indices) {
+    schedule.loops.push_back({"for " + index, "unrolled", "a short window, whose loads neighbouring points share"});
+  }
+  return schedule;
 }
 
 }  // namespace warploom

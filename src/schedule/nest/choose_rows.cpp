@@ -10,16 +10,17 @@ namespace warploom {
 
 int NestChooser::reread_bytes(const NestCosts::Sharing& sharing, const std::vector<Domain>& domains) const {
   if (sharing.nested || !evaluate(domains[0].indices[0].extent, values_)) return 0;
-  const std::set<std::string> written = effects_of(domain_.body).writes;
+  const std::set<std::string> written =
+      written_before_last(domain_.body, [&](const For& loop) { return &loop == sharing.loops.back(); });
   std::vector<Expr> seen;
   int bytes = 0;
   for (const Domain& domain : domains) {
     const Index& index = domain.indices[0];
     if (domain.indices.size() > 1 || index.extent != domains[0].indices[0].extent || has_loop(domain.body)) return 0;
-    for (const Stream& stream : streams_of(domain.body, draft_.facts)) {
+    for (const Stream& stream : streams_of(without_global_updates(domain.body, draft_.facts), draft_.facts)) {
       const auto may_change = [&](const Expr& subscript) { return mentions_any(subscript, written); };
       if (std::ranges::any_of(stream.element->args, may_change)) return 0;
-      if (written.contains(stream.element->name) || !mentions(stream.element, index.name)) continue;
+      if (stream.stored || written.contains(stream.element->name) || !mentions(stream.element, index.name)) continue;
       seen.push_back(substitute(stream.element, {{index.name, variable("")}}));
       if (std::ranges::count(seen, seen.back()) == 2) bytes += bytes_of(stream.element->type);
     }

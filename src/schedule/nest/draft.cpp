@@ -8,6 +8,7 @@
 #include "schedule/facts.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/temporaries.h"
+#include "schedule/nest/windows.h"
 
 namespace warploom {
 
@@ -56,7 +57,7 @@ Stmt Draft::over_grid(Level level, const Expr& index, const Expr& blocks, Block 
 }
 
 Block prepared(const Block& nest, const Facts& facts) {
-  const Block simple = rewrite(simplify(nest, facts.ranges), [](Stmt stmt) -> Block {
+  const Block simple = rewrite(simplify(with_windows_unrolled(nest, facts).nest, facts.ranges), [](Stmt stmt) -> Block {
     if (auto* decl = as<Decl>(stmt)) decl->buffer.space = Space::registers;
     return {std::move(stmt)};
   });

@@ -14,6 +14,7 @@ struct Folded {
 /// A guard is a bound loop of one trip. `first_block` is a grid level to add to each guard, or none.
 Folded fold(const Block& nest, const std::vector<Level>& levels, Draft& draft, Level first_block = Level::none);
 bool is_guard(const For& loop);
+inline bool is_shared_loop(const For& loop) { return loop.level != Level::none && !is_guard(loop); }
 bool has_barrier(const Block& block);
 
 /// Finds room in the finished launch for shared temporaries, and for private ones that do not fit in registers.

@@ -11,7 +11,8 @@ namespace warploom {
 namespace {
 
 constexpr std::int64_t most_trips_to_unroll = 16;
-constexpr int most_wide_chunks = 2;
+constexpr int most_wide_chunks = 8;
+constexpr int most_ragged_chunks = 2;  ///< Each has code for its edges.
 
 bool is_barrier(const Stmt& stmt) { return as<Call>(stmt) != nullptr && has_barrier({stmt}); }
 
@@ -104,8 +105,9 @@ class Jammer {
   /// A loop that stays in order still loads ahead, and a lone point's contiguous accesses along it are wide.
   Stmt in_strips(const Domain& domain) {
     const int width = chunk_.width == 1 ? width_in_order(domain, draft_.facts) : 1;
-    const int count = std::min(draft_.schedule.unroll, width == 1 ? draft_.schedule.unroll : most_wide_chunks);
     const Chunks chunks = cut_into_chunks(domain, width, draft_);
+    const int most = is_ragged(chunks, draft_.facts) ? most_ragged_chunks : most_wide_chunks;
+    const int count = width == 1 ? draft_.schedule.unroll : std::min(draft_.schedule.unroll, most);
     const Expr base = draft_.fresh("chunk");
     Strip strip = strip_of(chunks, base, 1, count, draft_);
     strip.in_order = true;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "schedule/nest/folding.h"
+#include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
 
 namespace warploom {
@@ -10,14 +11,16 @@ namespace {
 
 class RowWriter {
  public:
-  RowWriter(const Block& body, Draft& draft) : draft_(draft) { held_.written = effects_of(body).writes; }
+  RowWriter(const Block& body, Draft& draft) : draft_(draft) {
+    held_.written = written_before_last(body, is_shared_loop);
+  }
 
   /// Replaces each shared loop by a thread's part of it.
   Block share(const Block& block) {
     Block result;
     for (Stmt stmt : block) {
       const auto* loop = as<For>(stmt);
-      if (loop == nullptr || loop->level == Level::none || is_guard(*loop)) {
+      if (loop == nullptr || !is_shared_loop(*loop)) {
         for (Block* inner : blocks_of(stmt)) *inner = share(*inner);
         result.push_back(std::move(stmt));
       } else {

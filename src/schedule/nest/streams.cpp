@@ -67,6 +67,13 @@ bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effe
   });
 }
 
+std::set<std::string> written_before_last(const Block& block, const std::function<bool(const For&)>& is_shared) {
+  const auto last = std::find_if(block.rbegin(), block.rend(), [&](const Stmt& stmt) {
+    return as<For>(stmt) != nullptr && is_shared(*as<For>(stmt));
+  });
+  return effects_of(last == block.rend() ? block : Block(block.begin(), last.base() - 1)).writes;
+}
+
 Block without_global_updates(const Block& body, const Facts& facts) {
   Block result = body;
   for (Stmt& stmt : result) {

@@ -23,6 +23,10 @@ bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effe
 /// Visits the parts that are evaluated whatever the conditions in `expr` say.
 void visit_certain(const Expr& expr, const std::function<void(const Expr&)>& visitor);
 
+/// The buffers that may change between the block's loops: those written before the last loop for which `is_shared`
+/// holds.
+std::set<std::string> written_before_last(const Block& block, const std::function<bool(const For&)>& is_shared);
+
 /// Spells out `y[i] += x` as a load and a store, for global buffers.
 Block without_global_updates(const Block& body, const Facts& facts);
 /// With `in_order`, loads of what the body writes are left out: they cannot pass an earlier iteration.

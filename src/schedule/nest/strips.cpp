@@ -32,11 +32,6 @@ struct StripCode {
   Block work;
 };
 
-bool is_ragged(const Chunks& chunks, const Facts& facts) {
-  if (chunks.head) return false;
-  return chunks.anchor || range_of(chunks.indices.back().extent, facts.ranges).multiple % chunks.width != 0;
-}
-
 /// The elements by which the anchor's row starts after an aligned place.
 Expr lead_of(const Chunks& chunks) {
   const int bytes = bytes_of(chunks.anchor->type);
@@ -317,6 +312,11 @@ Chunks cut_into_chunks(const Domain& domain, int width, Draft& draft) {
   chunks.per_row = draft.on_host("row_chunks", ceil_div(last.extent + (chunks.anchor ? width - 1 : 0), width));
   chunks.count = draft.on_host("chunks", size_of({chunks.indices.begin(), chunks.indices.end() - 1}) * chunks.per_row);
   return chunks;
+}
+
+bool is_ragged(const Chunks& chunks, const Facts& facts) {
+  if (chunks.head) return false;
+  return chunks.anchor || range_of(chunks.indices.back().extent, facts.ranges).multiple % chunks.width != 0;
 }
 
 Chunks without_ends(Chunks chunks, Draft& draft) {

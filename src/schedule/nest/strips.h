@@ -36,6 +36,8 @@ struct Chunks {
 };
 /// Lines the chunks up with the body's store, else with its first load.
 Chunks cut_into_chunks(const Domain& domain, int width, Draft& draft);
+/// Whether a chunk may reach outside its row.
+bool is_ragged(const Chunks& chunks, const Facts& facts);
 /// Leaves the ragged head and tail of a single row to `ends_of`, so that no chunk needs a path for them.
 Chunks without_ends(Chunks chunks, Draft& draft);
 /// Of the elements that `without_ends` left out, the numbers `first`, `first + gap` and so on.

@@ -14,8 +14,6 @@ bool meet(const std::set<std::string>& a, const std::set<std::string>& b) {
   return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
 }
 
-bool is_shared_loop(const For& loop) { return loop.level != Level::none && !is_guard(loop); }
-
 /// Which of the places that meet in a grid reduction this thread is at, by the loops around it.
 struct Meeting {
   std::vector<Expr> subscripts;  ///< One for each loop.

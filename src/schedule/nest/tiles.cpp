@@ -96,6 +96,7 @@ class TileWriter {
     body.insert(body.begin(), numbers.begin(), numbers.end());
 
     const int width = has_halo_ ? 1 : width_along(domain_.body, 1);
+    append(body, read_constants());
     body.push_back({Note{"Stage the tile."}});
     for (const Staged& box : boxes_) append(body, stage(box, width));
     body.push_back(effect("sync_block"));
@@ -112,6 +113,21 @@ class TileWriter {
     const int width = draft_.schedule.vector;
     const auto aligned = [&](const Stream& stream) { return is_aligned(stream.element, index, width, draft_.facts); };
     return std::ranges::all_of(streams_along(body, index, draft_.facts), aligned) ? width : 1;
+  }
+
+  /// Reads once what is the same for the whole tile, such as a stencil's weights.
+  Block read_constants() {
+    const std::set<std::string> written = effects_of(domain_.body).writes;
+    Block lets;
+    for (const Stream& stream : streams_of(domain_.body, draft_.facts)) {
+      const Expr& element = stream.element;
+      if (written.contains(element->name) || mentions_any(element, {indices_[0].name, indices_[1].name})) continue;
+      const Expr value = draft_.fresh(element->name + "_read", element->type);
+      lets.push_back(let(value, element));
+      domain_.body = map_accesses(domain_.body, element->name,
+                                  [&](const Expr& other) { return other == element ? value : other; });
+    }
+    return lets;
   }
 
   /// The block's threads run `body` over the tile and a halo, with lanes along the index `fast`.
