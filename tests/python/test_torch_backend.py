@@ -169,6 +169,21 @@ def test_a_linear_layer_takes_its_epilogue_across_reshapes(path):
     assert [call.operators for call in graph.kernels] == [("aten.addmm", "aten.gelu", "aten.add")]
 
 
+def test_the_gradients_of_an_activation_and_a_norm_are_each_one_kernel():
+    def function(x, w, v):
+        h = F.layer_norm(x, (8,), w[0], w[1]) @ w
+        return (h * 0.5 * (torch.tanh(h + h**3) + 1)) @ v
+
+    args = [torch.randn(shape).bfloat16().requires_grad_() for shape in ((2, 3, 8), (8, 8), (8, 4))]
+    compiled = torch.compile(function, backend="warploom", options=INTERPRETED)
+    actual = torch.autograd.grad(compiled(*args).sum(), args)
+    expected = torch.autograd.grad(function(*(x.double() for x in args)).sum(), args)
+    assert_same(actual, expected, 2**-4)
+    calls = [call.operators for call in torch_backend.report()[1].kernels]
+    assert any({"aten.mm", "aten.pow", "aten.rsub"} <= set(call) for call in calls), calls
+    assert sum("aten.sum" in call for call in calls) == 1, calls
+
+
 def test_dynamic_shapes_compile_once():
     def function(x, w):
         return F.linear(x, w).relu().softmax(-1).sum(1) / x.shape[1]

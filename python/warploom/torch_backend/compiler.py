@@ -35,6 +35,7 @@ _DECOMPOSED = [
     aten.native_layer_norm_backward,
     aten._softmax_backward_data,
     aten._log_softmax_backward_data,
+    aten.native_dropout_backward,
     aten.leaky_relu,
     aten.leaky_relu_backward,
 ]

@@ -125,6 +125,7 @@ def _translations() -> dict[Any, Callable[..., Any]]:
         aten.logical_not.default: partial(_logical, "(not {0})"),
         aten.bitwise_not.default: partial(_bitwise, "({0} ^ -1)", "(not {0})"),
         aten._to_copy.default: _convert,
+        torch.ops.prims.convert_element_type.default: lambda context, x, _dtype: _convert(context, x),
         aten.clone.default: lambda context, x, memory_format=None: pointwise("{0}", x.type, x),
         aten.embedding.default: _embedding,
         aten._native_batch_norm_legit_no_training.default: _batch_norm,

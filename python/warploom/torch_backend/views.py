@@ -6,11 +6,13 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from warploom.torch_backend import reductions
 from warploom.torch_backend.pointwise import ELEMENTWISE
 from warploom.torch_backend.translation import RULES, memory_order, obstacle
 
 aten = torch.ops.aten
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
+_DEEPEST_MOVE = 8
 
 
 def is_view(node: Node) -> bool:
@@ -38,11 +40,25 @@ def _insert(graph: Graph, target: Any, args: Any, named: Any, like: Node, shaped
     return node
 
 
+def _arrays_of(node: Node) -> list[Node]:
+    return [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), torch.Tensor) and x.meta["val"].dim()]
+
+
+def _takes_any_shape(node: Node) -> bool:
+    """Whether it is elementwise, with no broadcast."""
+    return node.target in ELEMENTWISE and all(_same_shape(x, node) for x in _arrays_of(node)) and not obstacle(node)
+
+
+def _widens_for_a_reduction(node: Node) -> bool:
+    """Such a cast belongs in the reduction's kernel, where it costs no memory."""
+    widens = node.meta["val"].element_size() > max(x.meta["val"].element_size() for x in _arrays_of(node))
+    return widens and any(user.target in reductions.RULES for user in node.users)
+
+
 def _compute_before_reshape(graph: Graph, node: Node) -> None:
-    """`f(view(p), y)` becomes `view(f(p, reshape(y)))`, so that `f` can join the kernel that computes `p`."""
-    tensors = [x for x in node.all_input_nodes if isinstance(x.meta.get("val"), torch.Tensor) and x.meta["val"].dim()]
-    views = [x for x in tensors if x.target in _RESHAPES and _unreshaped(x).target in RULES]
-    if not views or obstacle(node) or not all(_same_shape(x, node) for x in tensors):
+    """`f(view(p), g(y))` becomes `view(f(p, g(reshape(y))))`, so that `f` and `g` can join the kernel of `p`."""
+    views = [x for x in _arrays_of(node) if x.target in _RESHAPES and _unreshaped(x).target in RULES]
+    if not views or not _takes_any_shape(node) or _widens_for_a_reduction(node):
         return
     view = max(views, key=_unreshaped)
     source = _unreshaped(view)
@@ -50,17 +66,23 @@ def _compute_before_reshape(graph: Graph, node: Node) -> None:
     if sizes.count(-1) > 1 or 0 in sizes or obstacle(source) or not (_is_row_major(node) and _is_row_major(source)):
         return
 
-    def reshaped(x: Node) -> Node:
-        if x not in tensors:
-            return x
+    def reshapes_freely(x: Node) -> bool:
+        return not x.kwargs.get("memory_format") and all(map(_is_row_major, _arrays_of(x)))
+
+    def recomputed(x: Node, depth: int) -> Node:
+        operands = {operand: reshaped(operand, depth + 1) for operand in _arrays_of(x)}
+        args, named = torch.fx.map_arg((x.args, x.kwargs), lambda operand: operands.get(operand, operand))
+        return _insert(graph, x.target, args, named, x, source)
+
+    def reshaped(x: Node, depth: int) -> Node:
         if _same_shape(_unreshaped(x), source):
             return _unreshaped(x)
+        if depth < _DEEPEST_MOVE and len(x.users) == 1 and _takes_any_shape(x) and reshapes_freely(x):
+            return recomputed(x, depth)
         return _insert(graph, aten.reshape.default, (x, sizes), {}, x, source)
 
     with graph.inserting_before(node):
-        args, named = torch.fx.map_arg((node.args, node.kwargs), reshaped)
-        moved = _insert(graph, node.target, args, named, node, source)
-        result = _insert(graph, aten.view.default, (moved, view.args[1]), {}, node, node)
+        result = _insert(graph, aten.view.default, (recomputed(node, 0), view.args[1]), {}, node, node)
     node.replace_all_uses_with(result)
     graph.erase_node(node)
 
