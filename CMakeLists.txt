@@ -12,7 +12,8 @@ option(WARPLOOM_TESTS "Build the tests" ON)
 option(WARPLOOM_PYTHON "Build the Python package" ON)
 
 # Nodes are built with designated initializers that leave most fields at their defaults.
-add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
+# A newer compiler's warning must not stop `pip install`, which builds no tests.
+add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${WARPLOOM_TESTS}>:-Werror> -Wno-missing-field-initializers)
 
 include(cmake/build_speed.cmake)
 
