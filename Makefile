@@ -65,7 +65,7 @@ lint: test-environment
 	cmake -S . -B $(BUILD)/lint -G Ninja --log-level=WARNING -DWARPLOOM_UNITY=ON \
 	  -DCMAKE_CXX_COMPILER=clang++-$(CLANG) -DPython_EXECUTABLE=$(abspath $(PYTHON))
 	ninja -C $(BUILD)/lint -t targets all | sed -n 's/\(.*\.pch\): .*/\1/p' | xargs ninja -C $(BUILD)/lint -j $(JOBS)
-	run-clang-tidy-$(CLANG) -p $(BUILD)/lint -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(src|python|tests)/'
+	run-clang-tidy-$(CLANG) -p $(BUILD)/lint -j $(JOBS) -quiet -hide-progress '/Unity/|^$(CURDIR)/(src|tests)/'
 
 sanitize: package-lists all
 	$(call packages,$(SANITIZE_PACKAGES))
