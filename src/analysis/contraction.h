@@ -19,6 +19,14 @@ struct Product {
   Expr b;
 };
 
+/// Says that the first batch index runs in order, and that for each of its values only `begin..end` of `index` exists.
+/// The bounds are data, and lie within the index's extent.
+struct Segments {
+  std::string index;
+  Expr begin;
+  Expr end;
+};
+
 /// Matrix products over the same indices, and what is done with each element of them. The points of
 /// batch x rows x columns are independent, and no factor reads an element that the epilogue writes.
 /// Any group but `depth` may be empty.
@@ -30,6 +38,7 @@ struct Contraction {
   std::vector<Product> products;
   /// `Store`s without `combine`, to global arrays. Lets are inlined, and every value is read before any is stored.
   Block epilogue;
+  std::optional<Segments> segments;
 };
 
 /// Reads a nest that `analyse` has normalised:

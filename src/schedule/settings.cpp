@@ -30,6 +30,8 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "tile",
     "stages",
     "split_k",
+    "stream_k",
+    "finish",
     "cluster",
     "band",
     "groups",

@@ -27,8 +27,8 @@ Block expand_release(const TileLaunch& tiles, const Expr& release) {
 }
 
 Block expand_arrival(TileLaunch& tiles, const Arrival& arrival) {
-  const Expr counted =
-      both(equal(tiles.thread, 0), call("count_arrival", Type::boolean, {arrival.counter, arrival.count}));
+  const Expr is_last = call("count_arrival", Type::boolean, {arrival.counter, arrival.count});
+  const Expr counted = both(equal(tiles.thread, 0), binary(Op::logical_or, equal(arrival.count, 1), is_last));
   const Expr any =
       tiles.team_threads == tiles.launch.block[0]
           ? call("sync_block_any", Type::boolean, {counted})

@@ -12,6 +12,8 @@ Expr at_slot(const TileLaunch& tiles, const Expr& expr, const Spread& spread, co
 Expr in_shared(const TileLaunch& tiles, const Expr& element, bool swizzle = true);
 
 Block expand_copy(TileLaunch& tiles, const Copy& copy);
+/// Stores a shared tile in aligned vectors though its rows start anywhere. Empty unless the copy is such a store.
+Block store_realigned(TileLaunch& tiles, const Copy& copy, const Spread& spread);
 Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy);
 Block expand_map(TileLaunch& tiles, const Map& map);
 Block expand_mma(TileLaunch& tiles, const Mma& mma);

@@ -125,6 +125,9 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy) {
     });
   }
   if (const auto transfer = matrix_transfer(tiles, spread, copy)) return move_matrices(tiles, copy, spread, *transfer);
+  if (in_space(tiles, copy.source, Space::shared) && in_space(tiles, copy.target, Space::global)) {
+    if (Block stores = store_realigned(tiles, copy, spread); !stores.empty()) return stores;
+  }
 
   Block moves = move_runs(tiles, copy, spread);
   if (is_branch_free_load(tiles, copy, spread)) return moves;

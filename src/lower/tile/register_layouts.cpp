@@ -34,11 +34,17 @@ Digits around(const Digits& atom, const Digit& warps, const Digit& repeats) {
 Digits along_depth(const TileLaunch& tiles, const Mma& mma, Digits digits, const Digit& repeats) {
   const Atom& atom = atom_named(*tiles.target, mma.atom);
   bool is_free = !tiles.target->matrix_load && !atom.opaque && atom.a.dimensions[1] == atom.b.dimensions[1];
+  std::set<std::string> operands;
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    const auto* other = as<Mma>(stmt);
+    if (other != nullptr && (other->a->name == mma.a->name || other->b->name == mma.b->name))
+      operands.insert({other->a->name, other->b->name});
+  });
   visit(tiles.launch.body, [&](const Stmt& stmt) {
     const auto* map = as<Map>(stmt);
     if (map == nullptr || !contains(map->value, [&](const Expr& node) { return is_register_tile(tiles, node); })) return;
-    // An operand that is made of other registers must keep their order.
-    is_free = is_free && map->target.element->name != mma.a->name && map->target.element->name != mma.b->name;
+    // An operand that is made of other registers must keep their order, and so must those that it meets.
+    is_free = is_free && !operands.contains(map->target.element->name);
   });
   digits.insert(digits.begin(), repeats);
   if (!is_free) return digits;

@@ -2,6 +2,7 @@
 
 #include "ir/print.h"
 #include "schedule/sweep/sweep_builder.h"
+#include "schedule/tile/detours.h"
 
 namespace warploom {
 namespace {

@@ -7,12 +7,13 @@
 
 #include "schedule/facts.h"
 #include "schedule/settings.h"
+#include "schedule/tile/detours.h"
 
 namespace warploom {
 namespace {
 
 constexpr auto choice_keys =
-    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stages"});
+    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages"});
 
 /// What the user has fixed.
 struct Wanted {
@@ -23,6 +24,7 @@ struct Wanted {
   std::optional<int> resident;
   std::optional<int> cluster;
   std::optional<int> split_k;
+  std::optional<bool> stream_k;
   std::optional<std::string> pack;
 };
 
@@ -49,7 +51,7 @@ class Ranking {
   void add(const Atom& atom) {
     for (const bool swapped :
          either(wanted_.swap, wanted_.tile.empty() ? std::vector{false, true} : std::vector{false})) {
-      TileChoice choice = {.atom = &atom, .swapped = swapped};
+      TileChoice choice = {.atom = &atom, .swapped = swapped, .finishes_apart = problem_.outlet != Outlet::results};
       const std::int64_t rows = size_of(problem_.form->sides.at(side_of(choice, 0)));
       const std::int64_t columns = size_of(problem_.form->sides.at(side_of(choice, 1)));
       // A wide instruction comes in every width, so its tile is one instruction across.
@@ -113,15 +115,18 @@ class Ranking {
     if (bytes_of(atom.operand) == 8 && !atom.scalar) depths.push_back(2 * line);
     if (!atom.reads_shared || (terms % line != 0 && terms < 8 * line) || problem_.form->operands.size() > 2)
       depths.push_back(line / 2);
-    if (atom.scalar || terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
+    const bool has_scale = std::ranges::any_of(problem_.form->products, [](const FormProduct& product) { return !!product.scale; });
+    if (has_scale && depths.back() == line) depths.push_back(line / 2);
+    if (atom.scalar || has_scale || terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
     for (int deeper = 2; deeper <= 4 && atom.reads_shared && (choice.m + choice.n) * deeper <= 400; deeper *= 2) {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
     const auto is_awkward = [&](const Traits& traits) {
       return traits.run_bytes < 16 || !reads_in_runs(problem_, atom, traits.inner.value_or(depth_group) == depth_group);
     };
+    const bool computes = std::ranges::any_of(problem_.form->operands, [](const Operand& operand) { return !!operand.raw; });
     const bool may_pack =
-        !atom.reads_shared && !wanted_.pack && std::ranges::any_of(problem_.traits.operands, is_awkward);
+        !wanted_.pack && (computes || (!atom.reads_shared && std::ranges::any_of(problem_.traits.operands, is_awkward)));
     for (const int k : either(side(wanted_.tile, 2), depths)) {
       choice.k = k;
       for (const bool packs : may_pack ? std::vector{false, true} : std::vector{wanted_.pack == "awkward"}) {
@@ -152,22 +157,41 @@ class Ranking {
     }
   }
 
-  /// Splits that just fill one wave or two, and a few shorter ones.
+  /// Splits that just fill one wave or two, a few shorter ones, and the last wave dealt evenly.
   void add_splits(TileChoice choice, const TileCounts& counts) {
-    const double tiles = static_cast<double>(size_of(problem_.form->batch)) * static_cast<double>(counts.rows) *
-                         static_cast<double>(counts.columns);
-    const double room = problem_.target->multiprocessors * choice.resident / tiles;
+    const TileForm& form = *problem_.form;
+    const std::int64_t tiles = tiles_of(form, counts);
+    const int wave = problem_.target->multiprocessors * choice.resident;
+    const std::int64_t most = std::min<std::int64_t>(problem_.outlet == Outlet::shares ? 256 : 64, counts.steps / 4);
     std::vector<int> splits = {1};
-    for (const double share : {0.25, 0.5, 0.75, 1.0, 2.0}) {
-      const auto split = static_cast<int>(std::min({room * share, 64.0, static_cast<double>(counts.steps) / 4}));
+    for (const int quarters : {1, 2, 3, 4, 8}) {
+      const auto split = static_cast<int>(std::min(wave * quarters / 4 / tiles, most));
       if (split > splits.back()) splits.push_back(split);
     }
+    const bool is_worth_streaming = choice.atom->reads_shared && choice.teams == 1 && 4 * tiles > wave && tiles % wave * counts.steps >= 4 * wave;
     for (const int split : either(wanted_.split_k, splits)) {
-      if (tiles * split >= small_limit) continue;
-      choice.split_k = split;
-      choice.microseconds = estimate_microseconds(problem_, choice, counts);
-      choices_.push_back(choice);
+      for (const bool streams : either(wanted_.stream_k, is_worth_streaming ? std::vector{false, true} : std::vector{false})) {
+        choice.split_k = split;
+        choice.stream_k = streams;
+        if (const char* why = check_sharing(choice, tiles, counts.steps)) {
+          refusal_ = why;
+          refused_resources_ = true;
+          continue;
+        }
+        choice.microseconds = estimate_microseconds(problem_, choice, counts);
+        choices_.push_back(choice);
+      }
     }
+  }
+
+  const char* check_sharing(const TileChoice& choice, std::int64_t tiles, std::int64_t steps) const {
+    const bool splits = choice.split_k > 1;
+    if (tiles >= small_limit / choice.split_k || (choice.stream_k && steps >= small_limit >> 10)) return "there would be too many shares";
+    if (problem_.form->segments && (splits || choice.stream_k)) return "rows in segments cannot share a tile's terms";
+    if (choice.stream_k && (splits || choice.cluster > 1 || choice.finishes_apart))
+      return "stream_k goes with no split, cluster or second launch";
+    const bool suits_outlet = splits == (problem_.outlet == Outlet::shares) && may_finish_apart(*problem_.form, choice.split_k);
+    return !choice.finishes_apart || suits_outlet ? nullptr : "the workspace would be too large";
   }
 
   const TileProblem& problem_;
@@ -209,7 +233,7 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
        integer_setting(settings, "resident", 1, 2),
        integer_setting(settings, "cluster", 1,
                        std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
-       integer_setting(settings, "split_k", 1, 256), word_setting(settings, "pack", {"needed", "awkward", "all"})});
+       integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"), word_setting(settings, "pack", {"needed", "awkward", "all"})});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
@@ -235,6 +259,8 @@ Settings settings_for(const TileChoice& choice) {
           {"resident", std::to_string(choice.resident)},
           {"cluster", std::to_string(choice.cluster)},
           {"split_k", std::to_string(choice.split_k)},
+          {"stream_k", choice.stream_k ? "on" : "off"},
+          {"finish", choice.finishes_apart ? "apart" : "fused"},
           {"pack", choice.packs_awkward ? "awkward" : "needed"}};
 }
 

@@ -5,6 +5,7 @@
 
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
+#include "schedule/tile/detours.h"
 
 namespace warploom {
 namespace {
@@ -14,7 +15,7 @@ constexpr std::array<std::string_view, 3> store_names = {"direct", "shared", "bu
 /// Many tiny products would leave nearly all of every tile empty.
 bool is_too_small(const TileForm& form) {
   const std::int64_t area = size_of(form.sides[0]) * size_of(form.sides[1]);
-  return size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
+  return !form.segments && size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
 }
 
 TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings& settings) {
@@ -22,9 +23,14 @@ TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings&
   if (const auto word = word_setting(settings, "store", {store_names.begin(), store_names.end()})) {
     problem.store = static_cast<StoreMode>(std::ranges::find(store_names, *word) - store_names.begin());
   }
+  // A segment must read an element in the thread that the one before stored it from.
+  const auto is_read = [&](const Store& result) {
+    return std::ranges::any_of(form.results, [&](const Store& other) { return mentions(other.value, result.target->name); });
+  };
+  if (form.segments && std::ranges::any_of(form.results, is_read)) problem.store = StoreMode::direct;
   problem.always_packs = settings.contains("pack") && settings.at("pack") == "all";
   // The first trial finds which index is contiguous where, and the second uses boxes that respect that.
-  const Boxes depth = boxes_along(problem, depth_group, 64);
+  const Boxes depth = boxes_along(problem, depth_group, 128);
   problem.traits =
       traits_of(form, {boxes_for(form.sides[0], 128, 128), boxes_for(form.sides[1], 128, 128)}, depth, facts);
   if (form.sides[0].size() + form.sides[1].size() > 2) {
@@ -57,7 +63,7 @@ void choose_early_loads(const TileProblem& problem, TileSchedule& schedule, bool
   const int vectors = bytes.at(side_of(choice, 0)) * choice.m / choice.warps[0] / 8 / 2 +
                       bytes.at(side_of(choice, 1)) * choice.n / choice.warps[1] / 16;
   const int matrices = bytes[2] * choice.m * choice.n / (choice.warps[0] * choice.warps[1] * lanes) / 4;
-  const int spare = allowed && choice.split_k == 1 && choice.atom->reads_shared ? spare_registers(problem, choice) : -1;
+  const int spare = allowed && choice.split_k == 1 && !choice.stream_k && choice.atom->reads_shared ? spare_registers(problem, choice) : -1;
   schedule.vectors_early = vectors > 0 && vectors <= spare;
   schedule.matrices_early = matrices > 0 && vectors + matrices <= spare;
 }
@@ -82,8 +88,9 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
     throw Error(fmt::format("dependent=on cannot hold: {} has no dependent launch", target.name));
   if (schedule.persistent && !choice.atom->reads_shared)
     throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
-  const int slices = choice.k / depth_slice(*choice.atom, choice.k, target);
-  schedule.rotated = !choice.atom->reads_shared && slices % 2 == 0 &&
+  schedule.slice = depth_slice(problem, choice);
+  const bool has_scale = std::ranges::any_of(schedule.form.products, [](const FormProduct& product) { return !!product.scale; });
+  schedule.rotated = !choice.atom->reads_shared && !has_scale && choice.k / schedule.slice % 2 == 0 &&
                      spare_registers(problem, choice) >= fragment_registers(problem, choice);
   choose_early_loads(problem, schedule, switch_setting(settings, "early").value_or(true));
   return schedule;
@@ -94,9 +101,9 @@ std::string describe_fetches(const TileSchedule& schedule) {
   std::vector<std::string> parts;
   for (std::size_t at = 0; at < schedule.fetches.size(); ++at) {
     const Fetch& fetch = schedule.fetches[at];
-    parts.push_back(fmt::format("{} is {}read {}", schedule.form.operands[at].name,
+    parts.push_back(fmt::format("{} is {}read {}{}", schedule.form.operands[at].name,
                                 fetch.packed ? "repacked, then " : "",
-                                engines.at(static_cast<std::size_t>(fetch.engine))));
+                                engines.at(static_cast<std::size_t>(fetch.engine)), fetch.computed ? ", then computed in registers" : ""));
   }
   return fmt::format("{}", fmt::join(parts, "; "));
 }
@@ -106,8 +113,7 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
   const TileForm& form = schedule.form;
   const Settings own = settings_for(choice);
   const auto word = [](bool on) { return on ? "on" : "off"; };
-  const std::int64_t tiles = size_of(form.batch) * tile_count(form.sides[0], schedule.side_boxes[0]) *
-                             tile_count(form.sides[1], schedule.side_boxes[1]);
+  const std::int64_t tiles = tiles_of(form, {tile_count(form.sides[0], schedule.side_boxes[0]), tile_count(form.sides[1], schedule.side_boxes[1])});
   const double waves = static_cast<double>(tiles * choice.split_k) / problem.target->multiprocessors;
   const auto decision = [&](const char* key, std::string reason) {
     return Decision{key, own.at(key), std::move(reason)};
@@ -127,6 +133,10 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
                                              : "each block fetches its own operands"),
       decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
                                              : "one block sums all of a tile's terms"),
+      decision("stream_k", choice.stream_k ? "the last wave's steps are dealt evenly to all blocks" : "blocks take whole items"),
+      decision("finish", !choice.finishes_apart ? "this launch stores the results"
+                         : choice.split_k > 1 ? "a second launch adds the shares up on every multiprocessor"
+                                              : "a second launch moves the results to where they lie"),
       {"stages", std::to_string(choice.stages),
        fmt::format("what shared memory holds with {} to a multiprocessor",
                    choice.resident == 1 ? "one block" : "two blocks")},
@@ -150,9 +160,33 @@ std::vector<Settings> alternatives_among(const std::vector<TileChoice>& choices)
   std::map<std::array<int, 3>, int> seen;
   for (const TileChoice& choice : choices) {
     if (alternatives.size() == most) break;
-    if (++seen[{choice.m, choice.n, choice.teams}] <= 2) alternatives.push_back(settings_for(choice));
+    if (++seen[{choice.m, choice.n, choice.teams + 2 * choice.stream_k + 4 * choice.finishes_apart}] <= 2) alternatives.push_back(settings_for(choice));
   }
   return alternatives;
+}
+
+/// The best schedule that leaves by this outlet. Appends all choices to `ranked`.
+std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, const Facts& outer, const Integers& values,
+                                       const Settings& settings, std::vector<TileChoice>& ranked) {
+  Names names{Kernel()};
+  for (const auto& [name, buffer] : outer.buffers) names.fresh(name);
+  LaunchBuilder trial = {.facts = outer, .names = &names};
+  TileForm leaving = form;
+  if (outlet != Outlet::results)
+    leaving.results = results_in_workspace(trial, form, variable("a part", Type::i32), outlet == Outlet::shares ? 2 : 1);
+  TileProblem problem = problem_of(leaving, trial.facts, settings);
+  problem.outlet = outlet;
+  measure_rows(problem.traits, leaving, trial.facts, values);
+  const std::vector<TileChoice> choices = rank_choices(problem, settings);
+  ranked.insert(ranked.end(), choices.begin(), choices.end());
+  for (const TileChoice& choice : choices) {
+    TileSchedule schedule = schedule_for(problem, choice, settings);
+    if (!keeps_traits(problem, schedule, trial.facts)) continue;
+    schedule.decisions = explain(problem, schedule);
+    schedule.form = form;
+    return schedule;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -162,24 +196,32 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
   const std::optional<TileForm> form = form_of(contraction, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
-  TileProblem problem = problem_of(*form, facts, settings);
-  measure_rows(problem.traits, *form, facts, values);
-  const std::vector<TileChoice> choices = rank_choices(problem, settings);
-  for (const TileChoice& choice : choices) {
-    TileSchedule schedule = schedule_for(problem, choice, settings);
-    if (!keeps_traits(problem, schedule, facts)) continue;
-    schedule.atom = std::make_shared<const Atom>(*choice.atom);
-    schedule.choice.atom = schedule.atom.get();
-    schedule.values = values;
-    schedule.decisions = explain(problem, schedule);
-    schedule.alternatives = alternatives_among(choices);
-    return schedule;
+  const auto finish = word_setting(settings, "finish", {"fused", "apart"});
+  std::vector<TileChoice> ranked;
+  std::optional<TileSchedule> best;
+  if (finish != "apart") best = choose_for(Outlet::results, *form, facts, values, settings, ranked);
+  for (const Outlet outlet : {Outlet::shares, Outlet::packed_results}) {
+    const bool may_help = best && (outlet == Outlet::shares ? best->choice.split_k > 1 || best->choice.stream_k : best->stores[0] == StoreMode::direct);
+    if (!may_finish_apart(*form, 1) || !(finish ? finish == "apart" : may_help)) continue;
+    try {
+      auto apart = choose_for(outlet, *form, facts, values, settings, ranked);
+      if (apart && (!best || apart->choice.microseconds < best->choice.microseconds)) best = std::move(apart);
+    } catch (const Error&) {
+      if (!best && outlet == Outlet::packed_results) throw;
+    }
   }
-  return std::nullopt;
+  if (!best && finish == "apart") throw Error("finish=apart cannot hold: these results cannot go through workspace");
+  if (!best) return std::nullopt;
+  std::ranges::sort(ranked, {}, &TileChoice::microseconds);
+  best->atom = std::make_shared<const Atom>(*best->choice.atom);
+  best->choice.atom = best->atom.get();
+  best->values = values;
+  best->alternatives = alternatives_among(ranked);
+  return best;
 }
 
 std::string details_of(const Fetch& fetch) {
-  return fmt::format(" {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.depth_inner,
+  return fmt::format(" {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed, fetch.depth_inner,
                      fetch.pitch_bytes, fetch.has_small_offsets);
 }
 

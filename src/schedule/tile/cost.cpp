@@ -18,8 +18,10 @@ constexpr double memory_start_cycles = 3200;
 constexpr double cluster_cycles = 1500;
 constexpr double team_cycles = 390;
 constexpr double arrival_cycles = 1630;
+constexpr double segment_cycles = 50;
 constexpr double cache_line_bytes = 128;
 constexpr double launch_microseconds = 2;
+constexpr double finish_microseconds = 2;
 
 /// The largest of some limits, plus a little for those that come close to it, as none hides the others wholly.
 double soft_max(double sharpness, std::initializer_list<double> limits) {
@@ -36,11 +38,12 @@ struct Traffic {
   double zero_filled = 0;  ///< Rows past an array's end, which are slower than real ones.
   double staged = 0;       ///< Unweighted.
   double instructions = 0;
+  double computed = 0;  ///< The bytes of `staged` that a prologue reads.
+  double operations = 0;  ///< Of prologues and scales, for all lanes together.
 };
 
 Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   const TileForm& form = *problem.form;
-  const int size = bytes_of(form.type);
   Traffic traffic;
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const Traits& traits = problem.traits.operands[at];
@@ -48,9 +51,9 @@ Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const T
     const std::size_t axis = side_of(choice, form.operands[at].side);
     const int extent = axis == 0 ? choice.m : choice.n;
     const std::int64_t tiles = axis == 0 ? counts.rows : counts.columns;
-    const double bytes = extent * choice.k * size;
+    const double bytes = real(tile_bytes(problem, choice, at));
     const double filled = real(size_of(form.sides.at(form.operands[at].side))) / real(extent * tiles);
-    const double line = std::gcd((fetch.depth_inner ? choice.k : extent) * size, static_cast<int>(cache_line_bytes));
+    const double line = std::gcd(static_cast<int>(bytes) / (fetch.depth_inner ? extent : choice.k), static_cast<int>(cache_line_bytes));
     const double straddling = fetch.packed ? 1 : 2 - real(traits.row_alignment) / cache_line_bytes;
     const double shared_by_cluster = axis == 1 && choice.cluster > 1 ? 0.71 : 1;
     traffic.fetched += bytes * filled * straddling * (1 + 0.2 * (cache_line_bytes / line - 1)) * shared_by_cluster;
@@ -58,7 +61,14 @@ Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const T
     traffic.staged += bytes;
     const double run = fetch.packed ? problem.target->vector_bytes : real(traits.run_bytes);
     traffic.instructions += bytes / run / problem.target->lanes * (fetch.engine == Engine::async ? 1 : 4);
+    // Where no neighbours in the tile are neighbours in memory, each element is a request of its own.
+    if (!fetch.packed && !traits.inner) traffic.instructions += extent * choice.k;
+    if (!fetch.computed) continue;
+    traffic.computed += bytes;
+    traffic.operations += real(extent) * choice.k * traits.operations * choice.warps.at(1 - axis);
   }
+  for (const FormProduct& product : form.products)
+    traffic.operations += !product.scale ? 0 : choice.m * choice.n * (scales_each_column(problem, choice) ? 4 : 1);
   return traffic;
 }
 
@@ -76,21 +86,24 @@ double step_cycles(const TileProblem& problem, const TileChoice& choice, const T
   // A product in flight holds a stage of its own.
   const double ahead = choice.stages - (atom.reads_shared ? 1.0 + (choice.stages < 4 ? 1 : 0) : 1.0);
   const double latency = fetch_latency / std::max(ahead, 0.5) / together;
+  // One warp to a scheduler cannot issue in every cycle.
+  const double plain = traffic.operations / (warps * together < 8 ? 50 : 90);
   if (atom.reads_shared) {
-    const double read = products * choice.m / atom.m * (atom.m + choice.n) * choice.k * bytes_of(atom.operand);
+    const int rows_read = traffic.computed > 0 ? 0 : atom.m;
+    const double read = products * choice.m / atom.m * (rows_read + choice.n) * choice.k * bytes_of(atom.operand) + 2 * traffic.computed;
     const double shared = (read + 0.77 * traffic.staged) / shared_bandwidth;
     return soft_max(
-               8, {std::max(matrix, shared), feed, (traffic.fetched + traffic.zero_filled) / feed_bandwidth, latency}) +
-           34;
+               8, {std::max(matrix, shared), feed, (traffic.fetched + traffic.zero_filled) / feed_bandwidth, latency, plain}) +
+           0.25 * std::min(plain, matrix) + 34;
   }
   double read =
-      4.0 * fragment_registers(problem, choice) * warps * target.lanes * choice.k / depth_slice(atom, choice.k, target);
+      4.0 * fragment_registers(problem, choice) * warps * target.lanes * choice.k / depth_slice(problem, choice);
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
     read *= reads_in_runs(problem, atom, fetch_for(problem, choice, at).depth_inner) ? 1 : 2;
   }
   const double shared = (read / (atom.scalar ? 2 : 1) + traffic.staged) / shared_bandwidth;
   const double stalls = warps * together < 8 ? 0.3 * matrix : 0;
-  return soft_max(4, {matrix, shared, feed, latency}) + traffic.instructions + stalls + 100 / together;
+  return soft_max(4, {matrix + plain, shared, feed, latency}) + traffic.instructions + stalls + 100 / together;
 }
 
 /// The widest store from an accumulator: a single element, if the result's neighbours are held by different lanes.
@@ -115,23 +128,38 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
                                  static_cast<int>(cache_line_bytes));
     const double bytes = elements * size;
     cycles += bytes / store_bandwidth * (1 + 0.17 * (cache_line_bytes / line - 1));
-    if (mode == StoreMode::shared) cycles += bytes / real(traits.run_bytes) / 12;
+    if (mode == StoreMode::shared) cycles += traits.run_bytes < 16 ? bytes / 14 + 6.0 * choice.m * choice.n / choice.chunk : bytes / 192;
+    if (!traits.inner) cycles += 3 * elements;
     cycles += mode == StoreMode::direct
                   ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
                   : 30.0 * choice.n / choice.chunk;
   }
-  if (choice.split_k == 1) return cycles;
-  const double share = elements * bytes_of(choice.atom->accumulator) * static_cast<double>(form.products.size());
-  return cycles + arrival_cycles + share / 20 + share * choice.split_k / 46;
+  return cycles;
 }
 
-/// The bytes that the main launch moves through memory, and the time of the launches that repack.
+/// What the last of `shares` blocks spends on a tile's sums before its epilogue, after publishing `published` shares.
+double meeting_cycles(const TileProblem& problem, const TileChoice& choice, double published, double shares) {
+  const TileForm& form = *problem.form;
+  const double rows = std::min(real(choice.m), real(size_of(form.sides.at(side_of(choice, 0)))));
+  const double share = rows * choice.n * bytes_of(choice.atom->accumulator) * real(std::ssize(form.products));
+  return published * (arrival_cycles + share / 20) + share * shares / 46;
+}
+
+/// The bytes that the main launch moves through memory, and the time of the launches around it.
 std::pair<double, double> memory_traffic(const TileProblem& problem, const TileChoice& choice) {
   const TileForm& form = *problem.form;
   const double batch = real(size_of(form.batch));
-  double moved = problem.traits.epilogue_bytes[2] * batch * real(size_of(form.sides[0])) * real(size_of(form.sides[1]));
+  double moved = problem.traits.epilogue_bytes[2] * real(tiles_of(form, {size_of(form.sides[0]), size_of(form.sides[1])}));
   double packing = 0;
-  for (const Traits& result : problem.traits.results) moved += 0.83 * result.bytes;
+  double written = 0;
+  for (const Traits& result : problem.traits.results) written += result.bytes;
+  if (problem.outlet == Outlet::shares) {
+    // Shares are still in the cache when they are read again.
+    packing += finish_microseconds + written * choice.split_k / problem.target->cache_bytes_per_us * 3;
+  } else {
+    moved += 0.83 * written;
+    if (choice.finishes_apart) packing += launch_microseconds + 2 * written / problem.target->memory_bytes_per_us;
+  }
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const double bytes = problem.traits.operands[at].bytes;
     const double packed =
@@ -145,20 +173,40 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
 
 }  // namespace
 
+std::int64_t tiles_of(const TileForm& form, const TileCounts& counts) {
+  const double tiles = (form.segments ? 1 : real(size_of(form.batch))) * real(counts.rows) * real(counts.columns);
+  return static_cast<std::int64_t>(std::min(tiles, 0x1p50));
+}
+
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   const Target& target = *problem.target;
-  const std::int64_t work = size_of(problem.form->batch) * counts.rows * counts.columns * choice.split_k;
+  const TileForm& form = *problem.form;
+  const std::int64_t work = tiles_of(form, counts) * choice.split_k;
   const double waves = real(divide_up(work, target.multiprocessors));
-  const double busy = std::min<double>(real(work), target.multiprocessors);
+  const double busy = choice.stream_k ? target.multiprocessors : std::min<double>(real(work), target.multiprocessors);
   const Traffic traffic = traffic_of(problem, choice, counts);
+  const double step = step_cycles(problem, choice, traffic, busy, std::min<double>(waves, choice.resident));
 
-  const double loop = real(divide_up(counts.steps, choice.split_k)) *
-                      step_cycles(problem, choice, traffic, busy, std::min<double>(waves, choice.resident));
-  const double finish = finish_cycles(problem, choice);
+  double loop = real(divide_up(counts.steps, choice.split_k)) * step;
+  double finish = finish_cycles(problem, choice);
+  if (choice.split_k > 1 && !choice.finishes_apart) finish += meeting_cycles(problem, choice, 1, choice.split_k);
+  if (form.segments) {
+    // A tile is summed once more for each segment that starts inside it.
+    const double tiles = real(side_of(choice, 0) == form.segments->side ? counts.rows : counts.columns);
+    const double extra = real(size_of(form.batch) - 1) / tiles;
+    const double visits = 1 + std::max(extra, std::min(std::ceil(extra), 1 / waves));
+    loop = loop * visits + segment_cycles * real(size_of(form.batch));
+    finish *= visits;
+  }
   const double alone = loop + finish + (choice.atom->reads_shared ? 0 : fetch_latency);
   const bool overlaps = choice.teams > 1 || choice.resident > 1;
   const double tile = overlaps ? std::max(loop + 0.15 * finish, alone / 2) : alone;
-  const double computing = start_cycles + (waves - 1) * tile + alone;
+  double computing = start_cycles + (waves - 1) * tile + alone;
+  if (choice.stream_k) {
+    const double filled = real(work) / target.multiprocessors - (waves - 1);
+    // Blocks that are at different steps share less in the cache.
+    computing += meeting_cycles(problem, choice, 2, 1 / filled + 1) - loop * (1 - 1.1 * filled);
+  }
 
   const auto [moved, packing] = memory_traffic(problem, choice);
   const double moving = moved / target.memory_bytes_per_us * target.cycles_per_us + memory_start_cycles + 1.3 * finish;

@@ -38,17 +38,6 @@ Expr fetch(TileBuilder& builder, Block& block, const Expr& element, const Chunk&
   return held;
 }
 
-/// An expression of the epilogue in terms of tiles. `held` has what stands for the loads that were fetched.
-Expr over_tiles(const TileBuilder& builder, const Expr& value, const std::vector<std::pair<Expr, Expr>>& held,
-                const Chunk& chunk) {
-  const auto found = std::ranges::find(held, value, &std::pair<Expr, Expr>::first);
-  if (found != held.end()) return in_chunk(builder, found->second, chunk);
-  if (value->args.empty()) return in_chunk(builder, substitute(value, builder.frame.indices), chunk);
-  std::vector<Expr> args;
-  for (const Expr& arg : value->args) args.push_back(over_tiles(builder, arg, held, chunk));
-  return with_args(value, std::move(args));
-}
-
 void store(TileBuilder& builder, Block& block, const Expr& out, const View& result, StoreMode mode) {
   const TileChoice& choice = builder.schedule->choice;
   View from = {out};
@@ -59,7 +48,7 @@ void store(TileBuilder& builder, Block& block, const Expr& out, const View& resu
   block.push_back({Copy{result, from, mode == StoreMode::bulk ? Engine::bulk : Engine::registers}});
 }
 
-Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held, const std::vector<Expr>& late,
+Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& late,
                    const Chunk& chunk) {
   const TileForm& form = builder.schedule->form;
   Block block;
@@ -67,15 +56,10 @@ Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held
   const Expr inside = in_chunk(builder, clip_of({form.sides.data(), &form.sides[1]}, builder.frame), chunk);
   std::vector<Expr> outs;
   for (const Store& result : form.results) {
-    const Expr value = over_tiles(builder, result.value, held, chunk);
-    // What is still read from memory here may only be read for points that exist.
-    const bool reads_memory = contains(value, [&](const Expr& node) {
-      const bool moves = !std::ranges::all_of(node->args, [](const Expr& arg) { return as_integer(arg).has_value(); });
-      return node->op == Op::call || (node->op == Op::load && builder.facts.buffers.contains(node->name) && moves);
-    });
+    const Expr value = in_chunk(builder, over_tiles(result.value, builder.frame, builder.facts.ranges, held), chunk);
     outs.push_back(declare_tile(builder, block, result.target->name + "_out", value->type, Space::registers,
                                 {builder.axes[0], chunk.axis}));
-    block.push_back({Map{{outs.back(), reads_memory ? inside : Expr()}, value}});
+    block.push_back({Map{{outs.back(), reads_memory(value, builder.facts) ? inside : Expr()}, value}});
   }
   for (std::size_t at = 0; at < outs.size(); ++at) {
     const View result = point_view(form.results[at].target, form, builder.frame, builder.facts.ranges);
@@ -84,49 +68,73 @@ Block finish_chunk(TileBuilder& builder, std::vector<std::pair<Expr, Expr>> held
   return block;
 }
 
+/// Workspace for the shares of one sum, as a function from a share's number to its tile. A warp's instruction moves
+/// neighbouring bytes of it.
+std::function<View(const Expr&)> declare_shares(TileBuilder& builder, const Expr& accumulator, const Share& share) {
+  const TileChoice& choice = builder.schedule->choice;
+  const int line = choice.atom->c.dimensions[1].back().place == Place::slot && !choice.atom->scalar ? 8 : choice.n;
+  const Buffer& shares = declare_workspace(builder, accumulator->name + "_shares", accumulator->type,
+                                           {share.slots, choice.n / line, choice.m, line});
+  const Expr& column = builder.axes[1];
+  const Expr rows_exist = clip_of({&builder.schedule->form.sides.at(side_of(choice, 0))}, builder.frame);
+  return [=, &builder](const Expr& part) {
+    const Expr element =
+        load(shares.name, shares.type, {share.first_slot + part, udiv(column, line), builder.axes[0], umod(column, line)});
+    return View{simplify(element, builder.facts.ranges), rows_exist};
+  };
+}
+
+/// Adds up all of a tile's shares, with as many loads in flight as the compiler can hold.
+Block add_shares(TileBuilder& builder, const Expr& accumulator, const std::function<View(const Expr&)>& share_at,
+                 const Expr& count, const Expr& chunk_axis) {
+  const TileChoice& choice = builder.schedule->choice;
+  const auto add = [&](const Expr& part, const Chunk& chunk) {
+    Block block;
+    const Expr held =
+        declare_tile(builder, block, "share", accumulator->type, Space::registers, {builder.axes[0], chunk.axis});
+    block.push_back({Copy{{held}, in_chunk(builder, share_at(part), chunk)}});
+    block.push_back({Map{{in_chunk(builder, accumulator, chunk)}, held, Op::add}});
+    return block;
+  };
+  constexpr int most_unrolled_elements = 1 << 17;
+  const Expr part = variable(builder.names->fresh("other"), Type::i32);
+  builder.facts.ranges[part->name] = {0, Range::unbounded};
+  const auto parts = as_integer(count);
+  return {{Map{{accumulator}, constant(accumulator->type, 0)}},
+          {For{.index = part,
+               .begin = 0,
+               .end = count,
+               .step = 1,
+               .body = for_each_chunk(builder, chunk_axis, [&](const Chunk& chunk) { return add(part, chunk); }),
+               .unrolled = parts && *parts * choice.m * choice.n <= most_unrolled_elements}}};
+}
+
 /// Each block publishes its share of the sum. The last to arrive adds all shares up in one order, whichever block it
 /// is, and runs the epilogue.
-Block after_arrival(TileBuilder& builder, Block epilogue, const Expr& tile, const Expr& tiles, const Expr& part,
-                    const Expr& chunk_axis) {
-  const TileChoice& choice = builder.schedule->choice;
-  const Expr rows_exist = clip_of({&builder.schedule->form.sides.at(side_of(choice, 0))}, builder.frame);
-  Block block = {{Note{"Publish this block's share of the sum."}}};
+Block after_arrival(TileBuilder& builder, Block epilogue, const Share& share, const Expr& chunk_axis) {
+  Block publish = {{Note{"Publish this block's share of the sum."}}};
   Block gather = {{Note{"The last block to arrive adds the shares up, always in the same order."}}};
   for (const Expr& accumulator : builder.accumulators) {
-    const Buffer& shares = declare_workspace(builder, accumulator->name + "_shares", accumulator->type,
-                                             {tiles, choice.split_k, choice.m, choice.n});
-    const auto share = [&](const Expr& which) {
-      return View{load(shares.name, shares.type, {tile, which, builder.axes[0], builder.axes[1]}), rows_exist};
-    };
-    block.push_back({Copy{share(part), {accumulator}}});
-    gather.push_back({Map{{accumulator}, constant(accumulator->type, 0)}});
-    append(gather, for_each_chunk(builder, chunk_axis, [&](const Chunk& chunk) {
-             Block sum = repeat(builder, "other", choice.split_k, [&](const Expr& which) {
-               Block add;
-               const Expr held =
-                   declare_tile(builder, add, "share", shares.type, Space::registers, {builder.axes[0], chunk.axis});
-               add.push_back({Copy{{held}, in_chunk(builder, share(which), chunk)}});
-               add.push_back({Map{{in_chunk(builder, accumulator, chunk)}, held, Op::add}});
-               return add;
-             });
-             constexpr int most_unrolled_elements = 1 << 16;
-             as<For>(sum[0])->unrolled = choice.split_k * choice.m * choice.n <= most_unrolled_elements;
-             return sum;
-           }));
+    const auto share_at = declare_shares(builder, accumulator, share);
+    publish.push_back({Copy{share_at(share.part), {accumulator}}});
+    append(gather, add_shares(builder, accumulator, share_at, share.count, chunk_axis));
+  }
+  for (Block* block : {&publish, &gather}) {
+    if (!as_integer(share.count)) *block = {{If{less(1, share.count), *block}}};
   }
   append(gather, std::move(epilogue));
-  block.push_back({Arrival{declare_counters(builder, tiles, tile), choice.split_k, std::move(gather)}});
-  return block;
+  publish.push_back({Arrival{declare_counters(builder, share.counters, share.counter), share.count, std::move(gather)}});
+  return publish;
 }
 
 }  // namespace
 
-Epilogue build_epilogue(TileBuilder& builder, const Expr& tile, const Expr& tiles, const Expr& part) {
+Epilogue build_epilogue(TileBuilder& builder, const Share& share) {
   const TileSchedule& schedule = *builder.schedule;
   const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
   Epilogue epilogue;
-  std::vector<std::pair<Expr, Expr>> held;
+  Held held;
   for (std::size_t at = 0; at < form.products.size(); ++at)
     held.emplace_back(form.products[at].sum, builder.accumulators[at]);
   std::vector<Expr> late;
@@ -144,7 +152,7 @@ Epilogue build_epilogue(TileBuilder& builder, const Expr& tile, const Expr& tile
   epilogue.after = {{Note{"The epilogue."}}};
   append(epilogue.after,
          for_each_chunk(builder, axis, [&](const Chunk& chunk) { return finish_chunk(builder, held, late, chunk); }));
-  if (choice.split_k > 1) epilogue.after = after_arrival(builder, std::move(epilogue.after), tile, tiles, part, axis);
+  if (as_integer(share.count) != 1) epilogue.after = after_arrival(builder, std::move(epilogue.after), share, axis);
   return epilogue;
 }
 

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "analysis/shapes.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
 #include "schedule/facts.h"
+#include "schedule/tile/factors.h"
+#include "schedule/tile/traits.h"
 
 namespace warploom {
 namespace {
@@ -17,15 +20,14 @@ std::vector<Expr*> expressions_of(TileForm& form) {
   std::vector<Expr*> all;
   for (Store& result : form.results) all.insert(all.end(), {&result.target, &result.value});
   for (Operand& operand : form.operands) all.push_back(&operand.factor);
+  for (FormProduct& product : form.products) {
+    if (product.scale) all.push_back(&product.scale);
+  }
   return all;
 }
 
 void substitute(TileForm& form, const Substitution& values) {
   for (Expr* expr : expressions_of(form)) *expr = simplify(substitute(*expr, values));
-}
-
-bool has_load(const Expr& expr) {
-  return contains(expr, [](const Expr& node) { return node->op == Op::load || node->op == Op::call; });
 }
 
 /// A product as its constant and its other factors, so that `N * K` can equal `K * N`.
@@ -89,19 +91,70 @@ std::int64_t stride_along(const Expr& element, const std::string& index, const F
   return stride == 0 ? Range::unbounded : stride;
 }
 
-/// A contiguous index leads: the result's first, since an operand can be repacked. The rest follow by their strides.
+/// The contiguous index of the largest array leads, since the others cost less to repack. The rest follow by their strides.
 void sort_group(const TileForm& form, Group& group, const Facts& facts, const Integers& values) {
   std::vector<Expr> operands;
   for (const Operand& operand : form.operands) {
-    if (operand.source.element) operands.push_back(operand.source.element);
+    if (operand.source.element || operand.raw) operands.push_back(operand.raw ? operand.raw : operand.source.element);
   }
   const auto span = [&](const Expr& element) { return estimate(span_of(facts.buffers.at(element->name)), values); };
   std::ranges::sort(operands, std::greater(), span);
-  operands.insert(operands.begin(), form.results[0].target);
+  const Expr& result = form.results[0].target;
+  operands.insert(std::ranges::lower_bound(operands, span(result), std::greater(), span), result);
   std::ranges::sort(group, {}, [&](const FormIndex& index) {
     std::vector<std::int64_t> strides;
     for (const Expr& element : operands) strides.push_back(stride_along(element, index.name, facts, values));
     return std::tuple(std::ranges::find(strides, 1) - strides.begin(), strides, index.name);
+  });
+}
+
+/// Finds the load that a computed operand can be worked out from, once its tile is in shared memory.
+void find_raw(const TileForm& form, Operand& operand) {
+  constexpr std::int64_t most_packed = 8;
+  const std::string& term = form.depth[0].name;
+  std::vector<Expr> loads;
+  add_sure_loads(operand.factor, form, loads);
+  std::erase_if(loads, [&](const Expr& load) {
+    const std::int64_t period = period_along(load, term);
+    return period == 0 || period > most_packed || !mentions(load, form.sides.at(operand.side));
+  });
+  operand.raw = {};
+  if (operand.source.element || loads.size() != 1 || loads[0]->type == Type::boolean) return;
+  operand.packing = static_cast<int>(period_along(loads[0], term));
+  const bool is_plain = most_packed % operand.packing == 0 && per_period(loads[0], term, operand.packing);
+  if (is_plain && (operand.packing == 1 || form.depth.size() == 1)) operand.raw = loads[0];
+}
+
+/// Takes the products' factors as narrow as they can be, with scales that are constant along `index`. Returns false
+/// unless all are then of one type.
+bool add_products(TileForm& form, const Contraction& contraction, std::size_t first, const std::string& index,
+                  const Target& target) {
+  form.operands.clear();
+  form.products.clear();
+  for (const Product& product : contraction.products) {
+    const auto [a, b, scale] = index.empty() ? ScaledProduct{product.a, product.b} : narrowed(product, index, target);
+    if (form.products.empty()) form.type = a->type;
+    if (a->type != form.type || b->type != form.type) return false;
+    FormProduct& added = form.products.emplace_back(FormProduct{.sum = product.sum, .scale = scale});
+    added.operands.at(first) = add_operand(form, a, first);
+    added.operands.at(1 - first) = add_operand(form, b, 1 - first);
+  }
+  return true;
+}
+
+bool is_scale_steady(const TileForm& form, const FormIndex& index) {
+  return std::ranges::all_of(form.products, [&](const FormProduct& product) {
+    return !product.scale || period_along(product.scale, index.name) % 32 == 0;
+  });
+}
+
+/// Tiles address an array with an `i32` for each axis.
+bool has_long_axis(TileForm& form, const Facts& facts, const Integers& values) {
+  const auto is_long = [&](const Expr& extent) { return estimate(extent, values) >= 2 * small_limit; };
+  return std::ranges::any_of(expressions_of(form), [&](const Expr* expr) {
+    return contains(*expr, [&](const Expr& node) {
+      return node->op == Op::load && std::ranges::any_of(facts.buffers.at(node->name).shape, is_long);
+    });
   });
 }
 
@@ -165,7 +218,7 @@ std::string contiguous_index(const Expr& element, const TileForm& form, const Fa
 }
 
 std::optional<TileForm> form_of(const Contraction& contraction, const Facts& facts, const Integers& values) {
-  TileForm form = {.type = contraction.products[0].a->type};
+  TileForm form;
   if (contraction.rows.empty() || contraction.columns.empty() ||
       !read_group(contraction.batch, facts, values, form.batch) ||
       !read_group(contraction.rows, facts, values, form.sides[0]) ||
@@ -182,19 +235,40 @@ std::optional<TileForm> form_of(const Contraction& contraction, const Facts& fac
   const std::string inner = contiguous_index(form.results[0].target, form, facts);
   const std::size_t first = mentions(variable(inner), form.sides[0]) ? 1 : 0;
   if (first == 1) std::swap(form.sides[0], form.sides[1]);
-  for (const Product& product : contraction.products) {
-    if (product.a->type != form.type || product.b->type != form.type) return std::nullopt;
-    FormProduct& added = form.products.emplace_back(FormProduct{product.sum});
-    added.operands.at(first) = add_operand(form, product.a, first);
-    added.operands.at(1 - first) = add_operand(form, product.b, 1 - first);
+  const auto narrows_along = [&](const FormIndex& index) {
+    return index.size >= 16 && add_products(form, contraction, first, index.name, *facts.target) && is_narrow(form.type);
+  };
+  if (std::ranges::none_of(form.depth, narrows_along) && !add_products(form, contraction, first, "", *facts.target))
+    return std::nullopt;
+  if (has_long_axis(form, facts, values)) return std::nullopt;
+  if (const auto& segments = contraction.segments) {
+    const std::size_t side = mentions(variable(segments->index), form.sides[0]) ? 0 : 1;
+    if (form.sides.at(side).size() != 1 || form.batch.size() != 1) return std::nullopt;
+    form.segments = {side, segments->begin, segments->end};
   }
   for (Group* group : groups_of(form)) {
     while (merge_two(form, *group, facts)) {
     }
   }
-  for (Operand& operand : form.operands) operand.source = source_of(operand.factor);
+  for (Operand& operand : form.operands) {
+    operand.source = source_of(operand.factor);
+    find_raw(form, operand);
+  }
   for (Group* group : groups_of(form)) sort_group(form, *group, facts, values);
+  const auto steady = std::ranges::find_if(form.depth, [&](const FormIndex& i) { return is_scale_steady(form, i); });
+  if (steady == form.depth.end()) return std::nullopt;
+  std::rotate(form.depth.begin(), steady, steady + 1);
+  for (Operand& operand : form.operands) find_raw(form, operand);
   return form;
+}
+
+TileForm staged_form(const TileForm& form, const Operand& operand) {
+  TileForm staged = form;
+  FormIndex& term = staged.depth[0];
+  const Expr element = per_period(operand.raw, term.name, operand.packing);
+  staged.operands = {{.name = operand.name, .side = operand.side, .factor = element, .source = {element}}};
+  term = {term.name, ceil_div(term.extent, operand.packing), divide_up(term.size, operand.packing), term.merged};
+  return staged;
 }
 
 }  // namespace warploom

@@ -21,11 +21,21 @@ struct Operand {
   std::size_t side = 0;  ///< 0 if it has the rows, 1 the columns.
   Expr factor;
   View source;  ///< Absent unless the factor only reads memory, at subscripts that are no data.
+  Expr raw;     ///< Of a factor that is computed: its one load that changes from term to term and along its side.
+  int packing = 1;  ///< Neighbouring terms that come from one element of `raw`.
 };
 
 struct FormProduct {
   Expr sum;
   std::array<std::size_t, 2> operands = {};  ///< One for each side.
+  Expr scale;  ///< If present, multiplies each term. It changes only between blocks of the innermost depth index.
+};
+
+/// The one batch index runs in order, and for each of its values only `begin..end` of a side's one index exists.
+struct SideSegments {
+  std::size_t side = 0;
+  Expr begin;
+  Expr end;
 };
 
 /// A contraction as the tiler wants it. The first result is contiguous along the columns if along either side.
@@ -37,10 +47,14 @@ struct TileForm {
   std::vector<FormProduct> products;
   std::vector<Store> results;
   Type type = Type::none;  ///< Of every factor.
+  std::optional<SideSegments> segments;
 };
 
 /// Empty unless it has rows and columns, and every group's size is known to be positive and to fit an `i32`.
 std::optional<TileForm> form_of(const Contraction& contraction, const Facts& facts, const Integers& values);
+
+/// The form whose one operand is the plain read of `operand.raw`, with a term for each element of it.
+TileForm staged_form(const TileForm& form, const Operand& operand);
 
 /// Appends the indices to `group`. Returns false unless each size is known to be positive, and all fit an `i32`.
 bool read_group(const std::vector<Index>& indices, const Facts& facts, const Integers& values, Group& group);

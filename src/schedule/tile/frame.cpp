@@ -27,6 +27,20 @@ Expr narrow_subscripts(const Expr& node, const Ranges& ranges) {
   return with_args(node, std::move(subscripts));
 }
 
+/// `index // c` or `index % c`, where tiles start so evenly that a place in one never carries into its origin.
+Expr digits_of_index(const Expr& expr, const Frame& frame, const Ranges& ranges) {
+  const bool divides = expr->op == Op::floor_div || expr->op == Op::udiv;
+  if ((!divides && expr->op != Op::floor_mod && expr->op != Op::umod) || expr->args[0]->op != Op::variable) return {};
+  const auto found = frame.places.find(expr->args[0]->name);
+  const std::int64_t divisor = as_integer(expr->args[1]).value_or(0);
+  if (found == frame.places.end() || divisor < 1 || divisor > std::numeric_limits<std::int32_t>::max()) return {};
+  const auto& [origin, within, box] = found->second;
+  if (range_of(origin, ranges).multiple % box != 0) return {};
+  if (divisor % box == 0) return divides ? udiv(origin, divisor) : umod(origin, divisor) + within;
+  if (box % divisor != 0) return {};
+  return divides ? udiv(origin, divisor) + udiv(within, divisor) : umod(within, divisor);
+}
+
 void add_new(std::vector<Expr>& conditions, const Expr& condition) {
   for (const Expr& term : conjuncts(condition)) {
     if (std::ranges::find(conditions, term) == conditions.end()) conditions.push_back(term);
@@ -58,6 +72,7 @@ void place_group(Frame& frame, const Group& group, const Boxes& boxes, const std
     Expr within = boxes[at] == 1 ? 0 : udiv(axis, radix);
     radix *= boxes[at];
     if (radix < extent) within = umod(within, boxes[at]);
+    frame.places[index.name] = {origins[at], within, boxes[at]};
     frame.indices[index.name] = origins[at] + within;
     if (boxes[at] > 1 || index.merged || (may_overrun && at + 1 == group.size())) {
       frame.clips[index.name] = less(origins[at] + within, cast(Type::i32, index.extent));
@@ -65,8 +80,26 @@ void place_group(Frame& frame, const Group& group, const Boxes& boxes, const std
   }
 }
 
+Expr over_tiles(const Expr& expr, const Frame& frame, const Ranges& ranges, const Held& held) {
+  if (!expr) return expr;
+  const auto found = std::ranges::find(held, expr, &Held::value_type::first);
+  if (found != held.end()) return found->second;
+  if (const Expr digits = digits_of_index(expr, frame, ranges)) return cast(expr->type, digits);
+  if (expr->args.empty()) return substitute(expr, frame.indices);
+  std::vector<Expr> args;
+  for (const Expr& arg : expr->args) args.push_back(over_tiles(arg, frame, ranges, held));
+  return with_args(expr, std::move(args));
+}
+
+bool reads_memory(const Expr& value, const Facts& facts) {
+  return contains(value, [&](const Expr& node) {
+    const bool moves = !std::ranges::all_of(node->args, [](const Expr& arg) { return as_integer(arg).has_value(); });
+    return node->op == Op::call || (node->op == Op::load && facts.buffers.contains(node->name) && moves);
+  });
+}
+
 Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges) {
-  return rewrite(substitute(expr, frame.indices), [&](const Expr& node) { return narrow_subscripts(node, ranges); });
+  return rewrite(over_tiles(expr, frame, ranges, {}), [&](const Expr& node) { return narrow_subscripts(node, ranges); });
 }
 
 Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame) {
@@ -81,7 +114,7 @@ Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame) {
 
 View point_view(const Expr& element, const TileForm& form, const Frame& frame, const Ranges& ranges) {
   Group used;
-  for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1]}) {
+  for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
     std::ranges::copy_if(*group, std::back_inserter(used),
                          [&](const FormIndex& index) { return mentions(element, index.name); });
   }

@@ -13,8 +13,16 @@ using Boxes = std::vector<std::int64_t>;
 Boxes boxes_for(const Group& group, std::int64_t extent, std::int64_t run);
 std::int64_t tile_count(const Group& group, const Boxes& boxes);
 
+/// Where a tile lies along one index.
+struct TilePlace {
+  Expr origin;
+  Expr within;
+  std::int64_t box = 1;
+};
+
 /// Where a tile lies in a contraction.
 struct Frame {
+  std::map<std::string, TilePlace> places;
   Substitution indices;               ///< Each index, as an `i32` origin plus a digit of a tile axis.
   std::map<std::string, Expr> clips;  ///< For each index that a tile may overrun: that it does not.
 };
@@ -24,11 +32,17 @@ struct Frame {
 void place_group(Frame& frame, const Group& group, const Boxes& boxes, const std::vector<Expr>& origins,
                  const Expr& axis, bool may_overrun = false);
 
+/// Parts of an expression, each with the tile's element that stands for it.
+using Held = std::vector<std::pair<Expr, Expr>>;
 /// An expression of the contraction's indices, as one of the tile's axes.
+Expr over_tiles(const Expr& expr, const Frame& frame, const Ranges& ranges, const Held& held);
+/// Whether such an expression still reads memory that exists only for the contraction's own points.
+bool reads_memory(const Expr& value, const Facts& facts);
+/// Likewise for an access or its condition, with `i32` subscripts.
 Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges);
 /// That no index of the groups overruns; absent if none can.
 Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame);
-/// An access of the epilogue, clipped to the contraction's points.
+/// An access that no shared tile stages, clipped to the contraction's points.
 View point_view(const Expr& element, const TileForm& form, const Frame& frame, const Ranges& ranges);
 /// An operand's tile. Terms past the depth are zero. Rows past the end feed only results that are dropped, so they
 /// are just kept inside the array.

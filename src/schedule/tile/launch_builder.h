@@ -43,8 +43,4 @@ Counts count_tiles(LaunchBuilder& builder, const Group& group, const Boxes& boxe
 std::vector<Expr> origins_of(LaunchBuilder& builder, Block& block, const Group& group, const Boxes& boxes,
                              const Counts& counts, Expr id);
 
-/// Adds a launch that writes the operand to aligned workspace, and returns the element that then stands for it.
-View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand, const Fetch& fetch,
-            const Integers& values);
-
 }  // namespace warploom

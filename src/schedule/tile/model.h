@@ -5,6 +5,9 @@
 
 namespace warploom {
 
+/// What the form's results stand for.
+enum class Outlet : std::uint8_t { results, packed_results, shares };
+
 /// One contraction on one target, and what the user has fixed.
 struct TileProblem {
   const Target* target = nullptr;
@@ -13,6 +16,7 @@ struct TileProblem {
   std::optional<int> stages;
   std::optional<StoreMode> store;
   bool always_packs = false;
+  Outlet outlet = Outlet::results;
 };
 
 /// The boxes of a tile of `extent` along one of the form's sides, or along `depth_group`.
@@ -25,6 +29,12 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
 std::size_t packed_rank(const TileForm& form, const Operand& operand);
 /// For each of so many consuming threads.
 int registers_beside_producer(const Target& target, int threads);
+/// Of one operand's tile in shared memory.
+std::int64_t tile_bytes(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
+/// How much of a step a warp holds in registers at once: enough for the widest loads that it can make.
+int depth_slice(const TileProblem& problem, const TileChoice& choice);
+/// Whether some product's scale changes from one of the atom's columns to the next.
+bool scales_each_column(const TileProblem& problem, const TileChoice& choice);
 /// The registers that hold one slice of a step's operands.
 int fragment_registers(const TileProblem& problem, const TileChoice& choice);
 /// The registers that a thread has beyond those of its main loop.
@@ -40,6 +50,8 @@ struct TileCounts {
   std::int64_t columns = 1;
   std::int64_t steps = 1;
 };
+/// The tiles of all batches.
+std::int64_t tiles_of(const TileForm& form, const TileCounts& counts);
 /// From the waves of tiles, the rate of each unit that a step needs, and the memory's bandwidth.
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts);
 

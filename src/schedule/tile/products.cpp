@@ -3,43 +3,54 @@
 namespace warploom {
 namespace {
 
-/// One `mma` for each product. An atom whose sums lose bits starts anew each time, and a map adds its sum up.
-Block multiply(TileBuilder& builder, const std::vector<Expr>& operands) {
+/// A step, cut along the depth.
+struct Slices {
+  const Step* step = nullptr;
+  Expr axis;
+  int extent = 0;
+  int count = 1;
+  std::vector<Expr> sums;  ///< By product: what its `mma` adds to.
+  std::vector<Held> held;  ///< By operand, for those that are computed.
+};
+
+Block multiply(TileBuilder& builder, const Slices& slices, const std::vector<Expr>& operands) {
   const TileSchedule& schedule = *builder.schedule;
-  const Atom& atom = *schedule.choice.atom;
   Block block;
-  Block promotions;
-  for (std::size_t at = 0; at < builder.accumulators.size(); ++at) {
+  for (std::size_t at = 0; at < slices.sums.size(); ++at) {
     const auto along = [&](std::size_t axis) {
       return operands[schedule.form.products[at].operands.at(side_of(schedule.choice, axis))];
     };
-    Mma mma = {builder.accumulators[at], along(0), along(1), atom.name, schedule.choice.warps};
-    if (atom.promote_every != 0) {
-      mma.accumulator =
-          declare_tile(builder, block, "short_sum", atom.accumulator, Space::registers, mma.accumulator->args);
-      mma.accumulate = boolean(false);
-      promotions.push_back({Map{{builder.accumulators[at]}, mma.accumulator, Op::add}});
-    }
-    block.push_back({mma});
+    block.push_back({Mma{slices.sums[at], along(0), along(1), schedule.choice.atom->name, schedule.choice.warps}});
   }
-  append(block, std::move(promotions));
   return block;
 }
 
-/// The shared tiles of a step, cut along the depth.
-struct Slices {
-  std::vector<Expr> tiles;
-  Expr depth_axis;
-  Expr axis;
-  int extent = 0;
-};
-
+/// By operand; absent for those that the atom reads from shared memory itself.
 std::vector<Expr> declare_fragments(TileBuilder& builder, Block& block, const Slices& slices) {
-  std::vector<Expr> fragments;
-  for (std::size_t at = 0; at < slices.tiles.size(); ++at) {
-    const Expr& tile = slices.tiles[at];
-    const std::string stem = builder.schedule->form.operands[at].name + "_frag";
-    fragments.push_back(declare_tile(builder, block, stem, tile->type, Space::registers, {tile->args[0], slices.axis}));
+  const TileSchedule& schedule = *builder.schedule;
+  std::vector<Expr> fragments(schedule.fetches.size());
+  for (std::size_t at = 0; at < fragments.size(); ++at) {
+    if (schedule.choice.atom->reads_shared && !schedule.fetches[at].computed) continue;
+    fragments[at] = declare_tile(builder, block, schedule.form.operands[at].name + "_frag", schedule.form.type,
+                                 Space::registers, {slices.step->tiles[at]->args[0], slices.axis});
+  }
+  return fragments;
+}
+
+/// Appends what reads slice `index` into the fragments, and returns what stands for each operand there.
+std::vector<Expr> read(TileBuilder& builder, Block& block, const Slices& slices, const Expr& index,
+                       std::vector<Expr> fragments) {
+  const Slice slice = {index * slices.extent, slices.axis, slices.extent};
+  for (std::size_t at = 0; at < fragments.size(); ++at) {
+    const Expr& tile = slices.step->tiles[at];
+    const Expr part = with_args(tile, {tile->args[0], slice.first + slice.axis});
+    if (builder.schedule->fetches[at].computed) {
+      append(block, compute_slice(builder, *slices.step, at, slices.held[at], slice, fragments[at]));
+    } else if (fragments[at]) {
+      block.push_back({Copy{{fragments[at]}, {part}}});
+    } else {
+      fragments[at] = part;
+    }
   }
   return fragments;
 }
@@ -48,47 +59,74 @@ std::vector<Expr> declare_fragments(TileBuilder& builder, Block& block, const Sl
 Block read_and_multiply(TileBuilder& builder, const Slices& slices, const Expr& index, const std::vector<Expr>& into,
                         const std::vector<Expr>& ready) {
   Block block;
-  for (std::size_t at = 0; at < into.size(); ++at) {
-    const Expr part = substitute(slices.tiles[at], {{slices.depth_axis->name, index * slices.extent + slices.axis}});
-    block.push_back({Copy{{into[at]}, {part}}});
-  }
-  append(block, multiply(builder, ready));
+  read(builder, block, slices, index, into);
+  append(block, multiply(builder, slices, ready));
   return block;
 }
 
 /// Two sets of fragments alternate. A step's last slice is multiplied in the next step, just after the barrier, where
 /// the matrix unit would else be idle. The first step multiplies zeros there.
-Products rotated(TileBuilder& builder, const Slices& slices, int count) {
-  Products products;
+void multiply_rotated(TileBuilder& builder, const Slices& slices, Products& products) {
   const std::vector<Expr> even = declare_fragments(builder, products.before, slices);
   const std::vector<Expr> odd = declare_fragments(builder, products.before, slices);
   for (const Expr& fragment : odd) products.before.push_back({Map{{fragment}, constant(fragment->type, 0)}});
-  products.step = read_and_multiply(builder, slices, 0, even, odd);
-  append(products.step, repeat(builder, "slice", count / 2 - 1, [&](const Expr& pair) {
+  append(products.step, read_and_multiply(builder, slices, 0, even, odd));
+  append(products.step, repeat(builder, "slice", slices.count / 2 - 1, [&](const Expr& pair) {
            Block block = read_and_multiply(builder, slices, pair * 2 + 1, odd, even);
            append(block, read_and_multiply(builder, slices, pair * 2 + 2, even, odd));
            return block;
          }));
-  append(products.step, read_and_multiply(builder, slices, count - 1, odd, even));
-  products.after = multiply(builder, odd);
-  return products;
+  append(products.step, read_and_multiply(builder, slices, slices.count - 1, odd, even));
+  products.after = multiply(builder, slices, odd);
+}
+
+/// For an atom that runs asynchronously. Two sets of fragments alternate, so one is computed while the other is in use.
+void multiply_in_flight(TileBuilder& builder, const Slices& slices, Products& products) {
+  std::array<std::vector<Expr>, 2> fragments;
+  for (int index = 0; index < slices.count; ++index) {
+    if (index < 2) fragments.at(index) = declare_fragments(builder, products.before, slices);
+    const std::vector<Expr> operands = read(builder, products.step, slices, index, fragments.at(index % 2));
+    append(products.step, multiply(builder, slices, operands));
+  }
 }
 
 }  // namespace
 
-Products build_products(TileBuilder& builder, const std::vector<Expr>& tiles, const Expr& depth_axis) {
-  const TileChoice& choice = builder.schedule->choice;
-  if (choice.atom->reads_shared) return {.step = multiply(builder, tiles)};
-  const int extent = depth_slice(*choice.atom, choice.k, *builder.facts.target);
-  const Expr axis = extent == choice.k ? depth_axis : add_axis(builder, builder.names->fresh("term"), extent);
-  const Slices slices = {tiles, depth_axis, axis, extent};
-  if (builder.schedule->rotated) return rotated(builder, slices, choice.k / extent);
-  return {.step = repeat(builder, "slice", choice.k / extent, [&](const Expr& index) {
-            Block block;
-            const std::vector<Expr> fragments = declare_fragments(builder, block, slices);
-            append(block, read_and_multiply(builder, slices, index, fragments, fragments));
-            return block;
-          })};
+Products build_products(TileBuilder& builder, const Step& step) {
+  const TileSchedule& schedule = *builder.schedule;
+  const Atom& atom = *schedule.choice.atom;
+  Slices slices = {.step = &step, .axis = step.axis, .extent = schedule.slice, .sums = builder.accumulators};
+  slices.count = schedule.choice.k / slices.extent;
+  if (slices.count > 1) slices.axis = add_axis(builder, builder.names->fresh("term"), slices.extent);
+  Products products;
+  for (std::size_t at = 0; at < step.tiles.size(); ++at)
+    slices.held.push_back(schedule.fetches[at].computed ? hold_for_step(builder, step, at, products) : Held());
+
+  // A sum that has a scale, or whose atom loses bits, starts anew in each step and is then added to the whole.
+  Block promotions;
+  for (std::size_t at = 0; at < slices.sums.size(); ++at) {
+    const Expr& scale = schedule.form.products[at].scale;
+    if (!scale && atom.promote_every == 0) continue;
+    Expr& sum = slices.sums[at];
+    sum = declare_tile(builder, products.step, "short_sum", atom.accumulator, Space::registers, sum->args);
+    products.step.push_back({Map{{sum}, constant(sum->type, 0)}});
+    const Expr value = scale ? cast(scale->type, sum) * hold_scale(builder, step, scale, products.step) : sum;
+    promotions.push_back({Map{{builder.accumulators[at]}, value, Op::add}});
+  }
+  if (atom.reads_shared) {
+    multiply_in_flight(builder, slices, products);
+  } else if (schedule.rotated) {
+    multiply_rotated(builder, slices, products);
+  } else {
+    append(products.step, repeat(builder, "slice", slices.count, [&](const Expr& index) {
+             Block block;
+             const std::vector<Expr> fragments = declare_fragments(builder, block, slices);
+             append(block, read_and_multiply(builder, slices, index, fragments, fragments));
+             return block;
+           }));
+  }
+  append(products.step, std::move(promotions));
+  return products;
 }
 
 }  // namespace warploom

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "schedule/facts.h"
+#include "schedule/tile/factors.h"
 #include "schedule/tile/model.h"
 
 namespace warploom {
@@ -22,13 +23,24 @@ int extent_along(const TileChoice& choice, std::size_t side) {
 
 std::int64_t stage_bytes(const TileProblem& problem, const TileChoice& choice) {
   std::int64_t bytes = 0;
-  const int size = bytes_of(problem.form->type);
-  for (const Operand& operand : problem.form->operands) {
-    const int extent = extent_along(choice, operand.side);
+  for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
+    const int extent = extent_along(choice, problem.form->operands[at].side);
     const int padding = choice.atom->opaque ? problem.target->vector_bytes * std::max(extent, choice.k) : 0;
-    bytes += round_up(extent * choice.k * size + padding, 1024);
+    bytes += round_up(tile_bytes(problem, choice, at) + padding, 1024);
   }
   return bytes;
+}
+
+bool has_scale(const TileForm& form) {
+  return std::ranges::any_of(form.products, [](const FormProduct& product) { return !!product.scale; });
+}
+
+/// Whether the operand's raw load can be staged as it lies, and its factor worked out where the atom takes it from.
+bool can_compute(const TileProblem& problem, const TileChoice& choice, std::size_t operand) {
+  const Atom& atom = *choice.atom;
+  const Traits& traits = problem.traits.operands[operand];
+  if (atom.opaque || atom.scalar || !traits.inner || traits.run_bytes < problem.target->vector_bytes) return false;
+  return !atom.reads_shared || (traits.bulk && side_of(choice, 0) == problem.form->operands[operand].side);
 }
 
 std::int64_t staging_bytes(const TileProblem& problem, const TileChoice& choice) {
@@ -47,6 +59,10 @@ int chunk_for(const TileProblem& problem, const TileChoice& choice) {
   if (!choice.atom->reads_shared) return choice.n;
   int bytes = 0;
   for (const Store& result : problem.form->results) bytes += bytes_of(result.target->type);
+  // Each end of a misaligned row is a partial write, so such rows are kept as long as they can be.
+  const auto is_misaligned = [&](const Traits& traits) { return traits.inner == side_of(choice, 1) && traits.run_bytes < 16; };
+  if (std::ranges::any_of(problem.traits.results, is_misaligned) && choice.m * choice.n * choice.teams * bytes <= 64 << 10)
+    return choice.n;
   constexpr int chunk_bytes = 16 << 10;
   const int columns = std::min(line_bytes, chunk_bytes / (choice.m * choice.teams)) / bytes;
   const int wanted = std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(columns))), 8, 64);
@@ -81,6 +97,12 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
   if (choice.k * bytes % 32 != 0) return "a tile's depth must be a multiple of 32 bytes";
   if (atom.promote_every != 0 && choice.k > atom.promote_every)
     return "f8 sums must be promoted at least every 128 terms";
+  for (const FormProduct& product : problem.form->products) {
+    if (product.scale && atom.opaque) return "a library's fragments take no scale for each block of terms";
+    if (product.scale && period_along(product.scale, problem.form->depth[0].name) % choice.k != 0)
+      return "a step must lie within one block of a scale";
+  }
+  if (problem.form->segments && (choice.teams > 1 || choice.cluster > 1)) return "rows in segments take neither teams nor clusters";
   if (!atom.reads_shared && (choice.teams > 1 || choice.cluster > 1)) return "teams and clusters need bulk copies";
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
     return "bulk tiles have at most 256 rows and terms, and one column of warps";
@@ -96,7 +118,8 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     const std::int64_t lead = fetch.depth_inner
                                   ? boxes_along(problem, depth_group, choice.k)[0]
                                   : boxes_along(problem, operand.side, extent_along(choice, operand.side))[0];
-    if (lead * bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
+    const std::int64_t lead_bytes = fetch.computed ? lead * bytes_of(operand.raw->type) / (fetch.depth_inner ? operand.packing : 1) : lead * bytes;
+    if (lead_bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
     if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5)
       return "a bulk copy has at most five dimensions";
     const int shared_rows = fetch.depth_inner ? choice.n : choice.k;
@@ -113,7 +136,28 @@ bool reads_in_runs(const TileProblem& problem, const Atom& atom, bool depth_inne
   return depth_inner || (atom.any_order && bytes_of(atom.operand) == 2 && (problem.target->matrix_load || atom.opaque));
 }
 
-int depth_slice(const Atom& atom, int k, const Target& target) {
+std::int64_t tile_bytes(const TileProblem& problem, const TileChoice& choice, std::size_t operand) {
+  const Operand& own = problem.form->operands[operand];
+  const std::int64_t elements = extent_along(choice, own.side) * choice.k;
+  const bool is_raw = own.raw && fetch_for(problem, choice, operand).computed;
+  return is_raw ? elements / own.packing * bytes_of(own.raw->type) : elements * bytes_of(problem.form->type);
+}
+
+bool scales_each_column(const TileProblem& problem, const TileChoice& choice) {
+  const std::string& column = problem.form->sides.at(side_of(choice, 1))[0].name;
+  return std::ranges::any_of(problem.form->products, [&](const FormProduct& product) {
+    return product.scale && period_along(product.scale, column) % choice.n != 0;
+  });
+}
+
+int depth_slice(const TileProblem& problem, const TileChoice& choice) {
+  const Target& target = *problem.target;
+  const Atom& atom = *choice.atom;
+  const int k = choice.k;
+  for (std::size_t at = 0; atom.reads_shared && at < problem.form->operands.size(); ++at) {
+    if (fetch_for(problem, choice, at).computed) return k % (2 * atom.k) == 0 ? std::gcd(k / 2, 4 * atom.k) : atom.k;
+  }
+  if (atom.reads_shared) return k;
   if (target.matrix_load || atom.opaque || atom.scalar) return atom.k;
   int held = 1;
   for (const Digit& digit : atom.a.dimensions[1]) held *= digit.place == Place::slot ? static_cast<int>(digit.size) : 1;
@@ -142,6 +186,10 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || !reads_in_runs(problem, atom, !across);
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
                            (atom.reads_shared && (is_awkward || !traits.bulk))};
+  if (form.operands[operand].raw) {
+    fetch.computed = !problem.always_packs && !choice.packs_awkward && can_compute(problem, choice, operand);
+    fetch.packed = !fetch.computed;
+  }
   fetch.depth_inner = fetch.packed && !reads_in_runs(problem, atom, !across) ? across : !across;
   const bool is_async = problem.target->async_copy && (fetch.packed || traits.run_bytes >= 4);
   fetch.engine = atom.reads_shared ? Engine::bulk : is_async ? Engine::async : Engine::registers;
@@ -162,7 +210,7 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   const int bytes = bytes_of(problem.form->results[result].target->type);
   const bool whole_boxes = traits.inner != side_of(choice, 1) || choice.chunk * bytes % 16 == 0;
   const bool may_be_bulk =
-      choice.atom->reads_shared && traits.bulk && whole_boxes &&
+      choice.atom->reads_shared && traits.bulk && whole_boxes && !problem.form->segments &&
       (choice.chunk == choice.n || boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
   if (!traits.inner || !whole_boxes || problem.store == StoreMode::direct) return StoreMode::direct;
   if (may_be_bulk && problem.store != StoreMode::shared) return StoreMode::bulk;
@@ -174,18 +222,22 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
 
 int fragment_registers(const TileProblem& problem, const TileChoice& choice) {
   const Atom& atom = *choice.atom;
-  if (atom.reads_shared) return 0;
   int registers = 0;
-  for (const Operand& operand : problem.form->operands) {
+  for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
+    const Operand& operand = problem.form->operands[at];
+    const bool is_computed = operand.raw && fetch_for(problem, choice, at).computed;
+    if (atom.reads_shared && !is_computed) continue;
     const std::size_t axis = side_of(choice, operand.side);
     const Layout& layout = axis == 0 ? atom.a : atom.b;
     std::int64_t slots = atom.opaque ? layout.dimensions[0][0].stride : 1;
     for (const std::vector<Digit>& digits : layout.dimensions) {
       for (const Digit& digit : digits) slots *= digit.place == Place::slot ? digit.size : 1;
     }
-    const int atoms = extent_along(choice, operand.side) / choice.warps.at(axis) / (axis == 0 ? atom.m : atom.n) *
-                      depth_slice(atom, choice.k, *problem.target) / atom.k;
-    registers += static_cast<int>(slots) * atoms * bytes_of(atom.operand) / 4;
+    const int groups = choice.warps.at(axis) / (axis == 0 ? atom.warps : 1);
+    const int atoms = extent_along(choice, operand.side) / groups / (axis == 0 ? atom.m : atom.n) * depth_slice(problem, choice) / atom.k;
+    // A computed slice is held beside its raw elements, and beside the slice before while that is in flight.
+    const int copies = atom.reads_shared ? 3 : is_computed ? 2 : 1;
+    registers += static_cast<int>(slots) * atoms * bytes_of(atom.operand) / 4 * copies;
   }
   return registers;
 }
@@ -196,13 +248,13 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   const int threads = threads_of(problem, choice);
   const int sums =
       choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());
-  int used = sums * (atom.promote_every != 0 ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
+  int used = sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
+  if (scales_each_column(problem, choice)) used += choice.n / choice.warps[1] / 4;
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {
-    const int extent = extent_along(choice, form.operands[at].side);
     // A tile that passes through registers holds at least one for each run.
     const Fetch fetch = fetch_for(problem, choice, at);
     const std::int64_t run = fetch.packed ? 16 : problem.traits.operands[at].run_bytes;
-    const std::int64_t runs = divide_up(extent * choice.k * bytes_of(atom.operand), run * threads);
+    const std::int64_t runs = divide_up(tile_bytes(problem, choice, at), run * threads);
     used += static_cast<int>(fetch.engine == Engine::registers ? runs * (divide_up(run, 4) + 1) : runs / 2);
   }
   return register_limit(problem, choice) - used - fragment_registers(problem, choice);

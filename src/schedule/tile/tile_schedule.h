@@ -19,7 +19,9 @@ struct TileChoice {
   int resident = 1;  ///< Blocks on one multiprocessor.
   int cluster = 1;
   int split_k = 1;
-  bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly.
+  bool stream_k = false;       ///< The last wave's steps are dealt evenly to all blocks.
+  bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly, or computed.
+  bool finishes_apart = false; ///< Results, or the shares of a split sum, go to workspace for a launch after this one.
 
   // What follows from those.
   int stages = 0;
@@ -31,6 +33,7 @@ struct TileChoice {
 struct Fetch {
   Engine engine = Engine::registers;
   bool packed = false;            ///< A launch before this one writes it, aligned, to workspace.
+  bool computed = false;  ///< The tile holds its raw load, and the factor is worked out in registers.
   bool depth_inner = true;        ///< Else it is contiguous along its side.
   int pitch_bytes = 16;           ///< Divides a packed row.
   bool has_small_offsets = true;  ///< If packed.
@@ -45,6 +48,7 @@ struct TileSchedule {
   Boxes depth_boxes;
   std::vector<Fetch> fetches;     ///< By operand.
   std::vector<StoreMode> stores;  ///< By result.
+  int slice = 0;  ///< How much of a step a warp holds in registers at once.
   int band = 1;
   int groups = 1;
   bool persistent = false;
@@ -67,8 +71,6 @@ std::string details_of(const Fetch& fetch);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
 Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::string& name, Names& names);
 
-/// How much of a step a warp holds in registers at once: enough for the widest loads that it can make.
-int depth_slice(const Atom& atom, int k, const Target& target);
 /// The form's side that the atom's rows (0) or columns (1) run along.
 inline std::size_t side_of(const TileChoice& choice, std::size_t axis) { return choice.swapped ? 1 - axis : axis; }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/shapes.h"
+#include "schedule/tile/factors.h"
+
 namespace warploom {
 namespace {
 
@@ -71,14 +74,33 @@ double bytes_in(const Expr& expr, const TileForm& form) {
     for (const Expr& subscript : node->args) {
       std::int64_t longest = 1;
       for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
-        for (const FormIndex& index : *group)
-          longest = std::max(longest, mentions(subscript, index.name) ? index.size : 1);
+        for (const FormIndex& index : *group) {
+          const std::int64_t period = period_along(subscript, index.name);
+          longest = std::max(longest, period == 0 ? 1 : index.size / period);
+        }
       }
       bytes *= static_cast<double>(longest);
     }
     total += bytes;
   });
   return total;
+}
+
+Trial trial_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
+               const Facts& facts) {
+  Trial trial;
+  trial.scope.ranges = facts.ranges;
+  add_group(trial, form.batch, Boxes(form.batch.size(), 1), "a batch");
+  for (std::size_t side = 0; side < 2; ++side)
+    add_group(trial, form.sides.at(side), side_boxes.at(side), trial.axes.at(side));
+  add_group(trial, form.depth, depth_boxes, trial.axes[depth_group]);
+  return trial;
+}
+
+Traits traits_of_read(const Operand& operand, const TileForm& form, const Trial& trial, const Facts& facts) {
+  const Expr& element = operand.source.element;
+  const View view = operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
+  return traits_of(element, view, form, trial, {operand.side, depth_group}, facts);
 }
 
 }  // namespace
@@ -106,7 +128,8 @@ std::vector<Expr> epilogue_loads(const TileForm& form) {
 
 void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values) {
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
-    const Expr& element = form.operands[at].source.element;
+    const Operand& operand = form.operands[at];
+    const Expr& element = operand.raw ? operand.raw : operand.source.element;
     if (!element) continue;
     for (const Expr& stride : facts.buffers.at(element->name).strides) {
       const std::int64_t elements = evaluate(stride, values).value_or(0);
@@ -118,20 +141,17 @@ void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, 
 
 FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
                      const Facts& facts) {
-  Trial trial;
-  trial.scope.ranges = facts.ranges;
-  add_group(trial, form.batch, Boxes(form.batch.size(), 1), "a batch");
-  for (std::size_t side = 0; side < 2; ++side)
-    add_group(trial, form.sides.at(side), side_boxes.at(side), trial.axes.at(side));
-  add_group(trial, form.depth, depth_boxes, trial.axes[depth_group]);
-
+  const Trial trial = trial_of(form, side_boxes, depth_boxes, facts);
   FormTraits traits;
   for (const Operand& operand : form.operands) {
     Traits& own = traits.operands.emplace_back();
-    if (const Expr& element = operand.source.element) {
-      const View view =
-          operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
-      own = traits_of(element, view, form, trial, {operand.side, depth_group}, facts);
+    if (operand.source.element) own = traits_of_read(operand, form, trial, facts);
+    if (operand.raw) {
+      const TileForm staged = staged_form(form, operand);
+      Boxes boxes = depth_boxes;
+      boxes[0] /= operand.packing;
+      own = traits_of_read(staged.operands[0], staged, trial_of(staged, side_boxes, boxes, facts), facts);
+      own.operations = 2 + cost_of(operand.factor);
     }
     own.bytes = bytes_in(operand.factor, form);
   }

@@ -11,6 +11,7 @@ struct Traits {
   bool bulk = false;                 ///< The bulk engine can address it.
   std::int64_t row_alignment = 128;  ///< Bytes, up to a cache line, that divide the distance between its rows.
   double bytes = 0;                  ///< That the contraction reads or writes of it.
+  int operations = 0;  ///< For each element of a computed operand, whose other traits are those of its raw load.
 };
 constexpr std::size_t depth_group = 2;
 

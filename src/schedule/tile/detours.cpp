@@ -1,0 +1,128 @@
+#include "schedule/tile/detours.h"
+
+#include <algorithm>
+
+#include "schedule/facts.h"
+#include "schedule/nest/nest.h"
+
+namespace warploom {
+namespace {
+
+constexpr int result_row_elements = 16;
+
+/// Declares workspace over the indices, with the first one's extent padded to a multiple of `line`, and returns its
+/// element at them.
+Expr declare_over(LaunchBuilder& builder, const std::string& stem, Type type, const Group& indices, std::int64_t line,
+                  bool is_small) {
+  std::vector<Expr> shape;
+  std::vector<Expr> subscripts;
+  for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
+    shape.push_back(index + 1 == indices.rend() ? ceil_div(index->extent, line) * line : index->extent);
+    subscripts.push_back(variable(index->name));
+  }
+  const Buffer& buffer = declare_workspace(builder, stem, type, shape);
+  if (is_small) builder.host.push_back(check_small(buffer));
+  return load(buffer.name, buffer.type, subscripts);
+}
+
+Block loops_over(const Group& indices, Block body, LoopKind kind = LoopKind::map) {
+  for (const FormIndex& index : indices) {
+    body = {{For{variable(index.name), constant(Type::i64, 0), cast(Type::i64, index.extent), constant(Type::i64, 1),
+                 body, kind}}};
+  }
+  return body;
+}
+
+Block launch_nest(LaunchBuilder& builder, const std::string& job, const Block& nest, const Facts& facts,
+                  const Integers& values) {
+  const std::string name = builder.names->fresh(builder.launch.name + "_" + job);
+  return apply_nest(nest, choose_nest(nest, facts, values, {}), facts, name, *builder.names);
+}
+
+Group points_of(const TileForm& form) {
+  Group indices = form.sides[1];
+  for (const Group* group : {form.sides.data(), &form.batch}) indices.insert(indices.end(), group->begin(), group->end());
+  return indices;
+}
+
+Expr in_part(const Expr& element, const Expr& part) {
+  std::vector<Expr> subscripts = element->args;
+  subscripts[0] = part;
+  return with_args(element, std::move(subscripts));
+}
+
+/// Adds each sum's parts up, then runs the epilogue.
+Block add_parts(Names& names, const TileForm& form, const std::vector<Store>& stored, int parts) {
+  const FormIndex part = {names.fresh("part"), parts};
+  Block block;
+  Block additions;
+  Substitution sums;
+  for (std::size_t at = 0; at < stored.size(); ++at) {
+    const Expr& sum = form.products[at].sum;
+    const Expr total = sums[sum->name] = load(names.fresh("total"), sum->type);
+    block.push_back({Decl{{.name = total->name, .type = total->type, .space = Space::registers}}});
+    block.push_back({Store{total, constant(total->type, 0)}});
+    additions.push_back({Store{total, in_part(stored[at].target, variable(part.name)), Op::add}});
+  }
+  append(block, loops_over({part}, std::move(additions), LoopKind::reduction));
+  Block stores;
+  for (const Store& result : form.results) {
+    const Expr value = variable(names.fresh(result.target->name + "_value"), result.value->type);
+    block.push_back({Let{value->name, substitute(result.value, sums)}});
+    stores.push_back({Store{result.target, value}});
+  }
+  append(block, std::move(stores));
+  return block;
+}
+
+}  // namespace
+
+View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand, const Fetch& fetch,
+            const Integers& values) {
+  const Group& side = form.sides.at(operand.side);
+  Group indices = fetch.depth_inner ? form.depth : side;
+  std::ranges::copy(fetch.depth_inner ? side : form.depth, std::back_inserter(indices));
+  std::ranges::copy_if(form.batch, std::back_inserter(indices),
+                       [&](const FormIndex& index) { return mentions(operand.factor, index.name); });
+  const Expr element = declare_over(builder, operand.name + "_packed", form.type, indices,
+                                    fetch.pitch_bytes / bytes_of(form.type), fetch.has_small_offsets);
+  Facts facts = builder.facts;
+  facts.small_offsets = facts.small_offsets && fetch.has_small_offsets;
+  const Block nest = loops_over(indices, {{Store{element, operand.factor}}});
+  append(builder.host, launch_nest(builder, "pack_" + operand.name, nest, facts, values));
+  return {element};
+}
+
+bool may_finish_apart(const TileForm& form, int parts) {
+  Group indices = points_of(form);
+  indices[0].size = round_up(indices[0].size, result_row_elements);
+  double elements = parts;
+  for (const FormIndex& index : indices) elements *= static_cast<double>(index.size);
+  return !form.segments && 2 * elements < small_limit;
+}
+
+std::vector<Store> results_in_workspace(LaunchBuilder& builder, const TileForm& form, const Expr& part, int parts) {
+  Group indices = points_of(form);
+  std::vector<Store> stores;
+  const auto add = [&](const std::string& stem, const Expr& value) {
+    const Expr element = declare_over(builder, stem, value->type, indices, result_row_elements, true);
+    stores.push_back({parts == 1 ? element : in_part(element, part), value});
+  };
+  if (parts == 1) {
+    for (const Store& result : form.results) add(result.target->name + "_packed", result.value);
+    return stores;
+  }
+  indices.push_back({"part", parts});
+  for (const FormProduct& product : form.products) add("shares", product.sum);
+  return stores;
+}
+
+Block finish_apart(LaunchBuilder& builder, const TileForm& form, const std::vector<Store>& stored, int parts,
+                   const Integers& values) {
+  Block body = parts == 1 ? Block() : add_parts(*builder.names, form, stored, parts);
+  for (std::size_t at = 0; parts == 1 && at < stored.size(); ++at)
+    body.push_back({Store{form.results[at].target, stored[at].target}});
+  return launch_nest(builder, "finish", loops_over(points_of(form), std::move(body)), builder.facts, values);
+}
+
+}  // namespace warploom

@@ -1,0 +1,97 @@
+#include <algorithm>
+
+#include "schedule/tile/builder.h"
+#include "schedule/tile/traits.h"
+
+namespace warploom {
+namespace {
+
+/// Reads a tile of `element` straight into registers, along those of `axes` that move it.
+Expr hold(TileBuilder& builder, Block& block, const Expr& element, const Frame& frame, std::vector<Expr> axes) {
+  const View view = point_view(element, builder.schedule->form, frame, builder.facts.ranges);
+  Substitution first;
+  std::erase_if(axes, [&](const Expr& axis) { return !mentions(view.element, axis->name) && (first[axis->name] = 0); });
+  const Expr where = substitute(view.where, first);
+  if (axes.empty()) {
+    const Expr value = where ? select(where, view.element, constant(element->type, 0)) : view.element;
+    return cast(element->type, name_value(builder, block, element->name + "_in", cast(wide(element->type), value)));
+  }
+  Expr held = declare_tile(builder, block, element->name + "_in", element->type, Space::registers, axes);
+  block.push_back({Copy{{held}, {view.element, where}}});
+  return held;
+}
+
+std::vector<Expr> sure_loads(const Expr& expr, const TileForm& form) {
+  std::vector<Expr> loads;
+  add_sure_loads(expr, form, loads);
+  return loads;
+}
+
+/// `value` for the points that exist, and zero for the others.
+Expr clipped(const Expr& inside, const Expr& value) {
+  return inside ? select(inside, value, constant(value->type, 0)) : value;
+}
+
+Expr clip_for_memory(const TileBuilder& builder, const Expr& value, const std::vector<const Group*>& sides) {
+  return reads_memory(value, builder.facts) ? clip_of(sides, builder.frame) : Expr();
+}
+
+}  // namespace
+
+Held hold_for_step(TileBuilder& builder, const Step& step, std::size_t at, Products& products) {
+  const TileForm& form = builder.schedule->form;
+  const Operand& operand = form.operands[at];
+  const Expr& side = step.tiles[at]->args[0];
+  Held held;
+  for (const Expr& element : sure_loads(operand.factor, form)) {
+    if (mentions(in_frame(element, step.frame, builder.facts.ranges), step.axis->name)) continue;
+    Block& block = mentions(element, form.depth) ? products.step : products.before;
+    held.emplace_back(element, hold(builder, block, element, step.frame, {side, step.axis}));
+  }
+  return held;
+}
+
+Block compute_slice(TileBuilder& builder, const Step& step, std::size_t at, Held held, const Slice& slice,
+                    const Expr& into) {
+  const TileForm& form = builder.schedule->form;
+  const Operand& operand = form.operands[at];
+  const Expr& tile = step.tiles[at];
+  const std::vector<Expr> axes = {tile->args[0], slice.axis};
+  Frame frame = step.frame;
+  const Expr origin = frame.places.at(form.depth[0].name).origin + slice.first;
+  place_group(frame, {form.depth[0]}, {slice.extent}, {origin}, slice.axis);
+
+  Block block;
+  Expr raw = with_args(tile, {axes[0], udiv(slice.first + slice.axis, operand.packing)});
+  if (operand.packing == 1) {
+    const Expr copied = declare_tile(builder, block, operand.name + "_raw", tile->type, Space::registers, axes);
+    block.push_back({Copy{{copied}, {std::exchange(raw, copied)}}});
+  }
+  held.emplace_back(operand.raw, raw);
+  for (const Expr& element : sure_loads(operand.factor, form)) {
+    if (std::ranges::count(held, element, &Held::value_type::first) > 0) continue;
+    held.emplace_back(element, hold(builder, block, element, frame, axes));
+  }
+  Expr value = over_tiles(operand.factor, frame, builder.facts.ranges, held);
+  value = clipped(clip_for_memory(builder, value, {&form.sides.at(operand.side)}), value);
+  const Expr term_exists = frame.clips.at(form.depth[0].name);
+  block.push_back({If{substitute(term_exists, {{slice.axis->name, slice.extent - 1}}),
+                      {{Map{{into}, value}}},
+                      {{Map{{into}, clipped(term_exists, value)}}}}});
+  return block;
+}
+
+Expr hold_scale(TileBuilder& builder, const Step& step, const Expr& scale, Block& block) {
+  const TileForm& form = builder.schedule->form;
+  // The scale is the same for all of a step's terms.
+  Frame frame = step.frame;
+  place_group(frame, {form.depth[0]}, {1}, {frame.places.at(form.depth[0].name).origin}, 0);
+  frame.clips.erase(form.depth[0].name);
+  Held held;
+  for (const Expr& element : sure_loads(scale, form))
+    held.emplace_back(element, hold(builder, block, element, frame, {builder.axes[0], builder.axes[1]}));
+  const Expr value = over_tiles(scale, frame, builder.facts.ranges, held);
+  return clipped(clip_for_memory(builder, value, {form.sides.data(), &form.sides[1]}), value);
+}
+
+}  // namespace warploom
