@@ -40,7 +40,7 @@ struct bf16 {
 struct f8e4m3 {
   u8 bits;
   f8e4m3() = default;
-#if __CUDA_ARCH__ >= 890
+#if __CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ == 890 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201)
   WL_INLINE explicit f8e4m3(f32 x) {
     u16 pair;
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));

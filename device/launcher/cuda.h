@@ -7,6 +7,7 @@ namespace host {
 template <class Kernel>
 const char* launch(Kernel* kernel, Shape shape, std::initializer_list<const void*> arguments, void* stream) {
   if (shape.empty()) return nullptr;
+  if (shape.grid[0] > INT32_MAX || shape.grid[1] > 65535 || shape.grid[2] > 65535) return "the grid is too large";
   cudaError_t status = cudaSuccess;
   if (shape.shared_bytes > 48 * 1024) {
     status = cudaFuncSetAttribute((const void*)kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);

@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "api/dlpack.h"
+#include "ir/error.h"
 
 namespace warploom::python {
 
@@ -19,6 +20,32 @@ struct ArrayLibrary::Exchange {
 };
 
 namespace {
+
+/// DLPack 1.0's `DLManagedTensorVersioned`. Only the version may be read if it is of another major one.
+struct VersionedTensor {
+  std::uint32_t major;
+  std::uint32_t minor;
+  std::array<void*, 2> unused;
+  std::uint64_t flags;
+  DLTensor tensor;
+};
+
+constexpr std::uint64_t read_only_or_copied = 3;
+
+/// A capsule is never renamed, so it still frees its tensor.
+Tensor from_capsule(PyObject* capsule, bool written) {
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned") == 0) {
+    const auto* managed = static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+    if (managed == nullptr) throw Raised{};
+    return from_dlpack(managed->dl_tensor);
+  }
+  const auto* managed = static_cast<const VersionedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+  if (managed->major != 1) throw Error(fmt::format("DLPack {} is not supported", managed->major));
+  if (written && (managed->flags & read_only_or_copied) != 0) {
+    throw Error("the kernel writes to an array that is read-only, or that its library exports as a copy");
+  }
+  return from_dlpack(managed->tensor);
+}
 
 /// The interpreter's lock guards it. It is never destroyed: Python may be gone by then.
 struct Registry {
@@ -85,18 +112,14 @@ ArrayLibrary::ArrayLibrary(Object adapter)
   if (table->major == 1 && table->view != nullptr) exchange_ = table;
 }
 
-Tensor ArrayLibrary::view(PyObject* array, Object& owner) const {
+Tensor ArrayLibrary::view(PyObject* array, Object& owner, bool written) const {
   if (exchange_ != nullptr && !as_bool(call(is_lazy_, array).get())) {
     DLTensor tensor;
     if (exchange_->view(array, &tensor) != 0) throw Raised{};
     return from_dlpack(tensor);
   }
   owner = call(export_, array);
-  if (PyTuple_Check(owner.get())) return described(owner.get());
-  // The capsule is not renamed, so it still frees its tensor.
-  const auto* managed = static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(owner.get(), "dltensor"));
-  if (managed == nullptr) throw Raised{};
-  return from_dlpack(managed->dl_tensor);
+  return PyTuple_Check(owner.get()) ? described(owner.get()) : from_capsule(owner.get(), written);
 }
 
 std::pair<Object, void*> ArrayLibrary::allocate(const Tensor& prototype) {
@@ -114,7 +137,7 @@ std::pair<Object, void*> ArrayLibrary::allocate(const Tensor& prototype) {
   Object array = call(found->second, to_tuple(prototype.shape).get(), to_tuple(prototype.strides).get(), dtype.get());
 
   Object owner;
-  const Tensor made = view(array.get(), owner);
+  const Tensor made = view(array.get(), owner, true);
   if (bytes_of(made.type) != bytes_of(prototype.type) || made.shape != prototype.shape || made.location != location ||
       (made.data == nullptr && element_count(made.shape) != 0)) {
     raise(PyExc_TypeError,

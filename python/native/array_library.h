@@ -19,7 +19,7 @@ class ArrayLibrary {
   explicit ArrayLibrary(Object adapter);
 
   /// The memory stays valid while `owner` lives.
-  Tensor view(PyObject* array, Object& owner) const;
+  Tensor view(PyObject* array, Object& owner, bool written) const;
   /// Raises if `array` must not be written.
   void before_write(PyObject* array) const { call(before_write_, array); }
   /// A new dense array like `prototype`, and its address.

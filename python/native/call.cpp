@@ -59,7 +59,8 @@ void Call::bind_array(std::size_t parameter, PyObject* array) {
   Held& held = held_[parameter];
   held.array = Object::borrowed(array);
   held.library = library;
-  const Tensor& tensor = arguments_[parameter].emplace<Tensor>(library->view(array, held.owner));
+  const bool written = kernel_.parameters[parameter].passing != Passing::in;
+  const Tensor& tensor = arguments_[parameter].emplace<Tensor>(library->view(array, held.owner, written));
   if (tensor.data == nullptr && element_count(tensor.shape) != 0) {
     throw Error(fmt::format("'{}' is a {} with no memory of its own", name, type_name(array)));
   }

@@ -61,7 +61,10 @@ class Library:
 
     def export(self, array: Any) -> object:
         """A DLPack capsule, or a `View`."""
-        return array.__dlpack__()
+        try:
+            return array.__dlpack__(max_version=(1, 1))
+        except TypeError:  # a producer from before DLPack 1.0
+            return array.__dlpack__()
 
     def before_write(self, array: Any) -> None:
         """Raises if the array must not be written."""

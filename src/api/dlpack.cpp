@@ -61,6 +61,7 @@ Location location_of(const DLDevice& device) {
 }  // namespace
 
 Tensor from_dlpack(const DLTensor& tensor) {
+  if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) throw Error("a DLPack tensor has no shape");
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   Tensor result = {.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
                    .type = type_of(tensor.dtype),

@@ -12,6 +12,7 @@
 #include "runtime/binding.h"
 #include "runtime/cache.h"
 #include "runtime/tuned.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
@@ -48,7 +49,7 @@ Kernel verified(Kernel kernel, const char* pass) {
 
 /// What a device may change in a target.
 std::string limits_of(const Target& target) {
-  return fmt::format("{} {} {} {} {}", target.name, target.architecture, target.multiprocessors, target.shared_bytes,
+  return fmt::format("{} {} {} {} {} {}", target.name, target.architecture, target.multiprocessors, target.resident_threads, target.shared_bytes,
                      target.resident_shared_bytes);
 }
 
@@ -62,6 +63,7 @@ ProgramOptions options_for(const Kernel& kernel, ProgramOptions options) {
     if (!options.settings.empty()) throw Error(kernel.name + " is already scheduled, so there is nothing to set");
   }
   check_target(options);
+  reject_unknown_settings(options.settings);
   return options;
 }
 

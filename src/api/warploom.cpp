@@ -50,6 +50,12 @@ Function Function::einsum(const std::string& subscripts, const std::string& type
 
 void Function::operator()(const std::vector<Value>& arguments, void* stream, const Sizes& sizes) const {
   std::vector<Argument> converted = to_arguments(arguments);
+  for (std::size_t index = 0; index < converted.size(); ++index) {
+    const auto* tensor = std::get_if<Tensor>(&converted[index]);
+    if (tensor != nullptr && tensor->data == nullptr && element_count(tensor->shape) != 0) {
+      throw Error(fmt::format("argument {} has elements, but its data is null", index + 1));
+    }
+  }
   program_->call(converted, {.stream = stream, .sizes = &sizes});
 }
 

@@ -15,8 +15,14 @@
 namespace warploom::cli {
 namespace {
 
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
+  text = trimmed(text);
   if (text.starts_with('+')) text.remove_prefix(1);
   Number value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
@@ -66,7 +72,7 @@ Assignment parse_assignment(const std::string& text, const std::string& flag) {
   if (equals == std::string::npos || equals == 0 || equals + 1 == text.size()) {
     throw UsageError(fmt::format("{} takes NAME=VALUE, not '{}'", flag, text));
   }
-  return {text.substr(0, equals), text.substr(equals + 1)};
+  return {std::string(trimmed(text.substr(0, equals))), text.substr(equals + 1)};
 }
 
 std::optional<std::int64_t> parse_integer(const std::string& text) { return parse_number<std::int64_t>(text); }
@@ -77,7 +83,7 @@ Program load_program(const Request& request) {
   ProgramOptions options = {.target = request.target, .emulate = request.emulate, .use_tuned = !request.untuned};
   for (const std::string& text : request.settings) {
     const Assignment setting = parse_assignment(text, "--set");
-    options.settings[setting.name] = setting.value;
+    options.settings[setting.name] = trimmed(setting.value);
   }
   try {
     check_target(options);
@@ -130,7 +136,7 @@ void announce(const Request& request, const Program& program, const Example& exa
   if (request.target == "auto") {
     const Backend backend = program.pipeline().backend({}, Purpose::inspect);
     const bool for_want_of_gpu = program.options().target == "auto" && !is_gpu(*backend.target);
-    fmt::print(stderr, "target: {}{}\n", describe(backend), for_want_of_gpu ? " (no GPU was found)" : "");
+    fmt::print(stderr, "target: {}{}\n", describe(backend), for_want_of_gpu ? " (no usable GPU was found)" : "");
   }
   if (!example.assumed.empty()) fmt::print(stderr, "assuming {} (--size sets them)\n", describe(example.assumed));
   for (const std::string& setting : idle_settings(program.pipeline(), example)) {

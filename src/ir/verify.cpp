@@ -222,7 +222,8 @@ class Verifier {
     for (const TensorMap::Dimension& dimension : map.dimensions) {
       names_.check_index(dimension.extent, "an extent");
       names_.check_index(dimension.stride, "a stride");
-      require(dimension.box > 0 && dimension.box <= 256 && dimension.step > 0, "a box's side is 1 to 256 elements");
+      require(dimension.step > 0 && dimension.step <= 8, "a tensor map's step is 1 to 8");
+      require(dimension.box > 0 && dimension.box <= 256 / dimension.step, "a box's side spans 1 to 256 elements");
     }
     check_primitives();
     require(std::set{0, 32, 64, 128}.contains(map.swizzle_bytes), "a tensor map's swizzle is 32, 64 or 128 bytes");

@@ -10,12 +10,15 @@ namespace warploom::cuda {
 
 constexpr int error_out_of_memory = 2;
 constexpr int error_not_initialized = 3;
+constexpr int nvrtc_invalid_option = 5;
 
 constexpr int attribute_multiprocessors = 16;
+constexpr int attribute_multiprocessor_threads = 39;
 constexpr int attribute_major = 75;
 constexpr int attribute_minor = 76;
 constexpr int attribute_multiprocessor_shared_bytes = 81;
 constexpr int attribute_block_shared_bytes = 97;
+constexpr int attribute_memory_pools = 115;
 
 constexpr int function_static_shared_bytes = 1;
 constexpr int function_dynamic_shared_bytes = 8;
@@ -84,6 +87,7 @@ struct PoolProperties {
   F(cuFuncSetAttribute, int, void*, int, int)                                                                  \
   F(cuLaunchKernelEx, int, const LaunchConfig*, void*, void**, void**)                                         \
   F(cuMemAlloc_v2, int, void**, std::size_t)                                                                   \
+  F(cuMemFree_v2, int, void*) \
   F(cuMemHostAlloc, int, void**, std::size_t, unsigned)                                                        \
   F(cuMemPoolCreate, int, void**, const PoolProperties*)                                                       \
   F(cuMemPoolSetAttribute, int, void*, int, void*)                                                             \

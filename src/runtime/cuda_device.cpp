@@ -142,6 +142,7 @@ class CudaDevice : public Device {
   explicit CudaDevice(int ordinal) : ordinal_(ordinal) {
     check(driver().cuDeviceGet(&device_, ordinal), fmt::format("find GPU {}", ordinal).c_str());
     capability_ = 10 * attribute(cuda::attribute_major) + attribute(cuda::attribute_minor);
+    has_pools_ = attribute(cuda::attribute_memory_pools) != 0;
     const BesideCapture relaxed;
     check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");
   }
@@ -168,6 +169,7 @@ class CudaDevice : public Device {
     Target fitted = target;
     if (capability_of(target) != capability_) fitted.architecture = fmt::format("sm_{}", capability_);
     fitted.multiprocessors = attribute(cuda::attribute_multiprocessors);
+    fitted.resident_threads = attribute(cuda::attribute_multiprocessor_threads);
     fitted.shared_bytes = attribute(cuda::attribute_block_shared_bytes);
     fitted.resident_shared_bytes = attribute(cuda::attribute_multiprocessor_shared_bytes);
     return fitted;
@@ -192,17 +194,25 @@ class CudaDevice : public Device {
   }
 
   void* allocate(std::size_t bytes, Stream stream) override {
+    if (!has_pools_ && identify(stream).capture != 0) {
+      throw Error(name() + " has no memory pools, so a call that needs workspace cannot be captured");
+    }
     const InContext scope(context_);
     const BesideCapture relaxed;
     void* memory = nullptr;
-    check_allocation(driver().cuMemAllocFromPoolAsync(&memory, bytes, pool(), stream), bytes);
+    check_allocation(has_pools_ ? driver().cuMemAllocFromPoolAsync(&memory, bytes, pool(), stream) : driver().cuMemAlloc_v2(&memory, bytes), bytes);
     return memory;
   }
 
   void release(void* memory, Stream stream) noexcept override {
     const InContext scope(context_);
     const BesideCapture relaxed;
-    driver().cuMemFreeAsync(memory, stream);
+    if (has_pools_) {
+      driver().cuMemFreeAsync(memory, stream);
+      return;
+    }
+    driver().cuStreamSynchronize(stream);
+    driver().cuMemFree_v2(memory);
   }
 
   void* allocate_zeroed(std::size_t bytes) override {
@@ -329,6 +339,7 @@ class CudaDevice : public Device {
   int ordinal_;
   int device_ = 0;
   int capability_ = 0;
+  bool has_pools_ = false;  ///< Some virtual GPUs lack them.
   void* context_ = nullptr;
   OnceMap<std::string, void*> modules_;
   OnceMap<int, void*> pools_;

@@ -53,7 +53,7 @@ int write_parts(const fs::path& path, int flags, const std::vector<std::string_v
 
 }  // namespace
 
-std::string read_file(const fs::path& path, std::size_t limit) {
+std::string read_file(const fs::path& path, std::size_t limit) try {
   const Descriptor file(path, O_RDONLY);
   struct stat status = {};
   if (file.number() < 0 || ::fstat(file.number(), &status) != 0) fail_to("read", path, errno);
@@ -67,6 +67,8 @@ std::string read_file(const fs::path& path, std::size_t limit) {
     if (count > 0) contents.append(chunk.data(), count);
     if (contents.size() > limit) throw Error(fmt::format("{} is over the limit of {} bytes", path.string(), limit));
   }
+} catch (const std::bad_alloc&) {
+  fail_to("read", path, ENOMEM);
 }
 
 void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {

@@ -20,7 +20,7 @@ Library open_library() {
   std::error_code ignored;
   if (!std::filesystem::exists("/dev/kfd", ignored))
     throw Error("there is no AMD GPU driver here (/dev/kfd is missing)");
-  // The bare name comes first because it is the one that PyTorch loads, and streams belong to one copy of HIP.
+  // Streams belong to one copy of HIP, so one that PyTorch has loaded under any of these names is taken.
   const auto library = Library::open({"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5",
                                       environment("ROCM_PATH").value_or("/opt/rocm") + "/lib/libamdhip64.so"});
   if (!library) throw Error("HIP is not installed (libamdhip64.so was not found); install ROCm 5.3 or later");

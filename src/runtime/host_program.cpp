@@ -107,7 +107,10 @@ class HostInterpreter {
     visit(check.condition, [&](const Expr& node) {
       if (node->op == Op::variable) facts.insert(fmt::format("{} = {}", node->name, value_of(node)));
     });
-    throw Error(*span_, facts.empty() ? check.message : fmt::format("{} ({})", check.message, fmt::join(facts, ", ")));
+    // A message may start with its place, so that printed and exported code keep it.
+    std::string message = check.message;
+    if (const std::string place = location(*span_) + ": "; message.starts_with(place)) message.erase(0, place.size());
+    throw Error(*span_, facts.empty() ? message : fmt::format("{} ({})", message, fmt::join(facts, ", ")));
   }
 
   void repeat(const For& loop) {

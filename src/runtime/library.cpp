@@ -11,8 +11,10 @@
 namespace warploom {
 
 std::optional<Library> Library::open(const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return Library(handle, name);
+  for (const int only_loaded : {RTLD_NOLOAD, 0}) {
+    for (const std::string& name : names) {
+      if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | only_loaded)) return Library(handle, name);
+    }
   }
   return std::nullopt;
 }
@@ -28,7 +30,8 @@ Library Library::from_image(const std::string& image) {
   return loaded.get(name, [&] {
     const TemporaryFolder folder;
     write_file(folder.path() / name, {image});
-    return from_file(folder.path() / name);
+    if (auto library = open({folder.path() / name})) return *library;
+    throw Error(fmt::format("cannot load {}\n  hint: TMPDIR must be a folder from which programs may run", dlerror()));
   });
 }
 

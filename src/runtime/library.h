@@ -10,7 +10,7 @@ namespace warploom {
 /// A shared library, loaded for the rest of the process: its threads and its kernels may outlive any owner.
 class Library {
  public:
-  /// The first of `names` that the loader finds.
+  /// The first of `names` that the process has loaded already, else the first that the loader finds.
   static std::optional<Library> open(const std::vector<std::string>& names);
   /// Throws an `Error` with the loader's reason.
   static Library from_file(const std::filesystem::path& path);

@@ -33,19 +33,37 @@ def test_numpy_arrays_however_they_are_stored():
         assert_close(transposer()(x), x.T)
 
 
-def test_any_producer_of_dlpack_with_out():
-    class Foreign:
-        def __init__(self, array):
-            self.__dlpack__ = array.__dlpack__
+class Unversioned:
+    def __init__(self, array):
+        self.array = array
 
-        def __dlpack__(self):
-            raise NotImplementedError
+    def __dlpack__(self):
+        return self.array.__dlpack__()
 
+
+class Versioned:
+    def __init__(self, array, copy=None):
+        self.array, self.copy = array, copy
+
+    def __dlpack__(self, max_version):
+        return self.array.__dlpack__(max_version=max_version, copy=self.copy)
+
+
+@pytest.mark.parametrize("producer", [Unversioned, Versioned])
+def test_any_producer_of_dlpack_with_out(producer):
     y = np.empty((3, 2), np.float32)
-    transposer()(Foreign(X), out=Foreign(y))
+    transposer()(producer(X), out=producer(y))
     assert_close(y, X.T)
     with pytest.raises(warploom.Error, match="out="):
-        transposer()(Foreign(X))
+        transposer()(producer(X))
+
+
+def test_a_dlpack_export_that_is_read_only_or_a_copy_is_only_read():
+    frozen, y = np.broadcast_to(X, X.shape), np.empty((3, 2), np.float32)
+    for export in (Versioned(frozen), Versioned(X, copy=True)):
+        assert_close(transposer()(export, out=y), X.T)
+        with pytest.raises(warploom.Error, match="read-only"):
+            transposer()(y, out=export)
 
 
 def test_calls_keep_no_references():

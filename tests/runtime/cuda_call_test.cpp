@@ -191,8 +191,33 @@ TEST_F(CudaCall, AnOlderTargetIsFittedToTheDevice) {
   const Backend backend = resolve_backend({.target = "sm_80"}, {}, Purpose::run);
   EXPECT_EQ(backend.target->architecture, "sm_90");
   EXPECT_EQ(backend.target->multiprocessors, 114);
+  EXPECT_EQ(backend.target->resident_threads, 1536);
   EXPECT_EQ(resolve_backend({.target = "sm_80"}, {}, Purpose::inspect).target->architecture, "sm_80");
   EXPECT_EQ(resolve_backend({}, {}, Purpose::run).target->architecture, "sm_90a");
+}
+
+TEST_F(CudaCall, ADeviceWithoutPoolsFreesOnceTheStreamIsDone) {
+  state().pools = false;
+  Device& device = cuda_device(1);
+  device.release(device.allocate(64, &streams[0]), &streams[0]);
+  EXPECT_EQ(state().waits[&streams[0]], 1);
+  EXPECT_EQ(state().frees, 1);
+  state().captures[&streams[0]] = 1;
+  EXPECT_THAT([&] { device.allocate(64, &streams[0]); }, ThrowsMessage<Error>(HasSubstr("cannot be captured")));
+}
+
+TEST_F(CudaCall, AnNvrtcThatIsOlderThanTheDeviceIsNamed) {
+  state().major = 99;
+  Device& device = cuda_device(2);
+  EXPECT_THAT([&] { device.load({}, {}, device.fit(target_named(device.native_target()))); },
+              ThrowsMessage<Error>(HasSubstr("does not take -arch=sm_990")));
+}
+
+TEST_F(CudaCall, AutoPassesOverAGpuThatIsOlderThanEveryTarget) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // In a new process, since the choice is made once.
+  state().major = 7;
+  EXPECT_EXIT(std::_Exit(resolve_backend({}, {}, Purpose::run).target->name == "cpu" ? 0 : 1),
+              testing::ExitedWithCode(0), "");
 }
 
 TEST_F(CudaCall, TimesThroughAGraphAndTunesNothingThatComputesWrongly) {
