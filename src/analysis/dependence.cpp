@@ -7,6 +7,7 @@
 
 #include "analysis/integer_sets.h"
 #include "ir/traverse.h"
+#include "analysis/shapes.h"
 
 namespace warploom {
 namespace {
@@ -115,8 +116,7 @@ std::vector<std::size_t> last_uses(const Block& body) {
     const auto use = [&](const Expr& node) {
       if (const auto found = definitions.find(node->name); found != definitions.end()) last[found->second] = position;
     };
-    for (const Expr* expr : expressions_of(stmt)) visit(*expr, use);
-    for (const Block* inner : blocks_of(stmt)) visit_expressions(*inner, use);
+    visit_expressions(stmt, use);
     if (const auto* let = as<Let>(stmt)) definitions[let->name] = position;
     if (const auto* decl = as<Decl>(stmt)) definitions[decl->buffer.name] = position;
   }
@@ -226,7 +226,7 @@ bool may_fuse(const Stmt& first, const Stmt& second, const Premises& premises) {
   const For& b = *as<For>(second);
   std::set<std::string> written = effects_of(a.body).writes;
   written.merge(effects_of(b.body).writes);
-  if (a.begin != b.begin || a.end != b.end || a.step != b.step || bounds_read(a, written)) return false;
+  if (!same_range(a, b) || bounds_read(a, written)) return false;
   return !find_conflict(accesses_of(first, written), accesses_of(second, written), later(a, b.index), premises, true);
 }
 

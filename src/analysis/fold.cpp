@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/access.h"
-#include "ir/names.h"
+#include "analysis/shapes.h"
 #include "ir/traverse.h"
 
 namespace warploom {
@@ -116,12 +115,7 @@ bool needs_barrier(const Touches& earlier, const Touches& later, Levels free) {
 }
 
 bool declares_shared(const Block& block) {
-  bool found = false;
-  visit(block, [&](const Stmt& stmt) {
-    const auto* decl = as<Decl>(stmt);
-    found = found || (decl != nullptr && decl->buffer.space == Space::shared);
-  });
-  return found;
+  return any_statement(block, [](const Stmt& stmt) { return as<Decl>(stmt) && as<Decl>(stmt)->buffer.space == Space::shared; });
 }
 
 /// `free` holds the levels along which the block is repeated, and `pending` the accesses since the last barrier.
@@ -226,9 +220,7 @@ class GridFold {
   }
 
   [[noreturn]] void refuse(const std::string& reason) const {
-    throw Error(
-        stmt_.span,
-        fmt::format("the loop over '{}' cannot be bound to @{}: {}", loop_.index->name, spelling(loop_.level), reason),
+    refuse_binding(loop_, stmt_.span, reason,
         "bind it to a block level, give it a nest of its own, or leave it unbound");
   }
 

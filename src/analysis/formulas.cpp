@@ -112,8 +112,7 @@ class FormulaReader {
 
   bool run_loop(const For& loop) {
     const bool is_plain = as_integer(loop.begin) == 0 && as_integer(loop.step) == 1 && loop.index->type == Type::i64;
-    const bool is_parallel = loop.kind == LoopKind::map || loop.kind == LoopKind::reduction;
-    if (!is_plain || !is_parallel || loop.level != Level::none || has_load(loop.end) ||
+    if (!is_plain || !is_parallel(loop) || loop.level != Level::none || has_load(loop.end) ||
         substitute(loop.end, values_) != loop.end) {
       return false;
     }

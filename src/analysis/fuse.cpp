@@ -48,11 +48,6 @@ struct Item : Reach {
   }
 };
 
-bool meet(const std::set<std::string>& a, const std::set<std::string>& b) {
-  if (a.size() > b.size()) return meet(b, a);
-  return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
-}
-
 bool depends(const Reach& a, const Reach& b) { return meet(a.changes, b.names) || meet(b.changes, a.names); }
 
 Kinship kinship(const Item& a, const Item& b) {

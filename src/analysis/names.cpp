@@ -6,23 +6,11 @@
 namespace warploom {
 namespace {
 
-using Renaming = std::map<std::string, std::string>;
-
-Expr renamed(const Expr& expr, const Renaming& names) {
-  return rewrite(expr, [&](const Expr& node) {
-    const auto found = node->op == Op::call ? names.end() : names.find(node->name);
-    if (found == names.end() || found->second == node->name) return node;
-    ExprNode copy = *node;
-    copy.name = found->second;
-    return Expr(std::move(copy));
-  });
-}
-
 /// Walks the scopes of a program, asking `choose` for the name of each definition and telling `release` of its end.
 struct Renamer {
   std::function<std::string(const std::string& name, bool is_buffer)> choose;
   std::function<void(const std::string& chosen)> release = [](const std::string&) {};
-  Renaming names;
+  std::map<std::string, std::string> names;
 
   void rename(Block& block) {
     std::vector<std::string> defined;

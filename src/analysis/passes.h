@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/shapes.h"
+#include "analysis/sites.h"
 
 namespace warploom {
 

@@ -4,19 +4,17 @@
 namespace warploom {
 namespace {
 
-bool is_parallel(const Stmt& stmt) {
+bool is_shared_out(const Stmt& stmt) {
   const auto* loop = as<For>(stmt);
   return loop != nullptr && (loop->kind != LoopKind::sequential || loop->level != Level::none);
 }
 
 void place(Block& block, bool outside_loops) {
-  bool on_host = outside_loops;
-  visit(block, [&](const Stmt& stmt) { on_host = on_host || is_parallel(stmt); });
-  if (!on_host) return;
+  if (!outside_loops && !any_statement(block, is_shared_out)) return;
   for (Stmt& stmt : block) {
     auto* decl = as<Decl>(stmt);
     if (decl != nullptr && decl->buffer.space == Space::registers) decl->buffer.space = Space::global;
-    if (is_parallel(stmt)) continue;
+    if (is_shared_out(stmt)) continue;
     for (Block* inner : blocks_of(stmt)) place(*inner, outside_loops && as<For>(stmt) == nullptr);
   }
 }

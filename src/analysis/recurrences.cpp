@@ -53,9 +53,7 @@ class Carrier {
         return as_integer(simplify(now - before)).value_or(0) == 0;
       };
       if (std::ranges::equal(subscripts, previous->args, stays)) continue;
-      bool is_read = false;
-      visit_expressions(loop.body, [&](const Expr& node) { is_read = is_read || node == previous; });
-      if (is_read) elements.push_back(store->target);
+      if (any_node(loop.body, [&](const Expr& node) { return node == previous; })) elements.push_back(store->target);
     }
     return elements;
   }

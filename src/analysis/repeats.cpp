@@ -7,13 +7,9 @@
 namespace warploom {
 namespace {
 
-Expr reading(const Expr& node, const std::string& from, const std::string& to) {
-  return node->op == Op::load && node->name == from ? load(to, node->type, node->args) : node;
-}
-
 /// The text of a nest that makes `temporary`, without any name that it chose.
 std::string recipe_of(Stmt nest, Buffer temporary) {
-  rewrite_expressions(nest, [&](const Expr& node) { return reading(node, temporary.name, "?"); });
+  rename_buffer(nest, temporary.name, "?");
   temporary.name = "?";
   return print(Block{{Decl{temporary}}}) + print(with_numbered_names({std::move(nest)}));
 }
@@ -42,7 +38,7 @@ Kernel share_repeated_nests(Kernel kernel) {
     if (is_new || std::ranges::any_of(effects.reads, has_changed)) continue;
     repeats[at] = true;
     for (std::size_t later = at + 1; later < block.size(); ++later) {
-      rewrite_expressions(block[later], [&](const Expr& node) { return reading(node, own->first, first->second.second); });
+      rename_buffer(block[later], own->first, first->second.second);
     }
   }
   Block kept;

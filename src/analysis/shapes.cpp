@@ -1,10 +1,14 @@
 #include "analysis/shapes.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "ir/simplify.h"
 #include "ir/traverse.h"
+#include "ir/linear.h"
+#include "ir/names.h"
 
 namespace warploom {
 namespace {
@@ -42,13 +46,6 @@ bool overwrites(const Stmt& stmt, const Buffer& buffer, std::vector<const For*> 
   return loops.empty();
 }
 
-void each_inner_block(Block& block, const Site& site, const BlockRule& action) {
-  for (Stmt& stmt : block) {
-    if (site.loops.empty() && as<For>(stmt) != nullptr && has_binding(stmt)) continue;
-    for (Block* inner : blocks_of(stmt)) action(*inner, site_inside(stmt, *inner, site));
-  }
-}
-
 }  // namespace
 
 int cost_of(const Expr& expr) {
@@ -74,6 +71,29 @@ Expr unwidened(const Expr& expr) {
 
 bool mentions_any(const Expr& expr, const std::set<std::string>& names) {
   return contains(expr, [&](const Expr& node) { return node->op != Op::call && names.contains(node->name); });
+}
+
+bool meet(const std::set<std::string>& a, const std::set<std::string>& b) {
+  if (a.size() > b.size()) return meet(b, a);
+  return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
+}
+
+std::optional<std::int64_t> slope_along(const Expr& expr, const std::string& name) {
+  const Linear form = linear_form(expr);
+  const bool hidden = std::ranges::any_of(form.terms, [&](const Linear::Term& term) {
+    return term.factor->op != Op::variable && mentions(term.factor, name);
+  });
+  return hidden ? std::nullopt : std::optional(coefficient_of(form, name));
+}
+
+Expr renamed(const Expr& expr, const std::map<std::string, std::string>& names) {
+  return rewrite(expr, [&](const Expr& node) {
+    const auto found = node->op == Op::call ? names.end() : names.find(node->name);
+    if (found == names.end() || found->second == node->name) return node;
+    ExprNode copy = *node;
+    copy.name = found->second;
+    return Expr(std::move(copy));
+  });
 }
 
 Factors factors_of(const Expr& expr) {
@@ -108,6 +128,46 @@ void rewrite_expressions(Stmt& stmt, const std::function<Expr(const Expr&)>& rul
   }
 }
 
+void visit_loads(const Stmt& stmt, const std::function<void(const Expr&)>& visitor) {
+  const auto on_node = [&](const Expr& node) {
+    if (node->op == Op::load || node->op == Op::address) visitor(node);
+  };
+  const auto* store = as<Store>(stmt);
+  for (const Expr* expr : expressions_of(stmt)) {
+    if (store == nullptr || expr != &store->target) {
+      visit(*expr, on_node);
+    } else {
+      for (const Expr& subscript : store->target->args) visit(subscript, on_node);
+    }
+  }
+}
+
+void rename_buffer(Stmt& stmt, const std::string& from, const std::string& to) {
+  rewrite_expressions(stmt, [&](const Expr& node) {
+    return node->op == Op::load && node->name == from ? load(to, node->type, node->args) : node;
+  });
+}
+
+bool any_statement(const Block& block, const std::function<bool(const Stmt&)>& test) {
+  return std::ranges::any_of(block, [&](const Stmt& stmt) {
+    return test(stmt) || std::ranges::any_of(blocks_of(stmt), [&](const Block* inner) { return any_statement(*inner, test); });
+  });
+}
+
+bool any_loop(const Block& block, const std::function<bool(const For&)>& test) {
+  return any_statement(block, [&](const Stmt& stmt) { return as<For>(stmt) != nullptr && test(*as<For>(stmt)); });
+}
+
+bool any_node(const Block& block, const std::function<bool(const Expr&)>& test) {
+  bool found = false;
+  visit_expressions(block, [&](const Expr& node) { found = found || test(node); });
+  return found;
+}
+
+bool mentions(const Block& block, const std::string& name) {
+  return any_node(block, [&](const Expr& node) { return node->op != Op::call && node->name == name; });
+}
+
 std::set<std::string> names_in(const Stmt& stmt) {
   std::set<std::string> names;
   visit_expressions(stmt, [&](const Expr& node) {
@@ -116,22 +176,28 @@ std::set<std::string> names_in(const Stmt& stmt) {
   return names;
 }
 
+std::string name_defined_by(const Stmt& stmt) {
+  if (const auto* decl = as<Decl>(stmt)) return decl->buffer.name;
+  if (const auto* value = as<Let>(stmt)) return value->name;
+  if (const auto* loop = as<For>(stmt)) return loop->index->name;
+  return {};
+}
+
 std::set<std::string> definitions_in(const Stmt& stmt) {
   std::set<std::string> names;
-  const auto add = [&](const Stmt& each) {
-    if (const auto* decl = as<Decl>(each)) names.insert(decl->buffer.name);
-    if (const auto* let = as<Let>(each)) names.insert(let->name);
-    if (const auto* loop = as<For>(each)) names.insert(loop->index->name);
-  };
-  add(stmt);
-  for (const Block* inner : blocks_of(stmt)) visit(*inner, add);
+  if (std::string name = name_defined_by(stmt); !name.empty()) names.insert(std::move(name));
+  for (const Block* inner : blocks_of(stmt)) names.merge(definitions_in(*inner));
+  return names;
+}
+
+std::set<std::string> definitions_in(const Block& block) {
+  std::set<std::string> names;
+  for (const Stmt& stmt : block) names.merge(definitions_in(stmt));
   return names;
 }
 
 bool has_loop(const Block& block) {
-  bool found = false;
-  visit(block, [&](const Stmt& stmt) { found = found || as<For>(stmt) != nullptr; });
-  return found;
+  return any_loop(block, [](const For&) { return true; });
 }
 
 bool has_binding(const Stmt& stmt) {
@@ -188,6 +254,10 @@ Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& s
   return body;
 }
 
+void refuse_binding(const For& loop, const SourceSpan& span, const std::string& reason, const std::string& advice) {
+  throw Error(span, fmt::format("the loop over '{}' cannot be bound to @{}: {}", loop.index->name, spelling(loop.level), reason), advice);
+}
+
 Writers::Writers(const Block& block) {
   for (std::size_t position = 0; position < block.size(); ++position) {
     for (const std::string& buffer : effects_of(block[position]).writes) positions_[buffer].push_back(position);
@@ -201,25 +271,6 @@ bool Writers::change(const Expr& expr, std::size_t begin, std::size_t end) const
     const auto next = std::ranges::lower_bound(found->second, begin);
     return next != found->second.end() && *next < end;
   });
-}
-
-Site site_inside(const Stmt& stmt, const Block& inner, Site outer) {
-  outer.premises = premises_inside(stmt, inner, std::move(outer.premises));
-  if (const auto* loop = as<For>(stmt)) {
-    outer.loops.push_back(loop);
-    outer.parallel = outer.parallel || loop->kind == LoopKind::map || loop->kind == LoopKind::reduction;
-  }
-  return outer;
-}
-
-void outermost_first(Block& block, const Site& site, const BlockRule& rule) {
-  rule(block, site);
-  each_inner_block(block, site, [&](Block& inner, const Site& inside) { outermost_first(inner, inside, rule); });
-}
-
-void innermost_first(Block& block, const Site& site, const BlockRule& rule) {
-  each_inner_block(block, site, [&](Block& inner, const Site& inside) { innermost_first(inner, inside, rule); });
-  rule(block, site);
 }
 
 }  // namespace warploom

@@ -6,7 +6,7 @@
 
 namespace warploom {
 
-// Small questions about the form of expressions and loop nests, shared by the passes of this folder.
+// Small questions about the form of expressions and loop nests, shared by analysis, scheduling and lowering.
 
 /// About how many instructions the expression takes, not counting plain subscripts.
 int cost_of(const Expr& expr);
@@ -14,6 +14,12 @@ int cost_of(const Expr& expr);
 Expr unwidened(const Expr& expr);
 bool is_narrow(Type type);
 bool mentions_any(const Expr& expr, const std::set<std::string>& names);
+/// Whether the sets have a name in common.
+bool meet(const std::set<std::string>& a, const std::set<std::string>& b);
+/// The coefficient of the variable `name` in an integer expression; absent if it also appears in another way.
+std::optional<std::int64_t> slope_along(const Expr& expr, const std::string& name);
+/// Gives variables and buffers their new names.
+Expr renamed(const Expr& expr, const std::map<std::string, std::string>& names);
 
 /// `first * second * ... / divisor / ...`, perhaps negated.
 struct Factors {
@@ -31,14 +37,26 @@ Expr product_of(const std::vector<Expr>& factors, Type type);
 void visit_expressions(const Stmt& stmt, const std::function<void(const Expr&)>& visitor);
 /// Rewrites every expression in the statement, children before parents, the targets of stores included.
 void rewrite_expressions(Stmt& stmt, const std::function<Expr(const Expr&)>& rule);
+/// Visits the loads whose values the statement itself uses; updating an element is not using it.
+void visit_loads(const Stmt& stmt, const std::function<void(const Expr&)>& visitor);
+void rename_buffer(Stmt& stmt, const std::string& from, const std::string& to);
+/// Whether a statement, a loop or a node of an expression passes the test, at any depth.
+bool any_statement(const Block& block, const std::function<bool(const Stmt&)>& test);
+bool any_loop(const Block& block, const std::function<bool(const For&)>& test);
+bool any_node(const Block& block, const std::function<bool(const Expr&)>& test);
+bool mentions(const Block& block, const std::string& name);
 /// The variables and buffers that the statement mentions.
 std::set<std::string> names_in(const Stmt& stmt);
-/// The indices, lets and buffers that the statement defines, at any depth.
+/// The buffer, let or index that the statement itself defines, or nothing.
+std::string name_defined_by(const Stmt& stmt);
+/// Those at any depth.
 std::set<std::string> definitions_in(const Stmt& stmt);
+std::set<std::string> definitions_in(const Block& block);
 bool has_loop(const Block& block);
 /// Whether the user bound any loop in the statement to a level.
 bool has_binding(const Stmt& stmt);
 
+inline bool is_parallel(const For& loop) { return loop.kind == LoopKind::map || loop.kind == LoopKind::reduction; }
 /// The loops from `stmt` inwards, for as long as each is all of the one before.
 std::vector<const For*> perfect_nest(const Stmt& stmt);
 bool bounds_mention(const For& loop, const std::set<std::string>& names);
@@ -54,6 +72,9 @@ bool overwrites(const Stmt& stmt, const Buffer& buffer);
 const Store* fill_of(const Stmt& stmt);
 /// `body` inside copies of the loops, the first outermost.
 Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span);
+/// Throws the `Error` for a bound loop whose binding cannot hold.
+[[noreturn]] void refuse_binding(const For& loop, const SourceSpan& span, const std::string& reason,
+                                 const std::string& advice = {});
 
 /// Which statements of a block write each buffer.
 class Writers {
@@ -65,18 +86,5 @@ class Writers {
  private:
   std::map<std::string, std::vector<std::size_t>> positions_;
 };
-
-/// Where a block is.
-struct Site {
-  Premises premises;
-  std::vector<const For*> loops;  ///< Around it, outermost first.
-  bool parallel = false;          ///< Whether any of them is a map or a reduction.
-};
-Site site_inside(const Stmt& stmt, const Block& inner, Site outer);
-
-/// Applies `rule` to each block, but not within a nest that has bindings: the user has chosen its form.
-using BlockRule = std::function<void(Block&, const Site&)>;
-void outermost_first(Block& block, const Site& site, const BlockRule& rule);
-void innermost_first(Block& block, const Site& site, const BlockRule& rule);
 
 }  // namespace warploom

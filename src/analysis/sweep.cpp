@@ -59,14 +59,9 @@ class SweepReader {
     const std::optional<Substitution> naming = naming_of(formula);
     if (!naming || (sweep_.scores.empty() && !orient_scores())) return false;
     const Expr value = without_folds(substitute(formula.value, *naming));
-    if (!value || mentions(value, sweep_.column.name) || has_load_in_subscripts(formula.target)) return false;
+    if (!value || mentions(value, sweep_.column.name) || std::ranges::any_of(formula.target->args, has_load)) return false;
     sweep_.results.push_back({substitute(formula.target, *naming), value});
     return true;
-  }
-
-  static bool has_load_in_subscripts(const Expr& target) {
-    const auto is_data = [](const Expr& node) { return node->op == Op::load || node->op == Op::call; };
-    return std::ranges::any_of(target->args, [&](const Expr& arg) { return contains(arg, is_data); });
   }
 
   bool orient_scores() {

@@ -12,21 +12,6 @@ constexpr std::int64_t largest_private_array = 16;
 
 using Buffers = std::map<std::string, Buffer>;
 
-/// Visits the loads whose values the statement itself uses; updating an element is not using it.
-void visit_loads(const Stmt& stmt, const std::function<void(const Expr&)>& visitor) {
-  const auto on_node = [&](const Expr& node) {
-    if (node->op == Op::load || node->op == Op::address) visitor(node);
-  };
-  const auto* store = as<Store>(stmt);
-  for (const Expr* expr : expressions_of(stmt)) {
-    if (store == nullptr || expr != &store->target) {
-      visit(*expr, on_node);
-    } else {
-      for (const Expr& subscript : store->target->args) visit(subscript, on_node);
-    }
-  }
-}
-
 std::set<std::string> loaded_in(const Stmt& stmt) {
   std::set<std::string> names;
   const auto add = [&](const Stmt& each) {
@@ -168,12 +153,6 @@ bool ends_small(const Buffer& buffer, std::vector<Expr> axes, const Stmt& stmt) 
   return true;
 }
 
-void rename_buffer(Stmt& stmt, const std::string& from, const std::string& to) {
-  rewrite_expressions(stmt, [&](const Expr& node) {
-    return node->op == Op::load && node->name == from ? load(to, node->type, node->args) : node;
-  });
-}
-
 class Shrinker {
  public:
   explicit Shrinker(const Kernel& kernel) : buffers_(buffers_of(kernel)), names_(kernel) {}
@@ -286,43 +265,6 @@ Kernel shrink_temporaries(Kernel kernel) {
   outermost_first(kernel.body, {}, [&](Block& block, const Site&) {
     shrinker.drop_stores(block);
     shrinker.sink_declarations(block);
-  });
-  return kernel;
-}
-
-Kernel narrow_temporaries(Kernel kernel) {
-  struct Reads {
-    int all = 0;  ///< An update counts as one.
-    std::map<Type, int> narrowed;
-  };
-  std::map<std::string, Reads> reads;
-  visit(kernel.body, [&](const Stmt& stmt) {
-    visit_loads(stmt, [&](const Expr& element) { ++reads[element->name].all; });
-    if (const auto* store = as<Store>(stmt); store != nullptr && store->combine) ++reads[store->target->name].all;
-  });
-  visit_expressions(kernel.body, [&](const Expr& node) {
-    if (node->op != Op::cast || node->args[0]->op != Op::load || !is_narrow(node->type)) return;
-    if (!is_narrow(node->args[0]->type)) ++reads[node->args[0]->name].narrowed[node->type];
-  });
-  std::map<std::string, Type> types;
-  kernel.body = rewrite(kernel.body, [&](Stmt stmt) {
-    if (auto* decl = as<Decl>(stmt); decl != nullptr && !decl->buffer.shape.empty()) {
-      const auto& [all, narrowed] = reads[decl->buffer.name];
-      if (narrowed.size() == 1 && narrowed.begin()->second == all) {
-        types[decl->buffer.name] = decl->buffer.type = narrowed.begin()->first;
-      }
-    }
-    for (Expr* expr : expressions_of(stmt)) {
-      *expr = rewrite(*expr, [&](const Expr& node) {
-        if (node->op == Op::cast) return cast(node->type, node->args[0]);
-        return node->op == Op::load && types.contains(node->name) ? load(node->name, types[node->name], node->args)
-                                                                  : node;
-      });
-    }
-    if (auto* store = as<Store>(stmt)) store->value = cast(store->target->type, store->value);
-    Block same;
-    same.push_back(std::move(stmt));
-    return same;
   });
   return kernel;
 }

@@ -193,13 +193,18 @@ int alignment_of(const Buffer& buffer, const Ranges& ranges) {
   return static_cast<int>(alignment);
 }
 
-Facts facts_of(const Kernel& stated, const Target& target) {
-  Facts facts = {.target = &target, .small_offsets = true, .approximate = stated.approximate};
+Ranges stated_ranges(const Kernel& stated) {
+  Ranges ranges;
   for (const Stmt& stmt : stated.body) {
     const auto* check = as<Check>(stmt);
     if (check == nullptr) break;
-    assume(check->condition, facts.ranges);
+    assume(check->condition, ranges);
   }
+  return ranges;
+}
+
+Facts facts_of(const Kernel& stated, const Target& target) {
+  Facts facts = {.target = &target, .ranges = stated_ranges(stated), .small_offsets = true, .approximate = stated.approximate};
   for (const std::string& size : stated.sizes) {
     facts.small_offsets = facts.small_offsets && range_of(variable(size), facts.ranges).high < small_limit;
   }

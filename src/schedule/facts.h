@@ -13,6 +13,8 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
 
 /// Reads back what `state_facts` wrote.
 Facts facts_of(const Kernel& stated, const Target& target);
+/// Only what its leading checks say.
+Ranges stated_ranges(const Kernel& stated);
 
 /// How many elements lie between a buffer's first and last, or more.
 Expr span_of(const Buffer& buffer);

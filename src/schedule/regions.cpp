@@ -40,8 +40,6 @@ Block under_condition(const Block& block, const Expr& condition) {
   return result;
 }
 
-bool uses(const Stmt& stmt, const std::string& name) { return mentions(Block{stmt}, name); }
-
 class Cutter {
  public:
   Cutter(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings, Names& names)
@@ -109,7 +107,9 @@ class Cutter {
   std::optional<Stmt> for_host(Stmt stmt) {
     if (auto* loop = as<For>(stmt)) {
       const bool counted = is_for_host(loop->begin) && is_for_host(loop->end) && is_for_host(loop->step);
-      if (!counted || !stays_on_host(*loop)) return std::nullopt;
+      const std::optional<std::string> reason = counted ? reason_for_host(*loop) : std::nullopt;
+      if (!reason) return std::nullopt;
+      loop->reason = *reason;
       loop->body = cut(loop->body);
     } else if (auto* branch = as<If>(stmt)) {
       if (!is_for_host(branch->condition) || !(has_parallel_loop(stmt) || needs_host({stmt}))) return std::nullopt;
@@ -122,21 +122,27 @@ class Cutter {
   }
 
   static bool needs_host(const Block& block) {
-    bool found = false;
-    visit(block, [&](const Stmt& stmt) { found = found || as<Check>(stmt) != nullptr; });
-    return found;
+    return any_statement(block, [](const Stmt& stmt) { return as<Check>(stmt) != nullptr; });
   }
 
-  bool stays_on_host(const For& loop) const {
-    if (needs_host(loop.body)) return true;
-    if (loop.level != Level::none) return false;
-    if (!is_gpu(*facts_.target)) return !is_parallel(loop) && std::ranges::any_of(loop.body, has_parallel_loop);
-    if (has_binding({loop})) {
-      return loop.kind != LoopKind::map || any_loop(loop.body, [](const For& inner) { return is_grid(inner.level); });
+  /// Absent if the loop is the device's.
+  std::optional<std::string> reason_for_host(const For& loop) const {
+    if (needs_host(loop.body)) return "it holds a check, which the host makes";
+    if (loop.level != Level::none) return std::nullopt;
+    const bool holds_parallel_work = std::ranges::any_of(loop.body, has_parallel_loop);
+    if (!is_gpu(*facts_.target)) {
+      return !is_parallel(loop) && holds_parallel_work ? std::optional(loop.reason) : std::nullopt;
     }
-    if (!obstacle_to_sharing(loop, options_)) return false;
+    if (has_binding({loop})) {
+      if (!is_parallel(loop)) return loop.reason;
+      const bool takes_grid =
+          loop.kind == LoopKind::map && !any_loop(loop.body, [](const For& inner) { return is_grid(inner.level); });
+      if (takes_grid) return std::nullopt;
+      return "it is outside the bound loops";
+    }
     // Launches cost more than they gain where one block gets through an iteration as fast.
-    return std::ranges::any_of(loop.body, has_parallel_loop) && work_in(loop.body, values_) > work_of_a_launch;
+    if (!holds_parallel_work || work_in(loop.body, values_) <= work_of_a_launch) return std::nullopt;
+    return obstacle_to_sharing(loop, options_);
   }
 
   /// A scalar that one launch uses moves into it. Every other temporary becomes workspace.
@@ -144,7 +150,7 @@ class Cutter {
     for (std::size_t position = 0; position < host.size(); ++position) {
       auto* decl = as<Decl>(host[position]);
       if (decl == nullptr || (decl->buffer.space != Space::registers && decl->buffer.space != Space::global)) continue;
-      const auto user = [&](const Stmt& stmt) { return uses(stmt, decl->buffer.name); };
+      const auto user = [&](const Stmt& stmt) { return mentions(Block{stmt}, decl->buffer.name); };
       const bool may_move = register_count(decl->buffer) && std::ranges::count_if(host, user) == 1;
       auto* launch = may_move ? as<Launch>(*std::ranges::find_if(host, user)) : nullptr;
       if (launch == nullptr || !has_scalar_statements(*launch)) {

@@ -7,6 +7,7 @@ namespace warploom {
 
 /// Parts the host's work from the device's. The host keeps checks, integer lets, workspace, and the loops and
 /// conditions on sizes that surround parallel work. Everything else is wrapped in `Launch`es, not yet scheduled.
+/// The `reason` of each loop that is left says why it is on the host.
 ///
 ///   before: for t in 0..T { for i in 0..N map { ... }; s = ... }
 ///   after:  for t in 0..T { launch { for i in 0..N map { ... } }; launch { s = ... } }

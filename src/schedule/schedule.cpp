@@ -14,6 +14,8 @@
 #include "schedule/settings.h"
 #include "schedule/sweep/sweep_schedule.h"
 #include "schedule/tile/tile_schedule.h"
+#include "schedule/explain_products.h"
+#include "schedule/places.h"
 
 namespace warploom {
 
@@ -22,14 +24,16 @@ struct Region {
   SourceSpan span;
   Block nest;
   Facts facts;  ///< As they stand at the region, inside the host's loops.
+  std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
   std::variant<NestSchedule, CpuSchedule, TileSchedule, SweepSchedule> choice;
 };
 
 namespace {
 
-Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& values, const Settings& settings) {
+Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& values, const Settings& settings,
+                     const std::vector<Decision>& host_loops) {
   const Launch& launch = *as<Launch>(stmt);
-  Region region = {launch.name, stmt.span, launch.body, facts, {}};
+  Region region = {launch.name, stmt.span, launch.body, facts, host_loops, {}};
   if (!is_gpu(*facts.target)) {
     region.choice = choose_cpu(region.nest, facts, values, settings);
     return region;
@@ -64,6 +68,13 @@ std::vector<Decision> decisions_of(const Region& region) {
   return std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
 }
 
+std::vector<Decision> loops_of(const Region& region) {
+  if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) return loops_of(*cpu);
+  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return loops_of(*tiles, region.nest);
+  if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice)) return loops_of(*sweep, region.nest);
+  return std::get<NestSchedule>(region.choice).loops;
+}
+
 std::vector<Settings> alternatives_to(const Region& region) {
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return tiles->alternatives;
   if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice)) return sweep->alternatives;
@@ -72,10 +83,10 @@ std::vector<Settings> alternatives_to(const Region& region) {
 }
 
 /// Walks the host's program, learning from it, and chooses for each launch.
-void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings, Schedule& schedule) {
+void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings, const std::vector<Decision>& host_loops, Schedule& schedule) {
   for (const Stmt& stmt : host) {
     if (as<Launch>(stmt) != nullptr) {
-      schedule.regions.push_back(std::make_shared<Region>(choose_region(stmt, facts, values, settings)));
+      schedule.regions.push_back(std::make_shared<Region>(choose_region(stmt, facts, values, settings, host_loops)));
       continue;
     }
     if (const auto* decl = as<Decl>(stmt)) {
@@ -87,8 +98,12 @@ void choose_regions(const Block& host, Facts facts, Integers values, const Setti
       if (const auto value = evaluate(let->value, values)) values[let->name] = *value;
     }
     Facts inside = facts;
-    if (const auto* loop = as<For>(stmt)) inside.ranges[loop->index->name] = range_of(*loop, facts.ranges);
-    for (const Block* block : blocks_of(stmt)) choose_regions(*block, inside, values, settings, schedule);
+    std::vector<Decision> around = host_loops;
+    if (const auto* loop = as<For>(stmt)) {
+      inside.ranges[loop->index->name] = range_of(*loop, facts.ranges);
+      around.push_back(placed(*loop, "host, in order", loop->reason));
+    }
+    for (const Block* block : blocks_of(stmt)) choose_regions(*block, inside, values, settings, around, schedule);
   }
 }
 
@@ -102,7 +117,7 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
   schedule.host = cut_regions(gather_sweeps(schedule.kernel, facts, values, settings, names), facts, values, settings, names);
-  choose_regions(schedule.host, facts, values, settings, schedule);
+  choose_regions(schedule.host, facts, values, settings, {}, schedule);
   return schedule;
 }
 
@@ -112,10 +127,7 @@ std::string schedule_key(const Schedule& schedule) {
   std::string key = print(cut);
   for (const auto& region : schedule.regions) {
     for (const Decision& decision : decisions_of(*region)) key += fmt::format("{}={} ", decision.key, decision.value);
-    if (const auto* cpu = std::get_if<CpuSchedule>(&region->choice)) key += cpu->layout;
-    if (const auto* nest = std::get_if<NestSchedule>(&region->choice)) key += key_of(*nest);
-    if (const auto* tiles = std::get_if<TileSchedule>(&region->choice)) key += details_of(*tiles);
-    if (const auto* sweep = std::get_if<SweepSchedule>(&region->choice)) key += details_of(*sweep);
+    key += std::visit([](const auto& choice) { return details_of(choice); }, region->choice);
     key += '\n';
   }
   return key;
@@ -125,9 +137,9 @@ std::vector<RegionReport> report(const Schedule& schedule) {
   std::vector<RegionReport> reports;
   reports.reserve(schedule.regions.size());
   for (const auto& region : schedule.regions) {
-    const auto* nest = std::get_if<NestSchedule>(&region->choice);
-    reports.push_back(
-        {region->name, region->span, decisions_of(*region), nest != nullptr ? nest->loops : std::vector<Decision>()});
+    std::vector<Decision> loops = loops_of(*region);
+    loops.insert(loops.begin(), region->host_loops.begin(), region->host_loops.end());
+    reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops)});
   }
   return reports;
 }

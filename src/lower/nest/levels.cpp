@@ -7,6 +7,7 @@
 #include "lower/nest/collectives.h"
 #include "lower/nest/passes.h"
 #include "schedule/nest/loops.h"
+#include "schedule/facts.h"
 
 namespace warploom {
 namespace {
@@ -175,22 +176,14 @@ class LevelLowering {
 };
 
 bool calls(const Block& block, const std::string& primitive) {
-  bool found = false;
-  visit_expressions(block,
-                    [&](const Expr& node) { found = found || (node->op == Op::call && node->name == primitive); });
-  return found;
+  return any_node(block, [&](const Expr& node) { return node->op == Op::call && node->name == primitive; });
 }
 
 }  // namespace
 
 Kernel lower_levels(const Kernel& kernel, const Target& target) {
   Names names(kernel);
-  Ranges ranges;
-  for (const Stmt& stmt : kernel.body) {
-    const auto* check = as<Check>(stmt);
-    if (check == nullptr) break;
-    assume(check->condition, ranges);
-  }
+  const Ranges ranges = stated_ranges(kernel);
   Kernel result = kernel;
   result.body = rewrite(kernel.body, [&](Stmt stmt) -> Block {
     if (auto* launch = as<Launch>(stmt)) {

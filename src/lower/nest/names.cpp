@@ -37,22 +37,12 @@ struct InScope {
     taken.insert(chosen);
     return renames[name] = chosen;
   }
-
-  Expr renamed(const Expr& expr) const {
-    return rewrite(expr, [&](const Expr& node) {
-      const auto found = node->op == Op::call ? renames.end() : renames.find(node->name);
-      if (found == renames.end()) return node;
-      ExprNode copy = *node;
-      copy.name = found->second;
-      return Expr(std::move(copy));
-    });
-  }
 };
 
 Block tidy(Block block, InScope scope) {
   Block result;
   for (Stmt& stmt : block) {
-    for (Expr* expr : expressions_of(stmt)) *expr = scope.renamed(*expr);
+    for (Expr* expr : expressions_of(stmt)) *expr = renamed(*expr, scope.renames);
     if (auto* value = as<Let>(stmt)) {
       const auto same = std::ranges::find(scope.values, value->value, &Let::value);
       if (same != scope.values.end()) {
@@ -88,7 +78,7 @@ Kernel tidy_names(const Kernel& kernel) {
     if (as<Launch>(stmt) != nullptr) return {};
     return {std::move(stmt)};
   });
-  on_host.merge(defined_in(outside));
+  on_host.merge(definitions_in(outside));
   result.body = rewrite(kernel.body, [&](Stmt stmt) -> Block {
     if (auto* launch = as<Launch>(stmt)) launch->body = tidy(std::move(launch->body), {.on_host = &on_host});
     return {std::move(stmt)};

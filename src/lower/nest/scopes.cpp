@@ -14,13 +14,6 @@ const Block* plain_scope(const Stmt& stmt) {
   return as_integer(trip_count(*loop, {})) == 1 ? &loop->body : nullptr;
 }
 
-std::string name_defined_by(const Stmt& stmt) {
-  if (const auto* decl = as<Decl>(stmt)) return decl->buffer.name;
-  if (const auto* value = as<Let>(stmt)) return value->name;
-  if (const auto* loop = as<For>(stmt)) return loop->index->name;
-  return {};
-}
-
 Block merge(const Block& block, Names& names) {
   Block result;
   for (auto next = block.begin(); next != block.end();) {

@@ -5,7 +5,7 @@
 #include "schedule/cpu/bands.h"
 #include "schedule/cpu/lanes.h"
 #include "schedule/nest/loops.h"
-#include "schedule/nest/temporaries.h"
+#include "schedule/temporaries.h"
 
 namespace warploom {
 namespace {
@@ -28,9 +28,7 @@ bool needs_workspace(const Buffer& buffer) {
 }
 
 bool declares_workspace(const Block& block) {
-  bool found = false;
-  visit(block, [&](const Stmt& stmt) { found = found || (as<Decl>(stmt) && needs_workspace(as<Decl>(stmt)->buffer)); });
-  return found;
+  return any_statement(block, [](const Stmt& stmt) { return as<Decl>(stmt) && needs_workspace(as<Decl>(stmt)->buffer); });
 }
 
 Block inside(For loop, Block body, Level level = Level::none) {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <limits>
-#include <sstream>
 
 #include "schedule/cpu/product.h"
 #include "schedule/facts.h"
 #include "schedule/settings.h"
+#include "schedule/places.h"
 
 namespace warploom {
 namespace {
@@ -15,8 +15,7 @@ namespace {
 /// The packed rows of `a` fill about a third of the first cache.
 constexpr std::int64_t depth_bytes = 1024;
 constexpr std::int64_t most_atoms_down = 48;
-constexpr std::int64_t largest_side = 4096;
-constexpr std::int64_t deepest_slice = 1024;
+constexpr std::int64_t most_columns = 1024;
 constexpr std::int64_t least_products = 4096;
 // Cycles for each element that is packed or stored, and for each use of the atom.
 constexpr double contiguous_cycles = 0.5;
@@ -84,33 +83,24 @@ double cycles_of(const PackedProduct& product, const Costs& costs) {
 }
 
 /// `tile=ROWSxCOLUMNSxDEPTH`
-void apply_tile_setting(const std::string& text, PackedProduct& product) {
-  std::istringstream stream(text);
-  char first = 0;
-  char second = 0;
-  stream >> product.rows >> first >> product.columns >> second >> product.depth;
+PackedProduct with_tile(PackedProduct product, const std::vector<int>& sides) {
   const Atom& atom = *product.atom;
-  const auto fits = [](std::int64_t side, int unit, std::int64_t most) {
-    return side > 0 && side <= most && side % unit == 0;
-  };
-  if (stream.fail() || !stream.eof() || first != 'x' || second != 'x' || !fits(product.rows, atom.m, largest_side) ||
-      !fits(product.columns, atom.n, largest_side) || !fits(product.depth, 1, deepest_slice)) {
-    throw Error(
-        fmt::format("tile={} cannot hold: give ROWSxCOLUMNSxDEPTH, with rows a multiple of {} and columns of {}, "
-                    "both up to {}, and a depth up to {}",
-                    text, atom.m, atom.n, largest_side, deepest_slice));
+  if (sides[0] % atom.m != 0 || sides[1] % atom.n != 0) {
+    throw Error(fmt::format("tile={} cannot hold: the rows must be a multiple of {}, and the columns of {}",
+                            fmt::join(sides, "x"), atom.m, atom.n));
   }
+  product.rows = sides[0];
+  product.columns = sides[1];
+  product.depth = sides[2];
+  return product;
 }
 
 /// From the largest tile whose packed `b` fills half the second cache, down to one atom.
 std::vector<PackedProduct> tilings_of(PackedProduct product, const Costs& costs, const Settings& settings) {
-  if (const auto tile = settings.find("tile"); tile != settings.end()) {
-    apply_tile_setting(tile->second, product);
-    return {product};
-  }
+  if (const auto sides = sides_setting(settings, "tile", 3, "96x256x256"); !sides.empty()) return {with_tile(product, sides)};
   const Atom& atom = *product.atom;
   const std::int64_t most_atoms_across =
-      std::min(costs.facts.target->cache_bytes / 2 / depth_bytes, largest_side / 4) / atom.n;
+      std::min(costs.facts.target->cache_bytes / 2 / depth_bytes, most_columns) / atom.n;
   const std::int64_t rows = size_of(product.contraction.rows, costs);
   const std::int64_t columns = size_of(product.contraction.columns, costs);
   std::vector<PackedProduct> tilings;
@@ -177,6 +167,19 @@ std::vector<Decision> decisions_of(const PackedProduct& product) {
        fmt::format("{} x {} sums of {} stay in vector registers", atom.m, atom.n, name_of(atom.accumulator))},
       {"tile", fmt::format("{}x{}x{}", product.rows, product.columns, product.depth),
        "the fewest cycles, counting packing and idle threads, among tiles whose packed columns fit the second cache"}};
+}
+
+std::vector<Decision> loops_of(const PackedProduct& product) {
+  const Contraction& contraction = product.contraction;
+  const bool shared = product.threads > 1;
+  std::vector<Decision> lines;
+  add_placed(lines, contraction.batch, shared ? "threads" : "in order", "a map over separate products");
+  add_placed(lines, contraction.rows, shared ? "threads, registers" : "registers",
+             "a map over the atom's rows, cut into tiles");
+  add_placed(lines, contraction.columns, shared ? "threads, SIMD lanes" : "SIMD lanes",
+             "a map over the atom's columns, cut into tiles");
+  add_placed(lines, contraction.depth, "in order", "the product's sum, packed a slice at a time");
+  return lines;
 }
 
 std::string describe(const PackedProduct& product) {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "schedule/nest/temporaries.h"
+#include "schedule/temporaries.h"
 #include "schedule/settings.h"
 
 namespace warploom {
@@ -39,12 +39,17 @@ CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& va
   } else {
     schedule.bands = plan_bands(loops, costs, team);
     schedule.layout = describe(schedule.bands);
-    for (const BandPlan& band : schedule.bands)
-      schedule.loops.insert(schedule.loops.end(), band.loops.begin(), band.loops.end());
     if (!uses_threads(schedule.bands)) schedule.threads = 1;
   }
   schedule.decisions.insert(schedule.decisions.begin(), {"threads", std::to_string(schedule.threads), schedule.layout});
   return schedule;
+}
+
+std::vector<Decision> loops_of(const CpuSchedule& schedule) {
+  if (schedule.product) return loops_of(*schedule.product);
+  std::vector<Decision> lines;
+  for (const BandPlan& band : schedule.bands) lines.insert(lines.end(), band.loops.begin(), band.loops.end());
+  return lines;
 }
 
 Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& facts, const std::string& name,

@@ -12,11 +12,14 @@ struct CpuSchedule {
   BandPlans bands;
   std::string layout;  ///< The choices that no setting spells, in words.
   std::vector<Decision> decisions;
-  std::vector<Decision> loops;  ///< Where each loop went.
 };
 
 CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings);
 inline std::vector<Decision> decisions_of(const CpuSchedule& schedule) { return schedule.decisions; }
+/// Where each loop went.
+std::vector<Decision> loops_of(const CpuSchedule& schedule);
+/// What decides the code beyond the decisions and the facts.
+inline std::string details_of(const CpuSchedule& schedule) { return schedule.layout; }
 /// Host statements: workspace, then a launch called `name`.
 Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& facts, const std::string& name,
                 Names& names);

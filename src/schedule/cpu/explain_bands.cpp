@@ -8,6 +8,7 @@
 #include "analysis/shapes.h"
 #include "ir/names.h"
 #include "schedule/cpu/bands.h"
+#include "schedule/places.h"
 
 namespace warploom {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 std::string why_in_order(const For& loop, bool is_free) {
   if (loop.kind == LoopKind::sequential) return loop.reason;
   if (!is_free) return loop.reason + ", and partial results cannot stand in for that";
-  return "it could be shared, but that would cost more than it gains";
+  return not_worth_sharing;
 }
 
 Decision place_in_band(const For& loop, std::size_t position, const BandPlan& plan, bool is_free) {
@@ -33,10 +34,9 @@ Decision place_in_band(const For& loop, std::size_t position, const BandPlan& pl
     places.emplace_back("tiles");
     reasons.push_back(fmt::format("runs along {}", describe(plan.transposed.front())));
   }
-  const std::string key = "for " + loop.index->name;
-  if (places.empty()) return {key, "in order", why_in_order(loop, is_free)};
-  return {key, fmt::format("{}", fmt::join(places, ", ")),
-          fmt::format("a {} that {}", spelling(loop.kind), fmt::join(reasons, ", and "))};
+  if (places.empty()) return placed(loop, "in order", why_in_order(loop, is_free));
+  return placed(loop, fmt::format("{}", fmt::join(places, ", ")),
+                fmt::format("a {} that {}", spelling(loop.kind), fmt::join(reasons, ", and ")));
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ std::vector<Decision> explain_band(const Stmt& stmt, const BandPlan& plan, bool 
     if (loop == nullptr) return;
     const std::string in_step = fmt::format("the lanes of '{}' go through it in step", plan.indices.back());
     lines.push_back(
-        {"for " + loop->index->name, "in order", loop->kind == LoopKind::sequential ? loop->reason : in_step});
+        placed(*loop, "in order", loop->kind == LoopKind::sequential ? loop->reason : in_step));
   });
   return lines;
 }

@@ -40,9 +40,7 @@ std::vector<const For*> band_of(const Stmt& stmt) {
 }
 
 bool has_private_array(const Block& block) {
-  bool found = false;
-  visit(block, [&](const Stmt& stmt) { found = found || (as<Decl>(stmt) && !as<Decl>(stmt)->buffer.shape.empty()); });
-  return found;
+  return any_statement(block, [](const Stmt& stmt) { return as<Decl>(stmt) && !as<Decl>(stmt)->buffer.shape.empty(); });
 }
 
 class Planner {

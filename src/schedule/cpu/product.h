@@ -25,6 +25,7 @@ struct PackedProduct {
 std::optional<PackedProduct> choose_packed_product(const Stmt& nest, const Costs& costs, const Team& team,
                                                    const Settings& settings);
 std::vector<Decision> decisions_of(const PackedProduct& product);
+std::vector<Decision> loops_of(const PackedProduct& product);
 std::string describe(const PackedProduct& product);
 
 /// The body of a launch. Adds its workspace to `host`.

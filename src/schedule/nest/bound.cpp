@@ -6,21 +6,16 @@
 #include "analysis/dependence.h"
 #include "analysis/fold.h"
 #include "analysis/shapes.h"
-#include "ir/names.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/teams.h"
 
 namespace warploom {
 namespace {
 
-constexpr std::int64_t most_bound_blocks_along_x = 1 << 21;
-constexpr std::int64_t most_blocks_along_others = 65535;
 constexpr int default_warps = 4;
 
 [[noreturn]] void refuse(const Stmt& stmt, const std::string& reason) {
-  const For& loop = *as<For>(stmt);
-  throw Error(stmt.span, fmt::format("the loop over '{}' cannot be bound to @{}: {}", loop.index->name,
-                                     spelling(loop.level), reason));
+  refuse_binding(*as<For>(stmt), stmt.span, reason);
 }
 
 /// A reduction around a map of many results changes places with it, so that each thread has one partial.
@@ -107,7 +102,7 @@ class Survey {
 
   void widen_grid(const For& loop) {
     const std::int64_t one_wave = 4 * std::int64_t{draft_.target().multiprocessors};
-    std::int64_t most = loop.level == Level::grid_x ? most_bound_blocks_along_x : most_blocks_along_others;
+    std::int64_t most = loop.level == Level::grid_x ? most_blocks_along_x : most_blocks_along_y;
     Expr blocks = loop.width != 0 ? loop.width
                                   : upper_bound(trip_count(loop, draft_.facts.ranges), enclosing_, draft_.facts.ranges);
     if (!blocks || !draft_.is_for_host(blocks)) blocks = one_wave;
@@ -115,7 +110,7 @@ class Survey {
     // Each block has workspace of its own, so the first level takes few and the others one.
     if (loop.width == 0 && draft_.schedule.most_blocks != 0)
       most = std::exchange(limited_, true) ? 1 : draft_.schedule.most_blocks;
-    Expr& grid = draft_.launch.grid.at(static_cast<std::size_t>(loop.level) - static_cast<std::size_t>(Level::grid_x));
+    Expr& grid = draft_.launch.grid.at(grid_axis(loop.level));
     grid = simplify(maximum(grid, minimum(cast(Type::i64, blocks), most)), draft_.facts.ranges);
   }
 
@@ -149,7 +144,7 @@ Block use_mechanism(Stmt stmt, Draft& draft) {
     const bool whole_warps = draft.geometry().threads() % lanes == 0 && (width % lanes == 0 || lanes % width == 0);
     if (loop->level != Level::block_x || !whole_warps)
       refuse(stmt, "reduce=register needs whole warps along block.x or @lane");
-    if (any_loop(loop->body, [](const For& inner) { return inner.level != Level::none && !is_guard(inner); })) {
+    if (any_loop(loop->body, is_shared_loop)) {
       refuse(stmt, "reduce=register needs it to be the innermost bound loop");
     }
     return {over_team(Level::block_x, LoopKind::reduction, draft, [&](const Expr& member) {

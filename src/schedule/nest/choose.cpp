@@ -11,10 +11,11 @@
 #include "schedule/nest/chooser.h"
 #include "schedule/nest/explain.h"
 #include "schedule/nest/folding.h"
-#include "schedule/nest/teams.h"
-#include "schedule/nest/temporaries.h"
+#include "schedule/nest/arrival.h"
+#include "schedule/temporaries.h"
 #include "schedule/nest/windows.h"
 #include "schedule/settings.h"
+#include "schedule/places.h"
 
 namespace warploom {
 namespace {
@@ -29,7 +30,7 @@ NestWishes read_wishes(const Settings& settings, const Target& target) {
   };
   return {power_of_two("threads", target.max_block_threads),
           power_of_two("team", target.max_block_threads),
-          integer_setting(settings, "split", 1, NestChooser::most_blocks_along_y),
+          integer_setting(settings, "split", 1, most_blocks_along_y),
           power_of_two("vector", target.vector_bytes),
           integer_setting(settings, "unroll", 1, NestChooser::most_unroll),
           power_of_two("columns", target.max_block_threads),
@@ -63,7 +64,7 @@ NestChooser::NestChooser(const Block& nest, const Facts& facts, const Integers& 
 }
 
 NestSchedule NestChooser::choose() {
-  if (any_loop(nest_, [](const For& loop) { return loop.level != Level::none; })) {
+  if (std::ranges::any_of(nest_, has_binding)) {
     schedule_.form = Form::bound;
     if (has_large_temporary(nest_)) schedule_.most_blocks = target_.multiprocessors;
   } else {
@@ -208,20 +209,19 @@ void NestChooser::refuse_unmet_split() const {
 }
 
 void NestChooser::limit_blocks() {
-  const auto is_small = [&](const std::vector<Index>& indices) {
-    return std::ranges::all_of(indices,
-                               [&](const Index& index) { return evaluate(index.extent, values_).has_value(); }) &&
-           costs_.count(indices) < small_limit / 4;
+  const auto are_known = [&](const std::vector<Index>& indices) {
+    return std::ranges::all_of(indices, [&](const Index& index) { return evaluate(index.extent, values_).has_value(); });
   };
-  const bool points_known = std::ranges::all_of(
-      domain_.indices, [&](const Index& index) { return evaluate(index.extent, values_).has_value(); });
+  const auto is_small = [&](const std::vector<Index>& indices) {
+    return are_known(indices) && costs_.count(indices) < small_limit / 4;
+  };
   schedule_.small = is_small(domain_.indices) && !any_loop(domain_.body, [&](const For& loop) {
                       std::vector<Index> indices = inner_domain(loop, draft_).indices;
                       std::erase_if(indices, [&](const Index& index) { return !draft_.is_for_host(index.extent); });
                       return !is_small(indices);
                     });
   const std::int64_t most = schedule_.cluster ? most_blocks_along_y : most_blocks_along_x;
-  if (!points_known || blocks_ > most / 4) schedule_.most_blocks = most;
+  if (!are_known(domain_.indices) || blocks_ > most / 4) schedule_.most_blocks = most;
   // Each block then has workspace of its own.
   if (has_large_temporary(nest_))
     schedule_.most_blocks = std::max<std::int64_t>(machine_threads() / 8 / schedule_.threads, 1);
@@ -230,7 +230,7 @@ void NestChooser::limit_blocks() {
 NestSchedule choose_nest(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings) {
   NestSchedule schedule = NestChooser(nest, facts, values, settings).choose();
   for (const std::string& index : with_windows_unrolled(nest, facts).indices) {
-    schedule.loops.push_back({"for " + index, "unrolled", "a short window, whose loads neighbouring points share"});
+    schedule.loops.push_back(placed(index, "unrolled", "a short window, whose loads neighbouring points share"));
   }
   return schedule;
 }

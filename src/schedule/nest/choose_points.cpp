@@ -5,7 +5,7 @@
 
 #include "schedule/nest/chooser.h"
 #include "schedule/nest/conditions.h"
-#include "schedule/nest/temporaries.h"
+#include "schedule/temporaries.h"
 #include "schedule/nest/tiles.h"
 
 namespace warploom {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "schedule/nest/chooser.h"
-#include "schedule/nest/temporaries.h"
+#include "schedule/temporaries.h"
 
 namespace warploom {
 

@@ -15,7 +15,6 @@ struct NestWishes {
 class NestChooser {
  public:
   static constexpr int most_unroll = 16;
-  static constexpr std::int64_t most_blocks_along_y = 65535;
 
   NestChooser(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings);
   NestSchedule choose();
@@ -28,7 +27,6 @@ class NestChooser {
   static constexpr int held_bytes = 128;  ///< Of a row, in one thread's registers.
   static constexpr int fewest_chunks_beside_ends = 12;
   static constexpr int shortest_tile_side = 16;
-  static constexpr std::int64_t most_blocks_along_x = 1 << 21;
 
   static int power_of_two_above(std::int64_t value, int least, int most);
   /// The threads that keep every multiprocessor busy.

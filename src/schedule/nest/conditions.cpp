@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/linear.h"
 #include "schedule/nest/streams.h"
 
 namespace warploom {
@@ -12,17 +11,13 @@ namespace {
 std::optional<std::int64_t> slope_of(const Expr& condition, const std::string& index) {
   const bool orders = condition->op == Op::less || condition->op == Op::less_equal;
   if (!orders || condition->args[0]->type != Type::i64) return std::nullopt;
-  const Linear form = linear_form(condition->args[0] - condition->args[1]);
-  const bool hidden = std::ranges::any_of(form.terms, [&](const Linear::Term& term) {
-    return term.factor->op != Op::variable && mentions(term.factor, index);
-  });
-  return hidden ? std::nullopt : std::optional(coefficient_of(form, index));
+  return slope_along(condition->args[0] - condition->args[1], index);
 }
 
 }  // namespace
 
 std::vector<Expr> conditions_to_decide(const Block& body, const std::string& index, const Facts& facts) {
-  const std::set<std::string> locals = defined_in(body);
+  const std::set<std::string> locals = definitions_in(body);
   const Effects effects = effects_of(body);
   const auto is_decidable = [&](const Expr& condition) {
     if (!is_steady(condition, locals, effects, facts)) return false;

@@ -67,7 +67,7 @@ double NestCosts::own_cost(const Stmt& stmt, const std::string& index) const {
   const auto* store = as<Store>(stmt);
   for (const Expr* expr : expressions_of(stmt)) {
     visit(*expr, [&](const Expr& node) {
-      if ((node->op != Op::load && node->op != Op::address) || !draft_.facts.buffers.contains(node->name)) return;
+      if (!is_global_access(node, draft_.facts)) return;
       cost += bytes_moved(node, index) * (store != nullptr && &node == &store->target ? 2 : 1);
     });
   }
@@ -140,7 +140,7 @@ int NestCosts::chunk_width(const Block& body, const std::string& index) const {
   const std::vector<Stream> streams = streams_along(body, index, draft_.facts);
   bool all_wide = true;
   visit_expressions(body, [&](const Expr& node) {
-    if ((node->op != Op::load && node->op != Op::address) || !draft_.facts.buffers.contains(node->name)) return;
+    if (!is_global_access(node, draft_.facts)) return;
     const Expr stride = stride_along(node, index, draft_.facts);
     if (!stride || bytes_moved(node, index) >= sector_bytes || as_integer(stride) == 0) return;
     all_wide = all_wide && std::ranges::find(streams, node, &Stream::element) != streams.end();

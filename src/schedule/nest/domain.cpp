@@ -3,23 +3,9 @@
 #include <algorithm>
 
 #include "analysis/shapes.h"
-#include "ir/linear.h"
 
 namespace warploom {
 namespace {
-
-/// The coefficient of `index` in a subscript, if it appears only so.
-std::optional<std::int64_t> coefficient(const Expr& subscript, const std::string& index) {
-  const Linear form = linear_form(subscript);
-  const bool hidden = std::ranges::any_of(form.terms, [&](const Linear::Term& term) {
-    return term.factor->op != Op::variable && mentions(term.factor, index);
-  });
-  return hidden ? std::nullopt : std::optional(coefficient_of(form, index));
-}
-
-bool is_global_access(const Expr& node, const Facts& facts) {
-  return (node->op == Op::load || node->op == Op::address) && facts.buffers.contains(node->name);
-}
 
 /// Splits a product into a constant and other factors.
 void add_factors(const Expr& expr, std::int64_t& scale, std::vector<Expr>& factors) {
@@ -55,7 +41,7 @@ bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const 
 
 /// Whether every store in the block is to something that it declares, or updates a scalar.
 bool only_updates_scalars(const Block& block) {
-  const std::set<std::string> locals = defined_in(block);
+  const std::set<std::string> locals = definitions_in(block);
   bool only = true;
   visit(block, [&](const Stmt& stmt) {
     const auto* store = as<Store>(stmt);
@@ -76,7 +62,32 @@ void mark_shared(Block& block, const std::set<int>& shared, Level team, int& pla
   }
 }
 
+/// Merges neighbouring indices that every access runs through as one. The merged subscript exceeds its axis.
+///
+///   before: for i in 0..M, j in 0..N { y[i, j] = x[i, j] }
+///   after:  for j in 0..M * N { y[0, j] = x[0, j] }
+Domain merge_dense(Domain domain, const Facts& facts) {
+  std::vector<Index>& indices = domain.indices;
+  for (std::size_t fast = indices.size(); fast-- > 1;) {
+    const Index slow = indices[fast - 1];
+    if (as_integer(slow.extent) != 1 && !runs_as_one(domain.body, slow, indices[fast], facts)) {
+      if (as_integer(indices[fast].extent) != 1) continue;
+      domain.body = substitute(domain.body, {{indices[fast].name, 0}});
+      indices.erase(indices.begin() + static_cast<std::ptrdiff_t>(fast));
+      continue;
+    }
+    domain.body = substitute(domain.body, {{slow.name, 0}});
+    indices[fast].extent = slow.extent * indices[fast].extent;
+    indices.erase(indices.begin() + static_cast<std::ptrdiff_t>(fast) - 1);
+  }
+  return domain;
+}
+
 }  // namespace
+
+bool is_global_access(const Expr& node, const Facts& facts) {
+  return (node->op == Op::load || node->op == Op::address) && facts.buffers.contains(node->name);
+}
 
 Expr offset_of(const Expr& access, const Facts& facts) {
   const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
@@ -89,7 +100,7 @@ Expr stride_along(const Expr& access, const std::string& index, const Facts& fac
   const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
   Expr stride = constant(Type::i64, 0);
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    const auto steps = coefficient(access->args[axis], index);
+    const auto steps = slope_along(access->args[axis], index);
     if (!steps) return {};
     if (*steps != 0) stride = stride + strides[axis] * *steps;
   }
@@ -155,23 +166,6 @@ Domain inner_domain(const For& loop, const Draft& draft) {
   const auto best = std::ranges::max_element(domain.indices, {}, contiguous);
   if (contiguous(*best) > contiguous(domain.indices.back())) std::rotate(best, best + 1, domain.indices.end());
   return merge_dense(std::move(domain), draft.facts);
-}
-
-Domain merge_dense(Domain domain, const Facts& facts) {
-  std::vector<Index>& indices = domain.indices;
-  for (std::size_t fast = indices.size(); fast-- > 1;) {
-    const Index slow = indices[fast - 1];
-    if (as_integer(slow.extent) != 1 && !runs_as_one(domain.body, slow, indices[fast], facts)) {
-      if (as_integer(indices[fast].extent) != 1) continue;
-      domain.body = substitute(domain.body, {{indices[fast].name, 0}});
-      indices.erase(indices.begin() + static_cast<std::ptrdiff_t>(fast));
-      continue;
-    }
-    domain.body = substitute(domain.body, {{slow.name, 0}});
-    indices[fast].extent = slow.extent * indices[fast].extent;
-    indices.erase(indices.begin() + static_cast<std::ptrdiff_t>(fast) - 1);
-  }
-  return domain;
 }
 
 Block decode(const std::vector<Index>& indices, const Expr& number) {

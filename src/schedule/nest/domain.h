@@ -22,16 +22,13 @@ Domain domain_of(const std::vector<const For*>& loops, const Ranges& ranges);
 Domain outer_domain(const Block& nest, Level team, const Draft& draft);
 /// Puts the index that most accesses are contiguous along last, then merges.
 Domain inner_domain(const For& loop, const Draft& draft);
-/// Merges neighbouring indices that every access runs through as one. The merged subscript exceeds its axis.
-///
-///   before: for i in 0..M, j in 0..N { y[i, j] = x[i, j] }
-///   after:  for j in 0..M * N { y[0, j] = x[0, j] }
-Domain merge_dense(Domain domain, const Facts& facts);
 
 /// Defines the indices from a number that counts through them.
 Block decode(const std::vector<Index>& indices, const Expr& number);
 Expr size_of(const std::vector<Index>& indices);
 
+/// Whether the node is a load of, or an address in, a global buffer.
+bool is_global_access(const Expr& node, const Facts& facts);
 /// The offset in elements of an access to a global buffer.
 Expr offset_of(const Expr& access, const Facts& facts);
 /// How many elements an access moves when `index` grows by one; absent unless that is the same everywhere.

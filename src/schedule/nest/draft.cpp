@@ -7,14 +7,14 @@
 #include "ir/print.h"
 #include "schedule/facts.h"
 #include "schedule/nest/streams.h"
-#include "schedule/nest/temporaries.h"
+#include "schedule/temporaries.h"
 #include "schedule/nest/windows.h"
 
 namespace warploom {
 
 Draft::Draft(const Block& nest, const NestSchedule& chosen, Facts known, Names& taken)
     : schedule(chosen), facts(std::move(known)), names(taken) {
-  const std::set<std::string> inner = defined_in(nest);
+  const std::set<std::string> inner = definitions_in(nest);
   for (const std::string& name : inner) {
     facts.buffers.erase(name);
     facts.ranges.erase(name);
@@ -51,8 +51,7 @@ Expr Draft::on_host(const std::string& stem, const Expr& count) {
 
 Stmt Draft::over_grid(Level level, const Expr& index, const Expr& blocks, Block body) {
   const Expr wanted = on_host("blocks", blocks);
-  const auto axis = static_cast<std::size_t>(level) - static_cast<std::size_t>(Level::grid_x);
-  launch.grid.at(axis) = schedule.most_blocks == 0 ? wanted : minimum(wanted, schedule.most_blocks);
+  launch.grid.at(grid_axis(level)) = schedule.most_blocks == 0 ? wanted : minimum(wanted, schedule.most_blocks);
   return across(level, index, wanted, std::move(body));
 }
 

@@ -17,7 +17,4 @@ bool is_guard(const For& loop);
 inline bool is_shared_loop(const For& loop) { return loop.level != Level::none && !is_guard(loop); }
 bool has_barrier(const Block& block);
 
-/// Finds room in the finished launch for shared temporaries, and for private ones that do not fit in registers.
-void place_temporaries(Draft& draft);
-
 }  // namespace warploom

@@ -32,7 +32,7 @@ Expr Geometry::thread() const {
 }
 
 Expr Geometry::launched(Level level) const {
-  return is_grid(level) ? launch.grid.at(static_cast<std::size_t>(level) - static_cast<std::size_t>(Level::grid_x))
+  return is_grid(level) ? launch.grid.at(grid_axis(level))
                         : count(level);
 }
 

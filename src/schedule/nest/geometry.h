@@ -4,6 +4,9 @@
 
 namespace warploom {
 
+inline constexpr std::int64_t most_blocks_along_x = 1 << 21;
+inline constexpr std::int64_t most_blocks_along_y = 65535;  ///< And along z.
+
 /// How the threads of one launch are numbered.
 struct Geometry {
   const Launch& launch;

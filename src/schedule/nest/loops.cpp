@@ -37,31 +37,6 @@ Expr extreme(const Expr& expr, bool high, const For& loop, const Ranges& ranges)
 
 }  // namespace
 
-bool any_loop(const Block& block, const std::function<bool(const For&)>& test) {
-  bool found = false;
-  visit(block, [&](const Stmt& stmt) {
-    const auto* loop = as<For>(stmt);
-    found = found || (loop != nullptr && test(*loop));
-  });
-  return found;
-}
-
-bool mentions(const Block& block, const std::string& name) {
-  bool found = false;
-  visit_expressions(block, [&](const Expr& node) { found = found || (node->op != Op::call && node->name == name); });
-  return found;
-}
-
-std::set<std::string> defined_in(const Block& block) {
-  std::set<std::string> names;
-  visit(block, [&](const Stmt& stmt) {
-    if (const auto* decl = as<Decl>(stmt)) names.insert(decl->buffer.name);
-    if (const auto* value = as<Let>(stmt)) names.insert(value->name);
-    if (const auto* loop = as<For>(stmt)) names.insert(loop->index->name);
-  });
-  return names;
-}
-
 bool reads_memory(const Expr& expr) {
   return contains(expr, [](const Expr& node) { return node->op == Op::load || node->op == Op::address; });
 }
@@ -109,81 +84,20 @@ std::vector<Partial> partials_of(const For& loop, const std::map<std::string, Bu
   return partials;
 }
 
-Block for_each_element(const Buffer& buffer, Names& names, const std::function<Block(const Expr& element)>& body) {
-  std::vector<Expr> indices;
-  while (indices.size() < buffer.shape.size()) indices.push_back(variable(names.fresh("e")));
-  Block result = body(load(buffer.name, buffer.type, indices));
-  for (std::size_t axis = indices.size(); axis-- > 0;) {
-    result = {unrolled(indices[axis], as_integer(simplify(buffer.shape[axis])).value(), result)};
-  }
-  return result;
-}
-
-Stmt let(const Expr& name, const Expr& value) { return {Let{name->name, cast(name->type, value)}}; }
-
-Stmt assign(const Expr& target, const Expr& value, std::optional<Op> combine) {
-  return {Store{target, cast(target->type, value), combine}};
-}
-
-Stmt declare(std::string name, Type type, std::vector<Expr> shape, Space space) {
-  return {Decl{{.name = std::move(name), .type = type, .shape = std::move(shape), .space = space}}};
-}
-
-Stmt effect(std::string primitive, std::vector<Expr> args, std::vector<std::int64_t> constants) {
-  return {Call{call(std::move(primitive), Type::none, std::move(args), std::move(constants))}};
-}
-
-Expr address_of(const Expr& element) { return address(element->name, element->type, element->args); }
-
-Block guarded(const Expr& condition, Block body) {
-  if (as_integer(condition) == 1) return body;
-  if (as_integer(condition) == 0 || body.empty()) return {};
-  return {{If{condition, std::move(body), {}}}};
-}
-
-For loop_over(const Expr& index, const Expr& begin, const Expr& end, const Expr& step, Block body) {
-  const Type type = index->type;
-  return {.index = index,
-          .begin = cast(type, begin),
-          .end = cast(type, end),
-          .step = cast(type, step),
-          .body = std::move(body)};
-}
-
-Stmt unrolled(const Expr& index, std::int64_t count, Block body) {
-  For loop = loop_over(index, 0, count, 1, std::move(body));
-  loop.unrolled = true;
-  return {std::move(loop)};
-}
-
-Stmt across(Level level, const Expr& index, const Expr& count, Block body, LoopKind kind) {
-  For loop = loop_over(index, 0, count, 1, std::move(body));
-  loop.kind = kind;
-  loop.level = level;
-  return {std::move(loop)};
-}
-
 Block renamed(const Block& block, const std::string& from, const std::string& to) {
-  const auto rename = [&](const Expr& node) {
-    if (node->op == Op::call || node->name != from) return node;
-    ExprNode copy = *node;
-    copy.name = to;
-    return Expr(std::move(copy));
-  };
-  Block result = map_expressions(block, [&](const Expr& expr) { return rewrite(expr, rename); });
+  const std::map<std::string, std::string> names = {{from, to}};
+  const Block result = map_expressions(block, [&](const Expr& expr) { return renamed(expr, names); });
   return rewrite(result, [&](Stmt stmt) -> Block {
     if (auto* decl = as<Decl>(stmt); decl != nullptr && decl->buffer.name == from) decl->buffer.name = to;
     if (auto* value = as<Let>(stmt); value != nullptr && value->name == from) value->name = to;
-    if (auto* loop = as<For>(stmt)) loop->index = rename(loop->index);
+    if (auto* loop = as<For>(stmt)) loop->index = renamed(loop->index, names);
     return {std::move(stmt)};
   });
 }
 
 Block with_fresh_names(Block block, Names& names) {
   for (std::size_t position = 0; position < block.size(); ++position) {
-    std::string name;
-    if (const auto* decl = as<Decl>(block[position])) name = decl->buffer.name;
-    if (const auto* value = as<Let>(block[position])) name = value->name;
+    const std::string name = as<For>(block[position]) == nullptr ? name_defined_by(block[position]) : "";
     if (!name.empty()) block = renamed(block, name, names.fresh(name));
   }
   return block;

@@ -4,12 +4,12 @@
 #include <fmt/ranges.h>
 
 #include "schedule/nest/bins.h"
-#include "schedule/nest/folding.h"
-#include "schedule/nest/teams.h"
+#include "schedule/nest/room.h"
+#include "schedule/nest/arrival.h"
 
 namespace warploom {
 
-std::string key_of(const NestSchedule& schedule) {
+std::string details_of(const NestSchedule& schedule) {
   const NestSchedule& s = schedule;
   return fmt::format("{} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins,
                      std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.columns,
@@ -48,7 +48,7 @@ Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& f
   }
   finish_across_grid(draft);
   keep_bins_in_shared(draft);
-  place_temporaries(draft);
+  find_room(draft);
   // The host overlaps such launches, but their loads cannot be moved past stores: loops in order would lose more.
   launch.dependent = facts.target->dependent_launch && schedule.form != Form::bound &&
                      !any_loop(body, [](const For& loop) { return !is_parallel(loop); });

@@ -43,7 +43,7 @@ struct NestSchedule {
 NestSchedule choose_nest(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings);
 inline std::vector<Decision> decisions_of(const NestSchedule& schedule) { return schedule.decisions; }
 /// Equal for two schedules of one nest only if they give the same code.
-std::string key_of(const NestSchedule& schedule);
+std::string details_of(const NestSchedule& schedule);
 /// Changes that are worth timing against this schedule.
 std::vector<Settings> alternatives_to(const NestSchedule& schedule);
 /// Host statements: checks, workspace and a launch called `name`.

@@ -6,6 +6,7 @@
 #include "schedule/nest/folding.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
+#include "schedule/nest/arrival.h"
 
 namespace warploom {
 namespace {
@@ -118,7 +119,7 @@ class Jammer {
   Stmt jam_structure(Stmt stmt) {
     auto* loop = as<For>(stmt);
     const int unroll = draft_.schedule.unroll;
-    if (loop != nullptr && loop->level != Level::none && !is_guard(*loop)) {
+    if (loop != nullptr && is_shared_loop(*loop)) {
       const Domain domain = inner_domain(*loop, draft_);
       return share_chunks(*loop, cut_into_chunks(domain, 1, draft_), has_loop(domain.body) ? 1 : unroll, draft_,
                           [&](const Strip& strip) { return run_along(domain.body, strip, false); });

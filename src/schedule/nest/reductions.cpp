@@ -7,7 +7,6 @@
 #include "analysis/dependence.h"
 #include "analysis/shapes.h"
 #include "ir/linear.h"
-#include "ir/names.h"
 
 namespace warploom {
 namespace {
@@ -74,7 +73,7 @@ bool are_parted_by(const std::vector<Expr>& elements, const For& loop, const std
 /// Sorts the loop's updates by their reach. Empty if that cannot be told.
 std::optional<std::vector<Update>> updates_of(For& loop) {
   const Effects effects = effects_of(loop.body);
-  std::set<std::string> varying = defined_in(loop.body);
+  std::set<std::string> varying = definitions_in(loop.body);
   std::vector<Update> updates;
   std::vector<For*> loops;
   find_updates(loop.body, varying, loops, updates);
@@ -147,8 +146,7 @@ class Privatiser {
       *bound = value;
     }
     if (const auto obstacle = obstacle_to_sharing(loop, draft_.schedule)) {
-      throw Error(span, fmt::format("the loop over '{}' cannot be bound to @{}: {}", loop.index->name,
-                                    spelling(loop.level), *obstacle));
+      refuse_binding(loop, span, *obstacle);
     }
     std::vector<Update> updates = *updates_of(loop);
     std::erase_if(updates, [](const Update& update) { return update.reach == Update::Reach::own; });

@@ -5,6 +5,7 @@
 #include "schedule/nest/folding.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
+#include "schedule/nest/arrival.h"
 
 namespace warploom {
 namespace {

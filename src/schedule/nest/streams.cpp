@@ -45,7 +45,7 @@ Block with_loads_unconditional(const Block& nest, const Facts& facts) {
   Names names(Kernel{.body = nest});
   for (const auto& [name, buffer] : facts.buffers) names.fresh(name);
   Facts outside = facts;
-  for (const std::string& name : defined_in(nest)) outside.buffers.erase(name);
+  for (const std::string& name : definitions_in(nest)) outside.buffers.erase(name);
   Block result = nest;
   hoist_loads(result, {}, outside, names);
   return result;
@@ -86,7 +86,7 @@ Block without_global_updates(const Block& body, const Facts& facts) {
 }
 
 std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_order) {
-  const std::set<std::string> locals = defined_in(body);
+  const std::set<std::string> locals = definitions_in(body);
   const Effects effects = effects_of(body);
   const auto can_move = [&](const Expr& element) {
     const auto steady = [&](const Expr& subscript) { return is_steady(subscript, locals, effects, facts); };
@@ -132,6 +132,10 @@ bool is_aligned(const Expr& element, const std::string& index, int width, const 
   const Expr start = simplify(substitute(offset_of(element, facts), {{index, 0}}));
   return facts.buffers.at(element->name).alignment % bytes == 0 && facts.buffers.at(element->name).alignment > 0 &&
          range_of(start, facts.ranges).multiple * bytes_of(element->type) % bytes == 0;
+}
+
+Expr misalignment(const Expr& element, int bytes) {
+  return call("misalignment", Type::i32, {address_of(element)}, {bytes});
 }
 
 }  // namespace warploom

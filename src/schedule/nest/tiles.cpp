@@ -68,6 +68,11 @@ std::array<Expr, 2> chunk_at(const Expr& number, std::int64_t per_row, std::int6
           umod(patch, per_row / across) * across + umod(number, across)};
 }
 
+int tile_rows(const NestSchedule& schedule) {
+  const auto points = std::bit_ceil(static_cast<unsigned>(schedule.threads * schedule.unroll * schedule.vector));
+  return std::max(static_cast<int>(points) / schedule.columns, schedule.vector);
+}
+
 class TileWriter {
  public:
   TileWriter(Domain domain, Draft& draft) : domain_(std::move(domain)), draft_(draft) {
@@ -246,11 +251,6 @@ std::vector<Staged> loads_to_stage(const Domain& domain, const Facts& facts) {
     return !box.transposed && (box.loads.size() < fewest_neighbours || box.halo[0] == 0);
   });
   return boxes;
-}
-
-int tile_rows(const NestSchedule& schedule) {
-  const auto points = std::bit_ceil(static_cast<unsigned>(schedule.threads * schedule.unroll * schedule.vector));
-  return std::max(static_cast<int>(points) / schedule.columns, schedule.vector);
 }
 
 void build_tiles(const Block& nest, Draft& draft) { TileWriter(outer_domain(nest, Level::none, draft), draft).build(); }

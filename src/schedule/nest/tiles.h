@@ -16,6 +16,4 @@ struct Staged {
 /// The loads that gain from shared memory: those that run across the lanes, and those that neighbours share.
 std::vector<Staged> loads_to_stage(const Domain& domain, const Facts& facts);
 
-int tile_rows(const NestSchedule& schedule);
-
 }  // namespace warploom

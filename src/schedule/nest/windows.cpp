@@ -12,11 +12,7 @@ bool slides(const Block& body, const std::set<std::string>& window, const std::s
   const auto has_both = [&](const Expr& subscript) {
     return mentions_any(subscript, window) && mentions_any(subscript, around);
   };
-  bool found = false;
-  visit_expressions(body, [&](const Expr& node) {
-    found = found || (node->op == Op::load && std::ranges::any_of(node->args, has_both));
-  });
-  return found;
+  return any_node(body, [&](const Expr& node) { return node->op == Op::load && std::ranges::any_of(node->args, has_both); });
 }
 
 class WindowUnroller {
@@ -56,7 +52,7 @@ class WindowUnroller {
       window.insert(loop->index->name);
     }
     const Block& body = loops.back()->body;
-    return defined_in(body).empty() && slides(body, window, around);
+    return definitions_in(body).empty() && slides(body, window, around);
   }
 
   Block written_out(const Stmt& stmt) {

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <exception>
 #include <numeric>
+#include <random>
 #include <utility>
 
 #include "sim/emulator/machine.h"

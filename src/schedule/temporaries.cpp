@@ -1,4 +1,4 @@
-#include "schedule/nest/temporaries.h"
+#include "schedule/temporaries.h"
 
 #include <fmt/format.h>
 
@@ -35,12 +35,10 @@ void bound_temporaries(Block& block, std::vector<const For*>& enclosing, Substit
 }  // namespace
 
 bool has_large_temporary(const Block& block) {
-  bool found = false;
-  visit(block, [&](const Stmt& stmt) {
+  return any_statement(block, [](const Stmt& stmt) {
     const auto* decl = as<Decl>(stmt);
-    found = found || (decl != nullptr && decl->buffer.space != Space::shared && !register_count(decl->buffer));
+    return decl != nullptr && decl->buffer.space != Space::shared && !register_count(decl->buffer);
   });
-  return found;
 }
 
 Block with_bounded_temporaries(const Block& block, const Ranges& ranges) {
