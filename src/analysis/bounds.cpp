@@ -26,6 +26,31 @@ std::vector<Expr> with(std::vector<Expr> conditions, const Expr& more) {
 
 Expr negated(const Expr& condition) { return unary(Op::logical_not, condition); }
 
+/// An element that every iteration of a rectangular nest of sums stores, and the extent of its axis that the outermost
+/// index runs along. Absent unless every store that outlasts an iteration has that index on such an axis.
+std::pair<Expr, Expr> row_stored_by(const Stmt& nest, const std::map<std::string, Buffer>& buffers) {
+  const std::vector<const For*> loops = perfect_nest(nest);
+  const std::set<std::string> own = definitions_in(nest);
+  const auto is_plain = [&](const For* loop) {
+    return as_integer(loop->step) == 1 && !bounds_load(*loop) && !bounds_mention(*loop, own);
+  };
+  if (loops.size() < 2 || !has_loop(loops.back()->body) || !std::all_of(loops.begin() + 1, loops.end(), is_plain))
+    return {};
+  const auto* last = as<Store>(loops.back()->body.back());
+  if (last == nullptr || own.contains(last->target->name)) return {};
+  const auto extent_at = [&](const Expr& target) {
+    const auto axis = std::ranges::find(target->args, loops.front()->index);
+    return axis == target->args.end() ? Expr() : buffers.at(target->name).shape.at(axis - target->args.begin());
+  };
+  const Expr extent = extent_at(last->target);
+  const auto is_elsewhere = [&](const Stmt& stmt) {
+    const auto* store = as<Store>(stmt);
+    return store != nullptr ? !own.contains(store->target->name) && extent_at(store->target) != extent
+                            : as<Check>(stmt) != nullptr;
+  };
+  return !extent || any_statement({nest}, is_elsewhere) ? std::pair<Expr, Expr>() : std::pair(last->target, extent);
+}
+
 class Guards {
  public:
   explicit Guards(const Kernel& kernel)
@@ -59,10 +84,11 @@ class Guards {
 
  private:
   Block guarded(Block block, const std::vector<Expr>& when) {
+    Block result;
     for (Stmt& stmt : block) {
       span_ = stmt.span;
       if (as<Store>(stmt) != nullptr) {
-        stmt = guarded_store(std::move(stmt), when);
+        result.push_back(guarded_store(std::move(stmt), when));
         continue;
       }
       if (as<Decl>(stmt) == nullptr) {
@@ -71,6 +97,7 @@ class Guards {
       if (const auto* decl = as<Decl>(stmt)) buffers_[decl->buffer.name] = decl->buffer;
       if (const auto* let = as<Let>(stmt)) lets_.insert(let->name);
       if (auto* loop = as<For>(stmt)) {
+        append(result, clamp_range(stmt, when));
         std::vector<Expr> inside = when;
         const For bounds{loop->index, frozen(loop->begin), frozen(loop->end), frozen(loop->step)};
         std::ranges::copy(range_conditions(bounds), std::back_inserter(inside));
@@ -81,8 +108,27 @@ class Guards {
         branch->then = guarded(std::move(branch->then), with(when, condition));
         branch->otherwise = guarded(std::move(branch->otherwise), with(when, negated(condition)));
       }
+      result.push_back(std::move(stmt));
     }
-    return block;
+    return result;
+  }
+
+  /// Cuts a range that comes from data to the rows that a nest of sums stores, so that the sums need no guards. Returns
+  /// the one report that stands for theirs.
+  Block clamp_range(Stmt& stmt, const std::vector<Expr>& when) {
+    For& loop = *as<For>(stmt);
+    if (!bounds_load(loop) || as_integer(loop.step) != 1 || bounds_mention(loop, written_)) return {};
+    const auto [element, extent] = row_stored_by(stmt, buffers_);
+    if (!element) return {};
+    std::vector<Expr> inside = when;
+    std::ranges::copy(range_conditions({loop.index, frozen(loop.begin), frozen(loop.end), loop.step}),
+                      std::back_inserter(inside));
+    if (implies(inside, less(loop.index, extent)) && implies(inside, less_equal(0, loop.index))) return {};
+    Expr strays = binary(Op::logical_or, less(loop.begin, 0), less(extent, loop.end));
+    for (const For* each : perfect_nest(stmt)) strays = both(less(each->begin, each->end), strays);
+    loop.begin = maximum(loop.begin, 0);
+    loop.end = minimum(loop.end, extent);
+    return {{If{strays, {{Call{report(element)}, span_}}}, span_}};
   }
 
   Stmt guarded_store(Stmt stmt, const std::vector<Expr>& when) {

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "analysis/integer_sets.h"
-#include "ir/traverse.h"
 #include "analysis/shapes.h"
+#include "ir/traverse.h"
 
 namespace warploom {
 namespace {

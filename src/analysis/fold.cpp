@@ -115,7 +115,8 @@ bool needs_barrier(const Touches& earlier, const Touches& later, Levels free) {
 }
 
 bool declares_shared(const Block& block) {
-  return any_statement(block, [](const Stmt& stmt) { return as<Decl>(stmt) && as<Decl>(stmt)->buffer.space == Space::shared; });
+  return any_statement(
+      block, [](const Stmt& stmt) { return as<Decl>(stmt) && as<Decl>(stmt)->buffer.space == Space::shared; });
 }
 
 /// `free` holds the levels along which the block is repeated, and `pending` the accesses since the last barrier.
@@ -221,7 +222,7 @@ class GridFold {
 
   [[noreturn]] void refuse(const std::string& reason) const {
     refuse_binding(loop_, stmt_.span, reason,
-        "bind it to a block level, give it a nest of its own, or leave it unbound");
+                   "bind it to a block level, give it a nest of its own, or leave it unbound");
   }
 
   const Stmt& stmt_;

@@ -109,7 +109,9 @@ bool split_product(RowFold& fold, const Sweep& sweep) {
   const Type sum = fold.term->type;
   fold.factor = unwidened(fold.term->args[own]);
   fold.term = unwidened(fold.term->args[1 - own]);
-  const auto has_weight = [&](const RowFold& other) { return other.weight && mentions(fold.factor, other.weight->name); };
+  const auto has_weight = [&](const RowFold& other) {
+    return other.weight && mentions(fold.factor, other.weight->name);
+  };
   return fold.term->type == fold.factor->type && is_narrow(fold.term->type) && wide(fold.term->type) == sum &&
          !mentions(fold.term, sweep.width->name) && mentions(fold.factor, sweep.column.name) &&
          !reads_score(fold.factor, sweep) && std::ranges::none_of(sweep.folds, has_weight);

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/simplify.h"
-#include "ir/traverse.h"
 #include "ir/linear.h"
 #include "ir/names.h"
+#include "ir/simplify.h"
+#include "ir/traverse.h"
 
 namespace warploom {
 namespace {
@@ -150,7 +150,8 @@ void rename_buffer(Stmt& stmt, const std::string& from, const std::string& to) {
 
 bool any_statement(const Block& block, const std::function<bool(const Stmt&)>& test) {
   return std::ranges::any_of(block, [&](const Stmt& stmt) {
-    return test(stmt) || std::ranges::any_of(blocks_of(stmt), [&](const Block* inner) { return any_statement(*inner, test); });
+    return test(stmt) ||
+           std::ranges::any_of(blocks_of(stmt), [&](const Block* inner) { return any_statement(*inner, test); });
   });
 }
 
@@ -255,7 +256,10 @@ Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& s
 }
 
 void refuse_binding(const For& loop, const SourceSpan& span, const std::string& reason, const std::string& advice) {
-  throw Error(span, fmt::format("the loop over '{}' cannot be bound to @{}: {}", loop.index->name, spelling(loop.level), reason), advice);
+  throw Error(
+      span,
+      fmt::format("the loop over '{}' cannot be bound to @{}: {}", loop.index->name, spelling(loop.level), reason),
+      advice);
 }
 
 Writers::Writers(const Block& block) {

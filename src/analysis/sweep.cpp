@@ -59,7 +59,8 @@ class SweepReader {
     const std::optional<Substitution> naming = naming_of(formula);
     if (!naming || (sweep_.scores.empty() && !orient_scores())) return false;
     const Expr value = without_folds(substitute(formula.value, *naming));
-    if (!value || mentions(value, sweep_.column.name) || std::ranges::any_of(formula.target->args, has_load)) return false;
+    if (!value || mentions(value, sweep_.column.name) || std::ranges::any_of(formula.target->args, has_load))
+      return false;
     sweep_.results.push_back({substitute(formula.target, *naming), value});
     return true;
   }
@@ -143,12 +144,14 @@ bool reads_what_it_writes(const Sweep& sweep, const std::set<std::string>& writt
 std::optional<Sweep> match_sweep(const Block& nests, const std::map<std::string, Buffer>& buffers) {
   std::set<std::string> temporaries;
   auto first = nests.begin();
-  for (; first != nests.end() && as<Decl>(*first) != nullptr; ++first) temporaries.insert(as<Decl>(*first)->buffer.name);
+  for (; first != nests.end() && as<Decl>(*first) != nullptr; ++first)
+    temporaries.insert(as<Decl>(*first)->buffer.name);
   const auto leading = temporaries.empty() || first == nests.end() ? std::nullopt : match_contraction(*first);
   if (!leading) return std::nullopt;
   Kernel everything = {.body = nests};
   for (const auto& [name, buffer] : buffers) everything.parameters.push_back({buffer});
-  auto sweep = SweepReader(*leading, Names(everything).fresh("width")).read(formulas_of(*leading, Block(first + 1, nests.end()), buffers, temporaries));
+  auto sweep = SweepReader(*leading, Names(everything).fresh("width"))
+                   .read(formulas_of(*leading, Block(first + 1, nests.end()), buffers, temporaries));
   std::set<std::string> written = effects_of(nests).writes;
   written.merge(temporaries);
   return sweep && !reads_what_it_writes(*sweep, written) ? sweep : std::nullopt;

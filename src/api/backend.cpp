@@ -28,7 +28,9 @@ Platform platform_for(const std::string& target, Location location) {
   if (target == "hip") return Platform::hip;
   if (target != "auto") return platform_of(target_named(target));
   if (location.platform != Platform::host) return location.platform;
-  static const Platform present = cuda_device_count() > 0 && has_target(cuda_device(0)) ? Platform::cuda : hip_device_count() > 0 && has_target(hip_device(0)) ? Platform::hip : Platform::host;
+  static const Platform present = cuda_device_count() > 0 && has_target(cuda_device(0)) ? Platform::cuda
+                                  : hip_device_count() > 0 && has_target(hip_device(0)) ? Platform::hip
+                                                                                        : Platform::host;
   return present;
 }
 

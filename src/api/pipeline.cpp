@@ -49,8 +49,8 @@ Kernel verified(Kernel kernel, const char* pass) {
 
 /// What a device may change in a target.
 std::string limits_of(const Target& target) {
-  return fmt::format("{} {} {} {} {} {}", target.name, target.architecture, target.multiprocessors, target.resident_threads, target.shared_bytes,
-                     target.resident_shared_bytes);
+  return fmt::format("{} {} {} {} {} {}", target.name, target.architecture, target.multiprocessors,
+                     target.resident_threads, target.shared_bytes, target.resident_shared_bytes);
 }
 
 ProgramOptions options_for(const Kernel& kernel, ProgramOptions options) {

@@ -76,7 +76,9 @@ int dispatch(int count, char** words) {
   add_input_flags(add("bench", "Times a kernel", bench_command), request);
   CLI::App& tune = add("tune", "Times other schedules, and keeps the fastest for later calls", tune_command);
   add_input_flags(tune, request);
-  tune.add_option("--candidates", request.candidates, "The most schedules to try (default: 48)")->type_name("N")->check(CLI::Range(1, 100000));
+  tune.add_option("--candidates", request.candidates, "The most schedules to try (default: 48)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 100000));
   add("targets", "Lists the targets, and which of them run here", targets_command);
   add("cache", "Shows the cache of compiled kernels", cache_command).add_flag("--clear", request.clear, "Empties it");
 

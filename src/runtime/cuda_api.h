@@ -87,7 +87,7 @@ struct PoolProperties {
   F(cuFuncSetAttribute, int, void*, int, int)                                                                  \
   F(cuLaunchKernelEx, int, const LaunchConfig*, void*, void**, void**)                                         \
   F(cuMemAlloc_v2, int, void**, std::size_t)                                                                   \
-  F(cuMemFree_v2, int, void*) \
+  F(cuMemFree_v2, int, void*)                                                                                  \
   F(cuMemHostAlloc, int, void**, std::size_t, unsigned)                                                        \
   F(cuMemPoolCreate, int, void**, const PoolProperties*)                                                       \
   F(cuMemPoolSetAttribute, int, void*, int, void*)                                                             \

@@ -200,7 +200,9 @@ class CudaDevice : public Device {
     const InContext scope(context_);
     const BesideCapture relaxed;
     void* memory = nullptr;
-    check_allocation(has_pools_ ? driver().cuMemAllocFromPoolAsync(&memory, bytes, pool(), stream) : driver().cuMemAlloc_v2(&memory, bytes), bytes);
+    check_allocation(has_pools_ ? driver().cuMemAllocFromPoolAsync(&memory, bytes, pool(), stream)
+                                : driver().cuMemAlloc_v2(&memory, bytes),
+                     bytes);
     return memory;
   }
 

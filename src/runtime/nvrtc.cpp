@@ -137,7 +137,8 @@ std::string compile(const cuda::Nvrtc& nvrtc, const std::string& source, const s
   const std::string log = without_terminator(fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog));
   if (status == cuda::nvrtc_invalid_option) {
     const auto [major, minor] = version_of(nvrtc);
-    throw Error(fmt::format("NVRTC {}.{} does not take {}: install a newer one, or name one in WARPLOOM_NVRTC\n{}", major, minor, fmt::join(flags, " "), log));
+    throw Error(fmt::format("NVRTC {}.{} does not take {}: install a newer one, or name one in WARPLOOM_NVRTC\n{}",
+                            major, minor, fmt::join(flags, " "), log));
   }
   throw Error(fmt::format("NVRTC failed on the generated source ({}):\n{}", nvrtc.nvrtcGetErrorString(status),
                           log.substr(0, 4000)));

@@ -1,5 +1,6 @@
 #include "schedule/explain_products.h"
 
+#include "analysis/segments.h"
 #include "ir/traverse.h"
 #include "schedule/places.h"
 
@@ -21,12 +22,16 @@ std::string written_name_of_width(const Sweep& sweep, const Block& nest) {
 }  // namespace
 
 std::vector<Decision> loops_of(const TileSchedule& schedule, const Block& nest) {
-  const Contraction product = match_contraction(nest.front()).value();
+  const Contraction product = match_whole_or_segments(nest.front()).value();
   std::vector<Decision> lines;
-  add_placed(lines, product.batch, "grid", "a map over separate products");
+  if (!product.segments) {
+    add_placed(lines, product.batch, "grid", "a map over separate products");
+  } else if (as_integer(product.batch[0].extent) != 1) {
+    add_placed(lines, product.batch, "in order", "each tile takes the ranges that reach into it");
+  }
   add_placed(lines, product.rows, "grid, warp", "a map over the product's rows, cut into tiles");
   add_placed(lines, product.columns, "grid, warp", "a map over the product's columns, cut into tiles");
-  if (schedule.choice.split_k > 1) {
+  if (schedule.choice.split_k > 1 || schedule.choice.stream_k) {
     add_placed(lines, product.depth, "grid, " + multiplier_of(*schedule.atom),
                "the product's sum, cut into parts for several blocks");
   } else {

@@ -204,7 +204,8 @@ Ranges stated_ranges(const Kernel& stated) {
 }
 
 Facts facts_of(const Kernel& stated, const Target& target) {
-  Facts facts = {.target = &target, .ranges = stated_ranges(stated), .small_offsets = true, .approximate = stated.approximate};
+  Facts facts = {
+      .target = &target, .ranges = stated_ranges(stated), .small_offsets = true, .approximate = stated.approximate};
   for (const std::string& size : stated.sizes) {
     facts.small_offsets = facts.small_offsets && range_of(variable(size), facts.ranges).high < small_limit;
   }

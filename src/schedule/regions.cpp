@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "analysis/segments.h"
 #include "analysis/shapes.h"
 #include "schedule/nest/costs.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/settings.h"
+#include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
 namespace {
@@ -43,7 +45,7 @@ Block under_condition(const Block& block, const Expr& condition) {
 class Cutter {
  public:
   Cutter(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings, Names& names)
-      : kernel_(kernel), facts_(facts), values_(values), names_(names) {
+      : kernel_(kernel), facts_(facts), values_(values), settings_(settings), names_(names) {
     options_.deterministic = switch_setting(settings, "deterministic").value_or(true) &&
                              word_setting(settings, "reduce", {"register", "shared", "global"}) != "global";
   }
@@ -53,6 +55,11 @@ class Cutter {
     bool open = false;  // Whether the last launch may take more statements.
     const Block plain = without_device_values(block);
     for (const Stmt& stmt : plain) {
+      if (is_tiled_in_segments(stmt)) {
+        host.push_back({Launch{.name = names_.fresh(kernel_.name), .body = {stmt}}, stmt.span});
+        open = false;
+        continue;
+      }
       if (auto kept = for_host(stmt)) {
         // A declaration may move above an open launch, so that it does not end it.
         const bool passes = open && as<Decl>(*kept) != nullptr;
@@ -73,6 +80,17 @@ class Cutter {
   }
 
  private:
+  /// Each tile then runs the loop over segments, which would else be the host's.
+  [[nodiscard]] bool is_tiled_in_segments(const Stmt& stmt) const {
+    const auto product = is_gpu(*facts_.target) ? match_segments(stmt) : std::nullopt;
+    if (!product) return false;
+    const std::set<std::string> own = definitions_in(stmt);
+    const auto is_unknown = [&](const Expr& node) {
+      return node->op == Op::load && !own.contains(node->name) && !facts_.buffers.contains(node->name);
+    };
+    return !any_node({stmt}, is_unknown) && choose_tiles(*product, facts_, values_, settings_);
+  }
+
   /// Leaves the host nothing that it cannot compute. A condition on data becomes a flag that each nest tests.
   Block without_device_values(Block block) {
     Block result;
@@ -173,6 +191,7 @@ class Cutter {
   const Kernel& kernel_;
   const Facts& facts_;
   const Integers& values_;
+  const Settings& settings_;
   Names& names_;
   NestSchedule options_;
 };

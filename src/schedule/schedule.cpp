@@ -4,18 +4,19 @@
 
 #include <variant>
 
+#include "analysis/segments.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "schedule/cpu/cpu.h"
+#include "schedule/explain_products.h"
 #include "schedule/facts.h"
 #include "schedule/nest/nest.h"
+#include "schedule/places.h"
 #include "schedule/precision.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
 #include "schedule/sweep/sweep_schedule.h"
 #include "schedule/tile/tile_schedule.h"
-#include "schedule/explain_products.h"
-#include "schedule/places.h"
 
 namespace warploom {
 
@@ -23,7 +24,7 @@ struct Region {
   std::string name;
   SourceSpan span;
   Block nest;
-  Facts facts;  ///< As they stand at the region, inside the host's loops.
+  Facts facts;                       ///< As they stand at the region, inside the host's loops.
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
   std::variant<NestSchedule, CpuSchedule, TileSchedule, SweepSchedule> choice;
 };
@@ -42,7 +43,7 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
     region.choice = std::move(*sweep);
     return region;
   }
-  const auto contraction = region.nest.size() == 1 ? match_contraction(region.nest[0]) : std::nullopt;
+  const auto contraction = region.nest.size() == 1 ? match_whole_or_segments(region.nest[0]) : std::nullopt;
   if (auto tiles = contraction ? choose_tiles(*contraction, facts, values, settings) : std::nullopt) {
     region.choice = std::move(*tiles);
     return region;
@@ -83,7 +84,8 @@ std::vector<Settings> alternatives_to(const Region& region) {
 }
 
 /// Walks the host's program, learning from it, and chooses for each launch.
-void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings, const std::vector<Decision>& host_loops, Schedule& schedule) {
+void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings,
+                    const std::vector<Decision>& host_loops, Schedule& schedule) {
   for (const Stmt& stmt : host) {
     if (as<Launch>(stmt) != nullptr) {
       schedule.regions.push_back(std::make_shared<Region>(choose_region(stmt, facts, values, settings, host_loops)));
@@ -116,7 +118,8 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   Schedule schedule = {.kernel = choose_precision(state_facts(analysed, problem, values), settings)};
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
-  schedule.host = cut_regions(gather_sweeps(schedule.kernel, facts, values, settings, names), facts, values, settings, names);
+  schedule.host =
+      cut_regions(gather_sweeps(schedule.kernel, facts, values, settings, names), facts, values, settings, names);
   choose_regions(schedule.host, facts, values, settings, {}, schedule);
   return schedule;
 }

@@ -6,8 +6,8 @@ namespace warploom {
 
 constexpr int word_bytes = 4;
 
-/// Moves `words` words from `shift` bytes into the `i32` registers `window`, which are twice as many, to their start: by
-/// whole words in halving steps, then by bytes. `unit` bytes divide the shift, and `place` is a free variable.
+/// Moves `words` words from `shift` bytes into the `i32` registers `window`, which are twice as many, to their start:
+/// by whole words in halving steps, then by bytes. `unit` bytes divide the shift, and `place` is a free variable.
 Block shift_words(const std::string& window, int words, const Expr& shift, int unit, const Expr& place);
 
 }  // namespace warploom

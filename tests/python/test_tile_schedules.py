@@ -5,6 +5,7 @@ import pytest
 import warploom
 from tests.support import Path, assert_matches_interpreter
 from tests.support.paths import multiprocessors
+from tests.support.products import settings_of
 
 LINEAR = """kernel linear(x: bf16[M, K], w: bf16[N, K], bias: bf16[N], r: bf16[M, N]) -> (y: bf16[M, N]) {
   y[m, n] = relu(sum(x[m, k] * w[n, k] for k) + bias[n]) + r[m, n]
@@ -12,10 +13,6 @@ LINEAR = """kernel linear(x: bf16[M, K], w: bf16[N, K], bias: bf16[N], r: bf16[M
 COLUMNS = """kernel columns(a: f16[K, M], b: f16[K, N]) -> (c: f32[M, N]) {
   c[m, n] = sum(a[k, m] * b[k, n] for k)
 }"""
-
-
-def settings_of(text):
-    return dict(pair.split("=") for pair in text.split())
 
 
 def decisions(text, target="sm_90", settings="", **sizes):

@@ -6,8 +6,8 @@
 #include "ir/primitives.h"
 #include "lower/nest/collectives.h"
 #include "lower/nest/passes.h"
-#include "schedule/nest/loops.h"
 #include "schedule/facts.h"
+#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

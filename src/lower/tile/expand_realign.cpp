@@ -37,7 +37,8 @@ Block over_rows(TileLaunch& tiles, const RowStore& store, std::int64_t places,
     const RowAt at = {fresh_variable(tiles, "row", {0, rows - 1}), umod(item, places),
                       fresh_variable(tiles, "head", {0, store.width - 1}), fresh_variable(tiles, "count", {})};
     const auto first = [&](const Expr& expr) { return at_point(tiles, store, expr, at.row, 0); };
-    const Expr past = call("misalignment", Type::i32, {address_of(first(store.copy->target.element))}, {store.width * bytes});
+    const Expr past =
+        call("misalignment", Type::i32, {address_of(first(store.copy->target.element))}, {store.width * bytes});
     const Expr count = store.clip.count ? minimum(first(store.clip.count), columns) : columns;
     Block block = {{Let{at.row->name, minimum(udiv(item, places), rows - 1)}},
                    {Let{at.head->name, umod(store.width - udiv(past, bytes), store.width)}},
@@ -57,14 +58,16 @@ Block store_vector(TileLaunch& tiles, const RowStore& store, const RowAt& at) {
   const std::int64_t last = tiles.scope.axes.at(store.axes[1]) / store.width - 1;
   for (const int half : {0, 1}) {
     const Expr from = at_point(tiles, store, copy.source.element, at.row, minimum(at.place + half, last) * store.width);
-    block.push_back(effect("copy_bytes", {address(window.name, window.type, {half * words}), address_of(in_shared(tiles, from))},
+    block.push_back(effect("copy_bytes",
+                           {address(window.name, window.type, {half * words}), address_of(in_shared(tiles, from))},
                            {tiles.target->vector_bytes}));
   }
   append(block, shift_words(window.name, words, at.head * bytes, bytes, fresh_variable(tiles, "w", {})));
   const Expr column = at.head + at.place * store.width;
   const Expr to = address_of(at_point(tiles, store, copy.target.element, at.row, column));
-  block.push_back(only_if(less_equal(column + store.width, at.count),
-                          {effect("copy_bytes", {to, address(window.name, window.type, {0})}, {tiles.target->vector_bytes})}));
+  block.push_back(
+      only_if(less_equal(column + store.width, at.count),
+              {effect("copy_bytes", {to, address(window.name, window.type, {0})}, {tiles.target->vector_bytes})}));
   return block;
 }
 
@@ -103,7 +106,8 @@ Block store_realigned(TileLaunch& tiles, const Copy& copy, const Spread& spread)
   const auto clip = clip_of_run(copy.target.where, axis, columns, tiles.scope);
   if (!clip) return {};
   const RowStore store = {&copy, {spread.axes[0], axis}, width, *clip};
-  Block block = over_rows(tiles, store, columns / width, [&](const RowAt& at) { return store_vector(tiles, store, at); });
+  Block block =
+      over_rows(tiles, store, columns / width, [&](const RowAt& at) { return store_vector(tiles, store, at); });
   append(block, over_rows(tiles, store, 2 * width, [&](const RowAt& at) { return store_end(tiles, store, at); }));
   return block;
 }

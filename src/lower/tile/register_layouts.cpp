@@ -42,7 +42,8 @@ Digits along_depth(const TileLaunch& tiles, const Mma& mma, Digits digits, const
   });
   visit(tiles.launch.body, [&](const Stmt& stmt) {
     const auto* map = as<Map>(stmt);
-    if (map == nullptr || !contains(map->value, [&](const Expr& node) { return is_register_tile(tiles, node); })) return;
+    if (map == nullptr || !contains(map->value, [&](const Expr& node) { return is_register_tile(tiles, node); }))
+      return;
     // An operand that is made of other registers must keep their order, and so must those that it meets.
     is_free = is_free && !operands.contains(map->target.element->name);
   });

@@ -28,7 +28,8 @@ bool needs_workspace(const Buffer& buffer) {
 }
 
 bool declares_workspace(const Block& block) {
-  return any_statement(block, [](const Stmt& stmt) { return as<Decl>(stmt) && needs_workspace(as<Decl>(stmt)->buffer); });
+  return any_statement(block,
+                       [](const Stmt& stmt) { return as<Decl>(stmt) && needs_workspace(as<Decl>(stmt)->buffer); });
 }
 
 Block inside(For loop, Block body, Level level = Level::none) {

@@ -6,8 +6,8 @@
 
 #include "schedule/cpu/product.h"
 #include "schedule/facts.h"
-#include "schedule/settings.h"
 #include "schedule/places.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
@@ -97,7 +97,8 @@ PackedProduct with_tile(PackedProduct product, const std::vector<int>& sides) {
 
 /// From the largest tile whose packed `b` fills half the second cache, down to one atom.
 std::vector<PackedProduct> tilings_of(PackedProduct product, const Costs& costs, const Settings& settings) {
-  if (const auto sides = sides_setting(settings, "tile", 3, "96x256x256"); !sides.empty()) return {with_tile(product, sides)};
+  if (const auto sides = sides_setting(settings, "tile", 3, "96x256x256"); !sides.empty())
+    return {with_tile(product, sides)};
   const Atom& atom = *product.atom;
   const std::int64_t most_atoms_across =
       std::min(costs.facts.target->cache_bytes / 2 / depth_bytes, most_columns) / atom.n;

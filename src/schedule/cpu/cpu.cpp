@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "schedule/temporaries.h"
 #include "schedule/settings.h"
+#include "schedule/temporaries.h"
 
 namespace warploom {
 namespace {

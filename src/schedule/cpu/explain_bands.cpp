@@ -53,8 +53,7 @@ std::vector<Decision> explain_band(const Stmt& stmt, const BandPlan& plan, bool 
     const auto* loop = as<For>(inner);
     if (loop == nullptr) return;
     const std::string in_step = fmt::format("the lanes of '{}' go through it in step", plan.indices.back());
-    lines.push_back(
-        placed(*loop, "in order", loop->kind == LoopKind::sequential ? loop->reason : in_step));
+    lines.push_back(placed(*loop, "in order", loop->kind == LoopKind::sequential ? loop->reason : in_step));
   });
   return lines;
 }

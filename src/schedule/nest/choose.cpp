@@ -7,15 +7,15 @@
 #include <tuple>
 
 #include "schedule/facts.h"
+#include "schedule/nest/arrival.h"
 #include "schedule/nest/bins.h"
 #include "schedule/nest/chooser.h"
 #include "schedule/nest/explain.h"
 #include "schedule/nest/folding.h"
-#include "schedule/nest/arrival.h"
-#include "schedule/temporaries.h"
 #include "schedule/nest/windows.h"
-#include "schedule/settings.h"
 #include "schedule/places.h"
+#include "schedule/settings.h"
+#include "schedule/temporaries.h"
 
 namespace warploom {
 namespace {
@@ -210,7 +210,8 @@ void NestChooser::refuse_unmet_split() const {
 
 void NestChooser::limit_blocks() {
   const auto are_known = [&](const std::vector<Index>& indices) {
-    return std::ranges::all_of(indices, [&](const Index& index) { return evaluate(index.extent, values_).has_value(); });
+    return std::ranges::all_of(indices,
+                               [&](const Index& index) { return evaluate(index.extent, values_).has_value(); });
   };
   const auto is_small = [&](const std::vector<Index>& indices) {
     return are_known(indices) && costs_.count(indices) < small_limit / 4;

@@ -5,8 +5,8 @@
 
 #include "schedule/nest/chooser.h"
 #include "schedule/nest/conditions.h"
-#include "schedule/temporaries.h"
 #include "schedule/nest/tiles.h"
+#include "schedule/temporaries.h"
 
 namespace warploom {
 

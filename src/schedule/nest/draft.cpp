@@ -7,8 +7,8 @@
 #include "ir/print.h"
 #include "schedule/facts.h"
 #include "schedule/nest/streams.h"
-#include "schedule/temporaries.h"
 #include "schedule/nest/windows.h"
+#include "schedule/temporaries.h"
 
 namespace warploom {
 

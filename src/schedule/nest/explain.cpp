@@ -13,12 +13,10 @@ namespace {
 Decision as_point(const For& loop, std::size_t from_fastest, const NestSchedule& schedule) {
   if (schedule.form == Form::rows) {
     return placed(loop, schedule.threads > schedule.team ? "grid, block.y" : "grid",
-            "a map: a team takes each iteration");
+                  "a map: a team takes each iteration");
   }
-  if (schedule.form == Form::tiles && from_fastest < 2)
-    return placed(loop, "grid, block.x", "a map, cut into tiles");
-  if (from_fastest == 0)
-    return placed(loop, "grid, block.x", "a map, and the one whose accesses lie closest together");
+  if (schedule.form == Form::tiles && from_fastest < 2) return placed(loop, "grid, block.x", "a map, cut into tiles");
+  if (from_fastest == 0) return placed(loop, "grid, block.x", "a map, and the one whose accesses lie closest together");
   return placed(loop, "grid", "a map, collapsed with the loops beside it");
 }
 
@@ -36,7 +34,7 @@ void explain_inner(const Block& block, const Draft& draft, std::vector<Decision>
       const std::vector<const For*> together = collapsible_loops(*loop, draft.facts.ranges);
       for (const For* shared : together) {
         lines.push_back(placed(*shared, team_place(schedule),
-                         fmt::format("a {}, shared by each point's team", spelling(shared->kind))));
+                               fmt::format("a {}, shared by each point's team", spelling(shared->kind))));
       }
       explain_inner(together.back()->body, draft, lines);
       continue;

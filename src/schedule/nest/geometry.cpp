@@ -31,10 +31,7 @@ Expr Geometry::thread() const {
   return (id(Level::block_z) * launch.block[1] + id(Level::block_y)) * launch.block[0] + id(Level::block_x);
 }
 
-Expr Geometry::launched(Level level) const {
-  return is_grid(level) ? launch.grid.at(grid_axis(level))
-                        : count(level);
-}
+Expr Geometry::launched(Level level) const { return is_grid(level) ? launch.grid.at(grid_axis(level)) : count(level); }
 
 Expr Geometry::block() const {
   Expr number = constant(Type::i64, 0);

@@ -11,7 +11,9 @@ namespace warploom {
 
 inline bool is_grid(Level level) { return level >= Level::grid_x && level <= Level::grid_z; }
 /// Which of `Launch::grid` a grid level is.
-inline std::size_t grid_axis(Level level) { return static_cast<std::size_t>(level) - static_cast<std::size_t>(Level::grid_x); }
+inline std::size_t grid_axis(Level level) {
+  return static_cast<std::size_t>(level) - static_cast<std::size_t>(Level::grid_x);
+}
 
 bool reads_memory(const Expr& expr);
 /// The loop that is the block's only statement, or null.
@@ -33,7 +35,6 @@ struct Partial {
 };
 /// Those of `registers`, the buffers declared around the loop, that it updates.
 std::vector<Partial> partials_of(const For& loop, const std::map<std::string, Buffer>& registers);
-
 
 Block renamed(const Block& block, const std::string& from, const std::string& to);
 /// Renames what the block itself defines, so that its statements can join another block.

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "schedule/nest/arrival.h"
 #include "schedule/nest/bins.h"
 #include "schedule/nest/room.h"
-#include "schedule/nest/arrival.h"
 
 namespace warploom {
 

@@ -1,12 +1,12 @@
 #include <algorithm>
 
 #include "analysis/shapes.h"
+#include "schedule/nest/arrival.h"
 #include "schedule/nest/carry.h"
 #include "schedule/nest/conditions.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
-#include "schedule/nest/arrival.h"
 
 namespace warploom {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "schedule/nest/arrival.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
-#include "schedule/nest/arrival.h"
 
 namespace warploom {
 namespace {

@@ -5,11 +5,11 @@
 #include "analysis/shapes.h"
 #include "schedule/nest/conditions.h"
 #include "schedule/nest/streams.h"
+#include "schedule/words.h"
 
 namespace warploom {
 namespace {
 
-constexpr int word_bytes = 4;
 constexpr int most_guards = 4;  ///< With more, a thread runs out of predicates and its loads go one after another.
 
 /// How a stream's chunks lie against the widest access.
@@ -183,23 +183,15 @@ class StripWriter {
     return result;
   }
 
-  /// Moves a shifted chunk to the start of a copy of its words: by whole words in halving steps, then by bytes.
+  /// Moves a shifted chunk to the start of a copy of its words.
   Block realign(const Fetched& fetched, const std::string& moved) {
     const int words = chunk_bytes(fetched.element) / word_bytes;
     const Expr shift = load(fetched.shifts, Type::i32, {strip_.slot});
     const Expr place = draft_.fresh("w");
-    const auto own = [&](int ahead) { return load(moved, Type::i32, {place + ahead}); };
-    Block result = {declare(moved, Type::i32, {2 * words}),
-                    unrolled(place, 2 * words, {assign(own(0), word(fetched.words, strip_.slot, place))})};
-    for (int step = words / 2; step * word_bytes >= std::max(bytes_of(fetched.element->type), word_bytes); step /= 2) {
-      const Expr stays = equal(binary(Op::bit_and, shift, step * word_bytes), 0);
-      result.push_back(unrolled(place, words + step, {assign(own(0), select(stays, own(0), own(step)))}));
-    }
-    if (bytes_of(fetched.element->type) >= word_bytes) return result;
-    const Expr low = binary(Op::bit_and, cast(Type::i64, own(0)), 0xFFFFFFFF);
-    const Expr pair = binary(Op::bit_or, binary(Op::shift_left, cast(Type::i64, own(1)), 32), low);
-    const Expr bits = binary(Op::bit_and, shift, word_bytes - 1) * 8;
-    result.push_back(unrolled(place, words, {assign(own(0), binary(Op::shift_right, pair, bits))}));
+    Block result = {
+        declare(moved, Type::i32, {2 * words}),
+        unrolled(place, 2 * words, {assign(load(moved, Type::i32, {place}), word(fetched.words, strip_.slot, place))})};
+    append(result, shift_words(moved, words, shift, bytes_of(fetched.element->type), place));
     return result;
   }
 

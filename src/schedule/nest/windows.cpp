@@ -12,7 +12,8 @@ bool slides(const Block& body, const std::set<std::string>& window, const std::s
   const auto has_both = [&](const Expr& subscript) {
     return mentions_any(subscript, window) && mentions_any(subscript, around);
   };
-  return any_node(body, [&](const Expr& node) { return node->op == Op::load && std::ranges::any_of(node->args, has_both); });
+  return any_node(body,
+                  [&](const Expr& node) { return node->op == Op::load && std::ranges::any_of(node->args, has_both); });
 }
 
 class WindowUnroller {

@@ -22,7 +22,8 @@ std::vector<View> sources_of(SweepBuilder& builder, const TileForm& form, const 
 void place_whole(SweepBuilder& builder, const Group& group, int extent, const Expr& axis) {
   check_count(builder, group[0].extent);
   const Expr fits = less_equal(group[0].extent, extent);
-  if (as_integer(fits) != 1) builder.host.push_back({Check{fits, fmt::format("this kernel was compiled for {}", print(fits))}});
+  if (as_integer(fits) != 1)
+    builder.host.push_back({Check{fits, fmt::format("this kernel was compiled for {}", print(fits))}});
   place_group(builder.frame, group, {extent}, {0}, axis);
 }
 
@@ -50,9 +51,9 @@ class SweepWriter {
     }
     for (const RowFold& fold : schedule_.form.sweep.folds) {
       const Type type = fold.total->type;
-      builder_.totals.push_back(
-          fold.factor ? declare_scores(builder_, body, "acc", type, builder_.width)
-                      : declare_tile(builder_, body, fmt::format("row_{}", name_of(fold.op)), type, Space::registers, {builder_.row}));
+      builder_.totals.push_back(fold.factor ? declare_scores(builder_, body, "acc", type, builder_.width)
+                                            : declare_tile(builder_, body, fmt::format("row_{}", name_of(fold.op)),
+                                                           type, Space::registers, {builder_.row}));
       body.push_back({Map{{builder_.totals.back()}, identity_of(fold.op, type)}});
     }
     append(body, sweep());
@@ -157,7 +158,8 @@ class SweepWriter {
     for (const FormProduct& product : scores_.products) {
       const Expr sums = declare_scores(builder_, block, "scores", product.sum->type, builder_.column);
       block.push_back({Map{{sums}, constant(sums->type, 0)}});
-      append(inner, multiply(builder_, choice_.first, sums, staged_[product.operands[0]], staged_[product.operands[1]], false));
+      append(inner, multiply(builder_, choice_.first, sums, staged_[product.operands[0]], staged_[product.operands[1]],
+                             false));
       scores.emplace_back(product.sum, sums);
     }
     if (choice_.streams) block.push_back({std::move(loop)});
@@ -188,7 +190,8 @@ class SweepWriter {
       Expr terms = step.terms[at];
       if (!terms) continue;
       if (choice_.through_shared) {
-        terms = declare_tile(builder_, block, "terms_tile", terms->type, Space::shared, {builder_.row, builder_.column});
+        terms =
+            declare_tile(builder_, block, "terms_tile", terms->type, Space::shared, {builder_.row, builder_.column});
         loop.body.push_back({Copy{{terms}, {step.terms[at]}}});
       }
       append(loop.body, multiply(builder_, choice_.second, builder_.totals[at], terms,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "schedule/tile/model.h"
+
 namespace warploom {
 
 Expr in_tiles(const SweepBuilder& builder, const Expr& expr, const Held& held, const Expr& inside) {

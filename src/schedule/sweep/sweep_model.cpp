@@ -16,6 +16,7 @@ constexpr double step_overhead = 150;
 constexpr double tile_overhead = 1200;
 constexpr double merge_overhead = 2500;
 constexpr double operations_per_cycle = 128;
+constexpr double operations_per_row = 96;  // In each step: the shuffles, and the weight of what came before.
 
 int products_in(const SweepForm& form) {
   return static_cast<int>(std::ranges::count_if(form.sweep.folds, [](const RowFold& fold) { return !!fold.factor; }));
@@ -64,7 +65,9 @@ bool fits_registers(const SweepForm& form, const Target& target, const SweepChoi
                       scores * matrix_bytes(form) / 4 +
                       products_in(form) * (scores / 2 + choice.m * choice.width / threads) + 32;
   if (!choice.first.reads_shared) {
-    used += 48 + (target.async_copy ? 0 : (columns_bytes(form, choice) + (choice.streams ? rows_bytes(form, choice) : 0)) / 4 / threads);
+    used += 48 + (target.async_copy
+                      ? 0
+                      : (columns_bytes(form, choice) + (choice.streams ? rows_bytes(form, choice) : 0)) / 4 / threads);
     return used <= std::min(target.thread_registers, target.register_file / threads);
   }
   return used <= registers_beside_producer(target, threads) &&
@@ -75,7 +78,9 @@ bool choose_stages(const SweepForm& form, const Target& target, std::optional<in
   const bool has_producer = choice.first.reads_shared;
   std::int64_t room = target.shared_bytes - 512;
   for (const Store& result : form.values.results)
-    room -= has_producer ? choice.m * choice.chunk * bytes_of(result.target->type) * (choice.chunk < choice.width ? 2 : 1) : 0;
+    room -= has_producer
+                ? choice.m * choice.chunk * bytes_of(result.target->type) * (choice.chunk < choice.width ? 2 : 1)
+                : 0;
   if (choice.through_shared) room -= products_in(form) * choice.m * choice.n * bytes_of(form.values.type);
   const std::int64_t rows = rows_bytes(form, choice);
   const std::int64_t stage = columns_bytes(form, choice) + (choice.streams ? rows : 0);
@@ -111,33 +116,39 @@ bool complete(const SweepForm& form, const Target& target, std::optional<int> st
 
 double estimate_microseconds(const SweepForm& form, const Target& target, const SweepChoice& choice) {
   const Group& rows = form.scores.sides[0];
-  const double work = size_in(form.scores.batch) * static_cast<double>(tile_count(rows, boxes_for(rows, choice.m, 1))) * choice.split;
+  const double work =
+      size_in(form.scores.batch) * static_cast<double>(tile_count(rows, boxes_for(rows, choice.m, 1))) * choice.split;
   const double busy = std::min<double>(work, target.multiprocessors);
   const double depth_steps = size_in(form.scores.depth) / static_cast<double>(form.scores.depth[0].size) *
                              static_cast<double>(divide_up(form.scores.depth[0].size, choice.k));
   const double scores = choice.m * choice.n;
-  double matrix = scores * choice.k * depth_steps * static_cast<double>(form.sweep.scores.size()) / choice.first.products_per_cycle;
+  double matrix =
+      scores * choice.k * depth_steps * static_cast<double>(form.sweep.scores.size()) / choice.first.products_per_cycle;
   // Both operands of the scores come from shared memory, which keeps up with wide tiles alone.
   matrix *= std::max(1.0, 0.5 + 64.0 / choice.n);
   matrix += (depth_steps - 1) * step_overhead / 2;
   if (products_in(form) > 0) matrix += scores * choice.width * products_in(form) / choice.second.products_per_cycle;
   double operations = 0;
   for (const RowFold& fold : form.sweep.folds) operations += 1 + cost_of(fold.term) / 2.0 + (fold.weight ? 6 : 0);
-  const double plain = (scores * operations + choice.m * choice.width) / operations_per_cycle;
-  const double fetched =
-      static_cast<double>(operand_bytes(form.scores, 1, choice.n * choice.k) + (choice.streams ? rows_bytes(form, choice) : 0)) * depth_steps +
-      static_cast<double>(operand_bytes(form.values, 1, choice.n * choice.width)) + scores * matrix_bytes(form);
+  const double plain = (scores * operations + choice.m * (choice.width + operations_per_row)) / operations_per_cycle;
+  const double fetched = static_cast<double>(operand_bytes(form.scores, 1, choice.n * choice.k) +
+                                             (choice.streams ? rows_bytes(form, choice) : 0)) *
+                             depth_steps +
+                         static_cast<double>(operand_bytes(form.values, 1, choice.n * choice.width)) +
+                         scores * matrix_bytes(form);
   const double feed = fetched * std::max(1 / 64.0, busy * target.cycles_per_us / target.cache_bytes_per_us);
   // Warps that share a scheduler fill each other's gaps.
   const double sharing = std::max(1.0, choice.warps / 4.0);
   const double alone = (matrix + plain) / sharing * std::max(1.0, 4.0 / choice.warps) + step_overhead;
-  const double step = std::max({alone, std::max(matrix, plain) + 0.1 * std::min(matrix, plain) + step_overhead / 2, feed});
+  const double step =
+      std::max({alone, std::max(matrix, plain) + 0.1 * std::min(matrix, plain) + step_overhead / 2, feed});
 
   double steps = std::ceil(size_in(form.scores.sides[1]) / choice.n);
   // A mask leaves about half, and the tiles on its edge.
-  if (as_integer(support_of(form.sweep)) != 1) steps = std::min(steps, (steps + std::max(1.0, 1.0 * choice.m / choice.n)) / 2);
+  if (as_integer(support_of(form.sweep)) != 1)
+    steps = std::min(steps, (steps + std::max(1.0, 1.0 * choice.m / choice.n)) / 2);
   const double merge = choice.split > 1 ? merge_overhead + choice.split * (100 + choice.m * choice.width / 10.0) : 0;
-  const double tile = std::ceil(steps / choice.split) * step + tile_overhead + merge;
+  const double tile = (choice.split > 1 ? std::ceil(steps / choice.split) : steps) * step + tile_overhead + merge;
   return std::ceil(work / target.multiprocessors) * tile / target.cycles_per_us;
 }
 

@@ -19,7 +19,8 @@ Expr stage(TileBuilder& builder, Block& outside, For& loop, const Step& step, st
   }
   const std::size_t along = side_of(schedule.choice, operand.side);
   const Type type = fetch.computed ? operand.raw->type : form.type;
-  Expr tile = declare_tile(builder, outside, operand.name + "_tile", type, Space::shared, {builder.axes.at(along), axis});
+  Expr tile =
+      declare_tile(builder, outside, operand.name + "_tile", type, Space::shared, {builder.axes.at(along), axis});
   const Buffer& array = builder.facts.buffers.at(source.element->name);
   loop.body.push_back({Copy{.target = {tile},
                             .source = operand_view(source, array, form, frame, builder.facts.ranges),

@@ -12,8 +12,8 @@
 namespace warploom {
 namespace {
 
-constexpr auto choice_keys =
-    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages"});
+constexpr auto choice_keys = std::to_array<const char*>(
+    {"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages"});
 
 /// What the user has fixed.
 struct Wanted {
@@ -115,18 +115,21 @@ class Ranking {
     if (bytes_of(atom.operand) == 8 && !atom.scalar) depths.push_back(2 * line);
     if (!atom.reads_shared || (terms % line != 0 && terms < 8 * line) || problem_.form->operands.size() > 2)
       depths.push_back(line / 2);
-    const bool has_scale = std::ranges::any_of(problem_.form->products, [](const FormProduct& product) { return !!product.scale; });
-    if (has_scale && depths.back() == line) depths.push_back(line / 2);
-    if (atom.scalar || has_scale || terms < line || (terms % (line / 2) != 0 && terms < 2 * line)) depths.push_back(line / 4);
+    const bool is_scaled = has_scale(*problem_.form);
+    if (is_scaled && depths.back() == line) depths.push_back(line / 2);
+    if (atom.scalar || is_scaled || terms < line || (terms % (line / 2) != 0 && terms < 2 * line))
+      depths.push_back(line / 4);
     for (int deeper = 2; deeper <= 4 && atom.reads_shared && (choice.m + choice.n) * deeper <= 400; deeper *= 2) {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
     const auto is_awkward = [&](const Traits& traits) {
       return traits.run_bytes < 16 || !reads_in_runs(problem_, atom, traits.inner.value_or(depth_group) == depth_group);
     };
-    const bool computes = std::ranges::any_of(problem_.form->operands, [](const Operand& operand) { return !!operand.raw; });
+    const bool computes =
+        std::ranges::any_of(problem_.form->operands, [](const Operand& operand) { return !!operand.raw; });
     const bool may_pack =
-        !wanted_.pack && (computes || (!atom.reads_shared && std::ranges::any_of(problem_.traits.operands, is_awkward)));
+        !wanted_.pack &&
+        (computes || (!atom.reads_shared && std::ranges::any_of(problem_.traits.operands, is_awkward)));
     for (const int k : either(side(wanted_.tile, 2), depths)) {
       choice.k = k;
       for (const bool packs : may_pack ? std::vector{false, true} : std::vector{wanted_.pack == "awkward"}) {
@@ -168,9 +171,11 @@ class Ranking {
       const auto split = static_cast<int>(std::min(wave * quarters / 4 / tiles, most));
       if (split > splits.back()) splits.push_back(split);
     }
-    const bool is_worth_streaming = choice.atom->reads_shared && choice.teams == 1 && 4 * tiles > wave && tiles % wave * counts.steps >= 4 * wave;
+    const bool is_worth_streaming =
+        choice.atom->reads_shared && choice.teams == 1 && 4 * tiles > wave && tiles % wave * counts.steps >= 4 * wave;
     for (const int split : either(wanted_.split_k, splits)) {
-      for (const bool streams : either(wanted_.stream_k, is_worth_streaming ? std::vector{false, true} : std::vector{false})) {
+      for (const bool streams :
+           either(wanted_.stream_k, is_worth_streaming ? std::vector{false, true} : std::vector{false})) {
         choice.split_k = split;
         choice.stream_k = streams;
         if (const char* why = check_sharing(choice, tiles, counts.steps)) {
@@ -186,11 +191,13 @@ class Ranking {
 
   const char* check_sharing(const TileChoice& choice, std::int64_t tiles, std::int64_t steps) const {
     const bool splits = choice.split_k > 1;
-    if (tiles >= small_limit / choice.split_k || (choice.stream_k && steps >= small_limit >> 10)) return "there would be too many shares";
+    if (tiles >= small_limit / choice.split_k || (choice.stream_k && steps >= small_limit >> 10))
+      return "there would be too many shares";
     if (problem_.form->segments && (splits || choice.stream_k)) return "rows in segments cannot share a tile's terms";
     if (choice.stream_k && (splits || choice.cluster > 1 || choice.finishes_apart))
       return "stream_k goes with no split, cluster or second launch";
-    const bool suits_outlet = splits == (problem_.outlet == Outlet::shares) && may_finish_apart(*problem_.form, choice.split_k);
+    const bool suits_outlet =
+        splits == (problem_.outlet == Outlet::shares) && may_finish_apart(*problem_.form, choice.split_k);
     return !choice.finishes_apart || suits_outlet ? nullptr : "the workspace would be too large";
   }
 
@@ -226,14 +233,14 @@ std::vector<std::string> strategies_for(const TileProblem& problem, const Settin
 }  // namespace
 
 std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings& settings) {
-  Ranking ranking(
-      problem,
-      {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
-       switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
-       integer_setting(settings, "resident", 1, 2),
-       integer_setting(settings, "cluster", 1,
-                       std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
-       integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"), word_setting(settings, "pack", {"needed", "awkward", "all"})});
+  Ranking ranking(problem,
+                  {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
+                   switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
+                   integer_setting(settings, "resident", 1, 2),
+                   integer_setting(settings, "cluster", 1,
+                                   std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
+                   integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
+                   word_setting(settings, "pack", {"needed", "awkward", "all"})});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);

@@ -25,7 +25,8 @@ TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings&
   }
   // A segment must read an element in the thread that the one before stored it from.
   const auto is_read = [&](const Store& result) {
-    return std::ranges::any_of(form.results, [&](const Store& other) { return mentions(other.value, result.target->name); });
+    return std::ranges::any_of(form.results,
+                               [&](const Store& other) { return mentions(other.value, result.target->name); });
   };
   if (form.segments && std::ranges::any_of(form.results, is_read)) problem.store = StoreMode::direct;
   problem.always_packs = settings.contains("pack") && settings.at("pack") == "all";
@@ -63,7 +64,9 @@ void choose_early_loads(const TileProblem& problem, TileSchedule& schedule, bool
   const int vectors = bytes.at(side_of(choice, 0)) * choice.m / choice.warps[0] / 8 / 2 +
                       bytes.at(side_of(choice, 1)) * choice.n / choice.warps[1] / 16;
   const int matrices = bytes[2] * choice.m * choice.n / (choice.warps[0] * choice.warps[1] * lanes) / 4;
-  const int spare = allowed && choice.split_k == 1 && !choice.stream_k && choice.atom->reads_shared ? spare_registers(problem, choice) : -1;
+  const int spare = allowed && choice.split_k == 1 && !choice.stream_k && choice.atom->reads_shared
+                        ? spare_registers(problem, choice)
+                        : -1;
   schedule.vectors_early = vectors > 0 && vectors <= spare;
   schedule.matrices_early = matrices > 0 && vectors + matrices <= spare;
 }
@@ -89,8 +92,7 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
   if (schedule.persistent && !choice.atom->reads_shared)
     throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
   schedule.slice = depth_slice(problem, choice);
-  const bool has_scale = std::ranges::any_of(schedule.form.products, [](const FormProduct& product) { return !!product.scale; });
-  schedule.rotated = !choice.atom->reads_shared && !has_scale && choice.k / schedule.slice % 2 == 0 &&
+  schedule.rotated = !choice.atom->reads_shared && !has_scale(schedule.form) && choice.k / schedule.slice % 2 == 0 &&
                      spare_registers(problem, choice) >= fragment_registers(problem, choice);
   choose_early_loads(problem, schedule, switch_setting(settings, "early").value_or(true));
   return schedule;
@@ -101,9 +103,9 @@ std::string describe_fetches(const TileSchedule& schedule) {
   std::vector<std::string> parts;
   for (std::size_t at = 0; at < schedule.fetches.size(); ++at) {
     const Fetch& fetch = schedule.fetches[at];
-    parts.push_back(fmt::format("{} is {}read {}{}", schedule.form.operands[at].name,
-                                fetch.packed ? "repacked, then " : "",
-                                engines.at(static_cast<std::size_t>(fetch.engine)), fetch.computed ? ", then computed in registers" : ""));
+    parts.push_back(fmt::format(
+        "{} is {}read {}{}", schedule.form.operands[at].name, fetch.packed ? "repacked, then " : "",
+        engines.at(static_cast<std::size_t>(fetch.engine)), fetch.computed ? ", then computed in registers" : ""));
   }
   return fmt::format("{}", fmt::join(parts, "; "));
 }
@@ -113,7 +115,8 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
   const TileForm& form = schedule.form;
   const Settings own = settings_for(choice);
   const auto word = [](bool on) { return on ? "on" : "off"; };
-  const std::int64_t tiles = tiles_of(form, {tile_count(form.sides[0], schedule.side_boxes[0]), tile_count(form.sides[1], schedule.side_boxes[1])});
+  const std::int64_t tiles = tiles_of(
+      form, {tile_count(form.sides[0], schedule.side_boxes[0]), tile_count(form.sides[1], schedule.side_boxes[1])});
   const double waves = static_cast<double>(tiles * choice.split_k) / problem.target->multiprocessors;
   const auto decision = [&](const char* key, std::string reason) {
     return Decision{key, own.at(key), std::move(reason)};
@@ -133,10 +136,11 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
                                              : "each block fetches its own operands"),
       decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
                                              : "one block sums all of a tile's terms"),
-      decision("stream_k", choice.stream_k ? "the last wave's steps are dealt evenly to all blocks" : "blocks take whole items"),
+      decision("stream_k",
+               choice.stream_k ? "the last wave's steps are dealt evenly to all blocks" : "blocks take whole items"),
       decision("finish", !choice.finishes_apart ? "this launch stores the results"
-                         : choice.split_k > 1 ? "a second launch adds the shares up on every multiprocessor"
-                                              : "a second launch moves the results to where they lie"),
+                         : choice.split_k > 1   ? "a second launch adds the shares up on every multiprocessor"
+                                                : "a second launch moves the results to where they lie"),
       {"stages", std::to_string(choice.stages),
        fmt::format("what shared memory holds with {} to a multiprocessor",
                    choice.resident == 1 ? "one block" : "two blocks")},
@@ -160,7 +164,8 @@ std::vector<Settings> alternatives_among(const std::vector<TileChoice>& choices)
   std::map<std::array<int, 3>, int> seen;
   for (const TileChoice& choice : choices) {
     if (alternatives.size() == most) break;
-    if (++seen[{choice.m, choice.n, choice.teams + 2 * choice.stream_k + 4 * choice.finishes_apart}] <= 2) alternatives.push_back(settings_for(choice));
+    if (++seen[{choice.m, choice.n, choice.teams + 2 * choice.stream_k + 4 * choice.finishes_apart}] <= 2)
+      alternatives.push_back(settings_for(choice));
   }
   return alternatives;
 }
@@ -173,7 +178,8 @@ std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, cons
   LaunchBuilder trial = {.facts = outer, .names = &names};
   TileForm leaving = form;
   if (outlet != Outlet::results)
-    leaving.results = results_in_workspace(trial, form, variable("a part", Type::i32), outlet == Outlet::shares ? 2 : 1);
+    leaving.results =
+        results_in_workspace(trial, form, variable("a part", Type::i32), outlet == Outlet::shares ? 2 : 1);
   TileProblem problem = problem_of(leaving, trial.facts, settings);
   problem.outlet = outlet;
   measure_rows(problem.traits, leaving, trial.facts, values);
@@ -201,7 +207,8 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   std::optional<TileSchedule> best;
   if (finish != "apart") best = choose_for(Outlet::results, *form, facts, values, settings, ranked);
   for (const Outlet outlet : {Outlet::shares, Outlet::packed_results}) {
-    const bool may_help = best && (outlet == Outlet::shares ? best->choice.split_k > 1 || best->choice.stream_k : best->stores[0] == StoreMode::direct);
+    const bool may_help = best && (outlet == Outlet::shares ? best->choice.split_k > 1 || best->choice.stream_k
+                                                            : best->stores[0] == StoreMode::direct);
     if (!may_finish_apart(*form, 1) || !(finish ? finish == "apart" : may_help)) continue;
     try {
       auto apart = choose_for(outlet, *form, facts, values, settings, ranked);
@@ -221,8 +228,8 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
 }
 
 std::string details_of(const Fetch& fetch) {
-  return fmt::format(" {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed, fetch.depth_inner,
-                     fetch.pitch_bytes, fetch.has_small_offsets);
+  return fmt::format(" {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed,
+                     fetch.depth_inner, fetch.pitch_bytes, fetch.has_small_offsets);
 }
 
 std::string details_of(const TileSchedule& schedule) {

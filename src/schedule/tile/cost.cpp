@@ -38,7 +38,7 @@ struct Traffic {
   double zero_filled = 0;  ///< Rows past an array's end, which are slower than real ones.
   double staged = 0;       ///< Unweighted.
   double instructions = 0;
-  double computed = 0;  ///< The bytes of `staged` that a prologue reads.
+  double computed = 0;    ///< The bytes of `staged` that a prologue reads.
   double operations = 0;  ///< Of prologues and scales, for all lanes together.
 };
 
@@ -53,7 +53,8 @@ Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const T
     const std::int64_t tiles = axis == 0 ? counts.rows : counts.columns;
     const double bytes = real(tile_bytes(problem, choice, at));
     const double filled = real(size_of(form.sides.at(form.operands[at].side))) / real(extent * tiles);
-    const double line = std::gcd(static_cast<int>(bytes) / (fetch.depth_inner ? extent : choice.k), static_cast<int>(cache_line_bytes));
+    const double line =
+        std::gcd(static_cast<int>(bytes) / (fetch.depth_inner ? extent : choice.k), static_cast<int>(cache_line_bytes));
     const double straddling = fetch.packed ? 1 : 2 - real(traits.row_alignment) / cache_line_bytes;
     const double shared_by_cluster = axis == 1 && choice.cluster > 1 ? 0.71 : 1;
     traffic.fetched += bytes * filled * straddling * (1 + 0.2 * (cache_line_bytes / line - 1)) * shared_by_cluster;
@@ -90,10 +91,11 @@ double step_cycles(const TileProblem& problem, const TileChoice& choice, const T
   const double plain = traffic.operations / (warps * together < 8 ? 50 : 90);
   if (atom.reads_shared) {
     const int rows_read = traffic.computed > 0 ? 0 : atom.m;
-    const double read = products * choice.m / atom.m * (rows_read + choice.n) * choice.k * bytes_of(atom.operand) + 2 * traffic.computed;
+    const double read = products * choice.m / atom.m * (rows_read + choice.n) * choice.k * bytes_of(atom.operand) +
+                        2 * traffic.computed;
     const double shared = (read + 0.77 * traffic.staged) / shared_bandwidth;
-    return soft_max(
-               8, {std::max(matrix, shared), feed, (traffic.fetched + traffic.zero_filled) / feed_bandwidth, latency, plain}) +
+    return soft_max(8, {std::max(matrix, shared), feed, (traffic.fetched + traffic.zero_filled) / feed_bandwidth,
+                        latency, plain}) +
            0.25 * std::min(plain, matrix) + 34;
   }
   double read =
@@ -128,7 +130,8 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
                                  static_cast<int>(cache_line_bytes));
     const double bytes = elements * size;
     cycles += bytes / store_bandwidth * (1 + 0.17 * (cache_line_bytes / line - 1));
-    if (mode == StoreMode::shared) cycles += traits.run_bytes < 16 ? bytes / 14 + 6.0 * choice.m * choice.n / choice.chunk : bytes / 192;
+    if (mode == StoreMode::shared)
+      cycles += traits.run_bytes < 16 ? bytes / 14 + 6.0 * choice.m * choice.n / choice.chunk : bytes / 192;
     if (!traits.inner) cycles += 3 * elements;
     cycles += mode == StoreMode::direct
                   ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
@@ -149,7 +152,8 @@ double meeting_cycles(const TileProblem& problem, const TileChoice& choice, doub
 std::pair<double, double> memory_traffic(const TileProblem& problem, const TileChoice& choice) {
   const TileForm& form = *problem.form;
   const double batch = real(size_of(form.batch));
-  double moved = problem.traits.epilogue_bytes[2] * real(tiles_of(form, {size_of(form.sides[0]), size_of(form.sides[1])}));
+  double moved =
+      problem.traits.epilogue_bytes[2] * real(tiles_of(form, {size_of(form.sides[0]), size_of(form.sides[1])}));
   double packing = 0;
   double written = 0;
   for (const Traits& result : problem.traits.results) written += result.bytes;

@@ -41,7 +41,8 @@ Block launch_nest(LaunchBuilder& builder, const std::string& job, const Block& n
 
 Group points_of(const TileForm& form) {
   Group indices = form.sides[1];
-  for (const Group* group : {form.sides.data(), &form.batch}) indices.insert(indices.end(), group->begin(), group->end());
+  for (const Group* group : {form.sides.data(), &form.batch})
+    indices.insert(indices.end(), group->begin(), group->end());
   return indices;
 }
 

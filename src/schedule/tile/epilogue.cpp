@@ -48,8 +48,7 @@ void store(TileBuilder& builder, Block& block, const Expr& out, const View& resu
   block.push_back({Copy{result, from, mode == StoreMode::bulk ? Engine::bulk : Engine::registers}});
 }
 
-Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& late,
-                   const Chunk& chunk) {
+Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& late, const Chunk& chunk) {
   const TileForm& form = builder.schedule->form;
   Block block;
   for (const Expr& element : late) held.emplace_back(element, fetch(builder, block, element, chunk));
@@ -78,8 +77,8 @@ std::function<View(const Expr&)> declare_shares(TileBuilder& builder, const Expr
   const Expr& column = builder.axes[1];
   const Expr rows_exist = clip_of({&builder.schedule->form.sides.at(side_of(choice, 0))}, builder.frame);
   return [=, &builder](const Expr& part) {
-    const Expr element =
-        load(shares.name, shares.type, {share.first_slot + part, udiv(column, line), builder.axes[0], umod(column, line)});
+    const Expr element = load(shares.name, shares.type,
+                              {share.first_slot + part, udiv(column, line), builder.axes[0], umod(column, line)});
     return View{simplify(element, builder.facts.ranges), rows_exist};
   };
 }
@@ -123,7 +122,8 @@ Block after_arrival(TileBuilder& builder, Block epilogue, const Share& share, co
     if (!as_integer(share.count)) *block = {{If{less(1, share.count), *block}}};
   }
   append(gather, std::move(epilogue));
-  publish.push_back({Arrival{declare_counters(builder, share.counters, share.counter), share.count, std::move(gather)}});
+  publish.push_back(
+      {Arrival{declare_counters(builder, share.counters, share.counter), share.count, std::move(gather)}});
   return publish;
 }
 

@@ -18,8 +18,8 @@ struct ScaledProduct {
   Expr scale;  ///< Of the sum's type; absent if there is none.
 };
 
-/// The product with its factors in the narrowest type that holds them exactly and that the target multiplies. What keeps
-/// them wide, but is constant over blocks of terms along `index`, becomes the scale.
+/// The product with its factors in the narrowest type that holds them exactly and that the target multiplies. What
+/// keeps them wide, but is constant over blocks of terms along `index`, becomes the scale.
 ///
 ///   f32(a[m, k]) * s[m, k // 128], f32(b[n, k])   ->   a[m, k], b[n, k], s[m, k // 128]
 ScaledProduct narrowed(const Product& product, const std::string& index, const Target& target);

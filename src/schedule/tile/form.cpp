@@ -91,7 +91,8 @@ std::int64_t stride_along(const Expr& element, const std::string& index, const F
   return stride == 0 ? Range::unbounded : stride;
 }
 
-/// The contiguous index of the largest array leads, since the others cost less to repack. The rest follow by their strides.
+/// The contiguous index of the largest array leads, since the others cost less to repack. The rest follow by their
+/// strides.
 void sort_group(const TileForm& form, Group& group, const Facts& facts, const Integers& values) {
   std::vector<Expr> operands;
   for (const Operand& operand : form.operands) {
@@ -194,6 +195,10 @@ bool read_group(const std::vector<Index>& indices, const Facts& facts, const Int
   return true;
 }
 
+bool has_scale(const TileForm& form) {
+  return std::ranges::any_of(form.products, [](const FormProduct& product) { return !!product.scale; });
+}
+
 std::int64_t size_of(const Group& group) {
   std::int64_t size = 1;
   for (const FormIndex& index : group) size *= index.size;
@@ -236,7 +241,8 @@ std::optional<TileForm> form_of(const Contraction& contraction, const Facts& fac
   const std::size_t first = mentions(variable(inner), form.sides[0]) ? 1 : 0;
   if (first == 1) std::swap(form.sides[0], form.sides[1]);
   const auto narrows_along = [&](const FormIndex& index) {
-    return index.size >= 16 && add_products(form, contraction, first, index.name, *facts.target) && is_narrow(form.type);
+    return index.size >= 16 && add_products(form, contraction, first, index.name, *facts.target) &&
+           is_narrow(form.type);
   };
   if (std::ranges::none_of(form.depth, narrows_along) && !add_products(form, contraction, first, "", *facts.target))
     return std::nullopt;

@@ -20,8 +20,8 @@ struct Operand {
   std::string name;
   std::size_t side = 0;  ///< 0 if it has the rows, 1 the columns.
   Expr factor;
-  View source;  ///< Absent unless the factor only reads memory, at subscripts that are no data.
-  Expr raw;     ///< Of a factor that is computed: its one load that changes from term to term and along its side.
+  View source;      ///< Absent unless the factor only reads memory, at subscripts that are no data.
+  Expr raw;         ///< Of a factor that is computed: its one load that changes from term to term and along its side.
   int packing = 1;  ///< Neighbouring terms that come from one element of `raw`.
 };
 
@@ -63,6 +63,7 @@ std::size_t add_operand(TileForm& form, const Expr& factor, std::size_t side);
 /// Sees through `x[...] if inside else 0`, and through `tf32(x[...])`, which the matrix unit does itself.
 View source_of(const Expr& factor);
 
+bool has_scale(const TileForm& form);
 std::int64_t size_of(const Group& group);
 bool mentions(const Expr& expr, const Group& group);
 /// The index that is the array's contiguous subscript in this access, or an empty string.

@@ -99,7 +99,8 @@ bool reads_memory(const Expr& value, const Facts& facts) {
 }
 
 Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges) {
-  return rewrite(over_tiles(expr, frame, ranges, {}), [&](const Expr& node) { return narrow_subscripts(node, ranges); });
+  return rewrite(over_tiles(expr, frame, ranges, {}),
+                 [&](const Expr& node) { return narrow_subscripts(node, ranges); });
 }
 
 Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame) {

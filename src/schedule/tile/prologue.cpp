@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "schedule/tile/builder.h"
 #include "schedule/tile/traits.h"

@@ -31,10 +31,6 @@ std::int64_t stage_bytes(const TileProblem& problem, const TileChoice& choice) {
   return bytes;
 }
 
-bool has_scale(const TileForm& form) {
-  return std::ranges::any_of(form.products, [](const FormProduct& product) { return !!product.scale; });
-}
-
 /// Whether the operand's raw load can be staged as it lies, and its factor worked out where the atom takes it from.
 bool can_compute(const TileProblem& problem, const TileChoice& choice, std::size_t operand) {
   const Atom& atom = *choice.atom;
@@ -60,8 +56,11 @@ int chunk_for(const TileProblem& problem, const TileChoice& choice) {
   int bytes = 0;
   for (const Store& result : problem.form->results) bytes += bytes_of(result.target->type);
   // Each end of a misaligned row is a partial write, so such rows are kept as long as they can be.
-  const auto is_misaligned = [&](const Traits& traits) { return traits.inner == side_of(choice, 1) && traits.run_bytes < 16; };
-  if (std::ranges::any_of(problem.traits.results, is_misaligned) && choice.m * choice.n * choice.teams * bytes <= 64 << 10)
+  const auto is_misaligned = [&](const Traits& traits) {
+    return traits.inner == side_of(choice, 1) && traits.run_bytes < 16;
+  };
+  if (std::ranges::any_of(problem.traits.results, is_misaligned) &&
+      choice.m * choice.n * choice.teams * bytes <= 64 << 10)
     return choice.n;
   constexpr int chunk_bytes = 16 << 10;
   const int columns = std::min(line_bytes, chunk_bytes / (choice.m * choice.teams)) / bytes;
@@ -102,7 +101,8 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     if (product.scale && period_along(product.scale, problem.form->depth[0].name) % choice.k != 0)
       return "a step must lie within one block of a scale";
   }
-  if (problem.form->segments && (choice.teams > 1 || choice.cluster > 1)) return "rows in segments take neither teams nor clusters";
+  if (problem.form->segments && (choice.teams > 1 || choice.cluster > 1))
+    return "rows in segments take neither teams nor clusters";
   if (!atom.reads_shared && (choice.teams > 1 || choice.cluster > 1)) return "teams and clusters need bulk copies";
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
     return "bulk tiles have at most 256 rows and terms, and one column of warps";
@@ -118,7 +118,8 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     const std::int64_t lead = fetch.depth_inner
                                   ? boxes_along(problem, depth_group, choice.k)[0]
                                   : boxes_along(problem, operand.side, extent_along(choice, operand.side))[0];
-    const std::int64_t lead_bytes = fetch.computed ? lead * bytes_of(operand.raw->type) / (fetch.depth_inner ? operand.packing : 1) : lead * bytes;
+    const std::int64_t lead_bytes =
+        fetch.computed ? lead * bytes_of(operand.raw->type) / (fetch.depth_inner ? operand.packing : 1) : lead * bytes;
     if (lead_bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
     if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5)
       return "a bulk copy has at most five dimensions";
@@ -151,12 +152,15 @@ bool scales_each_column(const TileProblem& problem, const TileChoice& choice) {
 }
 
 int depth_slice(const TileProblem& problem, const TileChoice& choice) {
-  const Target& target = *problem.target;
   const Atom& atom = *choice.atom;
   const int k = choice.k;
   for (std::size_t at = 0; atom.reads_shared && at < problem.form->operands.size(); ++at) {
     if (fetch_for(problem, choice, at).computed) return k % (2 * atom.k) == 0 ? std::gcd(k / 2, 4 * atom.k) : atom.k;
   }
+  return depth_slice(atom, k, *problem.target);
+}
+
+int depth_slice(const Atom& atom, int k, const Target& target) {
   if (atom.reads_shared) return k;
   if (target.matrix_load || atom.opaque || atom.scalar) return atom.k;
   int held = 1;
@@ -234,7 +238,8 @@ int fragment_registers(const TileProblem& problem, const TileChoice& choice) {
       for (const Digit& digit : digits) slots *= digit.place == Place::slot ? digit.size : 1;
     }
     const int groups = choice.warps.at(axis) / (axis == 0 ? atom.warps : 1);
-    const int atoms = extent_along(choice, operand.side) / groups / (axis == 0 ? atom.m : atom.n) * depth_slice(problem, choice) / atom.k;
+    const int atoms = extent_along(choice, operand.side) / groups / (axis == 0 ? atom.m : atom.n) *
+                      depth_slice(problem, choice) / atom.k;
     // A computed slice is held beside its raw elements, and beside the slice before while that is in flight.
     const int copies = atom.reads_shared ? 3 : is_computed ? 2 : 1;
     registers += static_cast<int>(slots) * atoms * bytes_of(atom.operand) / 4 * copies;
@@ -248,7 +253,8 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   const int threads = threads_of(problem, choice);
   const int sums =
       choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());
-  int used = sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
+  int used =
+      sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
   if (scales_each_column(problem, choice)) used += choice.n / choice.warps[1] / 4;
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {
     // A tile that passes through registers holds at least one for each run.

@@ -21,7 +21,7 @@ struct TileChoice {
   int split_k = 1;
   bool stream_k = false;       ///< The last wave's steps are dealt evenly to all blocks.
   bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly, or computed.
-  bool finishes_apart = false; ///< Results, or the shares of a split sum, go to workspace for a launch after this one.
+  bool finishes_apart = false;  ///< Results, or the shares of a split sum, go to workspace for a launch after this one.
 
   // What follows from those.
   int stages = 0;
@@ -33,7 +33,7 @@ struct TileChoice {
 struct Fetch {
   Engine engine = Engine::registers;
   bool packed = false;            ///< A launch before this one writes it, aligned, to workspace.
-  bool computed = false;  ///< The tile holds its raw load, and the factor is worked out in registers.
+  bool computed = false;          ///< The tile holds its raw load, and the factor is worked out in registers.
   bool depth_inner = true;        ///< Else it is contiguous along its side.
   int pitch_bytes = 16;           ///< Divides a packed row.
   bool has_small_offsets = true;  ///< If packed.
@@ -48,7 +48,7 @@ struct TileSchedule {
   Boxes depth_boxes;
   std::vector<Fetch> fetches;     ///< By operand.
   std::vector<StoreMode> stores;  ///< By result.
-  int slice = 0;  ///< How much of a step a warp holds in registers at once.
+  int slice = 0;                  ///< How much of a step a warp holds in registers at once.
   int band = 1;
   int groups = 1;
   bool persistent = false;

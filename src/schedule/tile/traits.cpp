@@ -99,7 +99,8 @@ Trial trial_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, con
 
 Traits traits_of_read(const Operand& operand, const TileForm& form, const Trial& trial, const Facts& facts) {
   const Expr& element = operand.source.element;
-  const View view = operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
+  const View view =
+      operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
   return traits_of(element, view, form, trial, {operand.side, depth_group}, facts);
 }
 
@@ -122,7 +123,8 @@ void add_sure_loads(const Expr& expr, const TileForm& form, std::vector<Expr>& l
 std::vector<Expr> epilogue_loads(const TileForm& form) {
   std::vector<Expr> loads;
   for (const Store& result : form.results) add_sure_loads(result.value, form, loads);
-  std::erase_if(loads, [&](const Expr& load) { return !mentions(load, form.sides[0]) && !mentions(load, form.sides[1]); });
+  std::erase_if(loads,
+                [&](const Expr& load) { return !mentions(load, form.sides[0]) && !mentions(load, form.sides[1]); });
   return loads;
 }
 

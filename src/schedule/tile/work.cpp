@@ -68,7 +68,8 @@ Expr stream_steps(TileBuilder& builder, Block& block, const Expr& id, const Expr
 
 }  // namespace
 
-/// Tiles are numbered with the blocks of a cluster innermost, then the tiles of a batch in their order, then the batches.
+/// Tiles are numbered with the blocks of a cluster innermost, then the tiles of a batch in their order, then the
+/// batches.
 Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
   const TileSchedule& schedule = *builder.schedule;
   const TileForm& form = schedule.form;
@@ -93,7 +94,8 @@ Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
 
   Expr place = udiv(tile, choice.cluster);
   if (!batch.empty()) {
-    place_group(builder.frame, batch, ones, origins_of(builder, block, batch, ones, batches, udiv(place, per_batch)), 0);
+    place_group(builder.frame, batch, ones, origins_of(builder, block, batch, ones, batches, udiv(place, per_batch)),
+                0);
     place = umod(place, per_batch);
   }
   const auto [row, column] = tile_at(name("place", place), rows, counts[1].all, schedule.band, schedule.groups, name);

@@ -37,7 +37,7 @@ struct State {
   std::map<void*, int> waits;               ///< Synchronisations, by stream.
   int encodings = 0;
   int live_allocations = 0;  ///< From the stream-ordered allocator.
-  int frees = 0; ///< That are not stream-ordered.
+  int frees = 0;             ///< That are not stream-ordered.
   bool out_of_memory = false;
   int major = 9;  ///< This and the next are read when a device is first opened.
   bool pools = true;
