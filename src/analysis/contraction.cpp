@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "analysis/dependence.h"
+#include "analysis/segments.h"
 #include "analysis/shapes.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
@@ -275,7 +276,7 @@ std::optional<Contraction> match_contraction(const Stmt& nest) { return Reader(n
 bool is_matrix_product(const Stmt& nest) {
   const std::vector<const For*> loops = perfect_nest(nest);
   if (loops.size() < 2 || !has_loop(loops.back()->body)) return false;
-  const std::optional<Contraction> found = match_contraction(nest);
+  const std::optional<Contraction> found = match_whole_or_segments(nest);
   return found && !found->rows.empty() && !found->columns.empty();
 }
 

@@ -193,6 +193,15 @@ Expr simplify_cast(const Expr& expr, const Ranges& ranges) {
   return kept_its_value ? inner->args[0] : expr;
 }
 
+/// An integer that `f32` holds exactly can be rounded from there. Any other must go through `f64`, which is far slower.
+Expr simplify_rounding(const Expr& expr, const Ranges& ranges) {
+  constexpr std::int64_t exact = 1 << 24;
+  const Expr& value = expr->args[0];
+  if (bytes_of(expr->type) > 2 || !is_index_type(value->type)) return expr;
+  const Range range = range_of(value, ranges);
+  return -exact <= range.low && range.high <= exact ? cast(expr->type, cast(Type::f32, value)) : expr;
+}
+
 /// Folds the constants of a node whose operands are already simple.
 Expr folded(const Expr& expr) {
   const std::vector<Expr>& args = expr->args;
@@ -209,6 +218,7 @@ Expr simplify_node(const Expr& expr, const Ranges& ranges) {
     const bool decided = as_integer(expr->args[1]).has_value() || expr->args[0] == expr->args[1];
     return decided && !has_effect(expr->args[0]) ? expr->args[1] : expr;
   }
+  if (op == Op::cast && is_float(expr->type)) return simplify_rounding(expr, ranges);
   const bool on_indices = is_index_type(is_comparison(op) ? expr->args[0]->type : expr->type);
   if (!on_indices || op == Op::constant || has_effect(expr)) return expr;
   if (is_comparison(op) || op == Op::min || op == Op::max) return simplify_order(expr, ranges);

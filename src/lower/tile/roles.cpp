@@ -76,6 +76,12 @@ bool guard_readers(const TileLaunch& tiles, Block& block, const Channel& channel
   const auto use = std::ranges::find_if(block, [&](const Stmt& stmt) { return reads(stmt) || counts_use(stmt, ring); });
   block.insert(use, effect("barrier_wait", {barrier_at(channel.full, slot_of(ring)), phase_of(ring)}));
 
+  // One lane releases the slot for its warp, so all lanes' own reads must be over by then.
+  const auto by_lanes =
+      std::find_if(block.rbegin(), block.rend(), [&](const Stmt& stmt) { return reads(stmt) && !as<Mma>(stmt); });
+  if (by_lanes != block.rend() && std::any_of(block.rbegin(), by_lanes, reads))
+    block.insert(by_lanes.base(), effect("sync_warp"));
+
   const auto end = std::ranges::find_if(block, [&](const Stmt& stmt) { return counts_use(stmt, ring); });
   auto place = std::find_if(block.rbegin(), block.rend(), reads).base();
   const Mma* last = place == block.begin() ? nullptr : as<Mma>(*(place - 1));
@@ -91,9 +97,8 @@ bool guard_readers(const TileLaunch& tiles, Block& block, const Channel& channel
 
 /// After the iteration's first product, or after another release, which waits for a younger product anyway.
 Block::iterator place_for_late_release(Block& body) {
-  const auto released = std::ranges::find_if(body, [](const Stmt& stmt) {
-    return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name == release_marker;
-  });
+  const auto released = std::ranges::find_if(
+      body, [](const Stmt& stmt) { return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name == release_marker; });
   if (released != body.end()) return released + 1;
   return std::ranges::find_if(body, [](const Stmt& stmt) { return as<Mma>(stmt) != nullptr; }) + 1;
 }

@@ -128,8 +128,9 @@ std::string names_of(const std::vector<Index>& group) {
 
 std::optional<PackedProduct> choose_packed_product(const Stmt& nest, const Costs& costs, const Team& team,
                                                    const Settings& settings) {
-  if (!is_matrix_product(nest)) return std::nullopt;
-  const Contraction contraction = *match_contraction(nest);
+  const std::optional<Contraction> found = is_matrix_product(nest) ? match_contraction(nest) : std::nullopt;
+  if (!found) return std::nullopt;
+  const Contraction& contraction = *found;
   const std::vector<Atom>& atoms = costs.facts.target->atoms;
   const auto atom = std::ranges::find_if(atoms, [&](const Atom& each) {
     return std::ranges::all_of(contraction.products, [&](const Product& p) { return p.sum->type == each.accumulator; });

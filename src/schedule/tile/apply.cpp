@@ -5,7 +5,7 @@ namespace warploom {
 namespace {
 
 /// Appends the copy that fills an operand's shared tile for this step, and returns the tile's element.
-Expr stage(TileBuilder& builder, Block& outside, For& loop, const Step& step, std::size_t at, const View& source) {
+Expr stage(TileBuilder& builder, Block& outside, For& loop, const DepthStep& step, std::size_t at, const View& source) {
   const TileSchedule& schedule = *builder.schedule;
   const Operand& operand = schedule.form.operands[at];
   const Fetch& fetch = schedule.fetches[at];
@@ -32,13 +32,13 @@ Expr stage(TileBuilder& builder, Block& outside, For& loop, const Step& step, st
 }
 
 /// Runs over this block's share of the depth: stages each operand's tile, and multiplies.
-Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Work& work) {
+Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const TileWork& work) {
   const TileSchedule& schedule = *builder.schedule;
   const TileForm& form = schedule.form;
   Block block = {{Note{"The main loop."}}};
   For loop = {variable(builder.names->fresh("step"), Type::i32), work.share.first_step, work.share.end_step, 1};
   builder.facts.ranges[loop.index->name] = range_of(loop, builder.facts.ranges);
-  Step step = {builder.frame, add_axis(builder, form.depth[0].name, schedule.choice.k)};
+  DepthStep step = {builder.frame, add_axis(builder, form.depth[0].name, schedule.choice.k)};
   place_group(step.frame, form.depth, schedule.depth_boxes,
               origins_of(builder, loop.body, form.depth, schedule.depth_boxes, work.steps, loop.index), step.axis);
   for (std::size_t at = 0; at < sources.size(); ++at)
@@ -52,7 +52,7 @@ Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Wo
 }
 
 /// A tile's sums, from zero to its results. `clips` stand in for the frame's own where results are stored.
-Block sum_tile(TileBuilder& builder, const std::vector<View>& sources, const Work& work,
+Block sum_tile(TileBuilder& builder, const std::vector<View>& sources, const TileWork& work,
                const std::map<std::string, Expr>& clips) {
   Block block;
   for (const FormProduct& product : builder.schedule->form.products) {
@@ -70,7 +70,7 @@ Block sum_tile(TileBuilder& builder, const std::vector<View>& sources, const Wor
 }
 
 /// A tile is summed once for each segment that reaches into it, in order, so segments may lie anyhow.
-Block sum_segments(TileBuilder& builder, const std::vector<View>& sources, const Work& work) {
+Block sum_segments(TileBuilder& builder, const std::vector<View>& sources, const TileWork& work) {
   const TileForm& form = builder.schedule->form;
   const std::string& rows = form.sides.at(form.segments->side)[0].name;
   const TilePlace place = builder.frame.places.at(rows);
@@ -115,7 +115,7 @@ Block apply_tiles(const TileSchedule& chosen, const Facts& facts, const std::str
 
   const Expr id = variable(names.fresh("item"), Type::i32);
   Block body;
-  Work work = find_work(builder, body, id);
+  TileWork work = find_work(builder, body, id);
   Block finish;
   if (choice.finishes_apart) {
     schedule.form.results = results_in_workspace(builder, chosen.form, work.share.part, choice.split_k);

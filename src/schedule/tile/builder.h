@@ -25,17 +25,17 @@ struct Share {
 };
 
 /// The items that blocks take, and what one of them stands for.
-struct Work {
+struct TileWork {
   Expr count;
   Expr blocks;
   Counts steps;
   Share share;
 };
 /// Appends to `block` what finds item `id`'s tile, and fills in the builder's frame and axes.
-Work find_work(TileBuilder& builder, Block& block, const Expr& id);
+TileWork find_work(TileBuilder& builder, Block& block, const Expr& id);
 
 /// One trip of the main loop.
-struct Step {
+struct DepthStep {
   Frame frame;
   Expr axis;
   std::vector<Expr> tiles;  ///< By operand: an element of its shared tile.
@@ -47,7 +47,7 @@ struct Products {
   Block step;
   Block after;
 };
-Products build_products(TileBuilder& builder, const Step& step);
+Products build_products(TileBuilder& builder, const DepthStep& step);
 
 /// The terms of a step that are in registers together.
 struct Slice {
@@ -56,12 +56,12 @@ struct Slice {
   int extent = 0;
 };
 /// Fetches what a computed operand reads and that is the same for all of a step.
-Held hold_for_step(TileBuilder& builder, const Step& step, std::size_t at, Products& products);
+Held hold_for_step(TileBuilder& builder, const DepthStep& step, std::size_t at, Products& products);
 /// Works out a slice of a computed operand from its shared tile. Terms past the end are zero.
-Block compute_slice(TileBuilder& builder, const Step& step, std::size_t at, Held held, const Slice& slice,
+Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at, Held held, const Slice& slice,
                     const Expr& into);
 /// Fetches what a product's scale reads in this step, and returns the scale in terms of tiles.
-Expr hold_scale(TileBuilder& builder, const Step& step, const Expr& scale, Block& block);
+Expr hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block);
 
 struct Epilogue {
   Block before;  ///< Loads that go ahead of the main loop.

@@ -5,7 +5,7 @@ namespace {
 
 /// A step, cut along the depth.
 struct Slices {
-  const Step* step = nullptr;
+  const DepthStep* step = nullptr;
   Expr axis;
   int extent = 0;
   int count = 1;
@@ -92,7 +92,7 @@ void multiply_in_flight(TileBuilder& builder, const Slices& slices, Products& pr
 
 }  // namespace
 
-Products build_products(TileBuilder& builder, const Step& step) {
+Products build_products(TileBuilder& builder, const DepthStep& step) {
   const TileSchedule& schedule = *builder.schedule;
   const Atom& atom = *schedule.choice.atom;
   Slices slices = {.step = &step, .axis = step.axis, .extent = schedule.slice, .sums = builder.accumulators};

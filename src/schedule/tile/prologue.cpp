@@ -39,7 +39,7 @@ Expr clip_for_memory(const TileBuilder& builder, const Expr& value, const std::v
 
 }  // namespace
 
-Held hold_for_step(TileBuilder& builder, const Step& step, std::size_t at, Products& products) {
+Held hold_for_step(TileBuilder& builder, const DepthStep& step, std::size_t at, Products& products) {
   const TileForm& form = builder.schedule->form;
   const Operand& operand = form.operands[at];
   const Expr& side = step.tiles[at]->args[0];
@@ -52,7 +52,7 @@ Held hold_for_step(TileBuilder& builder, const Step& step, std::size_t at, Produ
   return held;
 }
 
-Block compute_slice(TileBuilder& builder, const Step& step, std::size_t at, Held held, const Slice& slice,
+Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at, Held held, const Slice& slice,
                     const Expr& into) {
   const TileForm& form = builder.schedule->form;
   const Operand& operand = form.operands[at];
@@ -75,6 +75,13 @@ Block compute_slice(TileBuilder& builder, const Step& step, std::size_t at, Held
   }
   Expr value = over_tiles(operand.factor, frame, builder.facts.ranges, held);
   value = clipped(clip_for_memory(builder, value, {&form.sides.at(operand.side)}), value);
+  // The tile holds zeros past the end, and a mere conversion keeps them.
+  Expr converted = operand.factor;
+  while (converted->op == Op::cast) converted = converted->args[0];
+  if (converted == operand.raw && operand.packing == 1) {
+    block.push_back({Map{{into}, value}});
+    return block;
+  }
   const Expr term_exists = frame.clips.at(form.depth[0].name);
   block.push_back({If{substitute(term_exists, {{slice.axis->name, slice.extent - 1}}),
                       {{Map{{into}, value}}},
@@ -82,7 +89,7 @@ Block compute_slice(TileBuilder& builder, const Step& step, std::size_t at, Held
   return block;
 }
 
-Expr hold_scale(TileBuilder& builder, const Step& step, const Expr& scale, Block& block) {
+Expr hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block) {
   const TileForm& form = builder.schedule->form;
   // The scale is the same for all of a step's terms.
   Frame frame = step.frame;

@@ -10,7 +10,7 @@ Expr scaled(const Expr& a, const Expr& b, const Expr& c) {
 }
 
 /// Items number the tiles, once for each equal share of the steps. Returns the item's tile.
-Expr split_steps(TileBuilder& builder, Block& block, const Expr& id, const Expr& tiles, Work& work) {
+Expr split_steps(TileBuilder& builder, Block& block, const Expr& id, const Expr& tiles, TileWork& work) {
   const int parts = builder.schedule->choice.split_k;
   const Expr& steps = work.steps.all;
   work.count = host_count(builder, "work", cast(Type::i64, tiles) * parts);
@@ -32,7 +32,7 @@ Expr split_steps(TileBuilder& builder, Block& block, const Expr& id, const Expr&
 
 /// Whole waves take a tile an item. The steps of the last wave's tiles are dealt evenly to all blocks, in two more
 /// waves of items, since a block's run of steps may cross into a second tile. Returns the item's tile.
-Expr stream_steps(TileBuilder& builder, Block& block, const Expr& id, const Expr& tiles, Work& work) {
+Expr stream_steps(TileBuilder& builder, Block& block, const Expr& id, const Expr& tiles, TileWork& work) {
   const auto name = [&](const char* stem, const Expr& value) { return name_value(builder, block, stem, value); };
   const Expr wave = work.blocks;
   const Expr& steps = work.steps.all;
@@ -70,7 +70,7 @@ Expr stream_steps(TileBuilder& builder, Block& block, const Expr& id, const Expr
 
 /// Tiles are numbered with the blocks of a cluster innermost, then the tiles of a batch in their order, then the
 /// batches.
-Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
+TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
   const TileSchedule& schedule = *builder.schedule;
   const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
@@ -88,8 +88,8 @@ Work find_work(TileBuilder& builder, Block& block, const Expr& id) {
                         : host_count(builder, "cluster_rows", ceil_div(cast(Type::i64, counts[0].all), choice.cluster));
   const Expr per_batch = host_count(builder, "batch_tiles", cast(Type::i64, rows) * counts[1].all);
   const Expr tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * batches.all * choice.cluster);
-  Work work = {.blocks = builder.facts.target->multiprocessors * choice.resident / choice.cluster * choice.cluster,
-               .steps = count_tiles(builder, form.depth, schedule.depth_boxes, "steps")};
+  TileWork work = {.blocks = builder.facts.target->multiprocessors * choice.resident / choice.cluster * choice.cluster,
+                   .steps = count_tiles(builder, form.depth, schedule.depth_boxes, "steps")};
   const Expr tile = (choice.stream_k ? stream_steps : split_steps)(builder, block, id, tiles, work);
 
   Expr place = udiv(tile, choice.cluster);
