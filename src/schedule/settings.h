@@ -19,6 +19,7 @@ std::optional<std::string> word_setting(const Settings& settings, const std::str
 std::optional<bool> switch_setting(const Settings& settings, const std::string& key);
 
 /// `key=128x256x64`; empty if it is not set.
-std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count, const char* example);
+std::vector<int> sides_setting(const Settings& settings, const std::string& key, std::size_t count,
+                               const char* example);
 
 }  // namespace warploom

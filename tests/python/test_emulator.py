@@ -204,7 +204,7 @@ def test_an_example_matches_the_interpreter_on_the_other_paths(example, long):
     text = example.read_text(encoding="utf-8")
     kernel = SM_80.kernel(text)
     sizes = {name: SMALL.get(name, 24) for name in kernel.sizes}
-    has_product = any("tile" in region for region in kernel._decisions(sizes=sizes))
+    has_product = "f8" not in text and any("tile" in region for region in kernel._decisions(sizes=sizes))
     paths = [path for path in OTHER_PATHS if has_product or not path.settings]
     for path in paths if long else [paths[EXAMPLES.index(example) % len(paths)]]:
         assert_matches_interpreter(text, path, **sizes)

@@ -26,14 +26,19 @@ Expr at_point(const TileLaunch& tiles, const RowStore& store, const Expr& expr, 
   return simplify(substitute(expr, {{store.axes[0], row}, {store.axes[1], column}}), tiles.scope.ranges);
 }
 
-/// Deals `places` threads to each row.
+/// Deals `places` threads to each row. Only a few passes are unrolled: the vendor's compiler would keep the addresses
+/// of them all in registers throughout the main loop.
 Block over_rows(TileLaunch& tiles, const RowStore& store, std::int64_t places,
                 const std::function<Block(const RowAt&)>& body) {
   const std::int64_t rows = tiles.scope.axes.at(store.axes[0]);
   const std::int64_t columns = tiles.scope.axes.at(store.axes[1]);
   const int bytes = bytes_of(store.copy->target.element->type);
-  return unrolled(tiles, "i", divide_up(rows * places, tiles.team_threads), [&](const Expr& pass) {
-    const Expr item = pass * tiles.team_threads + tiles.thread;
+  const std::int64_t passes = divide_up(rows * places, tiles.team_threads);
+  const std::int64_t rounds = divide_up(passes, 4);
+  const std::int64_t together = divide_up(passes, rounds);
+  const Expr round = fresh_variable(tiles, "round", {0, rounds - 1});
+  Block one_round = unrolled(tiles, "i", together, [&](const Expr& pass) {
+    const Expr item = (round * together + pass) * tiles.team_threads + tiles.thread;
     const RowAt at = {fresh_variable(tiles, "row", {0, rows - 1}), umod(item, places),
                       fresh_variable(tiles, "head", {0, store.width - 1}), fresh_variable(tiles, "count", {})};
     const auto first = [&](const Expr& expr) { return at_point(tiles, store, expr, at.row, 0); };
@@ -46,6 +51,7 @@ Block over_rows(TileLaunch& tiles, const RowStore& store, std::int64_t places,
     append(block, body(at));
     return block;
   });
+  return {{For{round, 0, rounds, 1, std::move(one_round)}}};
 }
 
 /// An aligned vector of the row straddles two of the tile's.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/digits.h"
 #include "ir/linear.h"
 #include "ir/primitives.h"
-#include "ir/digits.h"
 
 namespace warploom {
 namespace {

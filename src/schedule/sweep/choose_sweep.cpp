@@ -34,7 +34,8 @@ std::vector<SweepChoice> tiles_for(const Atom& atom, const SweepForm& form, cons
                                    const Settings& settings) {
   SweepChoice choice = {.first = atom};
   if (form.sweep.width) {
-    choice.width = padded(size_of(form.values.sides[1]), std::max(16, atom.reads_shared ? 0 : atom.m), form.values.type);
+    choice.width =
+        padded(size_of(form.values.sides[1]), std::max(16, atom.reads_shared ? 0 : atom.m), form.values.type);
     const Atom* second = choice.width <= widest_tile ? partner_of(atom, form, choice.width, target) : nullptr;
     if (second == nullptr) return {};
     choice.second = *second;
@@ -43,7 +44,9 @@ std::vector<SweepChoice> tiles_for(const Atom& atom, const SweepForm& form, cons
   const std::vector<int> fixed_warps = sides_setting(settings, "warps", 2, "8x1");
   const int line = 128 / bytes_of(atom.operand);
   const int whole = padded(form.scores.depth[0].size, atom.k, atom.operand);
-  const auto options = [&](std::size_t side, std::vector<int> free) { return fixed.empty() ? free : std::vector{fixed[side]}; };
+  const auto options = [&](std::size_t side, std::vector<int> free) {
+    return fixed.empty() ? free : std::vector{fixed[side]};
+  };
   std::vector<SweepChoice> choices;
   for (const int m : options(0, {16, 32, 64, 128, 192, 256})) {
     for (const int n : options(1, {16, 32, 64, 128, 256})) {
@@ -73,7 +76,8 @@ std::vector<SweepChoice> rank_sweeps(const SweepForm& form, const Target& target
       const std::int64_t tiles = size_of(form.scores.batch) * divide_up(size_of(form.scores.sides[0]), choice.m);
       const std::int64_t most = std::clamp<std::int64_t>(size_of(form.scores.sides[1]) / choice.n / 4, 1, 64);
       std::set<std::int64_t> splits = {1};
-      for (const int waves : {1, 2, 3}) splits.insert(std::clamp<std::int64_t>(waves * target.multiprocessors / tiles, 1, most));
+      for (const int waves : {1, 2, 3})
+        splits.insert(std::clamp<std::int64_t>(waves * target.multiprocessors / tiles, 1, most));
       for (const std::int64_t split : fixed_split ? std::set<std::int64_t>{*fixed_split} : splits) {
         choice.split = static_cast<int>(split);
         choice.microseconds = estimate_microseconds(form, target, choice);
@@ -101,11 +105,12 @@ bool choose_fetches(const TileProblem& problem, const Atom& atom, const std::arr
 
 std::optional<SweepSchedule> schedule_for(const SweepForm& form, const SweepChoice& choice, const Facts& facts,
                                           const Settings& settings) {
-  SweepSchedule schedule = {.form = form,
-                            .choice = choice,
-                            .row_boxes = boxes_for(form.scores.sides[0], choice.m, 1),
-                            .depth_boxes = Boxes(form.scores.depth.size(), 1),
-                            .dependent = switch_setting(settings, "dependent").value_or(true) && facts.target->dependent_launch};
+  SweepSchedule schedule = {
+      .form = form,
+      .choice = choice,
+      .row_boxes = boxes_for(form.scores.sides[0], choice.m, 1),
+      .depth_boxes = Boxes(form.scores.depth.size(), 1),
+      .dependent = switch_setting(settings, "dependent").value_or(true) && facts.target->dependent_launch};
   schedule.depth_boxes[0] = choice.k;
   const bool packs = settings.contains("pack") && settings.at("pack") == "all";
   const std::array<Boxes, 2> score_boxes = {schedule.row_boxes, Boxes{choice.n}};
@@ -121,9 +126,9 @@ std::optional<SweepSchedule> schedule_for(const SweepForm& form, const SweepChoi
                               .traits = traits_of(form.values, value_boxes, {choice.n}, facts),
                               .always_packs = packs};
   if (!choose_fetches(values, choice.second, value_boxes, schedule.value_fetches)) return std::nullopt;
-  schedule.bulk_stores = choice.first.reads_shared && std::ranges::all_of(values.traits.results, [](const Traits& traits) {
-                           return traits.bulk && traits.inner == 1;
-                         });
+  schedule.bulk_stores =
+      choice.first.reads_shared &&
+      std::ranges::all_of(values.traits.results, [](const Traits& traits) { return traits.bulk && traits.inner == 1; });
   return schedule;
 }
 
@@ -149,7 +154,7 @@ std::vector<Decision> explain(const SweepSchedule& schedule) {
        fmt::format("{} x ({} x {} x {}) products of {}, by {}{}", size_of(form.scores.batch),
                    size_of(form.scores.sides[0]), size_of(form.scores.sides[1]), size_of(form.scores.depth),
                    name_of(form.scores.type), choice.first.name,
-                   !form.sweep.width        ? ""
+                   !form.sweep.width       ? ""
                    : choice.through_shared ? ", which feed " + choice.second.name + " through shared memory"
                                            : ", which feed " + choice.second.name + " from registers")},
       {"tile", own.at("tile"),
@@ -189,8 +194,9 @@ std::optional<SweepSchedule> choose_sweep(const Block& nests, const Facts& facts
 
 std::string details_of(const SweepSchedule& schedule) {
   const SweepChoice& choice = schedule.choice;
-  std::string details = fmt::format("{} {} {} {} {} {} {} {}", choice.first.name, choice.second.name, choice.width,
-                                    choice.streams, choice.row_stages, schedule.row_boxes, schedule.bulk_stores, schedule.dependent);
+  std::string details =
+      fmt::format("{} {} {} {} {} {} {} {}", choice.first.name, choice.second.name, choice.width, choice.streams,
+                  choice.row_stages, schedule.row_boxes, schedule.bulk_stores, schedule.dependent);
   for (const FormIndex& index : schedule.form.scores.sides[0]) details += " " + index.name;
   for (const Fetch& fetch : schedule.score_fetches) details += details_of(fetch);
   for (const Fetch& fetch : schedule.value_fetches) details += details_of(fetch);

@@ -10,7 +10,8 @@ Block store_result(SweepBuilder& builder, const Store& result, const Expr& axis,
   const SweepSchedule& schedule = *builder.schedule;
   const SweepForm& form = schedule.form;
   Held held;
-  for (std::size_t at = 0; at < builder.totals.size(); ++at) held.emplace_back(form.sweep.folds[at].total, builder.totals[at]);
+  for (std::size_t at = 0; at < builder.totals.size(); ++at)
+    held.emplace_back(form.sweep.folds[at].total, builder.totals[at]);
   const Expr inside = axis ? clip_of({form.values.sides.data(), &form.values.sides[1]}, builder.frame)
                            : clip_of({form.values.sides.data()}, builder.frame);
   const Expr value = substitute(in_tiles(builder, result.value, held, inside), at_chunk);
@@ -23,7 +24,8 @@ Block store_result(SweepBuilder& builder, const Store& result, const Expr& axis,
   View from = {out};
   if (is_bulk) {
     from = {declare_tile(builder, block, name + "_tile", out->type, Space::shared, out->args)};
-    block.push_back({Copy{.target = from, .source = {out}, .depth = schedule.choice.chunk < schedule.choice.width ? 2 : 1}});
+    block.push_back(
+        {Copy{.target = from, .source = {out}, .depth = schedule.choice.chunk < schedule.choice.width ? 2 : 1}});
   }
   const View view = point_view(result.target, form.values, builder.frame, builder.facts.ranges);
   block.push_back({Copy{{substitute(view.element, at_chunk), substitute(view.where, at_chunk)},
@@ -96,7 +98,8 @@ Block finish_sweep(SweepBuilder& builder, const Expr& tile, const Expr& tiles, c
       subscripts.push_back(builder.width);
     }
     const Buffer& workspace = declare_workspace(builder, total->name + "_shares", total->type, shape);
-    shares.push_back({load(workspace.name, total->type, subscripts), clip_of({form.scores.sides.data()}, builder.frame)});
+    shares.push_back(
+        {load(workspace.name, total->type, subscripts), clip_of({form.scores.sides.data()}, builder.frame)});
     block.push_back({Copy{{substitute(shares[at].element, {{other->name, part}}), shares[at].where}, {total}}});
     gather.push_back({Map{{total}, identity_of(fold.op, total->type)}});
   }

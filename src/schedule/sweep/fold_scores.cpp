@@ -73,7 +73,8 @@ class StepWriter {
   void declare_state(std::size_t at) {
     const RowFold& fold = sweep_.folds[at];
     decays_.push_back(fold.weight ? declare_vector(step_.fold, "decay", fold.weight->type) : Expr());
-    step_.terms.push_back(fold.factor ? declare_scores(builder_, step_.before, "terms", fold.term->type, builder_.column) : Expr());
+    step_.terms.push_back(
+        fold.factor ? declare_scores(builder_, step_.before, "terms", fold.term->type, builder_.column) : Expr());
   }
 
   /// Reads into registers what the terms are sure to load.
@@ -82,7 +83,8 @@ class StepWriter {
     for (const Expr& term : terms) add_sure_loads(term, form_, loads);
     for (const Expr& element : loads) {
       const auto is_computed = [&](const Expr& node) {
-        return std::ranges::any_of(sweep_.folds, [&](const RowFold& fold) { return node == fold.total || node == fold.weight; });
+        return std::ranges::any_of(sweep_.folds,
+                                   [&](const RowFold& fold) { return node == fold.total || node == fold.weight; });
       };
       if (contains(element, is_computed) || std::ranges::count(held, element, &Held::value_type::first) > 0) continue;
       std::vector<Expr> axes;
@@ -125,7 +127,9 @@ class StepWriter {
         const Expr stayed = has_stayed(before[fold.leader], builder_.totals[fold.leader]);
         block.push_back({Map{{total}, select(stayed, total, identity_of(fold.op, total->type))}});
       }
-      const auto follows = [&](const RowFold& other) { return other.following != Following::none && other.leader == at; };
+      const auto follows = [&](const RowFold& other) {
+        return other.following != Following::none && other.leader == at;
+      };
       const bool leads = std::ranges::any_of(sweep_.folds, follows);
       if (leads) {
         before[at] = declare_vector(block, "before", total->type);

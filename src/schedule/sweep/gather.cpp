@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "schedule/nest/loops.h"
+#include "analysis/shapes.h"
 #include "schedule/sweep/sweep_schedule.h"
 
 namespace warploom {
@@ -10,17 +10,13 @@ namespace {
 constexpr std::size_t most_nests = 8;
 constexpr std::size_t farthest_nest = 32;
 
-bool overlap(const std::set<std::string>& a, const std::set<std::string>& b) {
-  return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
-}
-
 /// The statement at `first` and the next few that must come after it. Any other may move ahead of them all.
 std::vector<std::size_t> dependents_of(const Block& block, std::size_t first) {
   std::vector<std::size_t> found;
   Effects all;
   for (std::size_t at = first; at < std::min(block.size(), first + farthest_nest) && found.size() < most_nests; ++at) {
     Effects own = effects_of(block[at]);
-    const bool depends = overlap(own.reads, all.writes) || overlap(own.writes, all.writes) || overlap(own.writes, all.reads);
+    const bool depends = meet(own.reads, all.writes) || meet(own.writes, all.writes) || meet(own.writes, all.reads);
     if (at != first && !depends) continue;
     if (as<For>(block[at]) == nullptr) break;
     found.push_back(at);

@@ -35,7 +35,8 @@ void join_scales(Sweep& sweep, std::size_t leader, bool approximate) {
   fold.term = unscaled(fold.term, sweep, fold.op, scale);
   const Expr shortfall = shortfall_variable(Type::f32);
   Expr rate = substitute(fold.decay->args[0], {{shortfall->name, scale ? scale : constant(Type::f32, 1)}});
-  if (fold.decay->op == Op::exp) rate = rate * real_constant(Type::f32, static_cast<double>(std::numbers::log2e_v<float>));
+  if (fold.decay->op == Op::exp)
+    rate = rate * real_constant(Type::f32, static_cast<double>(std::numbers::log2e_v<float>));
   fold.decay = unary(Op::exp2, shortfall * rate);
   for (Store& result : sweep.results) {
     if (scale) result.value = substitute(result.value, {{fold.total->name, fold.total * scale}});
@@ -52,7 +53,8 @@ void sort_by_size(Group& group) {
 std::optional<SweepForm> form_of(Sweep sweep, const Facts& facts, const Integers& values) {
   for (std::size_t at = 0; at < sweep.folds.size(); ++at) join_scales(sweep, at, facts.approximate);
   TileForm scores = {.type = sweep.scores[0].a->type};
-  if (!read_group(sweep.batch, facts, values, scores.batch) || !read_group(sweep.rows, facts, values, scores.sides[0]) ||
+  if (!read_group(sweep.batch, facts, values, scores.batch) ||
+      !read_group(sweep.rows, facts, values, scores.sides[0]) ||
       !read_group({sweep.column}, facts, values, scores.sides[1]) ||
       !read_group(sweep.depth, facts, values, scores.depth)) {
     return std::nullopt;

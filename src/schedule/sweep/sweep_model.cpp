@@ -65,9 +65,10 @@ bool fits_registers(const SweepForm& form, const Target& target, const SweepChoi
                       scores * matrix_bytes(form) / 4 +
                       products_in(form) * (scores / 2 + choice.m * choice.width / threads) + 32;
   if (!choice.first.reads_shared) {
-    used += 48 + (target.async_copy
-                      ? 0
-                      : (columns_bytes(form, choice) + (choice.streams ? rows_bytes(form, choice) : 0)) / 4 / threads);
+    used += 48 + (choice.through_shared ? 32 : 0) +
+            (target.async_copy
+                 ? 0
+                 : (columns_bytes(form, choice) + (choice.streams ? rows_bytes(form, choice) : 0)) / 4 / threads);
     return used <= std::min(target.thread_registers, target.register_file / threads);
   }
   return used <= registers_beside_producer(target, threads) &&

@@ -18,7 +18,10 @@ constexpr double memory_start_cycles = 3200;
 constexpr double cluster_cycles = 1500;
 constexpr double team_cycles = 390;
 constexpr double arrival_cycles = 1630;
+constexpr double stream_cycles = 5000;
 constexpr double segment_cycles = 50;
+constexpr double ragged_piece_bytes = 380;  // What the partial sectors at the ends of a row's piece cost the memory.
+constexpr double power_share = 0.12;        // Clocks fall as shared memory draws power.
 constexpr double cache_line_bytes = 128;
 constexpr double launch_microseconds = 2;
 constexpr double finish_microseconds = 2;
@@ -96,7 +99,7 @@ double step_cycles(const TileProblem& problem, const TileChoice& choice, const T
     const double shared = (read + 0.77 * traffic.staged) / shared_bandwidth;
     return soft_max(8, {std::max(matrix, shared), feed, (traffic.fetched + traffic.zero_filled) / feed_bandwidth,
                         latency, plain}) +
-           0.25 * std::min(plain, matrix) + 34;
+           0.25 * std::min(plain, matrix) + power_share * shared * busy / target.multiprocessors + 20;
   }
   double read =
       4.0 * fragment_registers(problem, choice) * warps * target.lanes * choice.k / depth_slice(problem, choice);
@@ -105,7 +108,9 @@ double step_cycles(const TileProblem& problem, const TileChoice& choice, const T
   }
   const double shared = (read / (atom.scalar ? 2 : 1) + traffic.staged) / shared_bandwidth;
   const double stalls = warps * together < 8 ? 0.3 * matrix : 0;
-  return soft_max(4, {matrix + plain, shared, feed, latency}) + traffic.instructions + stalls + 100 / together;
+  // Plain multiply-adds issue fastest where a warp's tile is taller than it is wide.
+  const double reuse = atom.scalar && choice.m / choice.warps[0] <= choice.n / choice.warps[1] ? 1.09 : 1;
+  return soft_max(4, {matrix * reuse + plain, shared, feed, latency}) + traffic.instructions + stalls + 100 / together;
 }
 
 /// The widest store from an accumulator: a single element, if the result's neighbours are held by different lanes.
@@ -116,12 +121,30 @@ double direct_bytes(const TileProblem& problem, const TileChoice& choice, std::s
   return is_spread ? bytes_of(problem.form->results[result].target->type) : 8;
 }
 
+/// How many pieces of misaligned rows a result is stored in, for each of its elements.
+double ragged_pieces(const TileProblem& problem, const TileChoice& choice, std::size_t result) {
+  const Traits& traits = problem.traits.results[result];
+  if (!traits.inner || traits.run_bytes >= 16) return 0;
+  const int piece = traits.inner == side_of(choice, 0) ? choice.m : choice.chunk;
+  return piece < problem.form->sides.at(*traits.inner)[0].size ? 1.0 / piece : 0;
+}
+
+/// For each element. Swapped, a lane's neighbouring sums lie in different rows of the epilogue's matrices.
+double matrix_load_cycles(const TileProblem& problem, const TileChoice& choice) {
+  const int bytes = problem.traits.epilogue_bytes[2];
+  if (bytes == 0 || choice.swapped) return 4 * bytes / store_bandwidth;
+  const int threads = choice.warps[0] * choice.warps[1] * problem.target->lanes;
+  const bool is_early =
+      choice.atom->reads_shared && bytes * choice.m * choice.n / threads / 4 + 16 <= spare_registers(problem, choice);
+  return (is_early ? 0.3 : 1.5) * bytes / store_bandwidth;
+}
+
 /// From a tile's last product to its last store.
 double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
   const TileForm& form = *problem.form;
   const double elements = std::min(real(choice.m), real(size_of(form.sides.at(side_of(choice, 0))))) * choice.n;
   double cycles = 140 + elements * (std::max(0, problem.traits.epilogue_operations - 1) / 100.0 +
-                                    problem.traits.epilogue_bytes[2] / store_bandwidth);
+                                    matrix_load_cycles(problem, choice));
   for (std::size_t at = 0; at < form.results.size(); ++at) {
     const Traits& traits = problem.traits.results[at];
     const StoreMode mode = store_for(problem, choice, at);
@@ -131,7 +154,8 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
     const double bytes = elements * size;
     cycles += bytes / store_bandwidth * (1 + 0.17 * (cache_line_bytes / line - 1));
     if (mode == StoreMode::shared)
-      cycles += traits.run_bytes < 16 ? bytes / 14 + 6.0 * choice.m * choice.n / choice.chunk : bytes / 192;
+      cycles += traits.run_bytes < 16 ? bytes * (1 / 50.0 + 0.2 / (choice.warps[0] * choice.warps[1])) : bytes / 192;
+    cycles += 8 * elements * ragged_pieces(problem, choice, at);
     if (!traits.inner) cycles += 3 * elements;
     cycles += mode == StoreMode::direct
                   ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
@@ -156,7 +180,11 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
       problem.traits.epilogue_bytes[2] * real(tiles_of(form, {size_of(form.sides[0]), size_of(form.sides[1])}));
   double packing = 0;
   double written = 0;
-  for (const Traits& result : problem.traits.results) written += result.bytes;
+  for (std::size_t at = 0; at < form.results.size(); ++at) {
+    const double bytes = problem.traits.results[at].bytes;
+    written += bytes;
+    moved += bytes / bytes_of(form.results[at].target->type) * ragged_pieces(problem, choice, at) * ragged_piece_bytes;
+  }
   if (problem.outlet == Outlet::shares) {
     // Shares are still in the cache when they are read again.
     packing += finish_microseconds + written * choice.split_k / problem.target->cache_bytes_per_us * 3;
@@ -209,13 +237,13 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   if (choice.stream_k) {
     const double filled = real(work) / target.multiprocessors - (waves - 1);
     // Blocks that are at different steps share less in the cache.
-    computing += meeting_cycles(problem, choice, 2, 1 / filled + 1) - loop * (1 - 1.1 * filled);
+    computing += meeting_cycles(problem, choice, 2, 1 / filled + 1) - loop * (1 - 1.45 * filled);
   }
 
   const auto [moved, packing] = memory_traffic(problem, choice);
   const double moving = moved / target.memory_bytes_per_us * target.cycles_per_us + memory_start_cycles + 1.3 * finish;
   const double fixed = (choice.cluster > 1 ? cluster_cycles : 0) + (choice.teams > 1 ? team_cycles : 0) +
-                       traffic.fetched / 110 + (choice.swapped ? 10 : 0);
+                       (choice.stream_k ? stream_cycles : 0) + traffic.fetched / 110 + (choice.swapped ? 10 : 0);
   return packing + (soft_max(4, {computing, moving}) + fixed) / target.cycles_per_us;
 }
 

@@ -102,6 +102,15 @@ void sort_group(const TileForm& form, Group& group, const Facts& facts, const In
   std::ranges::sort(operands, std::greater(), span);
   const Expr& result = form.results[0].target;
   operands.insert(std::ranges::lower_bound(operands, span(result), std::greater(), span), result);
+  // Rows that end inside a sector are slow to store, unless one tile holds their neighbours too. That is worth
+  // repacking an operand that is far smaller than the result.
+  const auto follows_ragged_row = [&](const FormIndex& index) {
+    const std::int64_t bytes =
+        stride_along(result, index.name, facts, values) % Range::unbounded * bytes_of(result->type);
+    return bytes > 16 && bytes < 128 && bytes % 32 != 0;
+  };
+  if (std::ranges::any_of(group, follows_ragged_row))
+    std::erase_if(operands, [&](const Expr& element) { return span(element) < span(result) / 16; });
   std::ranges::sort(group, {}, [&](const FormIndex& index) {
     std::vector<std::int64_t> strides;
     for (const Expr& element : operands) strides.push_back(stride_along(element, index.name, facts, values));

@@ -59,10 +59,9 @@ int chunk_for(const TileProblem& problem, const TileChoice& choice) {
   const auto is_misaligned = [&](const Traits& traits) {
     return traits.inner == side_of(choice, 1) && traits.run_bytes < 16;
   };
-  if (std::ranges::any_of(problem.traits.results, is_misaligned) &&
-      choice.m * choice.n * choice.teams * bytes <= 64 << 10)
-    return choice.n;
-  constexpr int chunk_bytes = 16 << 10;
+  const bool is_ragged = std::ranges::any_of(problem.traits.results, is_misaligned);
+  if (is_ragged && choice.m * choice.n * choice.teams * bytes <= 64 << 10) return choice.n;
+  const int chunk_bytes = (is_ragged ? 32 : 16) << 10;
   const int columns = std::min(line_bytes, chunk_bytes / (choice.m * choice.teams)) / bytes;
   const int wanted = std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(columns))), 8, 64);
   const int line = std::gcd(choice.n, wanted);
@@ -255,6 +254,8 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
       choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());
   int used =
       sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
+  const auto is_realigned = [](const Traits& traits) { return traits.inner && traits.run_bytes < 8; };
+  if (atom.reads_shared && std::ranges::any_of(problem.traits.results, is_realigned)) used += 16;
   if (scales_each_column(problem, choice)) used += choice.n / choice.warps[1] / 4;
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {
     // A tile that passes through registers holds at least one for each run.
