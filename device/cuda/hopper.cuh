@@ -39,11 +39,6 @@ WL_INLINE void barrier_arrive_at(i64* barrier, i32 rank) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(cluster_address(barrier, rank)) : "memory");
 }
 
-//@ barrier_arrive_after_copies
-WL_INLINE void barrier_arrive_after_copies(i64* barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
-}
-
 //@ barrier_wait
 // Waits for the end of the phase of this parity.
 WL_INLINE void barrier_wait(i64* barrier, i32 parity) {

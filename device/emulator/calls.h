@@ -31,12 +31,10 @@ struct Calls {
   void (*barrier_init)(void* barrier, int count);
   void (*barrier_arrive)(void* barrier, int expected_bytes);
   void (*barrier_arrive_at)(void* barrier, int rank);
-  void (*barrier_arrive_after_copies)(void* barrier);
   void (*barrier_wait)(void* barrier, int parity);
 
   void (*bulk_load)(void* to, const void* map, void* barrier, const int* origin, int axes);
   void (*bulk_multicast)(void* to, const void* map, void* barrier, int ranks, const int* origin, int axes);
-  void (*bulk_prefetch)(const void* map, const int* origin, int axes);
   void (*bulk_store)(const void* map, const void* from, const int* origin, int axes);
   void (*bulk_commit)();
   void (*bulk_wait_read)(int pending);

@@ -14,7 +14,6 @@ WL_PRIMITIVE void barrier_init_fence() {}
 WL_PRIMITIVE void barrier_expect(i64* barrier, i32 bytes) { WL_EMULATE.barrier_arrive(barrier, bytes); }
 WL_PRIMITIVE void barrier_arrive(i64* barrier) { WL_EMULATE.barrier_arrive(barrier, 0); }
 WL_PRIMITIVE void barrier_arrive_at(i64* barrier, i32 rank) { WL_EMULATE.barrier_arrive_at(barrier, rank); }
-WL_PRIMITIVE void barrier_arrive_after_copies(i64* barrier) { WL_EMULATE.barrier_arrive_after_copies(barrier); }
 WL_PRIMITIVE void barrier_wait(i64* barrier, i32 parity) { WL_EMULATE.barrier_wait(barrier, parity); }
 
 template <class... Coordinates>
@@ -26,11 +25,6 @@ template <class... Coordinates>
 WL_PRIMITIVE void bulk_multicast(void* to, const TensorMap& map, i64* barrier, i32 ranks, Coordinates... coordinates) {
   const i32 origin[] = {i32(coordinates)...};
   WL_EMULATE.bulk_multicast(to, &map, barrier, ranks, origin, sizeof...(coordinates));
-}
-template <class... Coordinates>
-WL_PRIMITIVE void bulk_prefetch(const TensorMap& map, Coordinates... coordinates) {
-  const i32 origin[] = {i32(coordinates)...};
-  WL_EMULATE.bulk_prefetch(&map, origin, sizeof...(coordinates));
 }
 template <class... Coordinates>
 WL_PRIMITIVE void bulk_store(const TensorMap& map, const void* from, Coordinates... coordinates) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "analysis/integer_sets.h"
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
@@ -34,8 +34,7 @@ std::pair<Expr, Expr> row_stored_by(const Stmt& nest, const std::map<std::string
   const auto is_plain = [&](const For* loop) {
     return as_integer(loop->step) == 1 && !bounds_load(*loop) && !bounds_mention(*loop, own);
   };
-  if (loops.size() < 2 || !has_loop(loops.back()->body) || !std::all_of(loops.begin() + 1, loops.end(), is_plain))
-    return {};
+  if (!has_loop(loops.back()->body) || !std::all_of(loops.begin() + 1, loops.end(), is_plain)) return {};
   const auto* last = as<Store>(loops.back()->body.back());
   if (last == nullptr || own.contains(last->target->name)) return {};
   const auto extent_at = [&](const Expr& target) {
@@ -117,7 +116,8 @@ class Guards {
   /// the one report that stands for theirs.
   Block clamp_range(Stmt& stmt, const std::vector<Expr>& when) {
     For& loop = *as<For>(stmt);
-    if (!bounds_load(loop) || as_integer(loop.step) != 1 || bounds_mention(loop, written_)) return {};
+    const bool is_data = has_load(as_data(loop.begin)) || has_load(as_data(loop.end));
+    if (!is_data || as_integer(loop.step) != 1 || bounds_mention(loop, written_)) return {};
     const auto [element, extent] = row_stored_by(stmt, buffers_);
     if (!element) return {};
     std::vector<Expr> inside = when;

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "analysis/dependence.h"
+#include "analysis/loop_forms.h"
 #include "analysis/segments.h"
-#include "analysis/shapes.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
 
@@ -15,6 +15,8 @@ namespace {
 
 /// Inlining lets can double an expression at each step.
 constexpr int largest_value = 2000;
+/// Each is compared with all the others.
+constexpr std::size_t most_results = 32;
 
 bool has_own_index(const Expr& factor, const Expr& other, const std::vector<Index>& indices) {
   return std::ranges::any_of(indices,
@@ -72,7 +74,7 @@ class Reader {
       if (loop->kind != LoopKind::map || !add_index(*loop, outer_)) return std::nullopt;
       body = &loop->body;
     }
-    if (body == nullptr || !std::ranges::all_of(*body, [&](const Stmt& stmt) { return run(stmt); }))
+    if (body == nullptr || !has_loop(*body) || !std::ranges::all_of(*body, [&](const Stmt& stmt) { return run(stmt); }))
       return std::nullopt;
     if (result_.products.empty() || result_.epilogue.empty() || factors_are_overwritten()) return std::nullopt;
     sort_indices();
@@ -92,16 +94,18 @@ class Reader {
     return true;
   }
 
+  /// The loads in a let's value were read when it ran, so no later store reaches them.
   Expr value_of(const Expr& expr) {
-    return rewrite(simplify(substitute(expr, values_)), [&](const Expr& node) {
+    return simplify(rewrite(expr, [&](const Expr& node) {
+      if (node->op == Op::variable) return substitute(node, values_);
       if (node->op != Op::load) return node;
       if (const auto held = scalars_.find(node->name); held != scalars_.end()) {
         understood_ = understood_ && held->second;
         return held->second ? held->second : node;
       }
-      const Store* earlier = store_to(node);
+      const Store* earlier = store_to(simplify(node));
       return earlier != nullptr ? earlier->value : node;
-    });
+    }));
   }
 
   /// The epilogue's store to this element. One to another element of its buffer might be the same after all.
@@ -165,6 +169,7 @@ class Reader {
     std::vector<Expr> subscripts;
     for (const Expr& subscript : store.target->args) subscripts.push_back(value_of(subscript));
     const Expr target = with_args(store.target, std::move(subscripts));
+    if (result_.epilogue.size() == most_results) return false;
     Store* earlier = store_to(target);
     if (earlier == nullptr) earlier = as<Store>(result_.epilogue.emplace_back(Stmt{Store{target}, span}));
     return replace(earlier->value, value);

@@ -20,11 +20,12 @@ struct Product {
 };
 
 /// Says that the first batch index runs in order, and that for each of its values only `begin..end` of `index` exists.
-/// The bounds are data, and lie within the index's extent.
+/// The bounds are data, and end within the index's extent.
 struct Segments {
   std::string index;
   Expr begin;
   Expr end;
+  Block whole;  ///< The nest, as if every range were the whole extent.
 };
 
 /// Matrix products over the same indices, and what is done with each element of them. The points of

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "analysis/integer_sets.h"
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/traverse.h"
 
 namespace warploom {

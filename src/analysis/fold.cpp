@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/traverse.h"
 
 namespace warploom {

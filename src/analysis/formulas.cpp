@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
 
@@ -62,8 +62,10 @@ class FormulaReader {
     return true;
   }
 
+  /// The loads in a let's value were read when it ran, so no later store reaches them.
   Expr value_of(const Expr& expr) {
-    const Expr value = rewrite(substitute(expr, values_), [&](const Expr& node) {
+    Expr value = rewrite(expr, [&](const Expr& node) {
+      if (node->op == Op::variable) return substitute(node, values_);
       const auto found = node->op == Op::load ? held_.find(node->name) : held_.end();
       if (found == held_.end()) return node;
       const Formula& formula = found->second.formula;

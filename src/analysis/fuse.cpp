@@ -238,7 +238,8 @@ std::optional<std::size_t> fuse_backward(std::vector<Item>& items, std::size_t l
   const Item& second = items[last];
   if (!second.fusible) return std::nullopt;
   Reach needed;  // Of the items passed so far, those that must come before the last.
-  for (std::size_t position = last; position-- > 0 && last - position <= farthest_partner;) {
+  for (std::size_t position = last; position-- > 0;) {
+    if (last - position > farthest_partner) break;
     const Item& first = items[position];
     if (as<Check>(first.stmt) != nullptr) break;
     const bool blocked = depends(first, needed);

@@ -15,6 +15,7 @@ constexpr int largest_inlined_value = 100;
 struct Uses {
   int count = 0;
   bool in_loop = false;
+  bool in_bounds = false;  ///< Of a loop.
   bool tied = false;
   std::vector<std::size_t> statements;
 };
@@ -26,6 +27,7 @@ void add_uses(const Stmt& stmt, std::size_t position, bool in_loop, std::map<std
       if (found == lets.end()) return;
       Uses& uses = found->second;
       ++uses.count;
+      uses.in_bounds = uses.in_bounds || as<For>(stmt) != nullptr;
       uses.in_loop = uses.in_loop || in_loop;
       if (uses.statements.empty() || uses.statements.back() != position) uses.statements.push_back(position);
     });
@@ -40,7 +42,8 @@ bool worth_inlining(const Expr& value, const Uses& uses, Lets which) {
   if (!has_load(value) && !is_float(value->type) && cost <= largest_index) return true;
   if (which == Lets::indices) return false;
   if (uses.count == 0 || cost == 0 || (uses.count == 1 && !uses.in_loop && cost <= largest_inlined_value)) return true;
-  return which == Lets::cheap && cost <= cheap_to_repeat && ((uses.in_loop && !uses.tied) || cost <= 1);
+  return which == Lets::cheap && cost <= cheap_to_repeat &&
+         (((uses.in_loop || uses.in_bounds) && !uses.tied) || cost <= 1);
 }
 
 void inline_in(Block& block, Lets which) {

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "analysis/sweep.h"
 #include "ir/traverse.h"
 
 namespace warploom {
 namespace {
+
+constexpr double largest_short_float = 448;
+constexpr double unbounded = 1e100;
 
 bool reads_total(const Expr& expr, const Sweep& sweep) {
   return std::ranges::any_of(sweep.folds, [&](const RowFold& fold) { return mentions(expr, fold.total->name); });
@@ -50,7 +53,7 @@ class Factoring {
     const std::vector<Expr>& args = term->args;
     const auto waits = [&](const Expr& part) { return reads_total(part, sweep_) && !varies_along_row(part, sweep_); };
     if ((term->op == Op::mul || term->op == Op::div) && waits(args[1])) {
-      outside.emplace_back(term->op, args[1]);
+      (masks_ > 0 ? masked : unmasked).emplace_back(term->op, args[1]);
       return inside(args[0]);
     }
     if (term->op == Op::mul && waits(args[0])) return inside(args[1] * args[0]);
@@ -59,7 +62,9 @@ class Factoring {
         term->op == Op::select && args[2] == constant(term->type, 0) && !reads_total(args[0], sweep_);
     if (is_masked) {
       present = both(present, args[0]);
+      ++masks_;
       const Expr kept = inside(args[1]);
+      --masks_;
       return kept ? select(args[0], kept, args[2]) : kept;
     }
     const bool is_linear = term->op == Op::mul || term->op == Op::negate ||
@@ -71,14 +76,32 @@ class Factoring {
       parts.push_back(inside(arg));
       if (!parts.back()) return {};
     }
+    const bool has_short_range = term->op == Op::cast && is_narrow(term->type) && term->type != Type::bf16;
+    if (has_short_range && largest(parts[0]) > largest_short_float) return {};
     return with_args(term, std::move(parts));
   }
 
-  std::vector<std::pair<Op, Expr>> outside;
+  /// The factors that wait, by whether they were written under a mask.
+  std::vector<std::pair<Op, Expr>> masked;
+  std::vector<std::pair<Op, Expr>> unmasked;
   std::optional<std::size_t> leader;
   Expr present = boolean(true);  ///< Where the term is not masked away.
 
  private:
+  /// A bound on the value's magnitude. A weight is larger while its leader still moves, but never above 1.
+  [[nodiscard]] double largest(const Expr& value) const {
+    const std::vector<Expr>& args = value->args;
+    if (value->op == Op::constant)
+      return is_float(value->type) ? std::abs(value->real) : std::abs(static_cast<double>(value->integer));
+    if (value->type == Type::boolean || (leader && value == sweep_.folds[*leader].weight)) return 1;
+    if (value->op == Op::cast || value->op == Op::negate) return largest(args[0]);
+    if (value->op == Op::select) return std::max(largest(args[1]), largest(args[2]));
+    if (value->op == Op::mul) return std::min(largest(args[0]) * largest(args[1]), unbounded);
+    if (value->op == Op::div && args[1]->op == Op::constant)
+      return std::min(unbounded, largest(args[0]) / largest(args[1]));
+    return unbounded;
+  }
+
   /// `exp((x - max(x)) * c)`, and its kin.
   Expr weight_for(const Expr& power) {
     for (std::size_t at = 0; at < sweep_.folds.size() && !leader; ++at) {
@@ -100,6 +123,7 @@ class Factoring {
   }
 
   Sweep& sweep_;
+  int masks_ = 0;
 };
 
 /// Splits the term of a sum that has the width index into two narrow factors.
@@ -121,21 +145,29 @@ Expr add_sum(Sweep& sweep, const Expr& term) {
   Factoring factoring(sweep);
   RowFold fold = {.term = factoring.inside(term)};
   // Only a weight is sure to be small enough for a cast that a factor has moved across.
-  if (!fold.term || (!factoring.leader && !factoring.outside.empty())) return {};
+  if (!fold.term || (!factoring.leader && !(factoring.masked.empty() && factoring.unmasked.empty()))) return {};
   if (sweep.width && mentions(fold.term, sweep.width->name) && !split_product(fold, sweep)) return {};
   if (!factoring.leader) return add_fold(sweep, fold);
   fold.following = Following::rescaled;
   fold.leader = *factoring.leader;
-  const Expr top = sweep.folds[fold.leader].total;
-  // Where the leader ends infinite, the formula has inf - inf in it: NaN, as is inf * 0.
+  const bool is_masked = as_integer(factoring.present) != 1;
+  if (is_masked && sweep.width && mentions(factoring.present, sweep.width->name)) return {};
+  // Where the leader ends infinite, the formula has inf - inf in it: NaN, as is inf * 0. But a mask may leave out the
+  // term that reaches an infinite extreme, and if not, that term's own weight is NaN.
+  const RowFold& leader = sweep.folds[fold.leader];
+  const Expr zero = constant(leader.total->type, 0);
+  const Expr extreme = identity_of(leader.op == Op::max ? Op::min : Op::max, zero->type);
+  const Expr top = is_masked ? select(equal(leader.total, extreme), zero, leader.total) : leader.total;
   Expr value = add_fold(sweep, fold);
-  value = value + cast(value->type, top * constant(top->type, 0));
-  for (const auto& [op, factor] : factoring.outside) value = cast(value->type, binary(op, value, factor));
-  if (as_integer(factoring.present) == 1) return value;
-  if (sweep.width && mentions(factoring.present, sweep.width->name)) return {};
-  const Expr none = identity_of(Op::max, Type::i32);
-  const Expr any = add_fold(sweep, {.op = Op::max, .term = select(factoring.present, 0, none)});
-  return select(equal(any, none), constant(value->type, 0), value);
+  value = value + cast(value->type, top * zero);
+  for (const auto& [op, factor] : factoring.masked) value = cast(value->type, binary(op, value, factor));
+  if (is_masked) {
+    const Expr none = identity_of(Op::max, Type::i32);
+    const Expr any = add_fold(sweep, {.op = Op::max, .term = select(factoring.present, 0, none)});
+    value = select(equal(any, none), constant(value->type, 0), value);
+  }
+  for (const auto& [op, factor] : factoring.unmasked) value = cast(value->type, binary(op, value, factor));
+  return value;
 }
 
 /// `min(j if x ties with max(x) else nowhere for j)`, as in `argmax`.

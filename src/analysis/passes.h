@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "analysis/sites.h"
 
 namespace warploom {

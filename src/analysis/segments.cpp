@@ -1,31 +1,23 @@
 #include "analysis/segments.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/bounds.h"
+#include "analysis/integer_sets.h"
+#include "analysis/loop_forms.h"
 #include "ir/traverse.h"
 
 namespace warploom {
 namespace {
 
-/// Whether it could be any integer, so that no proof of an access's bounds rests on it.
-bool is_unbounded_data(const Expr& expr) {
-  if (expr->op == Op::load) return expr->type == Type::i32 || expr->type == Type::i64;
-  if (expr->op == Op::cast) return expr->type == Type::i64 && is_unbounded_data(expr->args[0]);
-  return expr->op == Op::add && std::ranges::all_of(expr->args, is_unbounded_data);
-}
-
 /// The limit in `op(data, limit)`.
 Expr limit_in(const Expr& bound, Op op) {
   for (std::size_t at = 0; bound->op == op && at < 2; ++at) {
-    if (is_unbounded_data(bound->args[at]) && !has_load(bound->args[1 - at])) return bound->args[1 - at];
+    if (!has_load(bound->args[at])) return bound->args[at];
   }
   return {};
-}
-
-bool starts_at_zero_or_later(const For& loop) {
-  const Expr limit = has_load(loop.begin) ? limit_in(loop.begin, Op::max) : loop.begin;
-  return limit && as_integer(limit) == 0;
 }
 
 /// Whether each point of rows x columns keeps to elements of its own, whichever segments it lies in.
@@ -57,7 +49,7 @@ std::optional<Contraction> match_segments(const Stmt& nest) {
   if (ranged == loops.end()) return std::nullopt;
   const For& range = **ranged;
   const Expr extent = limit_in(range.end, Op::min);
-  if (!extent || !starts_at_zero_or_later(range) || as_integer(range.step) != 1) return std::nullopt;
+  if (!extent || as_integer(range.step) != 1) return std::nullopt;
 
   Index segment = {"the only segment", constant(Type::i64, 1)};
   const auto chooses = [&](const For* loop) { return bounds_mention(range, {loop->index->name}); };
@@ -67,10 +59,8 @@ std::optional<Contraction> match_segments(const Stmt& nest) {
   }
   const std::set<std::string> written = effects_of(nest).writes;
   const std::set<std::string> tables = effects_of(Stmt{For{range.index, range.begin, range.end, range.step}}).reads;
-  const auto is_table_or_guard = [&](const Expr& node) {
-    return node->op == Op::load ? tables.contains(node->name) : node->op == Op::call && node->name == "report_fault";
-  };
-  if (meet(tables, written) || any_node(range.body, is_table_or_guard)) return std::nullopt;
+  const auto is_guard = [](const Expr& node) { return node->op == Op::call && node->name == "report_fault"; };
+  if (meet(tables, written) || any_node(range.body, is_guard)) return std::nullopt;
 
   Block whole = loops.back()->body;
   for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
@@ -93,13 +83,40 @@ std::optional<Contraction> match_segments(const Stmt& nest) {
     return std::nullopt;
   }
   product->batch = {segment};
-  product->segments = {range.index->name, range.begin, range.end};
+  product->segments = {range.index->name, range.begin, range.end, std::move(whole)};
   return product;
 }
 
 std::optional<Contraction> match_whole_or_segments(const Stmt& nest) {
   std::optional<Contraction> product = match_contraction(nest);
   return product ? product : match_segments(nest);
+}
+
+bool may_run_whole(const Stmt& nest, const Segments& segments, const Premises& premises,
+                   std::map<std::string, Buffer> buffers) {
+  buffers.merge(buffers_of({.body = {nest}}));
+  const auto is_unknown = [&](const Expr& node) { return node->op == Op::load && !buffers.contains(node->name); };
+  if (any_node({nest}, is_unknown)) return false;
+  // `pad` tests the subscripts that are data, which leaves the others to prove.
+  Stmt unpadded = segments.whole.front();
+  rewrite_expressions(unpadded, [&](const Expr& node) {
+    if (node->op != Op::select || node->args[1]->op != Op::load) return node;
+    const Expr& element = node->args[1];
+    const auto is_tested = [&](const Expr& bound) { return !has_load(bound) || implies({node->args[0]}, bound); };
+    if (!std::ranges::all_of(bounds_of(element->args, buffers.at(element->name)), is_tested)) return node;
+    Buffer rest = {.name = fmt::format("padded {}", buffers.size())};
+    std::vector<Expr> subscripts;
+    for (std::size_t axis = 0; axis < element->args.size(); ++axis) {
+      if (has_load(element->args[axis])) continue;
+      subscripts.push_back(element->args[axis]);
+      rest.shape.push_back(buffers.at(element->name).shape[axis]);
+    }
+    buffers[rest.name] = rest;
+    return with_args(node, {node->args[0], load(rest.name, element->type, subscripts), node->args[2]});
+  });
+  Premises inside = premises;
+  for (const For* loop : perfect_nest(nest)) std::ranges::copy(range_conditions(*loop), std::back_inserter(inside));
+  return implies(inside, less_equal(0, variable(segments.index))) && proven_in_bounds(unpadded, premises, buffers);
 }
 
 }  // namespace warploom

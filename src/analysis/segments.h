@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/access.h"
 #include "analysis/contraction.h"
 
 namespace warploom {
@@ -11,9 +12,12 @@ namespace warploom {
 ///     for k in 0..K { acc += f32(x[m, k]) * f32(w[e, n, k]) }
 ///     y[m, n] = bf16(acc)
 ///   } } }
-///
-/// Its factors may be read at every `m` in `0..M`.
 std::optional<Contraction> match_segments(const Stmt& nest);
+
+/// Whether the nest's ranges start at 0 or later, and all its accesses are in bounds outside them too, where tiles
+/// read.
+bool may_run_whole(const Stmt& nest, const Segments& segments, const Premises& premises,
+                   std::map<std::string, Buffer> buffers);
 
 /// `match_contraction`, or else `match_segments`.
 std::optional<Contraction> match_whole_or_segments(const Stmt& nest);

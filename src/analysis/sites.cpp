@@ -1,6 +1,6 @@
 #include "analysis/sites.h"
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/traverse.h"
 
 namespace warploom {

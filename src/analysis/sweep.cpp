@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/formulas.h"
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
 

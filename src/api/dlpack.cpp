@@ -71,13 +71,6 @@ Tensor from_dlpack(const DLTensor& tensor) {
   return result;
 }
 
-DLDataType dlpack_type(Type type) {
-  for (const TypeRow& row : type_rows) {
-    if (row.type == type) return {row.code, row.bits, 1};
-  }
-  internal_error(fmt::format("DLPack has no {}", name_of(type)));
-}
-
 DLDevice dlpack_device(Location location) {
   if (location.platform == Platform::host) return {kDLCPU, 0};
   return {location.platform == Platform::cuda ? kDLCUDA : kDLROCM, location.ordinal};

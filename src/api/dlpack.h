@@ -9,7 +9,6 @@ namespace warploom {
 /// Throws an `Error` for a type or a device that warploom lacks. Pinned host memory counts as the host's.
 Tensor from_dlpack(const DLTensor& tensor);
 
-DLDataType dlpack_type(Type type);
 DLDevice dlpack_device(Location location);
 
 }  // namespace warploom

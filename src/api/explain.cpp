@@ -106,7 +106,7 @@ Explanation explain_program(const Program& program, const Example& example) {
                              .example = example,
                              .backend = pipeline.backend(example.location, Purpose::inspect),
                              .fixed = pipeline.fixed_names(),
-                             .work = work_of(program.kernel(), example.problem.sizes)};
+                             .work = work_of(program, example.problem.sizes)};
   if (!explanation.backend.target) return explanation;
   explanation.choice = pipeline.choose(explanation.backend, example.problem);
   if (const auto& schedule = explanation.choice->schedule) {

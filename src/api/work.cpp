@@ -1,5 +1,6 @@
 #include "api/work.h"
 
+#include "api/pipeline.h"
 #include "runtime/binding.h"
 
 namespace warploom {
@@ -55,9 +56,10 @@ double operations_in(const Block& block, Integers values, bool& counted) {
 
 }  // namespace
 
-Work work_of(const Kernel& kernel, const Integers& sizes) {
+Work work_of(const Program& program, const Integers& sizes) {
+  const Kernel& kernel = program.kernel();
   Work work = {.counted = kernel.stage == Stage::loops};
-  if (work.counted) work.operations = operations_in(kernel.body, sizes, work.counted);
+  if (work.counted) work.operations = operations_in(program.pipeline().analysed(sizes).body, sizes, work.counted);
   for (const Parameter& parameter : kernel.parameters) {
     if (parameter.passing == Passing::value) continue;
     const auto bytes = static_cast<double>(byte_count(parameter.buffer.type, shape_of(parameter.buffer, sizes)));

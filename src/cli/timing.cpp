@@ -59,7 +59,7 @@ int bench_command(const Request& request) {
   const Inputs inputs = gather_inputs(request, program, {});
   announce(request, program, inputs.example);
   const Timing timing = time_program(program, inputs.example, inputs.call);
-  const Work work = work_of(program.kernel(), inputs.example.problem.sizes);
+  const Work work = work_of(program, inputs.example.problem.sizes);
   const double seconds = std::max(timing.median_us, 1e-3) / 1e6;
   fmt::print("{}: {} a call", program.kernel().name, duration(timing.median_us));
   if (work.counted && work.operations > 0) fmt::print(", {}", with_prefix(work.operations / seconds, "FLOP/s"));

@@ -118,7 +118,7 @@ class Writer {
     }
     // As in NumPy, a sum of booleans is an `or`.
     const bool logical = working_ == Type::boolean;
-    const std::string product = fmt::format("{}", fmt::join(elements, logical ? " and " : " * "));
+    std::string product = fmt::format("{}", fmt::join(elements, logical ? " and " : " * "));
     const std::string summed = listed(labels_among(factors, ~kept), index_name);
     if (summed.empty()) return product;
     return logical ? fmt::format("max({} for {}) > 0", product, summed)

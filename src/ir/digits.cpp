@@ -34,6 +34,11 @@ Digits joined(const Digits& digits) {
 
 }  // namespace
 
+Digits without_units(Digits digits) {
+  std::erase_if(digits, [](const Digit& digit) { return digit.size == 1; });
+  return digits;
+}
+
 std::int64_t extent_of(const Digits& digits) {
   std::int64_t extent = 1;
   for (const Digit& digit : digits) extent *= digit.size;

@@ -15,6 +15,7 @@ struct Holder {
 };
 
 std::int64_t extent_of(const Digits& digits);
+Digits without_units(Digits digits);
 /// The length of each thread's register array.
 std::int64_t slots_of(const Layout& layout);
 /// The slots of one library fragment, or 1 if the layout is known.

@@ -46,11 +46,9 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"barrier_expect", "wv"},                   // (barrier, bytes): arrives too
     {"barrier_arrive", "w"},
     {"barrier_arrive_at", "wv"},                // (barrier, rank of a block in the cluster)
-    {"barrier_arrive_after_copies", "w"},       // arrives once this thread's earlier copy_async have landed
     {"barrier_wait", "wv"},                     // (barrier, parity)
     {"bulk_load", "wtw*"},                      // (shared, map, barrier, coordinates...)
     {"bulk_multicast", "wtwv*"},                // (shared, map, barrier, mask of ranks, coordinates...)
-    {"bulk_prefetch", "t*"},                    // (map, coordinates...) into L2
     {"bulk_store", "tr*"},                      // (map, shared, coordinates...)
     {"bulk_commit", ""},
     {"bulk_wait_read", "", 1},                  // <groups that may still be reading shared memory>

@@ -109,11 +109,13 @@ void visit(const Block& block, const std::function<void(const Stmt&)>& visitor) 
   }
 }
 
+void visit_expressions(const Stmt& stmt, const std::function<void(const Expr&)>& visitor) {
+  for (const Expr* expr : expressions_of(stmt)) visit(*expr, visitor);
+  for (const Block* inner : blocks_of(stmt)) visit_expressions(*inner, visitor);
+}
+
 void visit_expressions(const Block& block, const std::function<void(const Expr&)>& visitor) {
-  for (const Stmt& stmt : block) {
-    for (const Expr* expr : expressions_of(stmt)) visit(*expr, visitor);
-    for (const Block* inner : blocks_of(stmt)) visit_expressions(*inner, visitor);
-  }
+  for (const Stmt& stmt : block) visit_expressions(stmt, visitor);
 }
 
 bool contains(const Expr& expr, const std::function<bool(const Expr&)>& test) {

@@ -18,7 +18,8 @@ std::vector<const Expr*> expressions_of(const Stmt& stmt);
 /// Visits parents before children.
 void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor);
 void visit(const Block& block, const std::function<void(const Stmt&)>& visitor);
-/// Visits every node of every expression in the block.
+/// Visits every node of every expression in the block or statement.
+void visit_expressions(const Stmt& stmt, const std::function<void(const Expr&)>& visitor);
 void visit_expressions(const Block& block, const std::function<void(const Expr&)>& visitor);
 bool contains(const Expr& expr, const std::function<bool(const Expr&)>& test);
 /// Whether the expression mentions the variable or buffer `name`.

@@ -6,12 +6,7 @@ namespace warploom {
 namespace {
 
 void collect_names(const Stmt& stmt, std::set<std::string>& names) {
-  for (const Expr* expr : expressions_of(stmt)) {
-    visit(*expr, [&](const Expr& node) { names.insert(node->name); });
-  }
-  for (const Block* block : blocks_of(stmt)) {
-    for (const Stmt& inner : *block) collect_names(inner, names);
-  }
+  visit_expressions(stmt, [&](const Expr& node) { names.insert(node->name); });
 }
 
 }  // namespace

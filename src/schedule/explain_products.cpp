@@ -2,7 +2,7 @@
 
 #include "analysis/segments.h"
 #include "ir/traverse.h"
-#include "schedule/places.h"
+#include "schedule/explain_places.h"
 
 namespace warploom {
 namespace {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "analysis/access.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 
@@ -206,6 +207,9 @@ Ranges stated_ranges(const Kernel& stated) {
 Facts facts_of(const Kernel& stated, const Target& target) {
   Facts facts = {
       .target = &target, .ranges = stated_ranges(stated), .small_offsets = true, .approximate = stated.approximate};
+  facts.premises = premises_of(stated);
+  for (auto stmt = stated.body.begin(); stmt != stated.body.end() && as<Check>(*stmt) != nullptr; ++stmt)
+    facts.premises.push_back(as<Check>(*stmt)->condition);
   for (const std::string& size : stated.sizes) {
     facts.small_offsets = facts.small_offsets && range_of(variable(size), facts.ranges).high < small_limit;
   }

@@ -36,6 +36,7 @@ struct Facts {
   Ranges ranges;                          ///< Of sizes and strides.
   bool small_offsets = false;             ///< Every size, and every offset into a global buffer, is below 2^30.
   bool approximate = false;               ///< As `Kernel::approximate`.
+  std::vector<Expr> premises;             ///< What the leading checks make sure of.
 };
 
 }  // namespace warploom

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/loop_forms.h"
 #include "analysis/segments.h"
-#include "analysis/shapes.h"
 #include "schedule/nest/costs.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/settings.h"
@@ -82,13 +82,8 @@ class Cutter {
  private:
   /// Each tile then runs the loop over segments, which would else be the host's.
   [[nodiscard]] bool is_tiled_in_segments(const Stmt& stmt) const {
-    const auto product = is_gpu(*facts_.target) ? match_segments(stmt) : std::nullopt;
-    if (!product) return false;
-    const std::set<std::string> own = definitions_in(stmt);
-    const auto is_unknown = [&](const Expr& node) {
-      return node->op == Op::load && !own.contains(node->name) && !facts_.buffers.contains(node->name);
-    };
-    return !any_node({stmt}, is_unknown) && choose_tiles(*product, facts_, values_, settings_);
+    const auto product = is_gpu(*facts_.target) && match_segments(stmt) ? product_to_tile(stmt, facts_) : std::nullopt;
+    return product && choose_tiles(*product, facts_, values_, settings_);
   }
 
   /// Leaves the host nothing that it cannot compute. A condition on data becomes a flag that each nest tests.

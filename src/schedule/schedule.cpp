@@ -4,14 +4,13 @@
 
 #include <variant>
 
-#include "analysis/segments.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "schedule/cpu/cpu.h"
+#include "schedule/explain_places.h"
 #include "schedule/explain_products.h"
 #include "schedule/facts.h"
 #include "schedule/nest/nest.h"
-#include "schedule/places.h"
 #include "schedule/precision.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
@@ -43,7 +42,7 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
     region.choice = std::move(*sweep);
     return region;
   }
-  const auto contraction = region.nest.size() == 1 ? match_whole_or_segments(region.nest[0]) : std::nullopt;
+  const auto contraction = region.nest.size() == 1 ? product_to_tile(region.nest[0], facts) : std::nullopt;
   if (auto tiles = contraction ? choose_tiles(*contraction, facts, values, settings) : std::nullopt) {
     region.choice = std::move(*tiles);
     return region;

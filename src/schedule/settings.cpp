@@ -92,7 +92,8 @@ std::vector<int> sides_setting(const Settings& settings, const std::string& key,
   const char* const end = at + found->second.size();
   for (int& side : sides) {
     at = std::from_chars(at, end, side).ptr;
-    const bool ends_right = &side == &sides.back() ? at == end : at != end && *at++ == 'x';
+    const bool ends_right = &side == &sides.back() ? at == end : at != end && *at == 'x';
+    if (at != end) ++at;
     if (!ends_right || side < 1 || side > 1024) {
       throw Error(fmt::format("{}={} cannot hold: write {} numbers from 1 to 1024, as in {}", key, found->second, count,
                               example));

@@ -1,11 +1,12 @@
 #include "analysis/harness.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <random>
 
 #include "analysis/analyse.h"
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "frontend/parse.h"
 #include "ir/names.h"
 #include "ir/number.h"
@@ -95,7 +96,8 @@ std::string outline_of(const Block& block) {
     std::string inner;
     for (const Block* each : blocks_of(stmt)) inner += outline_of(*each);
     if (const auto* loop = as<For>(stmt)) {
-      inner = loop->index->name + ":" + std::string(spelling(loop->kind)) + (inner.empty() ? "" : "(" + inner + ")");
+      inner = inner.empty() ? "" : fmt::format("({})", inner);
+      inner = fmt::format("{}:{}{}", loop->index->name, spelling(loop->kind), inner);
     }
     text += (text.empty() || inner.empty() ? "" : " ") + inner;
   }

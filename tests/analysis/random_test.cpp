@@ -30,8 +30,7 @@ class Generator {
 
   std::string subscript(std::size_t from_last) {
     if (indices_.empty()) return any_of({"0", "1", "N - 1"});
-    const std::string i =
-        below(4) == 0 ? any_of(indices_) : indices_[indices_.size() - 1 - from_last % indices_.size()];
+    std::string i = below(4) == 0 ? any_of(indices_) : indices_[indices_.size() - 1 - from_last % indices_.size()];
     if (!rarely()) return i;
     return any_of({"0", "N - 1 - " + i, "max(" + i + " - 1, 0)", "min(" + i + " + 1, N - 1)", i + " // 2",
                    "ids[" + i + "]", "v[" + i + "] & 3", rarely() ? i + " + 1" : i});

@@ -18,7 +18,7 @@ MATMUL = "kernel matmul(a: T[M, K], b: T[K, N]) -> (c: R[M, N]) { c[m, n] = sum(
 DEFAULTS = [Path(target) for target in ("sm_80", "sm_90", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")]
 STRATEGIES = [
     *DEFAULTS,
-    *(Path(target, {"mma": "rocwmma"}) for target in ("gfx942", "gfx1100")),
+    *(Path(target, {"mma": "rocwmma"}) for target in ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")),
     *(Path("sm_90", {"mma": strategy}) for strategy in ("mma_sync", "wmma", "none")),
 ]
 

@@ -43,15 +43,13 @@ def assert_no_spills(assembly, target, folder):
     assert "Performance Loss" not in report  # It serialised the wgmma instructions, or ignored setmaxnreg.
 
 
+@pytest.mark.parametrize("target", AMD + NVIDIA)
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda file: file.stem)
-def test_an_example_compiles_without_spills(example, long, tmp_path):
-    """Each example takes its turn of the targets, or with --long all of them."""
-    turn = EXAMPLES.index(example)
-    for target in AMD + NVIDIA if long else [AMD[turn % len(AMD)], NVIDIA[turn % len(NVIDIA)]]:
-        assembly = assembly_of(example, target)
-        if HAS_A_PRODUCT.search(example.stem):
-            assert re.search(MATRIX_INSTRUCTIONS[DEFAULTS[target]], assembly), target
-        assert_no_spills(assembly, target, tmp_path)
+def test_an_example_compiles_without_spills(example, target, tmp_path):
+    assembly = assembly_of(example, target)
+    if HAS_A_PRODUCT.search(example.stem):
+        assert re.search(MATRIX_INSTRUCTIONS[DEFAULTS[target]], assembly)
+    assert_no_spills(assembly, target, tmp_path)
 
 
 @pytest.mark.parametrize(("target", "strategy"), [("sm_90", "mma_sync"), ("sm_80", "wmma"), ("sm_90", "wmma")])

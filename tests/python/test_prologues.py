@@ -53,3 +53,12 @@ def test_a_range_that_leaves_the_rows_is_reported(target, starts):
 )
 def test_ranges_that_tiles_cannot_take_in_any_order(body):
     assert_matches_interpreter(grouped(body), "sm_90", starts_for("experts", 20), M=20, N=8, K=16, E=5)
+
+
+def test_a_value_that_was_read_before_a_store_stays_as_it_was(mma_path):
+    text = """kernel momentum(x: bf16[M, K], w: bf16[N, K], inout u: f32[M, N]) -> (z: f32[M, N]) {
+      let v[m, n] = u[m, n] + sum(x[m, k] * w[n, k] for k)
+      u[m, n] = v[m, n]
+      z[m, n] = v[m, n]
+    }"""
+    assert_matches_interpreter(text, mma_path, exact=True, M=70, N=40, K=64)

@@ -57,6 +57,17 @@ def test_blocks_that_share_a_point_meet_by_arrival(path, order):
     assert "count_arrival" in kernel.source(*inputs.values())
 
 
+@pytest.mark.parametrize("path", [SM_90, GFX942], ids=str)
+@pytest.mark.parametrize("mechanism", ["register", "shared"])
+def test_the_first_extreme_is_found_by_each_mechanism(path, mechanism):
+    text = """kernel places(x: f32[R, C]) -> (hi: i64[R], lo: i64[R]) {
+      hi[r] = argmax(x[r, c] for c)
+      lo[r] = argmin(x[r, c] for c)
+    }"""
+    for length in (1, 37, 5003):
+        assert_same_twice(text, path.with_settings(reduce=mechanism), {"x": hard_rows(length)["x"]})
+
+
 def test_a_float_sum_has_the_same_bits_in_any_order_of_threads():
     kernel = SM_90.kernel("kernel total(x: f32[N]) -> (y: f32) { y = sum(x[i] for i) }")
     x = np.random.default_rng(0).standard_normal(100_003).astype(np.float32)

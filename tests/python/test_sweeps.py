@@ -8,7 +8,7 @@ import pytest
 from tests.support import Path, assert_matches_interpreter
 from tests.support.compare import random_inputs
 from tests.support.paths import SM_90, multiprocessors
-from tests.support.sweeps import SCORE, SWEEPS, attention, sizes_for
+from tests.support.sweeps import SCORE, SWEEPS, attention, rows_of, sizes_for
 
 LONG = {"B": 2, "H": 8, "G": 2, "S": 32768, "T": 32768, "D": 128, "E": 128}
 
@@ -78,3 +78,31 @@ def test_a_term_that_cannot_go_online_is_left_to_separate_kernels():
       let total[b, h, i] = sum(p[b, h, i, j] for j)"""
     kernel = SM_90.kernel(attention(SCORE, weights=weights))
     assert all("sweep" not in region for region in kernel._decisions(sizes=sizes_for(kernel)))
+
+
+TOP = "let m[i] = max(SCORE / 9 for j)\nlet p[i, j] = exp(SCORE / 9 - m[i])"
+DELICATE = {
+    "a value read before a store": (
+        "for i in 0..S { let old = u[i]; u[i] = max(SCORE for j); y[i] = old + max(SCORE for j) }",
+        ", inout u: f32[S]",
+    ),
+    "gathered keys": (
+        f"{TOP}\ny[i] = sum(p[i, j] for j)".replace("SCORE", "sum(q[i, d] * x[t[j], d] for d)"),
+        ", t: i32[T]",
+    ),
+    "a cast that would overflow": (f"{TOP}\ny[i] = sum(f16(p[i, j] / sum(p[i, l] for l) * 1e5) for j)", ""),
+    "a cast that would saturate": (f"{TOP}\ny[i] = sum(f8e4m3(p[i, j] / sum(p[i, l] for l) * 2048) for j)", ""),
+    "zero over zero": (f"{TOP} if j < i else 0\nlet z[i] = sum(p[i, j] for j)\ny[i] = sum(p[i, j] / z[i] for j)", ""),
+    "a masked infinity": (
+        "let s[i, j] = SCORE + (inf if j == 20 else 0)\nlet m[i] = max(s[i, j] for j)\n"
+        "y[i] = sum(exp(s[i, j] - m[i]) if j < i else 0 for j)",
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DELICATE)
+def test_the_online_form_keeps_the_meaning(name):
+    formula, more = DELICATE[name]
+    text = rows_of("f32[S]", formula).replace("x: f16[T, D]", "x: f16[T, D]" + more)
+    assert_matches_interpreter(text, SM_90.with_settings(sweep="on"), S=40, T=600, D=32)

@@ -217,27 +217,22 @@ def gradients(module, model, loss_of):
     return [loss, torch.cat([p.grad.flatten() for p in module.parameters() if p.grad is not None])]
 
 
-@pytest.fixture
-def model_options(long):
-    return {} if long else INTERPRETED
-
-
 @pytest.mark.parametrize("name", ["gpt2", "bert", "resnet18"])
-def test_models_match_eager(name, model_options):
+def test_models_match_eager(name):
     from bench.models import SMALL
 
     model, inputs = SMALL[name]()
     with torch.no_grad():
-        assert_same(torch.compile(model, backend="warploom", options=model_options)(*inputs), model(*inputs), 2**-12)
+        assert_same(torch.compile(model, backend="warploom")(*inputs), model(*inputs), 2**-12)
     left = left_to_pytorch(torch_backend.report())
     assert not [op for op in left if any(word in op for word in ("mm", "conv", "attention", "norm"))]
 
 
-def test_gpt2_trains_as_in_eager(model_options):
+def test_gpt2_trains_as_in_eager():
     from bench.models import SMALL, language_model_loss
 
     model, (tokens,) = SMALL["gpt2"]()
-    compiled = torch.compile(model.train(), backend="warploom", options=model_options)
+    compiled = torch.compile(model.train(), backend="warploom")
     actual, expected = (gradients(model, m, lambda m: language_model_loss(m, tokens)) for m in (compiled, model))
     assert_same(actual, expected, 2**-12)
     reports = torch_backend.report()

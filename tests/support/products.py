@@ -37,6 +37,12 @@ PRODUCTS = {
     "experts": grouped(f"y[m, n] = relu({EXPERT}) + f32(e)"),
     "experts that add": grouped(f"y[m, n] += {EXPERT}"),
     "experts by columns": grouped(f"y[n, m] = {EXPERT}", result="y: bf16[N, M]"),
+    "experts with named ends": grouped(f"y[m, n] = {EXPERT}", rows="lo..hi").replace(
+        "for m in", "let lo = starts[e - 1] if e > 0 else 0; let hi = starts[e]; for m in"
+    ),
+    "experts with gathered rows": grouped(
+        "y[m, n] = sum(pad(x[rows[m] * 60 - 1, k], 0) * w[e, n, k] for k)", weights="w: bf16[E, N, K], rows: i32[M]"
+    ),
     "i8 experts": grouped("y[m, n] = sum(x[m, k] * bf16(w[e, n, k]) for k)", weights="w: i8[E, N, K]"),
 }
 

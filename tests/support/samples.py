@@ -3,7 +3,7 @@
     python    runs; a page's blocks share their variables
     loom      is parsed, if it holds whole kernels
     sh        its `warploom` commands run; set-up commands such as `make` and `pip` do not
-    cpp       is compiled, if it includes warploom's header and has a `main`
+    cpp       is built and run, if it includes warploom's header and has a `main`
 
 A comment on the line before a block changes that:
 
@@ -64,7 +64,11 @@ def run_sample(sample, variables):
         for command in re.findall(r"^(?:\$ )?(?:build/)?(warploom .*)", sample.code.replace("\\\n", " "), re.M):
             run_command(["bash", "-o", "pipefail", "-c", command], env=environment)
     elif sample.language == "cpp" and "<warploom/warploom.h>" in sample.code and "main(" in sample.code:
-        run_command(["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT / 'include'}", "-xc++", "-"], input=sample.code)
+        flags = [f"-I{ROOT / 'include'}", f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lwarploom"]
+        if not (BUILD / "libwarploom.so").exists():
+            pytest.skip("this build has no C++ library")
+        run_command(["c++", "-std=c++20", "-o", "sample", "-xc++", "-", *flags], input=sample.code)
+        run_command(["./sample"])
 
 
 def run_page(page, folder, gpu):

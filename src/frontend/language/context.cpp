@@ -42,7 +42,7 @@ void Context::spend(std::size_t count, const SourceSpan& span) {
   if (nodes > limits::nodes) refuse_size(span);
 }
 
-const Expr& Context::again(const Expr& expr, const SourceSpan& span) {
+Expr Context::again(const Expr& expr, const SourceSpan& span) {
   spend(size_of(expr), span);
   return expr;
 }

@@ -24,7 +24,7 @@ struct Context {
   /// Counts towards the limit on the size of a program.
   void spend(std::size_t count, const SourceSpan& span);
   /// Counts the cost of using `expr` once more.
-  const Expr& again(const Expr& expr, const SourceSpan& span);
+  Expr again(const Expr& expr, const SourceSpan& span);
   void require(const Expr& condition, const std::string& message, const SourceSpan& span);
 
   /// Starts a loop's scope: `name` means its index until `unbind`.

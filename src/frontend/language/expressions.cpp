@@ -218,7 +218,7 @@ class TermElaborator {
       throw Error(term.span, fmt::format("unknown reduction '{}'", term.text),
                   "the reductions are sum, prod, max, min, argmax and argmin");
     }
-    const Expr extreme = reduce(term, *op, [](const Expr& operand, const std::vector<For>&) { return operand; });
+    Expr extreme = reduce(term, *op, [](const Expr& operand, const std::vector<For>&) { return operand; });
     if (!term.text.starts_with("arg")) return extreme;
     const Expr nowhere = identity_of(Op::min, Type::i64);
     const Expr first = reduce(term, Op::min, [&](const Expr& operand, const std::vector<For>& loops) {

@@ -27,9 +27,4 @@ Block sweep(const std::vector<Expr>& shape, Names& names, const SourceSpan& span
   return nest(std::move(loops), {body(indices)}, span);
 }
 
-void visit_all(const Stmt& stmt, const std::function<void(const Expr&)>& visitor) {
-  for (const Expr* expr : expressions_of(stmt)) visit(*expr, visitor);
-  for (const Block* block : blocks_of(stmt)) visit_expressions(*block, visitor);
-}
-
 }  // namespace warploom::frontend

@@ -11,7 +11,5 @@ Block nest(std::vector<For> loops, Block body, const SourceSpan& span);
 /// A nest over all of `shape`, around what `body` makes of the indices.
 Block sweep(const std::vector<Expr>& shape, Names& names, const SourceSpan& span,
             const std::function<Stmt(const std::vector<Expr>&)>& body);
-/// Visits every node of every expression in the statement and in those inside it.
-void visit_all(const Stmt& stmt, const std::function<void(const Expr&)>& visitor);
 
 }  // namespace warploom::frontend

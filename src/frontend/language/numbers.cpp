@@ -21,7 +21,7 @@ bool is_bitwise(Op op) { return op >= Op::bit_and && op <= Op::shift_right; }
 Type carried(Type type) { return type == Type::boolean ? Type::i32 : wide(type); }
 
 Expr convert(Type type, const Value& value) {
-  const Expr expr = value.literal && is_float(type) ? literal_of(wide(type), value.expr->real) : value.expr;
+  Expr expr = value.literal && is_float(type) ? literal_of(wide(type), value.expr->real) : value.expr;
   if (expr->type == type) return expr;
   if (is_zero(expr)) return constant(type, 0);
   if (type == Type::boolean) return binary(Op::not_equal, expr, 0);

@@ -57,7 +57,7 @@ class Coverage {
     const auto [entry, is_new] = accesses_.try_emplace(&stmt);
     Accesses& accesses = entry->second;
     if (!is_new) return accesses;
-    visit_all(stmt, [&](const Expr& node) {
+    visit_expressions(stmt, [&](const Expr& node) {
       if (node->op == Op::load) accesses[node->name].push_back(node);
     });
     return accesses;
@@ -82,7 +82,7 @@ class Zeroer {
     Block result;
     for (Stmt& stmt : block) {
       Coverage coverage;
-      visit_all(stmt, [&](const Expr& node) {
+      visit_expressions(stmt, [&](const Expr& node) {
         const auto first_use = pending.extract(node->name);
         if (!first_use) return;
         const Buffer& buffer = first_use.mapped();

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/primitives.h"
 #include "lower/nest/collectives.h"
 #include "lower/nest/passes.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "lower/tile/expand.h"
-#include "schedule/words.h"
+#include "schedule/realign.h"
 
 namespace warploom {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/evaluate.h"
 #include "schedule/cpu/bands.h"
 #include "schedule/cpu/lanes.h"

@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "schedule/cpu/product.h"
+#include "schedule/explain_places.h"
 #include "schedule/facts.h"
-#include "schedule/places.h"
 #include "schedule/settings.h"
 
 namespace warploom {

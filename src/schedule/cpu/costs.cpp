@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
 #include "schedule/facts.h"

@@ -5,10 +5,10 @@
 #include <span>
 
 #include "analysis/dependence.h"
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/names.h"
 #include "schedule/cpu/bands.h"
-#include "schedule/places.h"
+#include "schedule/explain_places.h"
 
 namespace warploom {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "schedule/nest/loops.h"
 
 namespace warploom {

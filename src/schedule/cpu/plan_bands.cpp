@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "analysis/dependence.h"
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "schedule/cpu/bands.h"
 #include "schedule/cpu/lanes.h"
 #include "schedule/nest/loops.h"

@@ -5,7 +5,7 @@
 
 #include "analysis/dependence.h"
 #include "analysis/fold.h"
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/teams.h"
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "schedule/explain_places.h"
 #include "schedule/facts.h"
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/bins.h"
@@ -13,7 +14,6 @@
 #include "schedule/nest/explain.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/windows.h"
-#include "schedule/places.h"
 #include "schedule/settings.h"
 #include "schedule/temporaries.h"
 

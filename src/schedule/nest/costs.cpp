@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "schedule/facts.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/nest/streams.h"

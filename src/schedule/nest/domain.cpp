@@ -2,29 +2,10 @@
 
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 
 namespace warploom {
 namespace {
-
-/// Splits a product into a constant and other factors.
-void add_factors(const Expr& expr, std::int64_t& scale, std::vector<Expr>& factors) {
-  if (const auto value = as_integer(expr)) {
-    scale *= *value;
-  } else if (expr->op == Op::mul) {
-    for (const Expr& factor : expr->args) add_factors(factor, scale, factors);
-  } else {
-    factors.push_back(expr);
-  }
-}
-
-bool same_product(const Expr& a, const Expr& b) {
-  std::array<std::int64_t, 2> scales = {1, 1};
-  std::array<std::vector<Expr>, 2> factors;
-  add_factors(a, scales[0], factors[0]);
-  add_factors(b, scales[1], factors[1]);
-  return scales[0] == scales[1] && (scales[0] == 0 || std::ranges::is_permutation(factors[0], factors[1]));
-}
 
 bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const Facts& facts) {
   bool dense = true;

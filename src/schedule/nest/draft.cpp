@@ -32,7 +32,7 @@ bool Draft::is_for_host(const Expr& expr) const {
 }
 
 Expr Draft::on_host(const std::string& stem, const Expr& count) {
-  const Expr value = simplify(cast(Type::i64, count), facts.ranges);
+  Expr value = simplify(cast(Type::i64, count), facts.ranges);
   if (value->args.empty() || !is_for_host(value)) return value;
   const auto known = std::ranges::find(computed_, value, &std::pair<Expr, Expr>::first);
   if (known != computed_.end()) return known->second;

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "ir/names.h"
+#include "schedule/explain_places.h"
 #include "schedule/nest/domain.h"
 #include "schedule/nest/reductions.h"
-#include "schedule/places.h"
 
 namespace warploom {
 namespace {
@@ -21,7 +21,7 @@ Decision as_point(const For& loop, std::size_t from_fastest, const NestSchedule&
 }
 
 std::string team_place(const NestSchedule& schedule) {
-  const std::string threads = schedule.form == Form::rows ? "block.x" : "block.y";
+  std::string threads = schedule.form == Form::rows ? "block.x" : "block.y";
   if (schedule.split == 1) return threads;
   return (schedule.cluster ? "cluster, " : "grid, ") + threads;
 }

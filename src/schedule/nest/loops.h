@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
 #include "schedule/builders.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/carry.h"
 #include "schedule/nest/conditions.h"

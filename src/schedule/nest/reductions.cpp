@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "ir/linear.h"
 
 namespace warploom {
@@ -51,7 +51,8 @@ bool has_dense_footprint(Update& update, std::set<std::string> varying) {
     if (!mentions(update.store().target, loop->index->name)) continue;
     const auto trips = as_integer(trip_count(*loop, {}));
     if (!trips || *trips > most_partials || !as_integer(loop->begin) || !as_integer(loop->step)) return false;
-    if (loop->level != Level::none || (elements *= *trips) > most_partials) return false;
+    elements *= *trips;
+    if (loop->level != Level::none || elements > most_partials) return false;
     update.footprint.push_back(loop);
     varying.erase(loop->index->name);
   }

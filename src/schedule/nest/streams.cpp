@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/loop_forms.h"
 #include "schedule/nest/domain.h"
 
 namespace warploom {
@@ -97,21 +97,21 @@ std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_or
   for (const Stmt& stmt : body) visit_expressions({stmt}, [&](const Expr& node) { last_user[node->name] = &stmt; });
   std::vector<Stream> streams;
   std::set<std::string> written = in_order ? effects.writes : std::set<std::string>();
-  for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
+  for (const Stmt& stmt : body) {
     const auto add_load = [&](const Expr& element) {
       const bool seen = std::ranges::find(streams, element, &Stream::element) != streams.end();
       if (!seen && can_move(element) && !written.contains(element->name)) streams.push_back({element});
     };
-    const auto* store = as<Store>(*stmt);
-    for (const Expr* expr : expressions_of(*stmt)) {
+    const auto* store = as<Store>(stmt);
+    for (const Expr* expr : expressions_of(stmt)) {
       if (store == nullptr || expr != &store->target) visit_certain(*expr, add_load);
     }
     if (store != nullptr) {
       for (const Expr& subscript : store->target->args) visit_certain(subscript, add_load);
-      const bool is_last = last_user.at(store->target->name) == &*stmt;
+      const bool is_last = last_user.at(store->target->name) == &stmt;
       if (is_last && !store->combine && can_move(store->target)) streams.push_back({store->target, true});
     }
-    written.merge(effects_of(*stmt).writes);
+    written.merge(effects_of(stmt).writes);
   }
   return streams;
 }

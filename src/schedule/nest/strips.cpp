@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "schedule/nest/conditions.h"
 #include "schedule/nest/streams.h"
-#include "schedule/words.h"
+#include "schedule/realign.h"
 
 namespace warploom {
 namespace {

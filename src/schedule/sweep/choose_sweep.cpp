@@ -44,7 +44,7 @@ std::vector<SweepChoice> tiles_for(const Atom& atom, const SweepForm& form, cons
   const std::vector<int> fixed_warps = sides_setting(settings, "warps", 2, "8x1");
   const int line = 128 / bytes_of(atom.operand);
   const int whole = padded(form.scores.depth[0].size, atom.k, atom.operand);
-  const auto options = [&](std::size_t side, std::vector<int> free) {
+  const auto options = [&](std::size_t side, const std::vector<int>& free) {
     return fixed.empty() ? free : std::vector{fixed[side]};
   };
   std::vector<SweepChoice> choices;

@@ -69,7 +69,7 @@ Block merge_share(SweepBuilder& builder, const std::vector<View>& shares, bool l
     if ((fold.following == Following::none) != leaders) continue;
     Expr value = read(at);
     const Expr& top = builder.totals[fold.leader];
-    if (fold.following == Following::rescaled) value = value * weight_of(folds[fold.leader], read(fold.leader), top);
+    if (fold.following == Following::rescaled) value = value * decay_of(folds[fold.leader], read(fold.leader), top);
     if (fold.following == Following::restarted)
       value = select(has_stayed(read(fold.leader), top), value, identity_of(fold.op, value->type));
     block.push_back({Map{{builder.totals[at]}, value, fold.op}});

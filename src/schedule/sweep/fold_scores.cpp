@@ -140,7 +140,7 @@ class StepWriter {
       held.emplace_back(fold.total, total);
       held.emplace_back(terms[at], value);
       if (!fold.weight) continue;
-      block.push_back({Map{{decays_[at]}, weight_of(fold, before[at], total)}});
+      block.push_back({Map{{decays_[at]}, decay_of(fold, before[at], total)}});
       held.emplace_back(fold.weight, declare_scores(builder_, block, "weight", fold.weight->type, builder_.column));
       block.push_back({Map{{held.back().second}, weight_of(fold, value, total)}});
     }

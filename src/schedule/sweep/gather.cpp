@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "schedule/sweep/sweep_schedule.h"
 
 namespace warploom {
@@ -37,7 +37,8 @@ std::vector<std::size_t> with_declarations(const Block& block, const std::vector
   std::vector<std::size_t> positions;
   for (std::size_t at = 0; at < block.size(); ++at) {
     const auto* decl = as<Decl>(block[at]);
-    if (decl != nullptr && own.contains(decl->buffer.name)) positions.push_back(at);
+    if (decl != nullptr && decl->buffer.space != Space::faults && own.contains(decl->buffer.name))
+      positions.push_back(at);
   }
   positions.insert(positions.end(), nests.begin(), nests.end());
   return positions;

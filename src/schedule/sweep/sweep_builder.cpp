@@ -56,6 +56,10 @@ Expr weight_of(const RowFold& leader, const Expr& value, const Expr& total) {
   return substitute(leader.decay, {{shortfall_variable(total->type)->name, shortfall}});
 }
 
+Expr decay_of(const RowFold& leader, const Expr& before, const Expr& total) {
+  return select(equal(before, total), constant(leader.weight->type, 1), weight_of(leader, before, total));
+}
+
 Expr has_stayed(const Expr& before, const Expr& total) {
   return binary(Op::logical_or, equal(before, total), binary(Op::not_equal, before, before));
 }

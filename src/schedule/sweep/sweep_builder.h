@@ -28,6 +28,8 @@ Block multiply(SweepBuilder& builder, const Atom& atom, const Expr& sums, const 
 
 /// How far `value` falls short of a leader's `total`, as a weight.
 Expr weight_of(const RowFold& leader, const Expr& value, const Expr& total);
+/// What a sum shrinks by when its leader moves from `before` to `total`, which may both be infinite.
+Expr decay_of(const RowFold& leader, const Expr& before, const Expr& total);
 /// That the leader's `total` is still what it was at `before`, which NaN remains.
 Expr has_stayed(const Expr& before, const Expr& total);
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numbers>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "schedule/sweep/sweep_schedule.h"
 
 namespace warploom {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "ir/digits.h"
 #include "schedule/tile/model.h"
 
@@ -65,7 +65,7 @@ bool fits_registers(const SweepForm& form, const Target& target, const SweepChoi
                       scores * matrix_bytes(form) / 4 +
                       products_in(form) * (scores / 2 + choice.m * choice.width / threads) + 32;
   if (!choice.first.reads_shared) {
-    used += 48 + (choice.through_shared ? 32 : 0) +
+    used += 48 + (choice.through_shared ? 32 + scores * matrix_bytes(form) : 0) +
             (target.async_copy
                  ? 0
                  : (columns_bytes(form, choice) + (choice.streams ? rows_bytes(form, choice) : 0)) / 4 / threads);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analysis/segments.h"
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
 #include "schedule/tile/detours.h"
@@ -196,6 +197,13 @@ std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, cons
 }
 
 }  // namespace
+
+std::optional<Contraction> product_to_tile(const Stmt& nest, const Facts& facts) {
+  std::optional<Contraction> product = match_whole_or_segments(nest);
+  const bool is_safe =
+      product && (!product->segments || may_run_whole(nest, *product->segments, facts.premises, facts.buffers));
+  return is_safe ? product : std::nullopt;
+}
 
 std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values,
                                          const Settings& settings) {

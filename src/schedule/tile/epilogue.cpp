@@ -58,7 +58,7 @@ Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& lat
     const Expr value = in_chunk(builder, over_tiles(result.value, builder.frame, builder.facts.ranges, held), chunk);
     outs.push_back(declare_tile(builder, block, result.target->name + "_out", value->type, Space::registers,
                                 {builder.axes[0], chunk.axis}));
-    block.push_back({Map{{outs.back(), reads_memory(value, builder.facts) ? inside : Expr()}, value}});
+    block.push_back({Map{{outs.back(), reads_at_each_point(value, builder.facts) ? inside : Expr()}, value}});
   }
   for (std::size_t at = 0; at < outs.size(); ++at) {
     const View result = point_view(form.results[at].target, form, builder.frame, builder.facts.ranges);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "ir/traverse.h"
 
 namespace warploom {
@@ -33,7 +33,7 @@ Expr without_scales(const Expr& side, const std::string& index, std::int64_t lea
   auto [factors, divisors, negated] = factors_of(side);
   const auto fast = std::ranges::find_if_not(factors, is_slow);
   if (negated || fast == factors.end()) return {};
-  const Expr found = *fast;
+  const Expr found = std::move(*fast);
   factors.erase(fast);
   if (!std::ranges::all_of(factors, is_slow) || !std::ranges::all_of(divisors, is_slow)) return {};
   for (const Expr& factor : factors) scale = scale ? scale * factor : factor;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
 #include "schedule/facts.h"
@@ -28,25 +28,6 @@ std::vector<Expr*> expressions_of(TileForm& form) {
 
 void substitute(TileForm& form, const Substitution& values) {
   for (Expr* expr : expressions_of(form)) *expr = simplify(substitute(*expr, values));
-}
-
-/// A product as its constant and its other factors, so that `N * K` can equal `K * N`.
-void add_factors(const Expr& expr, std::pair<std::int64_t, std::vector<Expr>>& factors) {
-  if (const auto value = as_integer(expr)) {
-    factors.first *= *value;
-  } else if (expr->op == Op::mul) {
-    for (const Expr& arg : expr->args) add_factors(arg, factors);
-  } else {
-    factors.second.push_back(expr);
-  }
-}
-
-bool same_product(const Expr& a, const Expr& b) {
-  std::pair<std::int64_t, std::vector<Expr>> x = {1, {}};
-  std::pair<std::int64_t, std::vector<Expr>> y = {1, {}};
-  add_factors(a, x);
-  add_factors(b, y);
-  return x.first == y.first && std::ranges::is_permutation(x.second, y.second);
 }
 
 /// Whether the two indices only ever appear together, as subscripts that nest densely.

@@ -91,7 +91,7 @@ Expr over_tiles(const Expr& expr, const Frame& frame, const Ranges& ranges, cons
   return with_args(expr, std::move(args));
 }
 
-bool reads_memory(const Expr& value, const Facts& facts) {
+bool reads_at_each_point(const Expr& value, const Facts& facts) {
   return contains(value, [&](const Expr& node) {
     const bool moves = !std::ranges::all_of(node->args, [](const Expr& arg) { return as_integer(arg).has_value(); });
     return node->op == Op::call || (node->op == Op::load && facts.buffers.contains(node->name) && moves);

@@ -37,7 +37,7 @@ using Held = std::vector<std::pair<Expr, Expr>>;
 /// An expression of the contraction's indices, as one of the tile's axes.
 Expr over_tiles(const Expr& expr, const Frame& frame, const Ranges& ranges, const Held& held);
 /// Whether such an expression still reads memory that exists only for the contraction's own points.
-bool reads_memory(const Expr& value, const Facts& facts);
+bool reads_at_each_point(const Expr& value, const Facts& facts);
 /// Likewise for an access or its condition, with `i32` subscripts.
 Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges);
 /// That no index of the groups overruns; absent if none can.

@@ -34,7 +34,7 @@ Expr clipped(const Expr& inside, const Expr& value) {
 }
 
 Expr clip_for_memory(const TileBuilder& builder, const Expr& value, const std::vector<const Group*>& sides) {
-  return reads_memory(value, builder.facts) ? clip_of(sides, builder.frame) : Expr();
+  return reads_at_each_point(value, builder.facts) ? clip_of(sides, builder.frame) : Expr();
 }
 
 }  // namespace

@@ -256,6 +256,7 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
       sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
   const auto is_realigned = [](const Traits& traits) { return traits.inner && traits.run_bytes < 8; };
   if (atom.reads_shared && std::ranges::any_of(problem.traits.results, is_realigned)) used += 16;
+  if (has_scale(form) && !atom.reads_shared) used += 32;
   if (scales_each_column(problem, choice)) used += choice.n / choice.warps[1] / 4;
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {
     // A tile that passes through registers holds at least one for each run.

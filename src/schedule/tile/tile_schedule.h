@@ -61,6 +61,8 @@ struct TileSchedule {
   std::vector<Settings> alternatives;
 };
 
+/// The nest as a contraction, perhaps in segments, if tiles may run it.
+std::optional<Contraction> product_to_tile(const Stmt& nest, const Facts& facts);
 /// Empty if the contraction is better left to the schedule for plain loops. Throws if a setting cannot hold.
 std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values,
                                          const Settings& settings);

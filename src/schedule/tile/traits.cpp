@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/shapes.h"
+#include "analysis/statements.h"
 #include "schedule/tile/factors.h"
 
 namespace warploom {

@@ -12,7 +12,8 @@ constexpr std::int64_t bulk_alignment = 16;
 constexpr std::size_t bulk_rank = 5;
 constexpr std::int64_t bulk_largest_step = 8;
 
-bool mentions_any(const Expr& expr, const auto& names) {
+/// Data may vary with anything.
+bool varies_with(const Expr& expr, const auto& names) {
   return contains(expr, [&](const Expr& node) {
     return node->op == Op::load || node->op == Op::call || (node->op == Op::variable && names.contains(node->name));
   });
@@ -66,11 +67,11 @@ bool read_digit(Expr factor, const TileScope& scope, BulkDimension& dimension) {
 std::optional<BulkDimension> read_subscript(const Expr& subscript, const TileScope& scope) {
   BulkDimension dimension;
   Linear origin = linear_form(subscript);
-  const auto boxed = [&](const Linear::Term& term) { return mentions_any(term.factor, scope.axes); };
+  const auto boxed = [&](const Linear::Term& term) { return varies_with(term.factor, scope.axes); };
   for (const Linear::Term& term : origin.terms) {
     if (!boxed(term)) continue;
     if (!dimension.axis.empty() || term.coefficient < 1 || term.coefficient > bulk_largest_step) return std::nullopt;
-    if (mentions_any(term.factor, std::set<std::string>()) || !read_digit(term.factor, scope, dimension)) {
+    if (varies_with(term.factor, std::set<std::string>()) || !read_digit(term.factor, scope, dimension)) {
       return std::nullopt;
     }
     dimension.step = term.coefficient;
@@ -87,7 +88,7 @@ bool absorb(const Expr& condition, const std::vector<Expr>& subscripts, std::vec
   for (std::size_t at = 0; margin && at < subscripts.size(); ++at) {
     if (as_integer(simplify(margin - subscripts[at], scope.ranges)) == 1) return true;
     const Expr bound = simplify(margin + subscripts[at], scope.ranges);
-    if (mentions_any(bound, scope.locals)) continue;
+    if (varies_with(bound, scope.locals)) continue;
     Expr& extent = dimensions[at].extent;
     extent = extent ? simplify(minimum(extent, bound), scope.ranges) : bound;
     return true;

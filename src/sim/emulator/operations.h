@@ -20,7 +20,6 @@ void sync_cluster(Thread& self);
 void barrier_init(Thread& self, void* barrier, int count);
 void barrier_arrive(Thread& self, void* barrier, int expected_bytes);
 void barrier_arrive_at(Thread& self, void* barrier, int rank);
-void barrier_arrive_after_copies(Thread& self, void* barrier);
 void barrier_wait(Thread& self, void* barrier, int parity);
 
 // async_copies.cpp
@@ -31,7 +30,6 @@ void copy_async_wait(Thread& self, int pending);
 // bulk_copies.cpp
 void bulk_load(Thread& self, void* to, const void* map, void* barrier, const int* origin, int axes);
 void bulk_multicast(Thread& self, void* to, const void* map, void* barrier, int ranks, const int* origin, int axes);
-void bulk_prefetch(Thread& self, const void* map, const int* origin, int axes);
 void bulk_store(Thread& self, const void* map, const void* from, const int* origin, int axes);
 void bulk_commit(Thread& self);
 void bulk_wait_read(Thread& self, int pending);

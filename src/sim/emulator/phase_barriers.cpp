@@ -96,16 +96,6 @@ void barrier_arrive_at(Thread& self, void* barrier, int rank) {
   arrive(self, phase_barrier(self, visit(self, rank), barrier));
 }
 
-void barrier_arrive_after_copies(Thread& self, void* barrier) {
-  PhaseBarrier& state = phase_barrier(self, *self.block, barrier);
-  const Epoch issued = self.async_copies.issued();
-  state.release.add(issued);
-  if (!self.async_copies.empty()) {
-    state.in_flight.emplace_back([&queue = self.async_copies, issued] { queue.finish_until(issued.time); });
-  }
-  count_arrival(self, state);
-}
-
 void barrier_wait(Thread& self, void* barrier, int parity) {
   if (parity != 0 && parity != 1) report(self, "invalid operation", fmt::format("waits for parity {}", parity));
   PhaseBarrier& state = phase_barrier(self, *self.block, barrier);

@@ -1,16 +1,10 @@
 #include <fmt/format.h>
 
+#include "ir/digits.h"
 #include "target/amd/amd.h"
 
 namespace warploom {
 namespace {
-
-using Digits = std::vector<Digit>;
-
-Digits without_units(Digits digits) {
-  std::erase_if(digits, [](const Digit& digit) { return digit.size == 1; });
-  return digits;
-}
 
 /// In all of AMD's square instructions, neighbouring lanes hold an operand's rows and the accumulator's columns.
 /// They differ in where an operand's `terms` and the accumulator's `rows` go.

@@ -1,16 +1,10 @@
 #include <fmt/format.h>
 
+#include "ir/digits.h"
 #include "target/nvidia/nvidia.h"
 
 namespace warploom {
 namespace {
-
-using Digits = std::vector<Digit>;
-
-Digits without_units(Digits digits) {
-  std::erase_if(digits, [](const Digit& digit) { return digit.size == 1; });
-  return digits;
-}
 
 /// Eight rows go to groups of four lanes; a lane holds pairs of neighbouring columns.
 Layout accumulator_layout(int warps, int rows, int columns) {

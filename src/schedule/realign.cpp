@@ -1,4 +1,4 @@
-#include "schedule/words.h"
+#include "schedule/realign.h"
 
 #include <algorithm>
 
