@@ -68,6 +68,12 @@ def test_the_first_extreme_is_found_by_each_mechanism(path, mechanism):
         assert_same_twice(text, path.with_settings(reduce=mechanism), {"x": hard_rows(length)["x"]})
 
 
+def test_threads_share_all_the_loops_of_a_column_sum():
+    text = "kernel total(x: f32[B, R, C]) -> (y: f32[C]) { y[c] = sum(x[b, r, c] for b, r) }"
+    assert "for r " not in SM_90.kernel(text).ir("tiles", sizes={"B": 8, "R": 1024, "C": 768})
+    assert_matches_interpreter(text, SM_90.with_settings(vector=4, team=4), exact=True, B=3, R=50, C=24)
+
+
 def test_a_float_sum_has_the_same_bits_in_any_order_of_threads():
     kernel = SM_90.kernel("kernel total(x: f32[N]) -> (y: f32) { y = sum(x[i] for i) }")
     x = np.random.default_rng(0).standard_normal(100_003).astype(np.float32)

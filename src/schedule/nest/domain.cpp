@@ -20,14 +20,17 @@ bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const 
   return dense && !mentions(rest, slow.name) && !mentions(rest, fast.name);
 }
 
-/// Whether every store in the block is to something that it declares, or updates a scalar.
-bool only_updates_scalars(const Block& block) {
-  const std::set<std::string> locals = definitions_in(block);
+/// Whether every store in the loop is to something that it declares, or updates one element all the way through.
+bool only_updates_totals(const For& loop) {
+  const Block& block = loop.body;
+  std::set<std::string> locals = definitions_in(block);
+  locals.insert(loop.index->name);
+  const auto moves = [&](const Expr& subscript) { return has_load(subscript) || mentions_any(subscript, locals); };
   bool only = true;
   visit(block, [&](const Stmt& stmt) {
     const auto* store = as<Store>(stmt);
     if (store == nullptr || locals.contains(store->target->name)) return;
-    only = only && store->combine && store->target->args.empty();
+    only = only && store->combine && std::ranges::none_of(store->target->args, moves);
   });
   return only;
 }
@@ -100,7 +103,7 @@ std::vector<const For*> outer_loops(const Block& nest, const Draft& draft) {
 
 std::vector<const For*> collapsible_loops(const For& loop, const Ranges& ranges) {
   std::vector<const For*> loops = {&loop};
-  if (loop.kind != LoopKind::map && !only_updates_scalars(loop.body)) return loops;
+  if (loop.kind != LoopKind::map && !only_updates_totals(loop)) return loops;
   for (const For* inner = only_loop(loop.body); inner != nullptr; inner = only_loop(inner->body)) {
     if (inner->kind != loop.kind || bounds_load(loop) || !has_bound(*inner, loops, ranges)) break;
     loops.push_back(inner);

@@ -47,6 +47,7 @@ struct Traffic {
 
 Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   const TileForm& form = *problem.form;
+  const bool has_several_waves = tiles_of(form, counts) * choice.split_k > problem.target->multiprocessors;
   Traffic traffic;
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const Traits& traits = problem.traits.operands[at];
@@ -59,7 +60,7 @@ Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const T
     const double line =
         std::gcd(static_cast<int>(bytes) / (fetch.depth_inner ? extent : choice.k), static_cast<int>(cache_line_bytes));
     const double straddling = fetch.packed ? 1 : 2 - real(traits.row_alignment) / cache_line_bytes;
-    const double shared_by_cluster = axis == 1 && choice.cluster > 1 ? 0.71 : 1;
+    const double shared_by_cluster = axis == 1 && choice.cluster > 1 ? (has_several_waves ? 0.71 : 0.85) : 1;
     traffic.fetched += bytes * filled * straddling * (1 + 0.2 * (cache_line_bytes / line - 1)) * shared_by_cluster;
     traffic.zero_filled += bytes * (1 - filled) * (tiles == 1 ? 4.4 : 8);
     traffic.staged += bytes;

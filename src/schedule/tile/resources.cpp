@@ -216,7 +216,9 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
       choice.atom->reads_shared && traits.bulk && whole_boxes && !problem.form->segments &&
       (choice.chunk == choice.n || boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
   if (!traits.inner || !whole_boxes || problem.store == StoreMode::direct) return StoreMode::direct;
-  if (may_be_bulk && problem.store != StoreMode::shared) return StoreMode::bulk;
+  // The bulk engine writes row by row, where a warp's stores would join neighbouring rows into whole sectors.
+  const StoreMode preferred = problem.store.value_or(traits.splits_sectors ? StoreMode::shared : StoreMode::bulk);
+  if (may_be_bulk && preferred == StoreMode::bulk) return StoreMode::bulk;
   const bool fits = static_cast<std::int64_t>(choice.m) * choice.chunk * bytes * std::ssize(problem.form->results) <=
                     problem.target->shared_bytes / 2;
   const bool is_wide_already = bytes >= 4 && traits.run_bytes >= 8;

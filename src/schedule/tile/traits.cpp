@@ -52,6 +52,9 @@ Traits traits_of(const Expr& element, const View& view, const TileForm& form, co
   for (const std::size_t group : groups) {
     if ((group == depth_group ? form.depth : form.sides.at(group))[0].name != inner) continue;
     traits.inner = group;
+    const std::int64_t row_bytes =
+        (group == depth_group ? form.depth : form.sides.at(group))[0].size * bytes_of(array.type);
+    traits.splits_sectors = row_bytes < 128 && row_bytes % 32 != 0;
     const std::string& axis = trial.axes.at(group);
     for (std::int64_t width = facts.target->vector_bytes / bytes_of(array.type); width > 1; width /= 2) {
       if (!is_aligned_run(view.element, array, axis, width, trial.scope) ||

@@ -9,6 +9,7 @@ struct Traits {
   std::optional<std::size_t> inner;  ///< The group that leads with its contiguous index: a side, or 2 for the depth.
   std::int64_t run_bytes = 0;        ///< Of the widest aligned access.
   bool bulk = false;                 ///< The bulk engine can address it.
+  bool splits_sectors = false;       ///< Its rows are short, and end inside a sector of the cache.
   std::int64_t row_alignment = 128;  ///< Bytes, up to a cache line, that divide the distance between its rows.
   double bytes = 0;                  ///< That the contraction reads or writes of it.
   int operations = 0;  ///< For each element of a computed operand, whose other traits are those of its raw load.
