@@ -35,7 +35,8 @@ def cost(command: Path, program: Callable[[int], str], count: int) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".loom") as file:
         file.write(program(count))
         file.flush()
-        process = subprocess.Popen([command, "compile", file.name, "--target", "sm_90"], stdout=subprocess.DEVNULL)
+        words = [str(command), "compile", file.name, "--target", "sm_90"]
+        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
     return "failed" if status else f"{usage.ru_utime + usage.ru_stime:.2f} s, {usage.ru_maxrss // 1024} MB"
 

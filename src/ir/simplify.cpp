@@ -294,21 +294,23 @@ Block simplify_loop(Stmt stmt, const Ranges& ranges) {
   return {std::move(stmt)};
 }
 
-/// Inside a launch, its axes and the indices of threads and blocks have known ranges.
-Ranges ranges_inside(const Launch& launch, Ranges ranges) {
+}  // namespace
+
+Ranges ranges_inside(const Launch& launch, const Ranges& outside) {
+  Ranges ranges;
+  visit_expressions(launch.body, [&](const Expr& node) {
+    if (const auto found = outside.find(node->name); found != outside.end()) ranges.insert(*found);
+  });
   for (const Axis& axis : launch.axes) ranges[axis.name] = {0, axis.extent - 1};
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const std::string suffix = "<" + std::to_string(axis) + ">";
-    const Range blocks = range_of(launch.grid.at(axis), ranges);
-    const std::int64_t most = std::max<std::int64_t>(blocks.high, 1);
+    const std::int64_t most = std::max<std::int64_t>(range_of(launch.grid.at(axis), outside).high, 1);
     ranges["thread_index" + suffix] = {0, launch.block.at(axis) - 1};
     ranges["block_index" + suffix] = {0, most - 1};
     ranges["block_count" + suffix] = {1, most};
   }
   return ranges;
 }
-
-}  // namespace
 
 Expr simplify(const Expr& expr, const Ranges& ranges) {
   return rewrite(expr, [&](const Expr& node) { return simplify_node(folded(node), ranges); });

@@ -30,4 +30,8 @@ Expr simplify(const Expr& expr, const Ranges& ranges = {});
 /// Also learns from loops, lets and checks, and removes dead branches, empty and one-trip loops and unused lets.
 Block simplify(const Block& block, Ranges ranges = {});
 
+/// Of the launch's axes, its threads' and blocks' indices, and the names that it mentions. A long program has many
+/// more.
+Ranges ranges_inside(const Launch& launch, const Ranges& outside);
+
 }  // namespace warploom

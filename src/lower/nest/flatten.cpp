@@ -99,13 +99,15 @@ class Flattener {
   void flatten_launch(Launch& launch) {
     Flattener inside = *this;
     inside.narrows_ = may_narrow_;
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const std::string suffix = "<" + std::to_string(axis) + ">";
-      const std::int64_t blocks = std::max<std::int64_t>(range_of(launch.grid.at(axis), ranges_).high, 1);
-      inside.ranges_["thread_index" + suffix] = {0, launch.block.at(axis) - 1};
-      inside.ranges_["block_index" + suffix] = {0, blocks - 1};
-      inside.ranges_["block_count" + suffix] = {1, blocks};
-    }
+    inside.ranges_ = ranges_inside(launch, ranges_);
+    const auto keep = [&](const Expr& node) {
+      if (const auto found = ranges_.find(node->name); found != ranges_.end()) inside.ranges_.insert(*found);
+    };
+    visit_expressions(launch.body, [&](const Expr& node) {
+      const auto array = arrays_->find(node->name);
+      if (array == arrays_->end()) return;
+      for (const Expr& stride : array->second.strides) visit(stride, keep);
+    });
     launch.body = flatten(std::move(inside), launch.body);
   }
 

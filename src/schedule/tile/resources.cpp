@@ -263,6 +263,7 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {
     // A tile that passes through registers holds at least one for each run.
     const Fetch fetch = fetch_for(problem, choice, at);
+    if (fetch.computed) used += 24;
     const std::int64_t run = fetch.packed ? 16 : problem.traits.operands[at].run_bytes;
     const std::int64_t runs = divide_up(tile_bytes(problem, choice, at), run * threads);
     used += static_cast<int>(fetch.engine == Engine::registers ? runs * (divide_up(run, 4) + 1) : runs / 2);
