@@ -103,8 +103,12 @@ void NestChooser::try_to_hold(std::int64_t chunks, int chunk_bytes, int least_te
   const int most_each = std::clamp(held_bytes / chunk_bytes, 1, most_unroll);
   const int each = wishes_.unroll.value_or(schedule_.vector == 1 ? most_each : std::max(most_each / 2, 1));
   int split = clusters ? wishes_.split.value_or(1) : 1;
-  const int team =
-      team_for(divide_up(chunks, split), each, least_team, clusters ? 2 * usual_threads : target_.max_block_threads);
+  // Where rows are many, one large block is faster than a cluster of two.
+  const bool fits_one_block = points_ >= 2 * target_.multiprocessors &&
+                              chunks > std::int64_t{2} * usual_threads * most_each &&
+                              chunks <= std::int64_t{target_.max_block_threads} * most_each;
+  const int team = team_for(divide_up(chunks, split), each, least_team,
+                            clusters && !fits_one_block ? 2 * usual_threads : target_.max_block_threads);
   while (clusters && !wishes_.split && split < target_.max_cluster && chunks > std::int64_t{split} * team * most_each)
     split *= 2;
   const std::int64_t unroll =
