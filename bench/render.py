@@ -94,9 +94,9 @@ def update(page: Path, tables: dict[str, str]) -> None:
 def chart(report: Report) -> str:
     """A row for each group on a logarithmic axis: a dot for each workload, and a bar to the geometric mean."""
     groups = {
-        group: ([(result.name, s) for result in results if (s := result.speedup(DEFAULT, "eager"))], summary.mean)
+        group: ([(result.name, s) for result in results if (s := result.speedup(DEFAULT, BEST_PEER))], summary.mean)
         for group, results in report.groups().items()
-        if (summary := summarise(results, DEFAULT, "eager"))
+        if (summary := summarise(results, DEFAULT, BEST_PEER))
     }
     powers = [math.log2(speedup) for dots, _ in groups.values() for _, speedup in dots]
     low, high = math.floor(min([-1, *powers])), math.ceil(max([1, *powers]))
@@ -114,7 +114,7 @@ def chart(report: Report) -> str:
         text(
             16,
             26,
-            f"Speed against eager PyTorch, {report.machine.get('device', '')}",
+            f"Speed against the fastest peer, {report.machine.get('device', '')}",
             'font-size="16" font-weight="600"',
         ),
         text(16, 46, "Untuned. A dot is one workload; a bar ends at its group's geometric mean.", 'fill="#57606a"'),
