@@ -28,6 +28,7 @@ def decisions(text, target="sm_90", settings="", **sizes):
         ("sm_90", LINEAR, "tile=192x24x128 warps=12x1 store=shared persistent=off"),
         ("sm_90", LINEAR, "tile=64x64x32 teams=2 split_k=3 store=direct"),
         ("sm_90", LINEAR, "tile=64x16x64 split_k=7 pack=all"),
+        ("sm_90", LINEAR, "tile=128x64x64 cluster=2 pack=awkward"),
         ("sm_90", COLUMNS, "tile=128x96x64 cluster=2 swap=on split_k=2"),
         ("sm_80", LINEAR, "tile=64x64x64 warps=2x2 stages=2 split_k=2"),
         ("sm_80", COLUMNS, "tile=128x32x32 warps=4x1 swap=on groups=3 band=2"),
@@ -66,6 +67,12 @@ def test_the_tile_shrinks_until_the_waves_fill_the_chip():
 
     assert 100 <= 1024 * 1024 / area(1024) <= 132
     assert area(4096) >= 128 * 192
+
+
+def test_only_the_smaller_of_two_straddling_operands_is_repacked():
+    source = Path("sm_90", {"pack": "awkward"}).kernel(LINEAR).source(sizes={"M": 5000, "N": 2000, "K": 2664})
+    assert "_pack_w" in source
+    assert "_pack_x" not in source
 
 
 def test_a_long_thin_sum_is_split():

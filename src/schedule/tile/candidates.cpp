@@ -123,13 +123,12 @@ class Ranking {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
     const auto is_awkward = [&](const Traits& traits) {
+      if (atom.reads_shared) return traits.straddles;
       return traits.run_bytes < 16 || !reads_in_runs(problem_, atom, traits.inner.value_or(depth_group) == depth_group);
     };
     const bool computes =
         std::ranges::any_of(problem_.form->operands, [](const Operand& operand) { return !!operand.raw; });
-    const bool may_pack =
-        !wanted_.pack &&
-        (computes || (!atom.reads_shared && std::ranges::any_of(problem_.traits.operands, is_awkward)));
+    const bool may_pack = !wanted_.pack && (computes || std::ranges::any_of(problem_.traits.operands, is_awkward));
     for (const int k : either(side(wanted_.tile, 2), depths)) {
       choice.k = k;
       for (const bool packs : may_pack ? std::vector{false, true} : std::vector{wanted_.pack == "awkward"}) {

@@ -39,6 +39,7 @@ double real(std::int64_t count) { return static_cast<double>(count); }
 struct Traffic {
   double fetched = 0;
   double zero_filled = 0;  ///< Rows past an array's end, which are slower than real ones.
+  double issuing = 0;      ///< Cycles of the bulk engine, which is slow on rows that start inside a pair of sectors.
   double staged = 0;       ///< Unweighted.
   double instructions = 0;
   double computed = 0;    ///< The bytes of `staged` that a prologue reads.
@@ -59,11 +60,16 @@ Traffic traffic_of(const TileProblem& problem, const TileChoice& choice, const T
     const double filled = real(size_of(form.sides.at(form.operands[at].side))) / real(extent * tiles);
     const double line =
         std::gcd(static_cast<int>(bytes) / (fetch.depth_inner ? extent : choice.k), static_cast<int>(cache_line_bytes));
-    const double straddling = fetch.packed ? 1 : 2 - real(traits.row_alignment) / cache_line_bytes;
+    const double straddling = fetch.packed ? 1
+                              : traits.straddles && fetch.engine == Engine::bulk
+                                  ? 1.4
+                                  : 2 - real(traits.row_alignment) / cache_line_bytes;
     const double shared_by_cluster = axis == 1 && choice.cluster > 1 ? (has_several_waves ? 0.71 : 0.85) : 1;
     traffic.fetched += bytes * filled * straddling * (1 + 0.2 * (cache_line_bytes / line - 1)) * shared_by_cluster;
     traffic.zero_filled += bytes * (1 - filled) * (tiles == 1 ? 4.4 : 8);
     traffic.staged += bytes;
+    const double per_line = !fetch.packed && traits.straddles ? (traits.row_alignment < 32 ? 5.3 : 3.1) : 1.5;
+    traffic.issuing += bytes / cache_line_bytes * per_line / (axis == 1 ? choice.cluster : 1);
     const double run = fetch.packed ? problem.target->vector_bytes : real(traits.run_bytes);
     traffic.instructions += bytes / run / problem.target->lanes * (fetch.engine == Engine::async ? 1 : 4);
     // Where no neighbours in the tile are neighbours in memory, each element is a request of its own.
@@ -98,9 +104,9 @@ double step_cycles(const TileProblem& problem, const TileChoice& choice, const T
     const double read = products * choice.m / atom.m * (rows_read + choice.n) * choice.k * bytes_of(atom.operand) +
                         2 * traffic.computed;
     const double shared = (read + 0.77 * traffic.staged) / shared_bandwidth;
-    return soft_max(8, {std::max(matrix, shared), feed, (traffic.fetched + traffic.zero_filled) / feed_bandwidth,
-                        latency, plain}) +
-           0.25 * std::min(plain, matrix) + power_share * shared * busy / target.multiprocessors + 20;
+    const double engine = std::max((traffic.fetched + traffic.zero_filled) / feed_bandwidth, traffic.issuing);
+    return soft_max(8, {std::max(matrix, shared), feed, engine, latency, plain}) + 0.25 * std::min(plain, matrix) +
+           power_share * shared * busy / target.multiprocessors + 20;
   }
   double read =
       4.0 * fragment_registers(problem, choice) * warps * target.lanes * choice.k / depth_slice(problem, choice);
@@ -153,7 +159,8 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
     const double line = std::gcd((traits.inner == side_of(choice, 0) ? choice.m : choice.chunk) * size,
                                  static_cast<int>(cache_line_bytes));
     const double bytes = elements * size;
-    cycles += bytes / store_bandwidth * (1 + 0.17 * (cache_line_bytes / line - 1));
+    const double straddling = mode == StoreMode::bulk && traits.straddles && traits.row_alignment < 32 ? 1.7 : 1;
+    cycles += bytes / store_bandwidth * straddling * (1 + 0.17 * (cache_line_bytes / line - 1));
     if (mode == StoreMode::shared)
       cycles += traits.run_bytes < 16 ? bytes * (1 / 50.0 + 0.2 / (choice.warps[0] * choice.warps[1])) : bytes / 192;
     cycles += 8 * elements * ragged_pieces(problem, choice, at);

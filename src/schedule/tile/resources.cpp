@@ -189,6 +189,10 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || !reads_in_runs(problem, atom, !across);
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
                            (atom.reads_shared && (is_awkward || !traits.bulk))};
+  // With its smallest straddling operand aligned, the bulk engine keeps up with the others.
+  const auto is_smaller = [&](const Traits& other) { return other.straddles && other.bytes < traits.bytes; };
+  fetch.packed |= atom.reads_shared && choice.packs_awkward && traits.straddles &&
+                  std::ranges::none_of(problem.traits.operands, is_smaller);
   if (form.operands[operand].raw) {
     fetch.computed = !problem.always_packs && !choice.packs_awkward && can_compute(problem, choice, operand);
     fetch.packed = !fetch.computed;

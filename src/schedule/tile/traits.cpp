@@ -132,16 +132,22 @@ std::vector<Expr> epilogue_loads(const TileForm& form) {
 }
 
 void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values) {
+  const auto measure = [&](Traits& own, const Expr& element) {
+    std::int64_t pitch = Range::unbounded;
+    for (const Expr& stride : facts.buffers.at(element->name).strides) {
+      const std::int64_t elements = std::abs(evaluate(stride, values).value_or(0));
+      if (elements <= 1) continue;
+      own.row_alignment = std::gcd(own.row_alignment, elements * bytes_of(element->type));
+      pitch = std::min(pitch, elements * bytes_of(element->type));
+    }
+    own.straddles = own.bulk && own.row_alignment < 64 && pitch > 256;
+  };
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const Operand& operand = form.operands[at];
-    const Expr& element = operand.raw ? operand.raw : operand.source.element;
-    if (!element) continue;
-    for (const Expr& stride : facts.buffers.at(element->name).strides) {
-      const std::int64_t elements = evaluate(stride, values).value_or(0);
-      std::int64_t& alignment = traits.operands[at].row_alignment;
-      if (elements != 1) alignment = std::gcd(alignment, elements * bytes_of(element->type));
-    }
+    if (operand.raw || operand.source.element)
+      measure(traits.operands[at], operand.raw ? operand.raw : operand.source.element);
   }
+  for (std::size_t at = 0; at < form.results.size(); ++at) measure(traits.results[at], form.results[at].target);
 }
 
 FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,

@@ -11,6 +11,7 @@ struct Traits {
   bool bulk = false;                 ///< The bulk engine can address it.
   bool splits_sectors = false;       ///< Its rows are short, and end inside a sector of the cache.
   std::int64_t row_alignment = 128;  ///< Bytes, up to a cache line, that divide the distance between its rows.
+  bool straddles = false;            ///< Its rows are long, and aligned to 16 or 32 bytes only.
   double bytes = 0;                  ///< That the contraction reads or writes of it.
   int operations = 0;  ///< For each element of a computed operand, whose other traits are those of its raw load.
 };
@@ -26,7 +27,7 @@ struct FormTraits {
 FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
                      const Facts& facts);
 
-/// Fills in `row_alignment`, which only this call's strides can tell.
+/// Fills in `row_alignment` and `straddles`, which only this call's strides can tell.
 void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values);
 
 /// Adds the loads that the expression is sure to make, and whose subscripts are no data.
