@@ -48,7 +48,10 @@ bool is_worth_matrix_units(const Stmt& nest) {
 
 class Outliner {
  public:
-  explicit Outliner(const Kernel& kernel) : buffers_(buffers_of(kernel)), names_(kernel) {}
+  explicit Outliner(const Kernel& kernel)
+      : buffers_(buffers_of(kernel)), names_(kernel), arguments_(kernel.sizes.begin(), kernel.sizes.end()) {
+    for (const Parameter& parameter : kernel.parameters) arguments_.insert(parameter.buffer.name);
+  }
 
   void run(Block& block, const Premises& premises) {
     Block result;
@@ -120,6 +123,21 @@ class Outliner {
     }
   }
 
+  /// Whether the host can bound these extents, so that there can be memory for them.
+  [[nodiscard]] bool is_free_of_data(const std::vector<Expr>& extents) const {
+    std::set<std::string> bounded = arguments_;
+    const auto is_bounded = [&](const Expr& expr) {
+      return !has_load(expr) && !contains(expr, [&](const Expr& node) {
+        return node->op == Op::variable && !bounded.contains(node->name);
+      });
+    };
+    for (const Frame& frame : frames_) {
+      const auto* loop = as<For>(*frame.stmt);
+      if (loop != nullptr && is_bounded(loop->begin) && is_bounded(loop->end)) bounded.insert(loop->index->name);
+    }
+    return std::ranges::all_of(extents, is_bounded);
+  }
+
   /// The element that then holds the reduction's value; absent if it had better stay.
   Expr take_out(const Exit& exit, const Block& group, bool as_product) {
     const Type type = as<Store>(group[1])->target->type;
@@ -129,6 +147,7 @@ class Outliner {
       buffer.shape.push_back(as_integer(loop->begin) == 0 ? loop->end : simplify(maximum(trip_count(*loop), 0)));
       subscripts.push_back(simplify(loop->index - loop->begin));
     }
+    if (!is_free_of_data(buffer.shape)) return {};
     buffers_[buffer.name] = buffer;
     Frame& frame = frames_[exit.frame];
     const Block trial = nest_for(exit, group, load(buffer.name, type, subscripts));
@@ -170,6 +189,7 @@ class Outliner {
 
   std::map<std::string, Buffer> buffers_;
   Names names_;
+  std::set<std::string> arguments_;  ///< And sizes.
   std::vector<Frame> frames_;
 };
 

@@ -242,3 +242,15 @@ def pytest_generate_tests(metafunc):
 
 def test_any_view_and_settings(seed):
     check_random_nest(seed)
+
+
+@pytest.mark.parametrize("outer", ["for i in 0..count[0] + 2 {", "for t in 0..2 { let i = count[t]"])
+def test_a_repeated_sum_under_a_range_from_data(path, outer):
+    text = f"""kernel f(s: f32[N, K], count: i32[2], inout a: f32[N, K]) {{
+      {outer}
+        for j in 0..i + 1 {{
+          for k in 0..K {{ a[j, k] = a[(j + 1) % N, k] + sum(pad(s[i + j, r], 0) for r in 0..K) }}
+        }}
+      }}
+    }}"""
+    assert_matches_interpreter(text, path, exact=True, N=9, K=5)
