@@ -119,6 +119,7 @@ class FormulaReader {
       return false;
     }
     open(loop.index->name, loop.end);
+    if (loop.kind == LoopKind::reduction) reducing_.insert(loops_.back().name);
     const bool followed = run(loop.body);
     loops_.pop_back();
     values_.erase(loop.index->name);
@@ -134,7 +135,9 @@ class FormulaReader {
     std::vector<Index> folded;
     for (std::size_t at = owner == private_.end() ? 0 : owner->second.second; at < loops_.size(); ++at)
       (mentions(target, loops_[at].name) ? kept : folded).push_back(loops_[at]);
-    if (folded.size() > (store.combine ? 1 : 0)) return false;
+    // Several iterations of a reduction may update one element, as in `y[i % 4] += ...`.
+    const auto collides = [&](const Index& index) { return reducing_.contains(index.name); };
+    if (folded.size() > (store.combine ? 1 : 0) || (store.combine && std::ranges::any_of(kept, collides))) return false;
 
     Expr value = value_of(store.value);
     if (store.combine) {
@@ -175,6 +178,7 @@ class FormulaReader {
   std::map<std::string, std::pair<Buffer, std::size_t>> private_;  ///< With the number of loops around each.
   std::map<std::string, Held> held_;
   std::vector<Index> loops_;
+  std::set<std::string> reducing_;
   Substitution values_;  ///< Of lets and indices.
   Expr condition_ = boolean(true);
   int opened_ = 0;

@@ -60,6 +60,8 @@ class Factoring {
     if (term->op == Op::exp || term->op == Op::exp2) return weight_for(term);
     const bool is_masked =
         term->op == Op::select && args[2] == constant(term->type, 0) && !reads_total(args[0], sweep_);
+    // One mask stands for all when the row has no terms, so no factor may wait between two.
+    if (is_masked && !masked.empty()) return {};
     if (is_masked) {
       present = both(present, args[0]);
       ++masks_;

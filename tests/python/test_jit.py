@@ -384,3 +384,38 @@ def test_refusals_name_the_line(function):
     number, reason = next((n, line.split("# ")[1].strip()) for n, line in enumerate(lines, first) if "# " in line)
     with pytest.raises(warploom.Error, match=rf"test_jit\.py:{number}: .*{re.escape(reason)}"):
         warploom.jit(target="interpreter")(function)(array(6))
+
+
+def test_an_index_past_the_end_of_a_view_is_an_error():
+    def fill(a):
+        head = a[:3]
+        for i in range(5):
+            head[i] = 7
+
+    def pick(a, at):
+        return a[:3][at]
+
+    for function, *args in ((fill, np.zeros(9)), (pick, np.zeros(9), np.array([7]))):
+        with pytest.raises(warploom.Error, match="out of bounds"):
+            warploom.jit(function, target="interpreter")(*args)
+
+
+def test_floor_division_by_infinity():
+    def quotient(a, b):
+        return a // b
+
+    a, b = np.meshgrid([-3.0, 0.0, 1.0, np.inf], [np.inf, -np.inf, 0.0, 0.1])
+    assert_like_numpy(quotient, a, b)
+
+
+def bump(a):
+    a += 1
+    return a[0]
+
+
+def test_an_update_whose_operand_changes_the_array_is_refused():
+    def update(a):
+        a[1] += bump(a)
+
+    with pytest.raises(warploom.Error):
+        warploom.jit(update, target="interpreter")(np.zeros(2))

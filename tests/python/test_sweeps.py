@@ -93,6 +93,11 @@ DELICATE = {
     "a cast that would overflow": (f"{TOP}\ny[i] = sum(f16(p[i, j] / sum(p[i, l] for l) * 1e5) for j)", ""),
     "a cast that would saturate": (f"{TOP}\ny[i] = sum(f8e4m3(p[i, j] / sum(p[i, l] for l) * 2048) for j)", ""),
     "zero over zero": (f"{TOP} if j < i else 0\nlet z[i] = sum(p[i, j] for j)\ny[i] = sum(p[i, j] / z[i] for j)", ""),
+    "zero over zero under a second mask": (
+        f"{TOP} if j < i else 0\nlet z[i] = sum(p[i, j] for j)\ny[i] = sum(p[i, j] / z[i] if j % 3 == 0 else 0 for j)",
+        "",
+    ),
+    "rows that update one element": ("for i in 0..S { y[i % 4] += max(SCORE for j) }", ""),
     "a masked infinity": (
         "let s[i, j] = SCORE + (inf if j == 20 else 0)\nlet m[i] = max(s[i, j] for j)\n"
         "y[i] = sum(exp(s[i, j] - m[i]) if j < i else 0 for j)",

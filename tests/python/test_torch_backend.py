@@ -291,3 +291,12 @@ def test_two_processes_train_with_one_cache(tmp_path):
         for rank in ranks:
             rank.kill()
     assert any((tmp_path / "cache").rglob("*"))
+
+
+def test_tensors_of_no_dimensions_and_conversions_to_bytes():
+    def function(x, half, real, big):
+        chosen = torch.maximum(x, big), torch.where(x > 3, x, big).float(), torch.where(x > 3, half, big * 1e4).float()
+        return *chosen, real.sum(dtype=torch.uint8), x.to(torch.int8).amax().view(1) > big - 100
+
+    x = torch.tensor([1, 2, 100, 114], dtype=torch.uint8)
+    compare(function, x, x.half(), torch.tensor([-1.5, 2, -3, 7]), torch.tensor(300))

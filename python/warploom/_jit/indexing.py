@@ -12,6 +12,8 @@ from warploom._text.array import Array, Subscripts, computed, is_float
 from warploom._text.index import Atom, Index, maximum, minimum, product
 from warploom._text.writer import axes_of
 
+_NOWHERE = -(2**40)
+
 
 def _from_end(index: Index, extent: Index) -> Index:
     if index.at_least(0):
@@ -91,9 +93,17 @@ def select(memory: Memory, array: Array, key: Any) -> Array:
     def sliced(start: Index, step: int, axis: int) -> Callable[[Subscripts], Index]:
         return lambda at: start + at[axis] * step
 
+    def checked(index: Index, extent: Index) -> Index:
+        """Kernels test the storage's bounds, so an index that leaves a view is made to leave that too."""
+        if is_whole(array) or (index.at_least(0) and (extent - 1).at_least(index)):
+            return index
+        return Index.of(Atom(f"({index} if 0 <= {index} and {index} < {extent} else {_NOWHERE})"))
+
     def listed(indices: Array, extent: Index) -> Callable[[Subscripts], Index]:
         spread = memory.reusable(indices).cast("i64").broadcast(gathered)
-        return lambda at: _from_end(Index.of(Atom(spread.at(at[first : first + len(gathered)]))), extent)
+        return lambda at: checked(
+            _from_end(Index.of(Atom(spread.at(at[first : first + len(gathered)]))), extent), extent
+        )
 
     def fixed(index: Index) -> Callable[[Subscripts], Index]:
         return lambda _: index
@@ -110,7 +120,9 @@ def select(memory: Memory, array: Array, key: Any) -> Array:
             shape.append(length)
         elif k is not Ellipsis:
             extent = array.shape[len(axes)]
-            axes.append(listed(k, extent) if _is_index_array(k) else fixed(_position(memory, k, extent)))
+            axes.append(
+                listed(k, extent) if _is_index_array(k) else fixed(checked(_position(memory, k, extent), extent))
+            )
     view = array.viewed(shape, lambda at: [axis(at) for axis in axes])
     return replace(view, reads={**computed((), view.type, view.at, *lists).reads, **view.reads}) if lists else view
 

@@ -148,7 +148,8 @@ class Call(Expressions):
         if isinstance(target, ast.Subscript):
             owner, key = as_array(self.value(target.value)), self.key(target.slice)
             old, operand = self.item(owner, key), self.value(source)
-            if isinstance(old, Selection) or not self._combine(indexing.select(self.memory, owner, key), op, operand):
+            is_current = not isinstance(old, Selection) and all(s.version == v for s, v in old.reads.items())
+            if not (is_current and self._combine(indexing.select(self.memory, owner, key), op, operand)):
                 new = self.operate(op, old, operand)
                 if isinstance(old, Selection) or old.shape:
                     require_in_kind(owner, new)

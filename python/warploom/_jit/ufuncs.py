@@ -68,7 +68,7 @@ _FORMULAS = {
 _FLOAT_FORMULAS = {
     "reciprocal": "(1 / {0})",
     # The quotient that goes with the remainder: 1.0 // 0.1 is 9.
-    "floor_divide": "(round(({0} - {0} % {1}) / {1}) if {1} != 0 else {0} / {1})",
+    "floor_divide": "({0} / {1} if {1} == 0 else -1 if abs({0} % {1}) == inf else round(({0} - {0} % {1}) / {1}))",
 }
 _BOOL_FORMULAS = {"invert": "(not {0})", "add": "({0} or {1})", "multiply": "({0} and {1})"}
 _FLOAT_POWERS = {2: "({0} * {0})", 0.5: "sqrt({0})", 1: "{0}", -1: "(1 / {0})"}

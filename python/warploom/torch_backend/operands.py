@@ -62,6 +62,11 @@ def operand(value: Any, type_name: str) -> Array:
     return literal(value, type_name)
 
 
+def converted(x: Array, type_name: str) -> Array:
+    """PyTorch wraps a float that does not fit a byte, where the language would saturate."""
+    return x.cast("i64" if is_float(x.type) and type_name in ("i8", "u8") else x.type).cast(type_name)
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     """PyTorch has checked that they agree."""
     result = [Index(1)] * max(map(len, shapes))

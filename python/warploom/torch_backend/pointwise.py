@@ -8,9 +8,28 @@ import torch
 
 from warploom._text.array import Array, computed, is_float
 from warploom._text.index import Atom, Index
-from warploom.torch_backend.operands import Context, Kind, Rule, along, operand, pointwise, promoted_type, require
+from warploom.torch_backend.operands import (
+    Context,
+    Kind,
+    Rule,
+    along,
+    converted,
+    operand,
+    pointwise,
+    promoted_type,
+    require,
+)
 
 aten = torch.ops.aten
+
+
+def _in_result_type(context: Context, x: Any) -> Any:
+    """A tensor of no dimensions may be wider than the result, and is then rounded or wrapped to it."""
+    return x.cast(context.type) if isinstance(x, Array) and not x.shape else x
+
+
+def _select(template: str, context: Context, *operands: Any) -> Array:
+    return _arithmetic(template, context, *(_in_result_type(context, x) for x in operands))
 
 
 def _arithmetic(template: str, context: Context, *operands: Any) -> Array:
@@ -61,14 +80,14 @@ def _bitwise(on_integers: str, on_booleans: str, context: Context, *operands: An
 
 
 def _where(context: Context, condition: Array, a: Any, b: Any) -> Array:
-    arms = operand(a, context.carried), operand(b, context.carried)
+    arms = [operand(_in_result_type(context, arm), context.carried) for arm in (a, b)]
     return pointwise("({1} if {0} else {2})", context.carried, condition.cast("bool"), *arms)
 
 
 def _convert(context: Context, x: Array, **_placement: Any) -> Array:
     require(not context.type.startswith("f8"), "PyTorch's casts to f8 do not saturate")
     require(not _placement.get("pin_memory"), "pinned memory")
-    return x.cast("i64" if is_float(x.type) and context.type in ("i8", "u8") else x.type).cast(context.type)
+    return converted(x, context.type)
 
 
 def _embedding(context: Context, table: Array, rows: Array, *_for_gradients: Any) -> Array:
@@ -113,8 +132,8 @@ def _translations() -> dict[Any, Callable[..., Any]]:
         **_with_scalar("masked_fill", lambda context, x, mask, value: _where(context, mask, value, x)),
         aten.neg.default: partial(_arithmetic, "(-{0})"),
         aten.reciprocal.default: partial(_arithmetic, "(1 / {0})"),
-        aten.maximum.default: partial(_arithmetic, "max({0}, {1})"),
-        aten.minimum.default: partial(_arithmetic, "min({0}, {1})"),
+        aten.maximum.default: partial(_select, "max({0}, {1})"),
+        aten.minimum.default: partial(_select, "min({0}, {1})"),
         aten.pow.Tensor_Scalar: _power,
         aten.gelu.default: _gelu,
         aten.clamp.default: _clamp,

@@ -9,14 +9,14 @@ import torch
 
 from warploom._text.array import Array, integer, is_float
 from warploom._text.index import product
-from warploom.torch_backend.operands import Context, Kind, Rule, axes_in, operand, pointwise, require
+from warploom.torch_backend.operands import Context, Kind, Rule, axes_in, converted, operand, pointwise, require
 
 aten = torch.ops.aten
 
 
 def _reduce(name: str, context: Context, x: Array, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Array:
     require(context.type != "bool", "a reduction into booleans")
-    terms = (x if dtype is None else x.cast(context.type)).cast(context.carried)
+    terms = (x if dtype is None else converted(x, context.type)).cast(context.carried)
     result = context.writer.reduce(name, terms, axes_in(dim, x.rank), context.carried, keepdim)
     return result if is_float(context.type) else result.cast(context.type)
 

@@ -63,6 +63,9 @@ def _compute_before_reshape(graph: Graph, node: Node) -> None:
     view = max(views, key=_unreshaped)
     source = _unreshaped(view)
     sizes = [extent if isinstance(extent, int) else -1 for extent in source.meta["val"].shape]
+    # A tensor of no dimensions has less say in type promotion.
+    if not sizes or not node.meta["val"].shape:
+        return
     if sizes.count(-1) > 1 or 0 in sizes or obstacle(source) or not (_is_row_major(node) and _is_row_major(source)):
         return
 
