@@ -73,4 +73,4 @@ def test_pages_and_the_chart_come_from_a_saved_report(tmp_path):
         "After",
     ]
     titles = ElementTree.fromstring(render.chart(report)).iterfind(".//{*}title")
-    assert [title.text for title in titles] == ["a->b: 8.00x", "slow: 0.50x"]
+    assert [title.text for title in titles] == ["a->b: 2.00x", "slow: 0.50x"]  # Each against its fastest peer.
