@@ -106,8 +106,7 @@ void fill_missing(const Kernel& kernel, const Problem& problem, std::uint64_t se
 
 HostArguments with_written_copied(const Kernel& kernel, HostArguments call) {
   for (std::size_t index = 0; index < kernel.parameters.size(); ++index) {
-    const Passing passing = kernel.parameters[index].passing;
-    if (passing != Passing::inout && passing != Passing::out) continue;
+    if (!is_written(kernel.parameters[index])) continue;
     const auto& tensor = std::get<Tensor>(call.arguments[index]);
     const auto low_bits = static_cast<int>(reinterpret_cast<std::uintptr_t>(tensor.data) % 16);
     const Array copy = make_strided_array(tensor.type, tensor.shape, tensor.strides, low_bits);

@@ -52,7 +52,9 @@ class Tuner {
         backend_(timed_backend(program, example)),
         problem_(example.problem),
         options_(options),
-        call_(call) {}
+        call_(call),
+        after_(with_written_copied(program.kernel(), call)),
+        scratch_(*backend_.device, program.kernel(), call.arguments, nullptr, Staging::Layouts::exact) {}
 
   Tuning run() {
     gather();
@@ -129,22 +131,18 @@ class Tuner {
     report("compiling", done);
   }
 
-  Staging stage() const {
-    return {*backend_.device, pipeline_.kernel(), call_.arguments, nullptr, Staging::Layouts::exact};
-  }
-
-  void check_and_time(Entrant& entrant) const {
-    Staging scratch = stage();
-    run_and_wait(*entrant.plan, scratch.arguments(), nullptr);
-    const HostArguments after = with_written_copied(pipeline_.kernel(), call_);
-    scratch.copy_out(after.arguments);
+  void check_and_time(Entrant& entrant) {
+    // What the entrant before left in the results would hide a store that this one misses.
+    scratch_.restore(call_.arguments);
+    run_and_wait(*entrant.plan, scratch_.arguments(), nullptr);
+    scratch_.copy_out(after_.arguments);
     CheckOptions options = check_options(entrant.trial.settings);
     options.operations /= 8;
     for (const Comparison& comparison :
-         check(pipeline_.kernel(), call_.arguments, after.arguments, problem_.sizes, options)) {
+         check(pipeline_.kernel(), call_.arguments, after_.arguments, problem_.sizes, options)) {
       if (!comparison.passed()) throw Error("wrong result: " + describe(comparison));
     }
-    entrant.trial.us = time_plan(*entrant.plan, scratch.arguments(), 5).median_us;
+    entrant.trial.us = time_plan(*entrant.plan, scratch_.arguments(), 5).median_us;
   }
 
   /// The best few and the cost model's choice are timed again in turns, so that a drifting clock favours none.
@@ -159,11 +157,11 @@ class Tuner {
     order.resize(std::min(order.size(), finalists));
     order.push_back(0);
 
-    Staging scratch = stage();
+    scratch_.restore(call_.arguments);
     std::map<std::size_t, std::vector<double>> times;
     for (int round = 0; round < 3; ++round) {
       for (const std::size_t index : order) {
-        times[index].push_back(time_plan(*entrants_[index].plan, scratch.arguments(), 5).median_us);
+        times[index].push_back(time_plan(*entrants_[index].plan, scratch_.arguments(), 5).median_us);
       }
     }
     for (auto& [index, samples] : times) {
@@ -179,6 +177,8 @@ class Tuner {
   const Problem& problem_;
   const TuneOptions& options_;
   const HostArguments& call_;
+  HostArguments after_;
+  Staging scratch_;
   std::vector<Entrant> entrants_;
 };
 

@@ -154,10 +154,6 @@ class InputReader {
   std::map<std::size_t, Array> fills_;
 };
 
-bool is_written(const Parameter& parameter) {
-  return parameter.passing == Passing::out || parameter.passing == Passing::inout;
-}
-
 }  // namespace
 
 Inputs gather_inputs(const Request& request, const Program& program, DefaultSize default_size) {

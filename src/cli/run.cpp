@@ -50,7 +50,7 @@ int run_command(const Request& request) {
   save_outputs(outputs, kernel, after);
   for (std::size_t index = 0; index < kernel.parameters.size() && outputs.empty(); ++index) {
     const Parameter& parameter = kernel.parameters[index];
-    if (parameter.passing != Passing::out && parameter.passing != Passing::inout) continue;
+    if (!is_written(parameter)) continue;
     fmt::print("{}\n", summary(parameter.buffer.name, std::get<Tensor>(after.arguments[index])));
   }
   if (request.counts) fmt::print("{}\n", describe(take_emulator_counts()));

@@ -19,6 +19,10 @@ struct Parameter {
   SourceSpan span;
 };
 
+inline bool is_written(const Parameter& parameter) {
+  return parameter.passing == Passing::out || parameter.passing == Passing::inout;
+}
+
 /// A whole program at any stage. Sizes and unknown strides are `i64` variables that the arguments bind.
 struct Kernel {
   std::string name;

@@ -46,12 +46,6 @@ Format format_of(Type type) {
   }
 }
 
-std::uint64_t read_bits(Type type, const void* from) {
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, from, static_cast<std::size_t>(bytes_of(type)));
-  return bits;
-}
-
 void write_bits(Type type, void* to, std::uint64_t bits) {
   std::memcpy(to, &bits, static_cast<std::size_t>(bytes_of(type)));
 }
@@ -113,6 +107,12 @@ double decode(Type type, std::uint64_t bits) {
   // f8e4m3 has no infinity: its only pattern past the largest value has a fraction.
   if (magnitude > format.largest) magnitude = fraction == 0 ? infinity : std::numeric_limits<double>::quiet_NaN();
   return (bits & format.sign_bit()) != 0 ? -magnitude : magnitude;
+}
+
+std::uint64_t read_bits(Type type, const void* from) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, from, static_cast<std::size_t>(bytes_of(type)));
+  return bits;
 }
 
 double read_real(Type type, const void* from) {

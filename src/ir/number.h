@@ -18,6 +18,9 @@ std::int64_t wrap_to(Type type, std::int64_t value);
 std::uint64_t encode(Type type, double value);
 double decode(Type type, std::uint64_t bits);
 
+/// The bit pattern of one element in memory, aligned or not.
+std::uint64_t read_bits(Type type, const void* from);
+
 // One element of any type in memory, aligned or not, converted as by a cast.
 double read_real(Type type, const void* from);
 std::int64_t read_integer(Type type, const void* from);

@@ -40,11 +40,19 @@ Staging::Staging(Device& device, const Kernel& kernel, std::span<const Argument>
   }
 }
 
+void Staging::restore(std::span<const Argument> host) {
+  for (std::size_t index = 0; index < arguments_.size(); ++index) {
+    if (!is_written(kernel_.parameters[index])) continue;
+    const auto& from = std::get<Tensor>(host[index]);
+    const auto& to = std::get<Tensor>(arguments_[index]);
+    if (span_bytes(from) > 0) device_.copy(lowest_byte(to), lowest_byte(from), span_bytes(from), stream_);
+  }
+}
+
 void Staging::copy_out(std::span<const Argument> host) const {
   device_.synchronise(stream_);
   for (std::size_t index = 0; index < arguments_.size(); ++index) {
-    const Passing passing = kernel_.parameters[index].passing;
-    if (passing != Passing::out && passing != Passing::inout) continue;
+    if (!is_written(kernel_.parameters[index])) continue;
     const auto& from = std::get<Tensor>(arguments_[index]);
     const auto& to = std::get<Tensor>(host[index]);
     if (span_bytes(from) == 0) continue;

@@ -19,6 +19,8 @@ class Staging {
   Staging(Device& device, const Kernel& kernel, std::span<const Argument> host, Stream stream, Layouts layouts);
 
   std::span<Argument> arguments() { return arguments_; }
+  /// Copies in each written array, results too, from `host`, whose layouts must be those on the device.
+  void restore(std::span<const Argument> host);
   /// Waits for the stream, and copies each written array to its place in `host`, leaving the gaps alone.
   void copy_out(std::span<const Argument> host) const;
 

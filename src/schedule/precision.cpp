@@ -10,8 +10,7 @@ namespace {
 
 bool has_only_narrow_results(const Kernel& kernel) {
   return std::ranges::all_of(kernel.parameters, [](const Parameter& parameter) {
-    const bool written = parameter.passing == Passing::out || parameter.passing == Passing::inout;
-    return !written || parameter.buffer.type == Type::f16 || parameter.buffer.type == Type::bf16;
+    return !is_written(parameter) || parameter.buffer.type == Type::f16 || parameter.buffer.type == Type::bf16;
   });
 }
 

@@ -55,16 +55,26 @@ const std::byte* address_of(const Tensor& tensor, const Extents& subscripts) {
 
 /// What a sample must not miss: the last element, the largest, and the first that is not finite.
 std::set<std::int64_t> suspects_in(const Tensor& tensor) {
-  std::int64_t ordinal = 0;
+  std::int64_t ordinal = -1;
   std::pair<double, std::int64_t> largest;
   std::optional<std::int64_t> not_finite;
+  const bool is_real = is_float(tensor.type);
+  const std::uint64_t without_sign = (std::uint64_t{1} << (8 * bytes_of(tensor.type) - 1)) - 1;
+  std::uint64_t largest_bits = 0;
   for_each_element(tensor, [&](const std::byte* element) {
-    const double size = std::abs(read_real(tensor.type, element));
-    if (std::isfinite(size)) largest = std::max(largest, {size, ordinal});
-    if (!std::isfinite(size) && !not_finite) not_finite = ordinal;
     ++ordinal;
+    // Decoding is slow, and a float's pattern grows with its magnitude, so few need it.
+    const std::uint64_t bits = read_bits(tensor.type, element) & without_sign;
+    if (is_real && bits <= largest_bits) return;
+    const double size = std::abs(read_real(tensor.type, element));
+    if (std::isfinite(size)) {
+      largest = std::max(largest, {size, ordinal});
+      largest_bits = bits;
+    } else if (!not_finite) {
+      not_finite = ordinal;
+    }
   });
-  return {ordinal - 1, largest.second, not_finite.value_or(0)};
+  return {ordinal, largest.second, not_finite.value_or(0)};
 }
 
 /// Steps of this size visit every ordinal below `count` once, and any number of them is spread evenly.
@@ -145,7 +155,7 @@ std::vector<Comparison> check(const Kernel& kernel, std::span<const Argument> be
   std::vector<Comparison> comparisons;
   for (std::size_t position = 0; position < kernel.parameters.size(); ++position) {
     const Parameter& parameter = kernel.parameters[position];
-    if (parameter.passing != Passing::inout && parameter.passing != Passing::out) continue;
+    if (!is_written(parameter)) continue;
     comparisons.push_back(checker.compare(parameter.buffer.name, std::get<Tensor>(after[position])));
   }
   return comparisons;

@@ -92,6 +92,17 @@ TEST(Check, FindsWrongElementsEvenInASample) {
   }
 }
 
+TEST(Check, ASampleHoldsTheLargestAndTheNotFiniteOfEveryType) {
+  for (const std::string type : {"f8e4m3", "f8e5m2", "bf16", "f16", "f32", "f64", "i8", "i64"}) {
+    Trial trial("kernel k(x: f32[N]) -> (y: " + type + "[N]) { y[i] = x[i] - 2 }", 1000);
+    EXPECT_TRUE(trial.run().last({.operations = 20}).passed()) << type;
+    for (const double wrong : {96.0, -96.0, -HUGE_VAL, type[0] == 'i' ? 3 : std::nan("")}) {
+      trial.run().spoil(777, wrong);
+      EXPECT_THAT(trial.last({.operations = 20}).worst, testing::HasSubstr("y[777]")) << type << " " << wrong;
+    }
+  }
+}
+
 TEST(Check, IntegersMustBeExact) {
   Trial trial("kernel k(x: f16[N]) -> (y: i32[N]) { y[i] = 1000000 + x[i] }", 3);
   EXPECT_TRUE(trial.run().last().passed());
