@@ -22,8 +22,7 @@ CLANG = $(firstword $(foreach v,22 21 20 19,$(shell apt-cache show clang-$(v) >/
 # Ubuntu has Chromium only as a snap; the test that needs it then reports a skip.
 BROWSER_PACKAGE = $(shell apt-cache show chromium 2>/dev/null | grep -q ^Package && echo chromium)
 TEST_PACKAGES = clang-$(CLANG) lld-$(CLANG) libamdhip64-dev $(BROWSER_PACKAGE)
-LINT_PACKAGES = clang-$(CLANG) clang-format-$(CLANG) clang-tidy-$(CLANG)
-SANITIZE_PACKAGES = clang-$(CLANG) libclang-rt-$(CLANG)-dev
+CHECKER_PACKAGES = clang-$(CLANG) clang-format-$(CLANG) clang-tidy-$(CLANG) libclang-rt-$(CLANG)-dev
 
 RUN_WHEELS := numpy ml_dtypes
 TEST_WHEELS := pytest pytest-xdist jax safetensors torch==2.11.0 torchvision==0.26.0 transformers
@@ -36,7 +35,8 @@ packages = @$(call installed,$(1)) || { $(APT) update && $(APT) install -y --no-
 wheels = @$(PYTHON) -m pip install --quiet --disable-pip-version-check $(1)
 pytest = PYTHONPATH=$(abspath $(BUILD))/python WARPLOOM_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest
 
-.PHONY: all run test test-gpu lint sanitize bundle clean configure environment test-environment package-lists
+.PHONY: all run test test-gpu lint sanitize bundle clean configure everything environment test-environment \
+  test-packages test-wheels checker-packages package-lists
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target warploom warploom_python warploom_library
@@ -45,8 +45,9 @@ run: all
 	$(BUILD)/warploom explain examples/linear_gelu.loom --target sm_90 --size M=4096,N=4096,K=4096
 	$(BUILD)/warploom run examples/linear_gelu.loom --size M=512,N=512,K=512 --check
 
-test: test-environment configure
-	cmake --build $(BUILD) -j $(JOBS)
+# The wheels take minutes to fetch, and the build does not need them.
+test: test-packages configure
+	$(MAKE) --no-print-directory -j 2 test-wheels everything
 	WARPLOOM_CACHE=$(abspath $(BUILD))/test-cache ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(pytest) -q -n $(JOBS) --dist worksteal tests/python $(ARGS)
 
@@ -54,8 +55,7 @@ test-gpu: test-environment all
 	$(pytest) -q -n 12 --dist worksteal tests/gpu $(ARGS)
 
 # clang-tidy reads a tree of its own, whose precompiled headers are clang's.
-lint: test-environment
-	$(call packages,$(LINT_PACKAGES))
+lint: checker-packages test-environment
 	$(call wheels,$(LINT_WHEELS))
 	git ls-files -z '*.h' '*.cpp' '*.cuh' | xargs -0 clang-format-$(CLANG) --dry-run --Werror
 	$(PYTHON) tools/check_layout.py
@@ -67,8 +67,7 @@ lint: test-environment
 	ninja -C $(BUILD)/lint -t targets all | sed -n 's/\(.*\.pch\): .*/\1/p' | xargs ninja -C $(BUILD)/lint -j $(JOBS)
 	run-clang-tidy-$(CLANG) -p $(BUILD)/lint -j $(JOBS) -quiet -hide-progress '/Unity/|^$(CURDIR)/(src|tests)/'
 
-sanitize: package-lists all
-	$(call packages,$(SANITIZE_PACKAGES))
+sanitize: checker-packages all
 	cmake -S tests/fuzz -B $(BUILD)/fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-$(CLANG)
 	cmake --build $(BUILD)/fuzz -j $(JOBS)
 	$(PYTHON) tests/fuzz/run.py $(BUILD)/fuzz --seconds $(FUZZ_SECONDS)
@@ -83,6 +82,11 @@ configure: environment
 	@[ -f $(BUILD)/build.ninja ] || cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DPython_EXECUTABLE=$(abspath $(PYTHON))
 
+# Configuring again finds the headers that came with the tests' packages.
+everything:
+	cmake --log-level=WARNING $(BUILD)
+	cmake --build $(BUILD) -j $(JOBS)
+
 # warploom looks for NVRTC under `nvidia` beside itself, and takes the newest that the driver can load.
 environment:
 	$(call packages,$(BUILD_PACKAGES))
@@ -94,9 +98,17 @@ environment:
 	    $$(nvidia-smi 2>/dev/null | grep -q 'CUDA Version: 12' && echo nvidia-cuda-nvrtc-cu12 || echo nvidia-cuda-nvrtc) \
 	  && ln -s nvrtc/nvidia $(BUILD)/nvidia; }
 
-test-environment: package-lists environment
-	$(call packages,$(TEST_PACKAGES))
+test-environment: test-packages
+	@$(MAKE) --no-print-directory test-wheels
+
+test-wheels:
 	$(call wheels,$(TEST_WHEELS))
 
-package-lists:
+test-packages: package-lists
+	$(call packages,$(TEST_PACKAGES))
+
+checker-packages: package-lists
+	$(call packages,$(CHECKER_PACKAGES))
+
+package-lists: environment
 	@apt-cache show clang-19 >/dev/null 2>&1 || apt-cache show clang-22 >/dev/null 2>&1 || $(APT) update
