@@ -14,6 +14,7 @@
 #include "ir/traverse.h"
 #include "ir/verify.h"
 #include "sim/interpreter.h"
+#include "support/values.h"
 
 namespace warploom {
 
@@ -51,13 +52,7 @@ Outcome run(const Kernel& kernel, const Integers& sizes) {
   } catch (const Error& error) {
     outcome.error = error.what();
   }
-  for (const Array& array : arrays) {
-    const Type type = array.tensor.type;
-    std::vector<double>& values = outcome.arrays.emplace_back();
-    for_each_element(array.tensor, [&](std::byte* element) {
-      values.push_back(is_float(type) ? read_real(type, element) : static_cast<double>(read_integer(type, element)));
-    });
-  }
+  for (const Array& array : arrays) outcome.arrays.push_back(values_of(array));
   return outcome;
 }
 

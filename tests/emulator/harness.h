@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sim/emulator/emulator.h"
+#include "support/values.h"
 
 namespace warploom {
 
@@ -29,7 +30,6 @@ struct HandKernel {
 
 /// A matrix of seeded whole numbers from -3 to 3.
 Array small_integers(Type type, std::int64_t rows, std::int64_t columns, unsigned seed);
-std::vector<double> values_of(const Array& array);
 /// `a[m, k] * b[n, k]`, or `a[k, m] * b[k, n]` if both are transposed.
 std::vector<double> product_of(const Array& a, const Array& b, bool transposed = false);
 TensorMapShape map_of(const Array& matrix, std::uint32_t box_rows, std::uint32_t box_columns, int swizzle_bytes);

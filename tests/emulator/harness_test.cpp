@@ -85,15 +85,6 @@ Array small_integers(Type type, std::int64_t rows, std::int64_t columns, unsigne
   return array;
 }
 
-std::vector<double> values_of(const Array& array) {
-  const Type type = array.tensor.type;
-  std::vector<double> values;
-  for_each_element(array.tensor, [&](const std::byte* element) {
-    values.push_back(is_float(type) ? read_real(type, element) : static_cast<double>(read_integer(type, element)));
-  });
-  return values;
-}
-
 std::vector<double> product_of(const Array& a, const Array& b, bool transposed) {
   const std::int64_t rows = a.tensor.shape[transposed ? 1 : 0];
   const std::int64_t columns = b.tensor.shape[transposed ? 1 : 0];

@@ -5,16 +5,10 @@
 #include "api/example.h"
 #include "frontend/parse.h"
 #include "ir/number.h"
+#include "support/values.h"
 
 namespace warploom {
 namespace {
-
-std::vector<double> values_of(const Argument& argument) {
-  const auto& tensor = std::get<Tensor>(argument);
-  std::vector<double> values;
-  for_each_element(tensor, [&](const std::byte* element) { values.push_back(read_real(tensor.type, element)); });
-  return values;
-}
 
 TEST(Staging, RestoringLeavesNothingOfAnEarlierCall) {
   const Kernel kernel = parse("kernel k(inout a: f32[N]) -> (b: f32[N]) { a[i] += 1; b[i] = a[i] }").front();
@@ -29,8 +23,8 @@ TEST(Staging, RestoringLeavesNothingOfAnEarlierCall) {
   }
 
   staging.restore(before.arguments);
-  EXPECT_EQ(values_of(staging.arguments()[0]), values_of(before.arguments[0]));
-  EXPECT_THAT(values_of(staging.arguments()[1]), testing::Each(testing::IsNan()));
+  EXPECT_EQ(values_of(std::get<Tensor>(staging.arguments()[0])), values_of(std::get<Tensor>(before.arguments[0])));
+  EXPECT_THAT(values_of(std::get<Tensor>(staging.arguments()[1])), testing::Each(testing::IsNan()));
 }
 
 }  // namespace
