@@ -36,7 +36,7 @@ wheels = @$(PYTHON) -m pip install --quiet --disable-pip-version-check $(1)
 pytest = PYTHONPATH=$(abspath $(BUILD))/python WARPLOOM_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest
 
 .PHONY: all run test test-gpu lint sanitize bundle clean configure everything environment test-environment \
-  test-packages test-wheels checker-packages package-lists
+  test-packages checker-packages package-lists
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS) --target warploom warploom_python warploom_library
@@ -46,8 +46,8 @@ run: all
 	$(BUILD)/warploom run examples/linear_gelu.loom --size M=512,N=512,K=512 --check
 
 # The wheels take minutes to fetch, and the build does not need them.
-test: test-packages configure
-	$(MAKE) --no-print-directory -j 2 test-wheels everything
+test:
+	$(MAKE) --no-print-directory -j 2 test-environment everything
 	WARPLOOM_CACHE=$(abspath $(BUILD))/test-cache ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(pytest) -q -n $(JOBS) --dist worksteal tests/python $(ARGS)
 
@@ -83,7 +83,7 @@ configure: environment
 	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DPython_EXECUTABLE=$(abspath $(PYTHON))
 
 # Configuring again finds the headers that came with the tests' packages.
-everything:
+everything: test-packages configure
 	cmake --log-level=WARNING $(BUILD)
 	cmake --build $(BUILD) -j $(JOBS)
 
@@ -99,9 +99,6 @@ environment:
 	  && ln -s nvrtc/nvidia $(BUILD)/nvidia; }
 
 test-environment: test-packages
-	@$(MAKE) --no-print-directory test-wheels
-
-test-wheels:
 	$(call wheels,$(TEST_WHEELS))
 
 test-packages: package-lists
