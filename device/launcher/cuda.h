@@ -50,16 +50,17 @@ struct MapAxis {
   if (encoder == nullptr) return "there is no NVIDIA driver with tensor maps";
   cuuint64_t extents[5], strides[5];
   cuuint32_t box[5], steps[5], rank = 0;
+  CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
   for (MapAxis axis : axes) {
+    if (rank > 0 && axis.extent > 1 && axis.byte_stride % 128 != 0) promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     if (axis.extent <= 0) return nullptr;  // No copy reads an empty array.
     extents[rank] = axis.extent;
     strides[rank] = axis.extent == 1 ? 16 : axis.byte_stride;
     box[rank] = axis.box;
     steps[rank++] = axis.step;
   }
-  const CUresult status =
-      encoder(&map, type, rank, data, extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status = encoder(&map, type, rank, data, extents, strides + 1, box, steps,
+                                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return status == CUDA_SUCCESS ? nullptr : "cannot encode a tensor map";
 }
 

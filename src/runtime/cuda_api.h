@@ -42,6 +42,7 @@ constexpr int map_f32 = 7;
 constexpr int map_f64 = 8;
 constexpr int map_bf16 = 9;
 constexpr int map_tf32 = 11;
+constexpr int map_promote_128_bytes = 2;
 constexpr int map_promote_256_bytes = 3;
 /// The bytes that each value of `CUtensorMapSwizzle` spans.
 constexpr std::array<int, 4> map_swizzles = {0, 32, 64, 128};

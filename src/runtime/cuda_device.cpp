@@ -246,10 +246,14 @@ class CudaDevice : public Device {
   EncodedTensorMap encode_tensor_map(const TensorMapShape& shape, void* address) override {
     const InContext scope(context_);
     const auto swizzle = std::ranges::find(cuda::map_swizzles, shape.swizzle_bytes) - cuda::map_swizzles.begin();
+    // A row that straddles lines would bring two of the wider kind into the cache for each that it needs.
+    const bool is_in_lines = std::ranges::all_of(std::span(shape.byte_strides).subspan(1, shape.rank - 1),
+                                                 [](auto stride) { return stride % 128 == 0; });
+    const int promotion = is_in_lines ? cuda::map_promote_256_bytes : cuda::map_promote_128_bytes;
     EncodedTensorMap map = {};
     const int status = driver().cuTensorMapEncodeTiled(
         &map, map_type(shape.type), shape.rank, address, shape.extents.data(), shape.byte_strides.data() + 1,
-        shape.box.data(), shape.steps.data(), /*interleave=*/0, static_cast<int>(swizzle), cuda::map_promote_256_bytes,
+        shape.box.data(), shape.steps.data(), /*interleave=*/0, static_cast<int>(swizzle), promotion,
         /*fill with NaN=*/0);
     const auto axes = [&](const auto& all) { return fmt::format("{}", std::span(all.data(), shape.rank)); };
     if (status != 0) {

@@ -88,7 +88,8 @@ TEST_F(CudaCall, EncodesATensorMapOnceAndThenMovesIt) {
   call();
   const auto map = passed<stand_in::MapRecord>(Slot::rows);
   EXPECT_EQ(map.address, static_cast<char*>(x.data) + 16);
-  EXPECT_TRUE(map.is_bf16 && map.swizzles_128_bytes && map.promotes_256_bytes);
+  EXPECT_TRUE(map.is_bf16 && map.swizzles_128_bytes);
+  EXPECT_FALSE(map.promotes_256_bytes) << "its rows straddle lines";
   EXPECT_THAT(map.extents, testing::ElementsAre(64, 5));
   EXPECT_THAT(map.box, testing::ElementsAre(64, 8));
   EXPECT_EQ(map.byte_stride, 192);
