@@ -112,12 +112,14 @@ ArrayLibrary::ArrayLibrary(Object adapter)
   if (table->major == 1 && table->view != nullptr) exchange_ = table;
 }
 
+Tensor ArrayLibrary::exchanged(PyObject* array) const {
+  DLTensor tensor;
+  if (exchange_->view(array, &tensor) != 0) throw Raised{};
+  return from_dlpack(tensor);
+}
+
 Tensor ArrayLibrary::view(PyObject* array, Object& owner, bool written) const {
-  if (exchange_ != nullptr && !as_bool(call(is_lazy_, array).get())) {
-    DLTensor tensor;
-    if (exchange_->view(array, &tensor) != 0) throw Raised{};
-    return from_dlpack(tensor);
-  }
+  if (exchange_ != nullptr && !as_bool(call(is_lazy_, array).get())) return exchanged(array);
   owner = call(export_, array);
   return PyTuple_Check(owner.get()) ? described(owner.get()) : from_capsule(owner.get(), written);
 }
@@ -137,7 +139,8 @@ std::pair<Object, void*> ArrayLibrary::allocate(const Tensor& prototype) {
   Object array = call(found->second, to_tuple(prototype.shape).get(), to_tuple(prototype.strides).get(), dtype.get());
 
   Object owner;
-  const Tensor made = view(array.get(), owner, true);
+  // A new array is never lazy, and asking would take longer than all the rest.
+  const Tensor made = exchange_ != nullptr ? exchanged(array.get()) : view(array.get(), owner, true);
   if (bytes_of(made.type) != bytes_of(prototype.type) || made.shape != prototype.shape || made.location != location ||
       (made.data == nullptr && element_count(made.shape) != 0)) {
     raise(PyExc_TypeError,

@@ -34,6 +34,8 @@ class ArrayLibrary {
  private:
   struct Exchange;
 
+  Tensor exchanged(PyObject* array) const;
+
   Object adapter_;
   Object export_;
   Object is_lazy_;
