@@ -7,13 +7,15 @@
 #include <thread>
 
 #include "api/caller.h"
+#include "runtime/cache.h"
 #include "runtime/staging.h"
 #include "runtime/tuned.h"
 
 namespace warploom {
 namespace {
 
-constexpr double sample_us = 2'000;
+constexpr int tuning_samples = 3;
+constexpr double tuning_sample_us = 1'000;
 constexpr double patience_us = 1'000'000;  ///< Slow kernels get fewer samples.
 constexpr std::int64_t most_calls_per_sample = 500;
 constexpr double least_gain = 1.01;  ///< Less than this is noise, and the cost model's choice stays.
@@ -26,7 +28,7 @@ Backend timed_backend(const Program& program, const Example& example) {
   return program.pipeline().backend(example.location, Purpose::run);
 }
 
-Timing time_plan(const Plan& plan, std::span<const Argument> arguments, int most_samples) {
+Timing time_plan(const Plan& plan, std::span<const Argument> arguments, int most_samples, double sample_us) {
   Device& device = *plan.executable().device;
   const StreamMemory workspace(device, plan.workspace_bytes(), nullptr);
   device.synchronise(nullptr);
@@ -136,13 +138,32 @@ class Tuner {
     scratch_.restore(call_.arguments);
     run_and_wait(*entrant.plan, scratch_.arguments(), nullptr);
     scratch_.copy_out(after_.arguments);
-    CheckOptions options = check_options(entrant.trial.settings);
+    // Most schedules add the terms in the same order, and results that have passed need no second look.
+    if (const std::string results = digest_of_results(); !passed_.contains(results)) {
+      check_results(entrant.trial.settings);
+      passed_.insert(results);
+    }
+    entrant.trial.us = time_plan(*entrant.plan, scratch_.arguments(), tuning_samples, tuning_sample_us).median_us;
+  }
+
+  std::string digest_of_results() const {
+    std::string digests;
+    for (std::size_t index = 0; index < after_.arguments.size(); ++index) {
+      if (!is_written(pipeline_.kernel().parameters[index])) continue;
+      const auto& tensor = std::get<Tensor>(after_.arguments[index]);
+      const auto [begin, end] = footprint_of(tensor);
+      digests += digest({{static_cast<const char*>(tensor.data) + begin, static_cast<std::size_t>(end - begin)}});
+    }
+    return digests;
+  }
+
+  void check_results(const Settings& settings) const {
+    CheckOptions options = check_options(settings);
     options.operations /= 8;
     for (const Comparison& comparison :
          check(pipeline_.kernel(), call_.arguments, after_.arguments, problem_.sizes, options)) {
       if (!comparison.passed()) throw Error("wrong result: " + describe(comparison));
     }
-    entrant.trial.us = time_plan(*entrant.plan, scratch_.arguments(), 5).median_us;
   }
 
   /// The best few and the cost model's choice are timed again in turns, so that a drifting clock favours none.
@@ -161,7 +182,8 @@ class Tuner {
     std::map<std::size_t, std::vector<double>> times;
     for (int round = 0; round < 3; ++round) {
       for (const std::size_t index : order) {
-        times[index].push_back(time_plan(*entrants_[index].plan, scratch_.arguments(), 5).median_us);
+        times[index].push_back(
+            time_plan(*entrants_[index].plan, scratch_.arguments(), tuning_samples, tuning_sample_us).median_us);
       }
     }
     for (auto& [index, samples] : times) {
@@ -180,6 +202,7 @@ class Tuner {
   HostArguments after_;
   Staging scratch_;
   std::vector<Entrant> entrants_;
+  std::set<std::string> passed_;
 };
 
 }  // namespace
@@ -190,7 +213,7 @@ Timing time_program(const Program& program, const Example& example, const HostAr
   const Plan plan = pipeline.plan(pipeline.choose(backend, example.problem), example.problem);
   Staging scratch(*backend.device, program.kernel(), call.arguments, nullptr, Staging::Layouts::exact);
   run_and_wait(plan, scratch.arguments(), nullptr);
-  return time_plan(plan, scratch.arguments(), 21);
+  return time_plan(plan, scratch.arguments(), 21, 2'000);
 }
 
 Tuning tune(const Program& program, const Example& example, const TuneOptions& options, HostArguments call) {

@@ -234,7 +234,11 @@ def test_tuning_leaves_the_callers_arrays_alone(path):
         pytest.skip("the emulator's times mean nothing")
     kernel = path.kernel("kernel f(x: f32[R, C], inout total: f32[R]) { total[r] += sum(x[r, c] for c) }")
     x, total = whole_numbers(40, 300, dtype=np.float32), np.ones(40, np.float32)
-    path.call(lambda *args, out: kernel.tune(*args) and None, x, total)
+
+    def tune(*args, out):
+        kernel.tune(*args)
+
+    path.call(tune, x, total)
     path.call(kernel, x, total)
     assert_close(total, 1 + x.sum(1))
 
