@@ -106,6 +106,14 @@ Block for_each_box(TileLaunch& tiles, std::vector<Piece> pieces, Substitution co
   return piece.value ? at(piece.value) : unrolled(tiles, fmt::format("box{}", pieces.size()), piece.digit.size, at);
 }
 
+/// A view may be all padding, but a map cannot be empty. It then has one element, and every box lies past that.
+void allow_empty(BulkDimension& dimension, const Ranges& ranges) {
+  const Expr exists = simplify(less(0, dimension.extent), ranges);
+  if (as_integer(exists) == 1) return;
+  dimension.origin = select(exists, dimension.origin, largest_box_side);
+  dimension.extent = maximum(dimension.extent, 1);
+}
+
 /// Has the host build the map, unless it builds the same one already.
 Expr handle_of(TileLaunch& tiles, TensorMap map) {
   for (const Stmt& stmt : tiles.host) {
@@ -125,9 +133,12 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   const View& global = loads ? copy.source : copy.target;
   const Buffer& tile = buffer_of(tiles, shared);
   const Buffer& array = buffer_of(tiles, global.element);
-  const auto dimensions = (loads ? bulk_dimensions : bulk_store_dimensions)(global, array, tiles.scope);
+  auto dimensions = (loads ? bulk_dimensions : bulk_store_dimensions)(global, array, tiles.scope);
   if (!dimensions || tile.space != Space::shared || !tiles.target->bulk_copy) {
     throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
+  }
+  for (BulkDimension& dimension : *dimensions) {
+    if (loads) allow_empty(dimension, tiles.scope.ranges);
   }
   std::vector<Piece> pieces = pieces_of(tiles, shared, *dimensions);
   Substitution corner;
