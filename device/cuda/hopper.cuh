@@ -26,6 +26,11 @@ WL_INLINE void barrier_arrive(i64* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
+//@ barrier_arrive_after_copies
+WL_INLINE void barrier_arrive_after_copies(i64* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
 //@ cluster_address
 // The same place in the shared memory of the cluster's block `rank`.
 WL_INLINE u32 cluster_address(const void* pointer, i32 rank) {

@@ -46,6 +46,23 @@ WL_INLINE void copy_async(void* to, const void* from, i32 valid) {
   }
 }
 
+//@ copy_async_part
+// Only the bytes from `begin` to `end` are wanted. Zeros follow them.
+template <int Bytes, int ThroughL1>
+WL_INLINE void copy_async_part(void* to, const void* from, i32 /*begin*/, i32 end) {
+  const u32 shared = shared_address(to);
+  const u64 global = __cvta_generic_to_global(from);
+  if constexpr (ThroughL1 != 0) {
+    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], %3, %2;" ::"r"(shared), "l"(global), "r"(end),
+                 "n"(Bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], %3, %2;" ::"r"(shared), "l"(global), "r"(end),
+                 "n"(Bytes)
+                 : "memory");
+  }
+}
+
 //@ copy_async_commit
 WL_INLINE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -23,7 +23,7 @@ struct Calls {
   void (*set_registers)(int count, bool grows);
   void (*wait_for_previous_kernel)();
 
-  void (*copy_async)(void* to, const void* from, int bytes, int valid);
+  void (*copy_async)(void* to, const void* from, int bytes, int begin, int end);
   void (*copy_async_commit)();
   void (*copy_async_wait)(int pending);
   void (*move_matrices)(void* registers, void* row, int count, bool transposed, Use);
@@ -31,6 +31,7 @@ struct Calls {
   void (*barrier_init)(void* barrier, int count);
   void (*barrier_arrive)(void* barrier, int expected_bytes);
   void (*barrier_arrive_at)(void* barrier, int rank);
+  void (*barrier_arrive_after_copies)(void* barrier);
   void (*barrier_wait)(void* barrier, int parity);
 
   void (*bulk_load)(void* to, const void* map, void* barrier, const int* origin, int axes);

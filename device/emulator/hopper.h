@@ -14,6 +14,7 @@ WL_PRIMITIVE void barrier_init_fence() {}
 WL_PRIMITIVE void barrier_expect(i64* barrier, i32 bytes) { WL_EMULATE.barrier_arrive(barrier, bytes); }
 WL_PRIMITIVE void barrier_arrive(i64* barrier) { WL_EMULATE.barrier_arrive(barrier, 0); }
 WL_PRIMITIVE void barrier_arrive_at(i64* barrier, i32 rank) { WL_EMULATE.barrier_arrive_at(barrier, rank); }
+WL_PRIMITIVE void barrier_arrive_after_copies(i64* barrier) { WL_EMULATE.barrier_arrive_after_copies(barrier); }
 WL_PRIMITIVE void barrier_wait(i64* barrier, i32 parity) { WL_EMULATE.barrier_wait(barrier, parity); }
 
 template <class... Coordinates>

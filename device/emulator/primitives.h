@@ -116,7 +116,11 @@ WL_PRIMITIVE void convert_pair(T* to, f32 low, f32 high) {
 
 template <int Bytes>
 WL_PRIMITIVE void copy_async(void* to, const void* from, i32 valid) {
-  WL_EMULATE.copy_async(to, from, Bytes, valid);
+  WL_EMULATE.copy_async(to, from, Bytes, 0, valid);
+}
+template <int Bytes, int ThroughL1>
+WL_PRIMITIVE void copy_async_part(void* to, const void* from, i32 begin, i32 end) {
+  WL_EMULATE.copy_async(to, from, Bytes, begin, end);
 }
 WL_PRIMITIVE void copy_async_commit() { WL_EMULATE.copy_async_commit(); }
 template <int Pending>

@@ -47,6 +47,8 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"barrier_arrive", "w"},
     {"barrier_arrive_at", "wv"},                // (barrier, rank of a block in the cluster)
     {"barrier_wait", "wv"},                     // (barrier, parity)
+    {"copy_async_part", "wrvv", 2},             // <bytes, through L1>(shared, global, begin, end): undefined before, zero after
+    {"barrier_arrive_after_copies", "w"},       // once this thread's asynchronous copies so far have landed
     {"bulk_load", "wtw*"},                      // (shared, map, barrier, coordinates...)
     {"bulk_multicast", "wtwv*"},                // (shared, map, barrier, mask of ranks, coordinates...)
     {"bulk_store", "tr*"},                      // (map, shared, coordinates...)

@@ -6,22 +6,27 @@
 
 namespace warploom::emulator {
 
-void copy_async(Thread& self, void* to, const void* from, int bytes, int valid) {
-  if ((bytes != 4 && bytes != 8 && bytes != 16) || valid < 0 || valid > bytes) {
-    report(self, "invalid operation", fmt::format("copies {} valid bytes of {} asynchronously", valid, bytes));
+void copy_async(Thread& self, void* to, const void* from, int bytes, int begin, int end) {
+  if ((bytes != 4 && bytes != 8 && bytes != 16) || begin < 0 || begin >= bytes || end < 0 || end > bytes) {
+    report(self, "invalid operation", fmt::format("copies bytes {} to {} of {} asynchronously", begin, end, bytes));
   }
   Machine& machine = *self.machine;
   const std::size_t offset = shared_offset(self, to, bytes, bytes);
   const Epoch landed = self.async_copies.next(machine);
   use_shared(self, *self.block, offset, bytes, access_by(self, Use::write, Access::async_copy, landed));
   machine.traffic.note(self.site, self.lane, offset, bytes, true, true);
-  if (valid > 0) {
-    check_global(self, from, valid, bytes, Use::read);
+  const std::byte* wanted = static_cast<const std::byte*>(from) + begin;
+  if (end > 0) {
+    // The hardware reads the unwanted bytes too, which is safe only if they share the vector with one that exists.
+    const int first = std::min(begin, end - 1);
+    check_global(self, wanted + (first - begin), end - first, 1, Use::read);
+    check_alignment(self, from, bytes, Use::read);
     machine.traffic.note(self.site, self.lane, reinterpret_cast<std::uintptr_t>(from), bytes, false, false);
   }
   self.async_copies.push([=] {
     std::memset(to, 0, bytes);
-    if (valid > 0) std::memcpy(to, from, valid);
+    std::memset(to, poison, std::min(begin, end));
+    if (end > begin) std::memcpy(static_cast<std::byte*>(to) + begin, wanted, end - begin);
   });
 }
 

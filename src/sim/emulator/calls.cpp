@@ -51,6 +51,7 @@ const Calls& calls() {
       .barrier_init = entry<barrier_init>,
       .barrier_arrive = entry<barrier_arrive>,
       .barrier_arrive_at = entry<barrier_arrive_at>,
+      .barrier_arrive_after_copies = entry<barrier_arrive_after_copies>,
       .barrier_wait = entry<barrier_wait>,
       .bulk_load = entry<bulk_load>,
       .bulk_multicast = entry<bulk_multicast>,

@@ -240,6 +240,7 @@ void use_registers(Thread& self, const void* address, std::size_t bytes, Use use
 Register& register_at(Thread& self, const void* address);
 /// The offset of a range that must lie in the block's shared memory.
 std::size_t shared_offset(const Thread& self, const void* address, std::size_t bytes, std::size_t alignment);
+void check_alignment(const Thread& self, const void* address, std::size_t alignment, Use use);
 void check_global(const Thread& self, const void* address, std::size_t bytes, std::size_t alignment, Use use);
 /// Checks an access to shared or global memory, and says whether it was shared.
 bool use_memory(const Thread& self, const void* address, std::size_t bytes, std::size_t alignment, Use use);

@@ -73,6 +73,13 @@ std::size_t shared_offset(const Thread& self, const void* address, std::size_t b
   return offset;
 }
 
+void check_alignment(const Thread& self, const void* address, std::size_t alignment, Use use) {
+  if ((number_of(address) & (alignment - 1)) == 0) return;
+  report(self, "misaligned access",
+         fmt::format("needs a multiple of {} bytes, but {} {}", alignment, verb(use),
+                     place_of(self.machine->job, number_of(address))));
+}
+
 void check_global(const Thread& self, const void* address, std::size_t bytes, std::size_t alignment, Use use) {
   const Job& job = self.machine->job;
   const std::uintptr_t number = number_of(address);
@@ -80,10 +87,7 @@ void check_global(const Thread& self, const void* address, std::size_t bytes, st
     return region.holds(number, bytes) && (use == Use::read || region.writable());
   };
   if (std::ranges::none_of(job.regions, allows)) report_outside(self, number, bytes, use);
-  if ((number & (alignment - 1)) != 0) {
-    report(self, "misaligned access",
-           fmt::format("needs a multiple of {} bytes, but {} {}", alignment, verb(use), place_of(job, number)));
-  }
+  check_alignment(self, address, alignment, use);
   if (job.shape.dependent && !self.clock.knows({0, 1})) {
     report(self, "missing wait", fmt::format("{} global memory before the previous kernel has ended", verb(use)));
   }

@@ -20,10 +20,11 @@ void sync_cluster(Thread& self);
 void barrier_init(Thread& self, void* barrier, int count);
 void barrier_arrive(Thread& self, void* barrier, int expected_bytes);
 void barrier_arrive_at(Thread& self, void* barrier, int rank);
+void barrier_arrive_after_copies(Thread& self, void* barrier);
 void barrier_wait(Thread& self, void* barrier, int parity);
 
 // async_copies.cpp
-void copy_async(Thread& self, void* to, const void* from, int bytes, int valid);
+void copy_async(Thread& self, void* to, const void* from, int bytes, int begin, int end);
 void copy_async_commit(Thread& self);
 void copy_async_wait(Thread& self, int pending);
 

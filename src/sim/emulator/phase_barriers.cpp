@@ -96,6 +96,15 @@ void barrier_arrive_at(Thread& self, void* barrier, int rank) {
   arrive(self, phase_barrier(self, visit(self, rank), barrier));
 }
 
+void barrier_arrive_after_copies(Thread& self, void* barrier) {
+  PhaseBarrier& state = phase_barrier(self, *self.block, barrier);
+  Queue& copies = self.async_copies;
+  const Epoch landed = copies.issued();
+  if (landed.time > 0) state.release.add(landed);
+  state.in_flight.emplace_back([&copies, landed] { copies.finish_until(landed.time); });
+  count_arrival(self, state);
+}
+
 void barrier_wait(Thread& self, void* barrier, int parity) {
   if (parity != 0 && parity != 1) report(self, "invalid operation", fmt::format("waits for parity {}", parity));
   PhaseBarrier& state = phase_barrier(self, *self.block, barrier);

@@ -21,7 +21,9 @@ void for_each_chunk(std::size_t offset, std::size_t bytes, Visit visit) {
 
 /// Bulk stores and wgmma see an ordinary write only through a proxy fence, by the writer or by the reader.
 bool is_fenced(const Thread& reader, const Access& write) {
-  const std::vector<Time>& fences = reader.machine->threads[write.thread].proxy_fences;
+  const Thread& writer = reader.machine->threads[write.thread];
+  if (write.kind == Access::async_copy) return reader.fenced.knows(write.epoch) || writer.fenced.knows(write.epoch);
+  const std::vector<Time>& fences = writer.proxy_fences;
   const auto fence = std::ranges::upper_bound(fences, write.epoch.time);
   return (fence != fences.end() && reader.clock.knows({write.epoch.agent, *fence})) || reader.fenced.knows(write.epoch);
 }
@@ -34,7 +36,8 @@ void check_chunk(const Thread& self, const Chunk& chunk, std::size_t number, std
       if (common == 0) continue;
       const std::size_t offset = number * 16 + std::countr_zero(common);
       if (!self.clock.knows(earlier.epoch)) report_race(self, now, earlier, offset);
-      if (needs_fence && earlier.kind == Access::plain && !is_fenced(self, earlier)) {
+      if (needs_fence && (earlier.kind == Access::plain || earlier.kind == Access::async_copy) &&
+          !is_fenced(self, earlier)) {
         report(
             self, "missing proxy fence", fmt::format("starts to read byte {} of shared memory", offset),
             "but no fence_async_proxy and barrier follow the write at " + self.machine->job.code.quote(earlier.site));
