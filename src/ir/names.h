@@ -24,7 +24,7 @@ template <>
 inline constexpr auto spellings<Level> = std::to_array<std::string_view>(
     {"none", "grid.x", "grid.y", "grid.z", "block.x", "block.y", "block.z", "warp", "lane"});
 template <>
-inline constexpr auto spellings<Engine> = std::to_array<std::string_view>({"registers", "async", "bulk"});
+inline constexpr auto spellings<Engine> = std::to_array<std::string_view>({"registers", "async", "bulk", "realigned"});
 template <>
 inline constexpr auto spellings<Place> = std::to_array<std::string_view>({"warp", "lane", "slot", "byte", "opaque"});
 

@@ -143,7 +143,8 @@ struct TensorMap {
 
 // ---- Tiles ----
 
-enum class Engine : std::uint8_t { registers, async, bulk };
+/// `realigned` is asynchronous too, for rows that start anywhere. It needs a producer.
+enum class Engine : std::uint8_t { registers, async, bulk, realigned };
 
 /// `copy xs[m, k] <- x[m0 + m, k0 + k] bulk depth 4`. Fragment loads and stores are copies too.
 struct Copy {

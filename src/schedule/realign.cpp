@@ -4,8 +4,9 @@
 
 namespace warploom {
 
-Block shift_words(const std::string& window, int words, const Expr& shift, int unit, const Expr& place) {
-  const auto own = [&](int ahead) { return load(window, Type::i32, {place + ahead}); };
+Block shift_words(const std::string& window, int words, const Expr& shift, int unit, const Expr& place,
+                  const Expr& first) {
+  const auto own = [&](int ahead) { return load(window, Type::i32, {first + place + ahead}); };
   const auto each = [&](int count, const Expr& value) -> Stmt {
     const auto bound = [&](int integer) { return constant(place->type, integer); };
     return {For{.index = place,

@@ -40,6 +40,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "teams",
     "resident",
     "pack",
+    "by_threads",
     "store",
     "early",
     "persistent",

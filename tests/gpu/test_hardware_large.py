@@ -27,13 +27,13 @@ def test_a_map(path):
     assert all(torch.equal(ys, xs - mean[:, None, None]) for xs, ys in zip(x.split(128), y.split(128), strict=True))
 
 
-@pytest.mark.parametrize("large", ["operand", "result"])
+@pytest.mark.parametrize("large", ["operand", "misaligned operand", "result"])
 def test_a_product(path, large):
     kernel = path.kernel("""kernel product(a: bf16[M, K], b: bf16[N, K]) -> (c: bf16[M, N]) {
       c[m, n] = sum(a[m, k] * b[n, k] for k)
     }""")
     m, wide = (270_001, 8200) if path.hardware else (70, 136)
-    n, k = (64, wide) if large == "operand" else (wide, 64)
+    n, k = {"operand": (64, wide), "misaligned operand": (64, wide + 1), "result": (wide, 64)}[large]
     a, b = whole_numbers(path, m, k), whole_numbers(path, n, k)
     c = kernel(a, b)
     for rows, result in zip(a.split(16384), c.split(16384), strict=True):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import ROOT
-from tests.support import assert_close, random_inputs, tolerance_of
+from tests.support import assert_close, random_inputs, row_copies, tolerance_of
 from tests.support.compare import written_arrays
 from tests.support.paths import Path
 
@@ -27,6 +27,11 @@ def run_random_problems(path, seeds, *flags, wrapper=(), **environment):
 def test_random_products_match_float64(mma_path, long, share):
     count = 1 if mma_path.rehearsal else 780 if long else 78
     run_random_problems(mma_path, f"{share * count}:{(share + 1) * count}")
+
+
+@pytest.mark.parametrize("case", row_copies.CASES, ids=str)
+def test_a_producers_threads_copy_rows_that_start_anywhere(path, case):
+    row_copies.check(case, path, *((1931, 1277, 1059) if path.hardware else (131, 77, 259)))
 
 
 def test_compute_sanitizer_finds_nothing(mma_path):

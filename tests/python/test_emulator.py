@@ -40,7 +40,10 @@ def operands(m, n, k, orders="nn", type_name="bf16"):
 
 # ---- Planted faults ----
 
-HOPPER = SM_90.with_settings(tile="128x64x64", stages=2, swap=False, cluster=1, split_k=1, teams=1, store="bulk")
+HOPPER = SM_90.with_settings(
+    tile="128x64x64", stages=2, swap=False, cluster=1, split_k=1, teams=1, store="bulk", pack="needed"
+)
+COPYING = HOPPER.with_settings(by_threads="rows")
 AMPERE = SM_80.with_settings(tile="64x64x32", stages=3, split_k=1)
 CDNA = GFX942.with_settings(tile="64x64x32", warps="2x2", split_k=1)
 OPAQUE = WMMA.with_settings(tile="64x64x32", split_k=1)
@@ -61,6 +64,8 @@ PLANTED = {
     "dropped last wgmma wait": (HOPPER, r"@wgmma_wait<0>\(\)", "", "missing wait|race"),
     "dropped store wait": (HOPPER, r"@bulk_wait_read<\d>\(\)", "", "missing wait|race"),
     "dropped proxy fence": (HOPPER, r"@fence_async_proxy\(\)", "", "missing proxy fence"),
+    "dropped proxy fence after copies": (COPYING, r"(@barrier_wait.*)\s*@fence_async.*", r"\1", "missing proxy fence"),
+    "arrival before the copies land": (COPYING, r"@barrier_arrive_after_copies", "@barrier_arrive", "race"),
     "dropped wgmma fence": (HOPPER, r"@wgmma_fence\(\)", "", "missing fence"),
     "row clip off by one": (AMPERE, r"< i32\(M\)", "<= i32(M)", "out of bounds"),
     "column clip off by one": (CDNA, r"< i32\(N\)", "<= i32(N)", "out of bounds"),
@@ -182,7 +187,10 @@ def check_random_product(path, seed, operand, result, orders):
 @pytest.mark.parametrize("path", STRATEGIES, ids=str)
 def test_random_16_bit_products_are_exact(path, long):
     types = itertools.cycle([("bf16", "bf16"), ("f16", "f32"), ("f16", "f16"), ("bf16", "f32"), ("f16", "f16")])
-    for seed, orders in enumerate(["nn", "nt", "tn", "tt"] * (8 if long else 1)):
+    # Either pair has both orders of each operand.
+    pairs = [["nn", "tt"], ["nt", "tn"]]
+    every_order = (pairs[0] + pairs[1]) * (8 if long else 1)
+    for seed, orders in enumerate(every_order if long or path in DEFAULTS else pairs[STRATEGIES.index(path) % 2]):
         check_random_product(path, seed, *next(types), orders)
 
 

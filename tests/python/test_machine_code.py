@@ -60,6 +60,11 @@ def test_another_strategy_uses_its_instructions(target, strategy, long, tmp_path
     assert_no_spills(assembly, target, tmp_path)
 
 
+def test_a_large_tile_does_not_spill_beside_warps_that_shift_its_rows(tmp_path):
+    options = ["--size", "M=4096,N=4096,K=4097", "--set", "by_threads=rows", "--set", "tile=128x192x64"]
+    assert_no_spills(assembly_of(LINEAR_GELU, "sm_90", *options), "sm_90", tmp_path)
+
+
 def first_product_loop(assembly):
     """The instructions of the first loop that is a single block and holds a matrix instruction."""
     loops = re.finditer(r"^(\.LBB\w+):(?:(?!^\.LBB).)*?s_cbranch\w+ \1$", assembly, re.MULTILINE | re.DOTALL)

@@ -3,7 +3,7 @@
 import pytest
 
 import warploom
-from tests.support import Path, assert_matches_interpreter
+from tests.support import Path, assert_matches_interpreter, row_copies
 from tests.support.paths import multiprocessors
 from tests.support.products import settings_of
 
@@ -22,7 +22,7 @@ def decisions(text, target="sm_90", settings="", **sizes):
 @pytest.mark.parametrize(
     ("target", "text", "settings"),
     [
-        ("sm_90", LINEAR, "tile=128x64x64 teams=1 cluster=2 stages=2"),
+        ("sm_90", LINEAR, "tile=64x64x64 teams=1 cluster=4 stages=2"),
         ("sm_90", LINEAR, "tile=64x48x64 teams=2 cluster=2 stages=3"),
         ("sm_90", LINEAR, "tile=128x128x64 teams=2 swap=on early=off"),
         ("sm_90", LINEAR, "tile=192x24x128 warps=12x1 store=shared persistent=off"),
@@ -37,9 +37,30 @@ def decisions(text, target="sm_90", settings="", **sizes):
     ids=lambda value: value.split("(")[0].removeprefix("kernel "),
 )
 def test_a_schedule_is_right_over_several_waves(target, text, settings):
-    with multiprocessors(2):
+    with multiprocessors(4 if "cluster=4" in settings else 2):
         path = Path(target, settings_of(settings))
         assert_matches_interpreter(text, path, exact=True, M=200, N=136, K=264)
+
+
+@pytest.mark.parametrize("case", row_copies.CASES, ids=str)
+def test_a_producers_threads_copy_rows_that_start_anywhere(case):
+    with multiprocessors(2):
+        row_copies.check(case, Path("sm_90"), 131, 77, 259)
+
+
+def test_a_misaligned_operand_is_realigned_where_it_is_read_once_and_repacked_where_it_is_read_often():
+    def repacks_w(**sizes):
+        return "_pack_w" in Path("sm_90").kernel(LINEAR).source(sizes=sizes)
+
+    assert not repacks_w(M=24, N=12000, K=3001)
+    assert repacks_w(M=6000, N=6000, K=3001)
+
+
+def test_one_row_by_long_rows_is_a_loop_nest_unless_a_tile_is_asked_for():
+    assert "tile" not in decisions(LINEAR, M=1, N=8192, K=8192)
+    assert "tile" in decisions(LINEAR, settings="mma=wgmma", M=1, N=8192, K=8192)
+    assert "tile" in decisions(LINEAR, settings="pack=all", M=1, N=8192, K=8192)
+    assert "tile" in decisions(COLUMNS, M=1, N=8192, K=8192)
 
 
 @pytest.mark.parametrize("type_name", ["f8e4m3", "i8", "f32", "f64"])
@@ -86,6 +107,9 @@ def test_a_long_thin_sum_is_split():
         ("sm_90", "tile=256x256x64 warps=8x1", "does not fit in registers"),
         ("sm_90", "tile=100x64x64", "whole instructions"),
         ("sm_90", "tile=128x64", "write 3 numbers"),
+        ("sm_90", "by_threads=columns cluster=2", "shares only bulk copies"),
+        ("sm_90", "by_threads=both resident=2", "multiprocessor to itself"),
+        ("sm_80", "by_threads=rows", "only plain rows"),
         ("sm_80", "teams=2", "need bulk copies"),
         ("sm_80", "mma=wgmma", "choose from none, mma_sync, wmma"),
         ("sm_90", "mma=fma", "no instruction for bf16"),
@@ -99,6 +123,14 @@ def test_a_setting_that_cannot_hold_is_refused_with_the_reason(target, settings,
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("stage", ["tiles", "threads"])
 def test_printed_ir_gives_the_same_source(target, stage):
-    sizes = {"M": 200, "N": 136, "K": 264}
-    kernel = Path(target, {"split_k": "2"}).kernel(LINEAR)
+    sizes = {"M": 200, "N": 136, "K": 263}
+    kernel = Path(target, {"split_k": "2", "by_threads": "rows" if target == "sm_90" else "none"}).kernel(LINEAR)
     assert Path(target).kernel(kernel.ir(stage, sizes=sizes)).source(sizes=sizes) == kernel.source(sizes=sizes)
+
+
+@pytest.mark.parametrize("depth", [64, 72])
+def test_an_operand_that_is_all_or_nearly_all_padding(depth):
+    text = """kernel f(x: bf16[M, K], w: bf16[N, K]) -> (y: f32[M, N]) {
+      y[m, n] = sum(pad(x[m, k - 64], 0) * w[n, k] for k in 0..K)
+    }"""
+    assert_matches_interpreter(text, Path("sm_90", {"tile": "64x64x64"}), exact=True, M=64, N=64, K=depth)

@@ -116,6 +116,7 @@ Spread spread_for(const TileLaunch& tiles, const Copy& copy) {
 
 Block expand_copy(TileLaunch& tiles, const Copy& copy) {
   if (copy.source.where && copy.target.where) throw Error("only one side of a copy may be clipped");
+  if (copy.engine == Engine::realigned) throw Error("a realigned copy must fill a shared tile");
   const Spread spread = spread_for(tiles, copy);
   if (const std::int64_t slots = opaque_slots(spread.layout); slots > 1) {
     if (in_space(tiles, copy.source, Space::shared)) return load_fragments(tiles, copy);

@@ -101,15 +101,7 @@ Block store_realigned(TileLaunch& tiles, const Copy& copy, const Spread& spread)
   const std::int64_t line = tile.layout.dimensions[contiguous_dimension(tile.layout)].back().size;
   if (widest_run(tiles, spread, copy).width * 2 >= width || columns < 4 * width || line % width != 0) return {};
 
-  const Expr& target = copy.target.element;
-  const std::vector<Expr> strides = strides_of(buffer_of(tiles, target));
-  const auto moves = [&](const Expr& subscript) { return mentions(subscript, axis); };
-  const auto inner = std::ranges::find_if(target->args, moves);
-  if (std::ranges::count_if(target->args, moves) != 1 || as_integer(strides[inner - target->args.begin()]) != 1 ||
-      moves(simplify(*inner - variable(axis, Type::i32), tiles.scope.ranges))) {
-    return {};
-  }
-  const auto clip = clip_of_run(copy.target.where, axis, columns, tiles.scope);
+  const auto clip = clip_of_row(copy.target, buffer_of(tiles, copy.target.element), axis, tiles.scope);
   if (!clip) return {};
   const RowStore store = {&copy, {spread.axes[0], axis}, width, *clip};
   Block block =

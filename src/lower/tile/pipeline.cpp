@@ -52,16 +52,16 @@ void pipeline(TileLaunch& tiles) {
     const Buffer counter = {.name = ring.uses->name, .type = Type::i32, .space = Space::registers};
     tiles.buffers[counter.name] = counter;
     append(setup, {{Decl{counter}}, {Store{ring.uses, 0}}});
-    if (ring.ahead && !ring.bulk) run_ahead(tiles, ring);
+    if (ring.ahead && !ring.produced) run_ahead(tiles, ring);
   }
-  const bool has_producer = std::ranges::any_of(rings, &Ring::bulk);
+  const bool has_producer = std::ranges::any_of(rings, &Ring::produced);
   if (tiles.launch.teams > 1) {
     if (tiles.launch.teams != 2 || !has_producer)
-      throw Error("teams come in twos, and need tiles that a bulk copy fills");
+      throw Error("teams come in twos, and need tiles that a producer fills");
     give_teams_their_tiles(tiles, rings);
   }
   if (has_producer) {
-    std::erase_if(rings, [](const Ring& ring) { return !ring.bulk; });
+    std::erase_if(rings, [](const Ring& ring) { return !ring.produced; });
     append(setup, split_roles(tiles, rings, tile_index));
   }
   if (tiles.launch.dependent) append(setup, {effect("wait_for_previous_kernel"), effect("release_next_kernel")});

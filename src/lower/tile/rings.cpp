@@ -28,6 +28,18 @@ Block with_leading_subscript(Block block, const std::string& tile, const Expr& s
   });
 }
 
+/// An atom that reads shared memory needs nothing of its own threads, so what runs ahead of it is a producer's work.
+bool is_produced(const TileLaunch& tiles, const Copy& copy) {
+  bool is_operand = false;
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    const auto* mma = as<Mma>(stmt);
+    const std::string& tile = copy.target.element->name;
+    is_operand |= mma != nullptr && (mma->a->name == tile || mma->b->name == tile);
+  });
+  return copy.engine == Engine::bulk || copy.engine == Engine::realigned ||
+         (copy.engine == Engine::async && is_operand);
+}
+
 /// Copies that run ahead share a ring if they stand together; the others if they are in one block.
 std::vector<Ring> rings_filled_in(TileLaunch& tiles, const Block& block) {
   std::vector<Ring> rings;
@@ -35,13 +47,12 @@ std::vector<Ring> rings_filled_in(TileLaunch& tiles, const Block& block) {
   for (const Stmt& stmt : block) {
     const auto* copy = as<Copy>(stmt);
     const bool is_fill = copy != nullptr && buffer_of(tiles, copy->target.element).space == Space::shared &&
-                         (copy->depth > 1 || copy->engine == Engine::bulk);
+                         (copy->depth > 1 || is_produced(tiles, *copy));
     if (is_fill) {
-      const Ring ring = {.depth = copy->depth,
-                         .ahead = copy->ahead || copy->engine == Engine::bulk,
-                         .bulk = copy->engine == Engine::bulk};
+      const bool produced = is_produced(tiles, *copy);
+      const Ring ring = {.depth = copy->depth, .ahead = copy->ahead || produced, .produced = produced};
       const bool joins = !rings.empty() && rings.back().depth == ring.depth && rings.back().ahead == ring.ahead &&
-                         rings.back().bulk == ring.bulk && (follows_a_fill || !ring.ahead);
+                         rings.back().produced == produced && (follows_a_fill || !ring.ahead);
       if (!joins) rings.push_back(ring);
       rings.back().tiles.push_back(copy->target.element->name);
       rings.back().multicast = std::max(rings.back().multicast, copy->multicast);
@@ -80,7 +91,7 @@ void give_teams_their_tiles(TileLaunch& tiles, const std::vector<Ring>& rings) {
   for (auto& [name, buffer] : tiles.buffers) {
     if (buffer.space != Space::shared || !tiles.scope.locals.contains(name)) continue;
     const auto produces = [&, tile = name](const Ring& ring) {
-      return ring.bulk && std::ranges::count(ring.tiles, tile) > 0;
+      return ring.produced && std::ranges::count(ring.tiles, tile) > 0;
     };
     if (std::ranges::any_of(rings, produces)) continue;
     add_leading_dimension(buffer, tiles.launch.teams);

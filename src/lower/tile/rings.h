@@ -11,7 +11,7 @@ struct Ring {
   Expr uses;  ///< A load of the counter.
   int depth = 1;
   bool ahead = false;
-  bool bulk = false;
+  bool produced = false;  ///< A producer fills it.
   int multicast = 1;
 };
 

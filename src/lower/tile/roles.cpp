@@ -1,60 +1,11 @@
 #include <algorithm>
+#include <span>
 
 #include "ir/digits.h"
-#include "lower/tile/rings.h"
+#include "lower/tile/channels.h"
 
 namespace warploom {
 namespace {
-
-/// A ring with two barriers a slot: `full` counts the bytes that have landed, `empty` the warps that are done with
-/// them.
-struct Channel {
-  Ring ring;
-  std::string full;
-  std::string empty;
-};
-
-Expr barrier_at(const std::string& barriers, const Expr& slot) { return address(barriers, Type::i64, {slot}); }
-
-Expr phase_of(const Ring& ring) { return umod(udiv(ring.uses, ring.depth), 2); }
-
-/// The statements that `keep` accepts, with the control and the lets around them.
-Block slice(const Block& block, const std::function<bool(const Stmt&)>& keep) {
-  return rewrite(block, [&](Stmt stmt) {
-    const auto has_work = [](const Block* inner) {
-      return std::ranges::any_of(*inner, [](const Stmt& kept) { return as<Let>(kept) == nullptr; });
-    };
-    const bool stays = as<Let>(stmt) != nullptr || keep(stmt) || std::ranges::any_of(blocks_of(stmt), has_work);
-    return stays ? Block{std::move(stmt)} : Block();
-  });
-}
-
-Block acquire_and_fill(const TileLaunch& tiles, Stmt fill, const Channel& channel) {
-  const Ring& ring = channel.ring;
-  Copy& copy = *as<Copy>(fill);
-  copy.barrier = barrier_at(channel.full, slot_of(ring));
-  if (copy.target.element->name != ring.tiles[0]) return {fill};
-  std::int64_t bytes = 0;
-  for (const std::string& name : ring.tiles) {
-    const Buffer& tile = tiles.buffers.at(name);
-    bytes += *as_integer(tile.shape[1] * tile.shape[2]) * bytes_of(tile.type);
-  }
-  return {effect("barrier_wait", {barrier_at(channel.empty, slot_of(ring)), binary(Op::bit_xor, phase_of(ring), 1)}),
-          effect("barrier_expect", {copy.barrier, bytes}), fill};
-}
-
-Block producer_of(const TileLaunch& tiles, const std::vector<Channel>& channels) {
-  const Block copies = slice(tiles.launch.body, [&](const Stmt& stmt) {
-    return std::ranges::any_of(
-        channels, [&](const Channel& channel) { return fills(stmt, channel.ring) || counts_use(stmt, channel.ring); });
-  });
-  return rewrite(copies, [&](Stmt stmt) {
-    for (const Channel& channel : channels) {
-      if (fills(stmt, channel.ring)) return acquire_and_fill(tiles, std::move(stmt), channel);
-    }
-    return Block{std::move(stmt)};
-  });
-}
 
 Stmt release(const TileLaunch& tiles, const Channel& channel, const Expr& condition, std::int64_t later) {
   const Expr slot = slot_of(channel.ring, later);
@@ -74,7 +25,11 @@ bool guard_readers(const TileLaunch& tiles, Block& block, const Channel& channel
     return std::ranges::any_of(ring.tiles, [&](const std::string& name) { return touches(stmt, name); });
   };
   const auto use = std::ranges::find_if(block, [&](const Stmt& stmt) { return reads(stmt) || counts_use(stmt, ring); });
-  block.insert(use, effect("barrier_wait", {barrier_at(channel.full, slot_of(ring)), phase_of(ring)}));
+  Block acquire = {wait_for(channel.full, ring)};
+  // The matrix units see what threads have copied only after a fence. A shifter makes its own.
+  if (std::ranges::any_of(channel.row_copies, [](const auto& tile) { return tile.second.shift.empty(); }))
+    acquire.push_back(effect("fence_async_proxy"));
+  block.insert(use, acquire.begin(), acquire.end());
 
   // One lane releases the slot for its warp, so all lanes' own reads must be over by then.
   const auto by_lanes =
@@ -146,43 +101,23 @@ void take_turns(const TileLaunch& tiles, For& loop, const std::vector<Channel>& 
   loop.step = loop.step * 2;
 }
 
-/// One producing warp is enough. But registers move only between whole groups of four warps, and several consuming
-/// groups need the producer's.
-std::pair<Role, Role> roles_of(const TileLaunch& tiles) {
-  const Target& target = *tiles.target;
-  const int consumers = tiles.launch.block[0];
-  const int group = 4 * target.lanes;
-  if (consumers <= group) return {{0, consumers}, {consumers, consumers + target.lanes}};
-  const int threads = consumers + group;
-  const int kept = consumers > 2 * group ? 32 : 40;
-  const int pool = target.register_file / threads / 8 * 8 * threads;
-  return {{0, consumers, (pool - kept * group) / consumers / 8 * 8}, {consumers, threads, kept}};
-}
-
 }  // namespace
 
 Block split_roles(TileLaunch& tiles, const std::vector<Ring>& rings, const std::string& tile_index) {
   Block setup;
   Block initialise;
   std::vector<Channel> channels;
-  for (const Ring& ring : rings) {
-    Buffer full = {.name = "full", .type = Type::i64, .shape = {ring.depth}, .space = Space::shared};
-    Buffer empty = full;
-    empty.name = "empty";
-    append(setup, {declare(tiles, full), declare(tiles, empty)});
-    append(initialise, unrolled(tiles, "stage", ring.depth, [&](const Expr& slot) -> Block {
-             return {effect("barrier_init", {barrier_at(full.name, slot), 1}),
-                     effect("barrier_init", {barrier_at(empty.name, slot), warps_of(tiles) * ring.multicast})};
-           }));
-    channels.push_back({ring, full.name, empty.name});
-    tiles.produced.insert(ring.tiles.begin(), ring.tiles.end());
-  }
+  for (const Ring& ring : rings) channels.push_back(open_channel(tiles, ring, setup, initialise));
   initialise.push_back(effect("barrier_init_fence"));
 
-  auto [consumers, producer] = roles_of(tiles);
-  const Expr leads = equal(call("thread_index", Type::i32, {}, {0}), producer.begin);
-  producer.body = {{Note{"The producer: one thread keeps the shared tiles filled."}},
-                   only_if(leads, producer_of(tiles, channels))};
+  const std::vector<Role> roles = roles_for(*tiles.target, tiles.launch.block[0], producer_for(channels));
+  Role consumers = roles[0];
+  const Expr leads = equal(call("thread_index", Type::i32, {}, {0}), consumers.end);
+  Block body;
+  for (Role role : std::span(roles).subspan(1)) {
+    role.body = body.empty() ? producer_of(tiles, channels, leads) : shifter_of(tiles, channels);
+    body.insert(body.begin(), {std::move(role)});
+  }
   consumers.body = tiles.launch.body;
   for (const Channel& channel : channels) consumers.body = consume(tiles, consumers.body, channel);
   for (Stmt& stmt : consumers.body) {
@@ -193,8 +128,9 @@ Block split_roles(TileLaunch& tiles, const std::vector<Ring>& rings, const std::
 
   const bool clustered = tiles.launch.cluster > 1;
   append(setup, {only_if(leads, initialise), effect(clustered ? "meet_cluster" : "sync_block")});
-  tiles.launch.block[0] = producer.end;
-  tiles.launch.body = {{producer}, {consumers}};
+  body.push_back({std::move(consumers)});
+  tiles.launch.block[0] = roles.back().end;
+  tiles.launch.body = std::move(body);
   if (clustered) {
     append(tiles.launch.body,
            {{Note{"A block must outlive the other blocks' arrivals on its barriers."}}, effect("meet_cluster")});

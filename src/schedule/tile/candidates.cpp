@@ -13,7 +13,8 @@ namespace warploom {
 namespace {
 
 constexpr auto choice_keys = std::to_array<const char*>(
-    {"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages"});
+    {"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages", "by_threads"});
+constexpr std::array<std::string_view, 4> by_threads_names = {"none", "rows", "columns", "both"};
 
 /// What the user has fixed.
 struct Wanted {
@@ -26,6 +27,7 @@ struct Wanted {
   std::optional<int> split_k;
   std::optional<bool> stream_k;
   std::optional<std::string> pack;
+  std::optional<std::string> by_threads;
 };
 
 template <class Value>
@@ -42,6 +44,18 @@ std::vector<int> covering(std::vector<int> sides, std::int64_t size) {
   const auto enough = std::ranges::lower_bound(sides, size);
   if (enough != sides.end()) sides.erase(enough + 1, sides.end());
   return sides;
+}
+
+int largest_cluster(const Target& target) { return std::min({4, target.max_cluster, target.multiprocessors}); }
+
+/// Memory slows down when too many different rows are asked of it at once.
+int stages_for_sharing(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, int most) {
+  if (problem.stages || most <= 6) return most;
+  const std::int64_t blocks =
+      std::min<std::int64_t>(tiles_of(*problem.form, counts) * choice.split_k, problem.target->multiprocessors);
+  const std::int64_t rows = blocks * choice.m / counts.columns + blocks * choice.n / counts.rows;
+  const std::int64_t step_bytes = std::max(rows, 1L) * choice.k * bytes_of(problem.form->type);
+  return static_cast<int>(std::clamp<std::int64_t>((10 << 20) / step_bytes, 6, most));
 }
 
 class Ranking {
@@ -72,7 +86,7 @@ class Ranking {
   }
 
   std::vector<TileChoice>& choices() { return choices_; }
-  const char* refusal() const { return refusal_; }
+  const char* refusal() const { return refusal_ != nullptr ? refusal_ : "no instruction has that shape"; }
 
  private:
   static std::vector<int> doublings(int least) {
@@ -133,9 +147,35 @@ class Ranking {
       choice.k = k;
       for (const bool packs : may_pack ? std::vector{false, true} : std::vector{wanted_.pack == "awkward"}) {
         choice.packs_awkward = packs;
-        add_clusters(choice);
+        add_fetches(choice);
       }
     }
+  }
+
+  /// Threads are worth trying for a side whose operands would else be repacked, or slow the bulk engine down.
+  /// Whoever fixes `pack` alone has said what becomes of those.
+  void add_fetches(TileChoice choice) {
+    std::array<bool, 2> may_help = {};
+    for (std::size_t at = 0; at < problem_.form->operands.size(); ++at) {
+      const Traits& traits = problem_.traits.operands[at];
+      may_help.at(side_of(choice, problem_.form->operands[at].side)) |=
+          !wanted_.pack && (!traits.bulk || traits.straddles) && can_copy_rows(problem_, *choice.atom, at);
+    }
+    for (std::size_t sides = 0; sides < by_threads_names.size(); ++sides) {
+      choice.by_threads = {sides % 2 == 1, sides / 2 == 1};
+      const bool helps = choice.by_threads[0] <= may_help[0] && choice.by_threads[1] <= may_help[1];
+      if (!(wanted_.by_threads ? wanted_.by_threads == by_threads_names.at(sides) : helps)) continue;
+      if (!choice.packs_awkward || wanted_.pack || packs_more(choice)) add_clusters(choice);
+    }
+  }
+
+  bool packs_more(const TileChoice& choice) const {
+    TileChoice plain = choice;
+    plain.packs_awkward = false;
+    for (std::size_t at = 0; at < problem_.form->operands.size(); ++at) {
+      if (fetch_for(problem_, choice, at).packed != fetch_for(problem_, plain, at).packed) return true;
+    }
+    return false;
   }
 
   void add_clusters(TileChoice choice) {
@@ -145,14 +185,15 @@ class Ranking {
     };
     const TileCounts alone = {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n),
                               count(depth_group, choice.k)};
-    const bool may_pair = choice.atom->reads_shared && problem_.target->max_cluster > 1 && alone.rows > 1 &&
-                          problem_.target->multiprocessors > 1;
-    for (const int cluster : either(wanted_.cluster, may_pair ? std::vector{1, 2} : std::vector{1})) {
+    std::vector<int> clusters = {1};
+    for (const int size : {2, 4}) {
+      if (choice.atom->reads_shared && size <= largest_cluster(*problem_.target) && alone.rows >= size)
+        clusters.push_back(size);
+    }
+    for (const int cluster : either(wanted_.cluster, clusters)) {
       choice.cluster = cluster;
       if (const char* why = complete(problem_, choice)) {
-        // A choice that has a chunk failed on resources, which says more than a shape that was never going to fit.
-        if (choice.chunk != 0 || !refused_resources_) refusal_ = why;
-        refused_resources_ |= choice.chunk != 0;
+        refuse(choice, why);
         continue;
       }
       add_splits(choice, {round_up(alone.rows, cluster), alone.columns, alone.steps});
@@ -163,8 +204,9 @@ class Ranking {
   void add_splits(TileChoice choice, const TileCounts& counts) {
     const TileForm& form = *problem_.form;
     const std::int64_t tiles = tiles_of(form, counts);
-    const int wave = problem_.target->multiprocessors * choice.resident;
+    const int wave = multiprocessors_for(*problem_.target, choice) * choice.resident;
     const std::int64_t most = std::min<std::int64_t>(problem_.outlet == Outlet::shares ? 256 : 64, counts.steps / 4);
+    const int most_stages = choice.stages;
     std::vector<int> splits = {1};
     for (const int quarters : {1, 2, 3, 4, 8}) {
       const auto split = static_cast<int>(std::min(wave * quarters / 4 / tiles, most));
@@ -178,14 +220,23 @@ class Ranking {
         choice.split_k = split;
         choice.stream_k = streams;
         if (const char* why = check_sharing(choice, tiles, counts.steps)) {
-          refusal_ = why;
-          refused_resources_ = true;
+          refuse(choice, why);
           continue;
         }
+        choice.stages = stages_for_sharing(problem_, choice, counts, most_stages);
+        choice.by_rows = walks_by_rows(problem_, choice, counts);
         choice.microseconds = estimate_microseconds(problem_, choice, counts);
         choices_.push_back(choice);
       }
     }
+  }
+
+  /// Keeps the reason that says most. A choice that has a chunk had a shape that fits; short of that, the preferred
+  /// strategy's first and plainest choice is the one that the user had in mind.
+  void refuse(const TileChoice& choice, const char* why) {
+    const bool fits = choice.chunk != 0;
+    if (refusal_ == nullptr || (fits && !refused_resources_)) refusal_ = why;
+    refused_resources_ |= fits;
   }
 
   const char* check_sharing(const TileChoice& choice, std::int64_t tiles, std::int64_t steps) const {
@@ -204,7 +255,7 @@ class Ranking {
   Wanted wanted_;
   std::vector<TileChoice> choices_;
   bool refused_resources_ = false;
-  const char* refusal_ = "no instruction has that shape";
+  const char* refusal_ = nullptr;
 };
 
 /// The default strategy, and the next one too if the default would have to repack an operand.
@@ -232,14 +283,13 @@ std::vector<std::string> strategies_for(const TileProblem& problem, const Settin
 }  // namespace
 
 std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings& settings) {
-  Ranking ranking(problem,
-                  {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
-                   switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
-                   integer_setting(settings, "resident", 1, 2),
-                   integer_setting(settings, "cluster", 1,
-                                   std::min({2, problem.target->max_cluster, problem.target->multiprocessors})),
-                   integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
-                   word_setting(settings, "pack", {"needed", "awkward", "all"})});
+  Ranking ranking(problem, {sides_setting(settings, "tile", 3, "128x256x64"),
+                            sides_setting(settings, "warps", 2, "2x4"), switch_setting(settings, "swap"),
+                            integer_setting(settings, "teams", 1, 2), integer_setting(settings, "resident", 1, 2),
+                            integer_setting(settings, "cluster", 1, largest_cluster(*problem.target)),
+                            integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
+                            word_setting(settings, "pack", {"needed", "awkward", "all"}),
+                            word_setting(settings, "by_threads", {by_threads_names.begin(), by_threads_names.end()})});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
@@ -256,6 +306,12 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
   return std::move(choices);
 }
 
+bool fixes_tiles(const Settings& settings) {
+  const auto is_set = [&](const char* key) { return settings.contains(key); };
+  return std::ranges::any_of(choice_keys, is_set) ||
+         std::ranges::any_of(std::array{"finish", "pack", "store", "early", "band", "groups", "persistent"}, is_set);
+}
+
 Settings settings_for(const TileChoice& choice) {
   return {{"mma", choice.atom->strategy},
           {"tile", fmt::format("{}x{}x{}", choice.m, choice.n, choice.k)},
@@ -267,7 +323,8 @@ Settings settings_for(const TileChoice& choice) {
           {"split_k", std::to_string(choice.split_k)},
           {"stream_k", choice.stream_k ? "on" : "off"},
           {"finish", choice.finishes_apart ? "apart" : "fused"},
-          {"pack", choice.packs_awkward ? "awkward" : "needed"}};
+          {"pack", choice.packs_awkward ? "awkward" : "needed"},
+          {"by_threads", std::string(by_threads_names.at(choice.by_threads[0] + 2 * choice.by_threads[1]))}};
 }
 
 }  // namespace warploom

@@ -10,5 +10,7 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
 
 /// The settings that ask for exactly this choice.
 Settings settings_for(const TileChoice& choice);
+/// Whether any of the settings means something to tiles alone.
+bool fixes_tiles(const Settings& settings);
 
 }  // namespace warploom

@@ -19,6 +19,17 @@ bool is_too_small(const TileForm& form) {
   return !form.segments && size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
 }
 
+/// A loop nest reads long rows in order, which memory serves faster than it does tiles.
+bool is_vector_by_long_rows(const TileForm& form, const Facts& facts) {
+  const auto lies_along_depth = [&](const Operand& operand) {
+    const Expr& element = operand.source.element;
+    return element && contiguous_index(element, form, facts) == form.depth[0].name;
+  };
+  const auto [shorter, longer] = std::minmax({size_of(form.sides[0]), size_of(form.sides[1])});
+  return !form.segments && shorter == 1 && longer >= 4 * facts.target->multiprocessors && bytes_of(form.type) >= 2 &&
+         form.depth[0].size * bytes_of(form.type) >= 8 << 10 && std::ranges::all_of(form.operands, lies_along_depth);
+}
+
 TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings& settings) {
   TileProblem problem = {.target = facts.target, .form = &form, .stages = integer_setting(settings, "stages", 2, 12)};
   if (const auto word = word_setting(settings, "store", {store_names.begin(), store_names.end()})) {
@@ -49,6 +60,7 @@ bool keeps_traits(const TileProblem& problem, const TileSchedule& schedule, cons
     const bool holds = fetch.engine == Engine::bulk
                            ? own.operands[at].bulk
                            : own.operands[at].run_bytes >= problem.traits.operands[at].run_bytes;
+    if (schedule.choice.atom->reads_shared && fetch.engine != Engine::bulk && !own.operands[at].in_rows) return false;
     if (!fetch.packed && !holds) return false;
   }
   for (std::size_t at = 0; at < own.results.size(); ++at) {
@@ -84,7 +96,8 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
     schedule.fetches.push_back(fetch_for(problem, choice, at));
   for (std::size_t at = 0; at < problem.form->results.size(); ++at)
     schedule.stores.push_back(store_for(problem, choice, at));
-  schedule.band = integer_setting(settings, "band", 1, 1024).value_or(std::max(1, target.band / choice.cluster));
+  schedule.band = integer_setting(settings, "band", 1, 1024)
+                      .value_or(choice.by_rows ? 1 : std::max(1, target.band / choice.cluster));
   schedule.groups = integer_setting(settings, "groups", 1, 1024).value_or(target.dies);
   schedule.persistent = switch_setting(settings, "persistent").value_or(choice.atom->reads_shared);
   schedule.dependent = switch_setting(settings, "dependent").value_or(target.dependent_launch);
@@ -100,7 +113,8 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
 }
 
 std::string describe_fetches(const TileSchedule& schedule) {
-  constexpr std::array<std::string_view, 3> engines = {"through registers", "by asynchronous copies", "by bulk copies"};
+  constexpr std::array<std::string_view, 4> engines = {"through registers", "by asynchronous copies", "by bulk copies",
+                                                       "by asynchronous copies, then realigned"};
   std::vector<std::string> parts;
   for (std::size_t at = 0; at < schedule.fetches.size(); ++at) {
     const Fetch& fetch = schedule.fetches[at];
@@ -133,7 +147,7 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
       decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop"
                                          : "all warps work on one tile"),
       decision("resident", "blocks that share a multiprocessor hide each other's waits"),
-      decision("cluster", choice.cluster > 1 ? "two blocks fetch the operand that they share once"
+      decision("cluster", choice.cluster > 1 ? "its blocks fetch the operand that they share once"
                                              : "each block fetches its own operands"),
       decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
                                              : "one block sums all of a tile's terms"),
@@ -146,6 +160,7 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
        fmt::format("what shared memory holds with {} to a multiprocessor",
                    choice.resident == 1 ? "one block" : "two blocks")},
       {"pack", problem.always_packs ? "all" : own.at("pack"), describe_fetches(schedule)},
+      decision("by_threads", "the operands that a producer's threads copy, since the bulk engine cannot or is slow"),
       {"store", std::string(store_names.at(static_cast<std::size_t>(schedule.stores[0]))),
        fmt::format("{} columns at a time", choice.chunk)},
       {"early", word(schedule.vectors_early || schedule.matrices_early),
@@ -210,6 +225,7 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
   const std::optional<TileForm> form = form_of(contraction, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
+  if (is_vector_by_long_rows(*form, facts) && !fixes_tiles(settings)) return std::nullopt;
   const auto finish = word_setting(settings, "finish", {"fused", "apart"});
   std::vector<TileChoice> ranked;
   std::optional<TileSchedule> best;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "schedule/tile/producer.h"
 #include "schedule/tile/tile_schedule.h"
 #include "schedule/tile/traits.h"
 
@@ -28,7 +29,10 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
 /// The dimensions of the workspace that an operand is repacked to.
 std::size_t packed_rank(const TileForm& form, const Operand& operand);
 /// For each of so many consuming threads.
-int registers_beside_producer(const Target& target, int threads);
+int registers_beside_producer(const Target& target, int threads, Producer producer = Producer::bulk);
+Producer producer_for(const TileProblem& problem, const TileChoice& choice);
+/// Whether the producer's threads could copy the operand, as it lies, for an atom that reads shared memory.
+bool can_copy_rows(const TileProblem& problem, const Atom& atom, std::size_t operand);
 /// Of one operand's tile in shared memory.
 std::int64_t tile_bytes(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
 /// How much of a step a warp holds in registers at once: enough for the widest loads that it can make.
@@ -54,6 +58,8 @@ struct TileCounts {
 };
 /// The tiles of all batches.
 std::int64_t tiles_of(const TileForm& form, const TileCounts& counts);
+/// Whether neighbouring blocks go along a row of tiles, and so share the rows' operand, in place of down a band.
+bool walks_by_rows(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts);
 /// From the waves of tiles, the rate of each unit that a step needs, and the memory's bandwidth.
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts);
 

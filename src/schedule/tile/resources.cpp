@@ -27,6 +27,9 @@ std::int64_t stage_bytes(const TileProblem& problem, const TileChoice& choice) {
     const int extent = extent_along(choice, problem.form->operands[at].side);
     const int padding = choice.atom->opaque ? problem.target->vector_bytes * std::max(extent, choice.k) : 0;
     bytes += round_up(tile_bytes(problem, choice, at) + padding, 1024);
+    const Fetch fetch = fetch_for(problem, choice, at);
+    if (fetch.engine == Engine::realigned)
+      bytes += problem.target->vector_bytes * (fetch.depth_inner ? extent : choice.k);
   }
   return bytes;
 }
@@ -77,7 +80,21 @@ int register_limit(const TileProblem& problem, const TileChoice& choice) {
   const int threads = threads_of(problem, choice) * choice.teams;
   if (!choice.atom->reads_shared)
     return std::min(target.thread_registers, target.register_file / threads / choice.resident);
-  return registers_beside_producer(target, threads);
+  const Producer producer = producer_for(problem, choice);
+  const int registers = registers_beside_producer(target, threads, producer);
+  // Beside shifters, the vendor's compiler spills a lone group's sums well before its share is full.
+  return producer == Producer::shifting && choice.teams == 1 ? std::min(registers, 200) : registers;
+}
+
+const char* check_threads(const TileProblem& problem, const TileChoice& choice) {
+  if (choice.by_threads[1] && choice.cluster > 1) return "a cluster shares only bulk copies";
+  for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
+    if (choice.by_threads.at(side_of(choice, problem.form->operands[at].side)) &&
+        !can_copy_rows(problem, *choice.atom, at)) {
+      return "a producer's threads copy only plain rows, which wgmma can read in that order";
+    }
+  }
+  return nullptr;
 }
 
 const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
@@ -106,7 +123,8 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
     return "bulk tiles have at most 256 rows and terms, and one column of warps";
   // One instruction's registers must fit the equal share that each thread starts with.
-  const int threads = threads_of(problem, choice) * choice.teams + 4 * problem.target->lanes;
+  const int threads = threads_of(problem, choice) * choice.teams +
+                      (producer_for(problem, choice) == Producer::shifting ? 8 : 4) * problem.target->lanes;
   if (atom.reads_shared && choice.n / 2 + 32 > problem.target->register_file / threads)
     return "the instruction is too wide for so many warps";
   if (atom.reads_shared && choice.resident > 1) return "a block with a producer has its multiprocessor to itself";
@@ -181,11 +199,20 @@ Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t ex
   return boxes_for(form.sides.at(group), extent, run);
 }
 
+bool can_copy_rows(const TileProblem& problem, const Atom& atom, std::size_t operand) {
+  const Traits& traits = problem.traits.operands[operand];
+  // Only the bulk engine rounds to `tf32`.
+  return atom.reads_shared && traits.in_rows && !problem.form->operands[operand].raw && atom.operand != Type::tf32 &&
+         !problem.always_packs && reads_in_runs(problem, atom, traits.inner == depth_group);
+}
+
 Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_t operand) {
   const TileForm& form = *problem.form;
   const Atom& atom = *choice.atom;
   const Traits& traits = problem.traits.operands[operand];
   const bool across = traits.inner.value_or(depth_group) != depth_group;
+  if (choice.by_threads.at(side_of(choice, form.operands[operand].side)))
+    return {.engine = traits.run_bytes < 8 ? Engine::realigned : Engine::async, .depth_inner = !across};
   const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || !reads_in_runs(problem, atom, !across);
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
                            (atom.reads_shared && (is_awkward || !traits.bulk))};
@@ -277,6 +304,7 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
 
 const char* complete(const TileProblem& problem, TileChoice& choice) {
   const Target& target = *problem.target;
+  if (const char* why = check_threads(problem, choice)) return why;
   if (const char* why = check_shape(problem, choice)) return why;
   choice.chunk = chunk_for(problem, choice);
   const bool has_producer = choice.atom->reads_shared;
@@ -286,10 +314,12 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
   const std::int64_t budget = std::min(
       target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
   // Without a producer, the epilogue reuses the stages' memory.
-  const std::int64_t room = (has_producer ? budget - staging - 256 : budget) / stage;
-  choice.stages = problem.stages.value_or(static_cast<int>(std::min<std::int64_t>(room, has_producer        ? 8
-                                                                                        : target.async_copy ? 4
-                                                                                                            : 2)));
+  const std::int64_t room = (has_producer ? budget - staging - 384 : budget) / stage;
+  std::int64_t useful = has_producer ? 12 : target.async_copy ? 4 : 2;
+  // Copies through L1 need room there while they are in flight, and it has what shared memory leaves.
+  if (producer_for(problem, choice) == Producer::copying)
+    useful = std::clamp<std::int64_t>((budget - (64 << 10) - staging) / stage, 4, useful);
+  choice.stages = problem.stages.value_or(static_cast<int>(std::min(room, useful)));
   if (choice.stages > room || staging > budget || choice.stages < 2) return "the stages do not fit in shared memory";
   return spare_registers(problem, choice) >= 0 ? nullptr : "the tile does not fit in registers";
 }
@@ -299,11 +329,17 @@ std::size_t packed_rank(const TileForm& form, const Operand& operand) {
   return form.depth.size() + form.sides.at(operand.side).size() + std::ranges::count_if(form.batch, is_used);
 }
 
-int registers_beside_producer(const Target& target, int threads) {
-  // The producer's group of warps keeps a few registers.
-  const int group = 4 * target.lanes;
-  return threads <= group ? target.thread_registers
-                          : (target.register_file - 40 * group) / threads / 8 * 8 + (threads > 2 * group ? 8 : 0);
+int registers_beside_producer(const Target& target, int threads, Producer producer) {
+  const int registers = roles_for(target, threads, producer)[0].registers;
+  return registers == 0 ? target.thread_registers : registers;
+}
+
+Producer producer_for(const TileProblem& problem, const TileChoice& choice) {
+  if (!choice.by_threads[0] && !choice.by_threads[1]) return Producer::bulk;
+  for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
+    if (fetch_for(problem, choice, at).engine == Engine::realigned) return Producer::shifting;
+  }
+  return Producer::copying;
 }
 
 }  // namespace warploom

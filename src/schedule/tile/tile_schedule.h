@@ -21,9 +21,12 @@ struct TileChoice {
   int split_k = 1;
   bool stream_k = false;       ///< The last wave's steps are dealt evenly to all blocks.
   bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly, or computed.
+  std::array<bool, 2> by_threads =
+      {};                       ///< The producer's threads copy the operands of the atom's rows, and of its columns.
   bool finishes_apart = false;  ///< Results, or the shares of a split sum, go to workspace for a launch after this one.
 
   // What follows from those.
+  bool by_rows = false;  ///< Tiles are walked row by row, not in bands.
   int stages = 0;
   int chunk = 0;  ///< Columns that the epilogue takes at a time.
   double microseconds = 0;
@@ -72,6 +75,12 @@ std::string details_of(const TileSchedule& schedule);
 std::string details_of(const Fetch& fetch);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
 Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::string& name, Names& names);
+
+/// Those that a choice's blocks can use. A cluster lies within one group of them, and larger ones leave some over.
+inline int multiprocessors_for(const Target& target, const TileChoice& choice) {
+  const int usable = choice.cluster > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors;
+  return std::max(usable / choice.cluster, 1) * choice.cluster;
+}
 
 /// The form's side that the atom's rows (0) or columns (1) run along.
 inline std::size_t side_of(const TileChoice& choice, std::size_t axis) { return choice.swapped ? 1 - axis : axis; }

@@ -56,6 +56,7 @@ Traits traits_of(const Expr& element, const View& view, const TileForm& form, co
         (group == depth_group ? form.depth : form.sides.at(group))[0].size * bytes_of(array.type);
     traits.splits_sectors = row_bytes < 128 && row_bytes % 32 != 0;
     const std::string& axis = trial.axes.at(group);
+    traits.in_rows = is_grid(view.element, trial.scope) && clip_of_row(view, array, axis, trial.scope);
     for (std::int64_t width = facts.target->vector_bytes / bytes_of(array.type); width > 1; width /= 2) {
       if (!is_aligned_run(view.element, array, axis, width, trial.scope) ||
           !clip_of_run(view.where, axis, width, trial.scope))

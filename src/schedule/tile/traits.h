@@ -9,6 +9,7 @@ struct Traits {
   std::optional<std::size_t> inner;  ///< The group that leads with its contiguous index: a side, or 2 for the depth.
   std::int64_t run_bytes = 0;        ///< Of the widest aligned access.
   bool bulk = false;                 ///< The bulk engine can address it.
+  bool in_rows = false;              ///< Its tiles are evenly spaced rows, each contiguous as far as it exists.
   bool splits_sectors = false;       ///< Its rows are short, and end inside a sector of the cache.
   std::int64_t row_alignment = 128;  ///< Bytes, up to a cache line, that divide the distance between its rows.
   bool straddles = false;            ///< Its rows are long, and aligned to 16 or 32 bytes only.

@@ -166,6 +166,27 @@ std::optional<RunClip> clip_of_run(const Expr& where, const std::string& axis, s
   return clip;
 }
 
+std::optional<RunClip> clip_of_row(const View& view, const Buffer& buffer, const std::string& axis,
+                                   const TileScope& scope) {
+  const std::vector<Expr>& subscripts = view.element->args;
+  const auto moves = [&](const Expr& subscript) { return mentions(subscript, axis); };
+  const auto inner = std::ranges::find_if(subscripts, moves);
+  if (std::ranges::count_if(subscripts, moves) != 1 ||
+      as_integer(strides_of(buffer)[inner - subscripts.begin()]) != 1 ||
+      moves(simplify(*inner - variable(axis, Type::i32), scope.ranges))) {
+    return std::nullopt;
+  }
+  return clip_of_run(view.where, axis, scope.axes.at(axis), scope);
+}
+
+bool is_grid(const Expr& element, const TileScope& scope) {
+  return std::ranges::all_of(element->args, [&](const Expr& subscript) {
+    return std::ranges::all_of(linear_form(subscript).terms, [&](const Linear::Term& term) {
+      return term.factor->op == Op::variable || !varies_with(term.factor, scope.axes);
+    });
+  });
+}
+
 Expr holds_everywhere(const Expr& where, const TileScope& scope) {
   Expr everywhere = boolean(true);
   for (const Expr& condition : conjuncts(where)) {

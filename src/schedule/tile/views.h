@@ -33,6 +33,12 @@ struct RunClip {
 std::optional<RunClip> clip_of_run(const Expr& where, const std::string& axis, std::int64_t width,
                                    const TileScope& scope);
 
+/// The same for all of the axis. Empty unless that is contiguous in memory, wherever it starts.
+std::optional<RunClip> clip_of_row(const View& view, const Buffer& buffer, const std::string& axis,
+                                   const TileScope& scope);
+/// Whether each step along any axis moves the element by a fixed distance.
+bool is_grid(const Expr& element, const TileScope& scope);
+
 /// A condition without axes under which the clip holds for the whole tile; absent if there is no simple one.
 Expr holds_everywhere(const Expr& where, const TileScope& scope);
 

@@ -88,7 +88,7 @@ TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
                         : host_count(builder, "cluster_rows", ceil_div(cast(Type::i64, counts[0].all), choice.cluster));
   const Expr per_batch = host_count(builder, "batch_tiles", cast(Type::i64, rows) * counts[1].all);
   const Expr tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * batches.all * choice.cluster);
-  TileWork work = {.blocks = builder.facts.target->multiprocessors * choice.resident / choice.cluster * choice.cluster,
+  TileWork work = {.blocks = multiprocessors_for(*builder.facts.target, choice) * choice.resident,
                    .steps = count_tiles(builder, form.depth, schedule.depth_boxes, "steps")};
   const Expr tile = (choice.stream_k ? stream_steps : split_steps)(builder, block, id, tiles, work);
 

@@ -1,0 +1,136 @@
+#include "lower/tile/channels.h"
+
+#include <algorithm>
+
+namespace warploom {
+namespace {
+
+Expr phase_of(const Ring& ring) { return umod(udiv(ring.uses, ring.depth), 2); }
+
+Block acquire_and_fill(Stmt fill, const Channel& channel, const Expr& leads) {
+  const Ring& ring = channel.ring;
+  Copy& copy = *as<Copy>(fill);
+  const std::string tile = copy.target.element->name;
+  copy.barrier = barrier_at(channel.full, slot_of(ring));
+  Block block;
+  if (tile == ring.tiles.front()) {
+    const Expr parity = binary(Op::bit_xor, phase_of(ring), 1);
+    block.push_back(effect("barrier_wait", {barrier_at(channel.empty, slot_of(ring)), parity}));
+    if (channel.bulk_bytes > 0)
+      block.push_back(only_if(leads, {effect("barrier_expect", {copy.barrier, channel.bulk_bytes})}));
+  }
+  append(block, copy.engine == Engine::bulk ? Block{only_if(leads, {fill})} : channel.row_copies.at(tile).fetch);
+  if (tile == ring.tiles.back() && !channel.row_copies.empty()) {
+    const std::string& barriers = channel.landed.empty() ? channel.full : channel.landed;
+    block.push_back(effect("barrier_arrive_after_copies", {barrier_at(barriers, slot_of(ring))}));
+  }
+  return block;
+}
+
+Block shift_slot(const TileLaunch& tiles, const Channel& channel) {
+  Block block = {wait_for(channel.landed, channel.ring)};
+  for (const auto& [tile, copy] : channel.row_copies) append(block, copy.shift);
+  const Stmt arrive = effect("barrier_arrive", {barrier_at(channel.full, slot_of(channel.ring))});
+  append(block, {effect("fence_async_proxy"), effect("sync_warp"), only_if(equal(tiles.lane, 0), {arrive})});
+  return block;
+}
+
+/// The launch's control around the channels' fills, each of which `replace` turns into a role's own work.
+Block around_fills(const TileLaunch& tiles, const std::vector<Channel>& channels,
+                   const std::function<Block(Stmt, const Channel&)>& replace) {
+  const Block copies = slice(tiles.launch.body, [&](const Stmt& stmt) {
+    return std::ranges::any_of(
+        channels, [&](const Channel& channel) { return fills(stmt, channel.ring) || counts_use(stmt, channel.ring); });
+  });
+  return rewrite(copies, [&](Stmt stmt) {
+    for (const Channel& channel : channels) {
+      if (fills(stmt, channel.ring)) return replace(std::move(stmt), channel);
+    }
+    return Block{std::move(stmt)};
+  });
+}
+
+}  // namespace
+
+Channel open_channel(TileLaunch& tiles, const Ring& ring, Block& setup, Block& initialise) {
+  Channel channel = {ring};
+  bool shifts = false;
+  tiles.produced.insert(ring.tiles.begin(), ring.tiles.end());
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    if (!fills(stmt, ring)) return;
+    const Copy& copy = *as<Copy>(stmt);
+    const Buffer& tile = buffer_of(tiles, copy.target.element);
+    shifts |= copy.engine == Engine::realigned;
+    if (copy.engine == Engine::bulk) {
+      channel.bulk_bytes += *as_integer(tile.shape[1] * tile.shape[2]) * bytes_of(tile.type);
+    } else {
+      append(setup, (channel.row_copies[tile.name] = copy_rows(tiles, copy)).declarations);
+    }
+  });
+
+  std::map<std::string, int> counts;
+  const auto barriers = [&](const char* stem, int count) {
+    Buffer buffer = {.name = stem, .type = Type::i64, .shape = {ring.depth}, .space = Space::shared};
+    setup.push_back(declare(tiles, buffer));
+    counts[buffer.name] = count;
+    return buffer.name;
+  };
+  const int copiers = channel.row_copies.empty() ? 0 : copying_warps * tiles.target->lanes;
+  channel.full = barriers("full", (channel.bulk_bytes > 0 ? 1 : 0) + (shifts ? copying_warps : copiers));
+  channel.empty = barriers("empty", warps_of(tiles) * ring.multicast);
+  if (shifts) channel.landed = barriers("landed", copiers);
+  append(initialise, unrolled(tiles, "stage", ring.depth, [&](const Expr& slot) {
+           Block block;
+           for (const auto& [name, count] : counts)
+             block.push_back(effect("barrier_init", {barrier_at(name, slot), count}));
+           return block;
+         }));
+  return channel;
+}
+
+Expr barrier_at(const std::string& barriers, const Expr& slot) { return address(barriers, Type::i64, {slot}); }
+
+Stmt wait_for(const std::string& barriers, const Ring& ring) {
+  return effect("barrier_wait", {barrier_at(barriers, slot_of(ring)), phase_of(ring)});
+}
+
+Block slice(const Block& block, const std::function<bool(const Stmt&)>& keep) {
+  return rewrite(block, [&](Stmt stmt) {
+    const auto has_work = [](const Block* inner) {
+      return std::ranges::any_of(*inner, [](const Stmt& kept) { return as<Let>(kept) == nullptr; });
+    };
+    const bool stays = as<Let>(stmt) != nullptr || keep(stmt) || std::ranges::any_of(blocks_of(stmt), has_work);
+    return stays ? Block{std::move(stmt)} : Block();
+  });
+}
+
+Block producer_of(const TileLaunch& tiles, const std::vector<Channel>& channels, const Expr& leads) {
+  const bool is_alone = producer_for(channels) == Producer::bulk;
+  Block block = around_fills(tiles, channels, [&](Stmt fill, const Channel& channel) {
+    return acquire_and_fill(std::move(fill), channel, is_alone ? Expr() : leads);
+  });
+  if (is_alone) return {{Note{"The producer: one thread keeps the shared tiles filled."}}, only_if(leads, block)};
+  block.insert(block.begin(), {Note{"The producer: a group of warps keeps the shared tiles filled."}});
+  append(block, {effect("copy_async_commit"), effect("copy_async_wait", {}, {0})});
+  return block;
+}
+
+Block shifter_of(const TileLaunch& tiles, const std::vector<Channel>& channels) {
+  Block block = around_fills(tiles, channels, [&](const Stmt& fill, const Channel& channel) {
+    const bool is_last = as<Copy>(fill)->target.element->name == channel.ring.tiles.back();
+    return is_last && !channel.landed.empty() ? shift_slot(tiles, channel) : Block();
+  });
+  block.insert(block.begin(), {Note{"These warps shift each misaligned row to where it belongs."}});
+  return block;
+}
+
+Producer producer_for(const std::vector<Channel>& channels) {
+  Producer producer = Producer::bulk;
+  for (const Channel& channel : channels) {
+    if (!channel.landed.empty()) return Producer::shifting;
+    if (!channel.row_copies.empty()) producer = Producer::copying;
+  }
+  return producer;
+}
+
+}  // namespace warploom

@@ -1,0 +1,175 @@
+#include "schedule/tile/step_cost.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace warploom {
+namespace {
+
+// For one multiprocessor, in cycles or bytes a cycle. Those of steps with a producer were fitted to timings of an H100;
+// docs/performance.md has the method.
+constexpr double shared_bandwidth = 128;
+constexpr double feed_bandwidth = 87;
+constexpr double producer_latency = 1200;
+constexpr double zero_line_cycles = 6;  // Rows past an array's end are slower than real ones.
+constexpr double power_share = 0.028;   // Clocks fall as shared memory draws power.
+
+/// The largest of some limits, plus a little for those that come close to it, as none hides the others wholly.
+double soft_max(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
+}
+
+/// One operand's tile, as a step fetches it.
+struct Staged {
+  const Traits* traits = nullptr;
+  Fetch fetch;
+  std::size_t axis = 0;
+  int extent = 0;
+  double bytes = 0;
+  double filled = 1;     ///< The part of it that lies inside the array, on average.
+  double narrowing = 0;  ///< By how much its rows are more than they would be if each were a whole line.
+};
+
+std::vector<Staged> staged_by(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
+  const TileForm& form = *problem.form;
+  std::vector<Staged> all;
+  for (std::size_t at = 0; at < form.operands.size(); ++at) {
+    const std::size_t side = form.operands[at].side;
+    Staged& tile =
+        all.emplace_back(&problem.traits.operands[at], fetch_for(problem, choice, at), side_of(choice, side));
+    tile.extent = tile.axis == 0 ? choice.m : choice.n;
+    const std::int64_t bytes = tile_bytes(problem, choice, at);
+    tile.bytes = real(bytes);
+    tile.filled =
+        real(size_of(form.sides.at(side))) / real(tile.extent * (tile.axis == 0 ? counts.rows : counts.columns));
+    const std::int64_t row = bytes / (tile.fetch.depth_inner ? tile.extent : choice.k);
+    tile.narrowing = cache_line_bytes / real(std::gcd(row, static_cast<std::int64_t>(cache_line_bytes))) - 1;
+  }
+  return all;
+}
+
+/// Of prologues and scales. One warp to a scheduler cannot issue in every cycle.
+double plain_cycles(const TileProblem& problem, const TileChoice& choice, const std::vector<Staged>& tiles,
+                    double warps) {
+  double operations = 0;
+  for (const Staged& tile : tiles) {
+    if (tile.fetch.computed)
+      operations += real(tile.extent) * choice.k * tile.traits->operations * choice.warps.at(1 - tile.axis);
+  }
+  for (const FormProduct& product : problem.form->products)
+    operations += !product.scale ? 0 : choice.m * choice.n * (scales_each_column(problem, choice) ? 4 : 1);
+  return operations / (warps < 8 ? 50 : 90);
+}
+
+/// What a line's worth of a tile takes of the bulk engine, or of the threads that copy it. The engine is slow on rows
+/// that start inside a pair of sectors.
+double line_cycles(const Staged& tile) {
+  const Traits& traits = *tile.traits;
+  if (tile.fetch.engine == Engine::realigned) return 3.2;
+  if (tile.fetch.engine == Engine::async) return traits.run_bytes < 16 ? 1.3 : 1.1;
+  return tile.fetch.packed || !traits.straddles ? 0.89 : traits.row_alignment < 32 ? 2.3 : 1.4;
+}
+
+double produced_step(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy) {
+  const Target& target = *problem.target;
+  const Atom& atom = *choice.atom;
+  const std::vector<Staged> tiles = staged_by(problem, choice, counts);
+  const bool is_crowded = fills_pairs(problem, choice, counts);
+  double requested = 0;
+  double engine = 0;
+  double threads = 0;
+  double staged = 0;
+  double computed = 0;
+  for (const Staged& tile : tiles) {
+    const double sharers = tile.axis == 1 ? choice.cluster : 1;
+    const Reuse reuse = reuse_of(problem, choice, counts, tile.axis);
+    const bool is_in_lines = tile.fetch.packed || tile.traits->row_alignment == 128;
+    requested += tile.bytes / std::pow(sharers, 0.34) * tile.filled * (is_in_lines ? 1 : 1.25) *
+                 (1 + 0.75 * tile.narrowing) / (reuse.is_near ? 1 + 0.61 * reuse.part : 1);
+    const double lines = tile.bytes / std::pow(sharers, 1.5) / cache_line_bytes * (1 + 0.72 * tile.narrowing);
+    if (tile.fetch.engine == Engine::bulk) {
+      engine += lines * std::lerp(zero_line_cycles, line_cycles(tile), tile.filled);
+    } else {
+      threads += lines * line_cycles(tile);
+    }
+    staged += tile.bytes;
+    computed += tile.fetch.computed ? tile.bytes : 0;
+  }
+  const double products = real(std::ssize(problem.form->products));
+  const int warps = choice.warps[0] * choice.warps[1];
+  const double matrix = products * choice.m * choice.n * choice.k / atom.products_per_cycle *
+                        (choice.teams > 1 ? 0.96
+                         : warps == 4     ? 1.0089
+                                          : 1);
+  const int rows_read = computed > 0 ? 0 : atom.m;
+  const double read = products * choice.m / atom.m * (rows_read + choice.n) * choice.k * bytes_of(atom.operand);
+  const double shared = (read + 2 * computed + 0.31 * staged) / shared_bandwidth + 2.1 * threads;
+  const double cache = requested * busy * target.cycles_per_us / target.cache_bytes_per_us * 1.1;
+  // A product in flight holds a stage of its own.
+  const double latency = producer_latency / std::max(choice.stages - (choice.stages < 4 ? 2.0 : 1.0), 0.5);
+  const double plain = plain_cycles(problem, choice, tiles, warps);
+  const double handover = 130 + (choice.cluster > 1 ? 86 : 0);
+  if (is_crowded) engine *= 1.9;
+  return soft_max({std::max(matrix, shared), cache, engine, threads, latency, handover, plain}) +
+         0.25 * std::min(plain, matrix) + power_share * shared * busy / target.multiprocessors + 10 +
+         (threads > 0 ? 43 : 0);
+}
+
+double register_step(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy,
+                     double together) {
+  const Target& target = *problem.target;
+  const Atom& atom = *choice.atom;
+  const std::vector<Staged> tiles = staged_by(problem, choice, counts);
+  const double warps = choice.warps[0] * choice.warps[1];
+  double read =
+      4.0 * fragment_registers(problem, choice) * warps * target.lanes * choice.k / depth_slice(problem, choice);
+  double requested = 0;
+  double staged = 0;
+  double instructions = 0;
+  for (const Staged& tile : tiles) {
+    const Traits& traits = *tile.traits;
+    const double straddling = tile.fetch.packed ? 1 : 2 - real(traits.row_alignment) / cache_line_bytes;
+    requested += tile.bytes * tile.filled * straddling * (1 + 0.2 * tile.narrowing);
+    staged += tile.bytes;
+    const double run = tile.fetch.packed ? target.vector_bytes : real(traits.run_bytes);
+    instructions += tile.bytes / run / target.lanes * (tile.fetch.engine == Engine::async ? 1 : 4);
+    // Where no neighbours in the tile are neighbours in memory, each element is a request of its own.
+    if (!tile.fetch.packed && !traits.inner) instructions += tile.extent * choice.k;
+    read *= reads_in_runs(problem, atom, tile.fetch.depth_inner) ? 1 : 2;
+  }
+  const double matrix = real(std::ssize(problem.form->products)) * choice.m * choice.n * choice.k /
+                        atom.products_per_cycle * std::max(1.0, 4 / warps / together);
+  const double feed =
+      requested * soft_max({1 / feed_bandwidth, busy * target.cycles_per_us / target.cache_bytes_per_us});
+  const double latency = fetch_latency / (choice.stages - 1) / together;
+  const double shared = (read / (atom.scalar ? 2 : 1) + staged) / shared_bandwidth;
+  const double stalls = warps * together < 8 ? 0.3 * matrix : 0;
+  // Plain multiply-adds issue fastest where a warp's tile is taller than it is wide.
+  const double reuse = atom.scalar && choice.m / choice.warps[0] <= choice.n / choice.warps[1] ? 1.09 : 1;
+  const double plain = plain_cycles(problem, choice, tiles, warps * together);
+  return soft_max({matrix * reuse + plain, shared, feed, latency}) + instructions + stalls + 100 / together;
+}
+
+}  // namespace
+
+bool fills_pairs(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
+  return choice.atom->reads_shared &&
+         2 * tiles_of(*problem.form, counts) * choice.split_k > problem.target->multiprocessors;
+}
+
+Reuse reuse_of(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
+  const bool by_rows = walks_by_rows(problem, choice, counts);
+  return {1 - 1 / real(axis == 0 ? counts.columns : counts.rows / choice.cluster),
+          axis == 0 ? by_rows : !by_rows && choice.cluster == 1};
+}
+
+double step_cycles(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy,
+                   double together) {
+  return choice.atom->reads_shared ? produced_step(problem, choice, counts, busy)
+                                   : register_step(problem, choice, counts, busy, together);
+}
+
+}  // namespace warploom
