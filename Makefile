@@ -32,7 +32,9 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT := $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 installed = [ "$$(dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>/dev/null | grep -cx installed)" -ge $(words $(1)) ]
 packages = @$(call installed,$(1)) || { $(APT) update && $(APT) install -y --no-install-recommends $(1); }
-wheels = @$(PYTHON) -m pip install --quiet --disable-pip-version-check $(1)
+# Python compiles the few modules that are imported in a fraction of the time that pip takes for all of them.
+unexport PYTHONDONTWRITEBYTECODE
+wheels = @$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-compile $(1)
 pytest = PYTHONPATH=$(abspath $(BUILD))/python WARPLOOM_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest
 
 .PHONY: all run test test-gpu lint sanitize bundle clean configure everything environment test-environment \
