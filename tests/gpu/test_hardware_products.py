@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 from tests import ROOT
 from tests.support import assert_close, random_inputs, row_copies, tolerance_of
 from tests.support.compare import written_arrays
-from tests.support.paths import Path
+from tests.support.paths import Path, multiprocessors
 
 
 def run_random_problems(path, seeds, *flags, wrapper=(), **environment):
@@ -32,6 +33,17 @@ def test_random_products_match_float64(mma_path, long, share):
 @pytest.mark.parametrize("case", row_copies.CASES, ids=str)
 def test_a_producers_threads_copy_rows_that_start_anywhere(path, case):
     row_copies.check(case, path, *((1931, 1277, 1059) if path.hardware else (131, 77, 259)))
+
+
+@pytest.mark.parametrize("cluster", ["4", "1x2", "2x2", "2x4"])
+def test_a_cluster_shares_its_operands(path, cluster):
+    text = "kernel f(a: bf16[M, K], b: bf16[K, N]) -> (c: f32[M, N]) { c[m, n] = sum(a[m, k] * b[k, n] for k) }"
+    path = dataclasses.replace(path, settings={"cluster": cluster})
+    kernel = path.kernel(text)
+    sizes = {"M": 4408, "N": 3304, "K": 1048} if path.hardware else {"M": 136, "N": 72, "K": 136}
+    inputs = random_inputs(kernel, sizes, exact=True)
+    with multiprocessors(8):
+        assert_close(written_arrays(kernel, path, inputs)["c"], inputs["a"].astype("f8") @ inputs["b"].astype("f8"), 0)
 
 
 def test_compute_sanitizer_finds_nothing(mma_path):

@@ -1,5 +1,7 @@
 """Each choice of the tile schedule, on the emulator and on small whole numbers, where results are exact."""
 
+import math
+
 import pytest
 
 import warploom
@@ -23,13 +25,14 @@ def decisions(text, target="sm_90", settings="", **sizes):
     ("target", "text", "settings"),
     [
         ("sm_90", LINEAR, "tile=64x64x64 teams=1 cluster=4 stages=2"),
-        ("sm_90", LINEAR, "tile=64x48x64 teams=2 cluster=2 stages=3"),
+        ("sm_90", LINEAR, "tile=64x48x64 teams=2 cluster=2x2 stages=3"),
         ("sm_90", LINEAR, "tile=128x128x64 teams=2 swap=on early=off"),
         ("sm_90", LINEAR, "tile=192x24x128 warps=12x1 store=shared persistent=off"),
         ("sm_90", LINEAR, "tile=64x64x32 teams=2 split_k=3 store=direct"),
         ("sm_90", LINEAR, "tile=64x16x64 split_k=7 pack=all"),
-        ("sm_90", LINEAR, "tile=128x64x64 cluster=2 pack=awkward"),
+        ("sm_90", LINEAR, "tile=128x64x64 cluster=1x2 pack=awkward"),
         ("sm_90", COLUMNS, "tile=128x96x64 cluster=2 swap=on split_k=2"),
+        ("sm_90", COLUMNS, "tile=64x32x64 cluster=2x4 split_k=2 stages=2"),
         ("sm_80", LINEAR, "tile=64x64x64 warps=2x2 stages=2 split_k=2"),
         ("sm_80", COLUMNS, "tile=128x32x32 warps=4x1 swap=on groups=3 band=2"),
         ("gfx942", LINEAR, "tile=64x64x64 split_k=3"),
@@ -37,8 +40,8 @@ def decisions(text, target="sm_90", settings="", **sizes):
     ids=lambda value: value.split("(")[0].removeprefix("kernel "),
 )
 def test_a_schedule_is_right_over_several_waves(target, text, settings):
-    with multiprocessors(4 if "cluster=4" in settings else 2):
-        path = Path(target, settings_of(settings))
+    path = Path(target, settings_of(settings))
+    with multiprocessors(max(2, math.prod(map(int, path.settings.get("cluster", "1").split("x"))))):
         assert_matches_interpreter(text, path, exact=True, M=200, N=136, K=264)
 
 
@@ -108,6 +111,9 @@ def test_a_long_thin_sum_is_split():
         ("sm_90", "tile=100x64x64", "whole instructions"),
         ("sm_90", "tile=128x64", "write 3 numbers"),
         ("sm_90", "by_threads=columns cluster=2", "shares only bulk copies"),
+        ("sm_90", "by_threads=rows cluster=1x2", "shares only bulk copies"),
+        ("sm_90", "cluster=4x4", "most blocks that a cluster has"),
+        ("sm_90", "cluster=2x", "write 2 numbers"),
         ("sm_90", "by_threads=both resident=2", "multiprocessor to itself"),
         ("sm_80", "by_threads=rows", "only plain rows"),
         ("sm_80", "teams=2", "need bulk copies"),

@@ -77,7 +77,7 @@ Channel open_channel(TileLaunch& tiles, const Ring& ring, Block& setup, Block& i
   };
   const int copiers = channel.row_copies.empty() ? 0 : copying_warps * tiles.target->lanes;
   channel.full = barriers("full", (channel.bulk_bytes > 0 ? 1 : 0) + (shifts ? copying_warps : copiers));
-  channel.empty = barriers("empty", warps_of(tiles) * ring.multicast);
+  channel.empty = barriers("empty", warps_of(tiles) * ring.releasers);
   if (shifts) channel.landed = barriers("landed", copiers);
   append(initialise, unrolled(tiles, "stage", ring.depth, [&](const Expr& slot) {
            Block block;

@@ -52,15 +52,37 @@ std::vector<Piece> pieces_of(const TileLaunch& tiles, const Expr& shared,
   return pieces;
 }
 
-/// Each block of the cluster takes its own share of the outermost piece that divides.
-void share_among_blocks(std::vector<Piece>& pieces, int blocks) {
+/// The blocks of a cluster that want one tile.
+struct Sharers {
+  int count = 1;
+  Expr place;  ///< This block's, among them.
+  Expr ranks;  ///< As a mask.
+};
+
+/// A cluster's ranks run along the launch's first axis, then its second. So neighbours want the same tile, unless it
+/// lies over the first axis.
+Sharers sharers_for(const TileLaunch& tiles, const std::vector<Piece>& pieces, int count) {
+  const int size = tiles.launch.cluster;
+  if (size % count != 0) throw Error(fmt::format("multicast {} does not divide a cluster of {}", count, size));
+  const int apart = std::ranges::count(pieces, tiles.launch.axes.at(0).name, &Piece::axis) > 0 ? size / count : 1;
+  int mask = 0;
+  for (int at = 0; at < count; ++at) mask |= 1 << (at * apart);
+  const Expr block = call("block_index", Type::i32, {}, {0});
+  const Expr place = umod(udiv(block, apart), count);
+  if (count == size) return {count, place, mask};
+  return {count, place, binary(Op::shift_left, mask, umod(block, size) - place * apart)};
+}
+
+/// Each block takes its own share of the outermost piece that divides.
+void share_among_blocks(std::vector<Piece>& pieces, const Sharers& sharers) {
+  const int blocks = sharers.count;
   for (auto piece = pieces.end(); --piece != pieces.begin();) {
     if (piece->digit.size % blocks != 0) continue;
     piece->digit.size /= blocks;
     Piece share = *piece;
     share.divisor *= piece->digit.size;
     share.digit = {Place::byte, blocks, piece->digit.stride * piece->digit.size};
-    share.value = umod(call("block_index", Type::i32, {}, {0}), blocks);
+    share.value = sharers.place;
     pieces.insert(piece + 1, share);
     return;
   }
@@ -143,7 +165,8 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   std::vector<Piece> pieces = pieces_of(tiles, shared, *dimensions);
   Substitution corner;
   for (const Piece& piece : pieces) corner[piece.axis] = 0;
-  if (copy.multicast > 1) share_among_blocks(pieces, copy.multicast);
+  const Sharers sharers = copy.multicast > 1 ? sharers_for(tiles, pieces, copy.multicast) : Sharers();
+  if (copy.multicast > 1) share_among_blocks(pieces, sharers);
   const auto box = take_box(pieces, *dimensions, bytes_of(tile.type));
 
   TensorMap map = {.base = address(array.name, array.type, std::vector<Expr>(array.shape.size(), 0)),
@@ -159,7 +182,7 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
     const Expr place = address_of(in_shared(tiles, substitute(shared, axes), false));
     std::vector<Expr> args = loads ? std::vector{place, handle, copy.barrier} : std::vector{handle, place};
-    if (copy.multicast > 1) args.emplace_back((1 << copy.multicast) - 1);
+    if (copy.multicast > 1) args.push_back(sharers.ranks);
     for (const auto& [at, side] : box) {
       const BulkDimension& dimension = (*dimensions)[at];
       const Expr within =

@@ -55,7 +55,7 @@ std::vector<Ring> rings_filled_in(TileLaunch& tiles, const Block& block) {
                          rings.back().produced == produced && (follows_a_fill || !ring.ahead);
       if (!joins) rings.push_back(ring);
       rings.back().tiles.push_back(copy->target.element->name);
-      rings.back().multicast = std::max(rings.back().multicast, copy->multicast);
+      if (copy->multicast > 1) rings.back().releasers = tiles.launch.cluster;
     }
     follows_a_fill = is_fill;
   }

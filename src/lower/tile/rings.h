@@ -12,7 +12,7 @@ struct Ring {
   int depth = 1;
   bool ahead = false;
   bool produced = false;  ///< A producer fills it.
-  int multicast = 1;
+  int releasers = 1;      ///< The blocks that must all be done with a slot before any of them fills it again.
 };
 
 /// Gives each ring's tiles their leading dimension, and counts a use at the end of the block that fills them.

@@ -12,7 +12,7 @@ Stmt release(const TileLaunch& tiles, const Channel& channel, const Expr& condit
   std::vector<Expr> args = {condition, barrier_at(channel.empty, slot)};
   for (const std::string& name : channel.ring.tiles)
     args.push_back(address(name, tiles.buffers.at(name).type, {slot, 0, 0}));
-  return effect(release_marker, args, {channel.ring.multicast});
+  return effect(release_marker, args, {channel.ring.releasers});
 }
 
 /// Waits for the slot before its first reader and releases it after its last. If that reader is asynchronous, the

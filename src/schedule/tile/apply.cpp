@@ -27,7 +27,7 @@ Expr stage(TileBuilder& builder, Block& outside, For& loop, const DepthStep& ste
                             .engine = fetch.engine,
                             .depth = schedule.choice.stages,
                             .ahead = true,
-                            .multicast = along == 1 ? schedule.choice.cluster : 1}});
+                            .multicast = sharers_of(schedule.choice, along)}});
   return tile;
 }
 
@@ -106,7 +106,7 @@ Block apply_tiles(const TileSchedule& chosen, const Facts& facts, const std::str
   TileBuilder builder = {{.facts = facts, .names = &names}, &schedule};
   builder.launch = {.name = name,
                     .block = {choice.teams * choice.warps[0] * choice.warps[1] * facts.target->lanes, 1, 1},
-                    .cluster = choice.cluster,
+                    .cluster = cluster_size(choice),
                     .resident = choice.resident,
                     .dependent = schedule.dependent,
                     .teams = choice.teams};

@@ -16,6 +16,8 @@ constexpr auto choice_keys = std::to_array<const char*>(
     {"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages", "by_threads"});
 constexpr std::array<std::string_view, 4> by_threads_names = {"none", "rows", "columns", "both"};
 
+using Grid = std::array<int, 2>;
+
 /// What the user has fixed.
 struct Wanted {
   std::vector<int> tile;
@@ -23,7 +25,7 @@ struct Wanted {
   std::optional<bool> swap;
   std::optional<int> teams;
   std::optional<int> resident;
-  std::optional<int> cluster;
+  std::optional<Grid> cluster;
   std::optional<int> split_k;
   std::optional<bool> stream_k;
   std::optional<std::string> pack;
@@ -46,7 +48,20 @@ std::vector<int> covering(std::vector<int> sides, std::int64_t size) {
   return sides;
 }
 
-int largest_cluster(const Target& target) { return std::min({4, target.max_cluster, target.multiprocessors}); }
+int largest_cluster(const Target& target) { return std::min(target.max_cluster, target.multiprocessors); }
+
+/// `2` is short for `2x1`.
+std::optional<Grid> cluster_setting(const Settings& settings, const Target& target) {
+  if (!settings.contains("cluster")) return std::nullopt;
+  const std::string& text = settings.at("cluster");
+  if (text.find('x') == std::string::npos)
+    return Grid{*integer_setting(settings, "cluster", 1, largest_cluster(target)), 1};
+  const std::vector<int> sides = sides_setting(settings, "cluster", 2, "2x2");
+  if (sides[0] * sides[1] > largest_cluster(target)) {
+    throw Error(fmt::format("cluster={} cannot hold: the most blocks that a cluster has here is {}", text, largest_cluster(target)));
+  }
+  return Grid{sides[0], sides[1]};
+}
 
 /// Memory slows down when too many different rows are asked of it at once.
 int stages_for_sharing(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, int most) {
@@ -101,7 +116,6 @@ class Ranking {
   }
 
   void add_warps(TileChoice choice) {
-    using Grid = std::array<int, 2>;
     const std::vector<Grid> groups = {{4, 1}, {8, 1}, {12, 1}};
     const std::vector<Grid> warps = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {2, 4}, {4, 2}};
     const auto fixed = wanted_.warps.empty() ? std::nullopt : std::optional(Grid{wanted_.warps[0], wanted_.warps[1]});
@@ -185,18 +199,19 @@ class Ranking {
     };
     const TileCounts alone = {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n),
                               count(depth_group, choice.k)};
-    std::vector<int> clusters = {1};
+    // The cost model is fitted to no clusters that lie along the columns, so those are only built on request.
+    std::vector<Grid> clusters = {{1, 1}};
     for (const int size : {2, 4}) {
       if (choice.atom->reads_shared && size <= largest_cluster(*problem_.target) && alone.rows >= size)
-        clusters.push_back(size);
+        clusters.push_back({size, 1});
     }
-    for (const int cluster : either(wanted_.cluster, clusters)) {
+    for (const Grid& cluster : either(wanted_.cluster, clusters)) {
       choice.cluster = cluster;
       if (const char* why = complete(problem_, choice)) {
         refuse(choice, why);
         continue;
       }
-      add_splits(choice, {round_up(alone.rows, cluster), alone.columns, alone.steps});
+      add_splits(choice, {round_up(alone.rows, cluster[0]), round_up(alone.columns, cluster[1]), alone.steps});
     }
   }
 
@@ -244,7 +259,7 @@ class Ranking {
     if (tiles >= small_limit / choice.split_k || (choice.stream_k && steps >= small_limit >> 10))
       return "there would be too many shares";
     if (problem_.form->segments && (splits || choice.stream_k)) return "rows in segments cannot share a tile's terms";
-    if (choice.stream_k && (splits || choice.cluster > 1 || choice.finishes_apart))
+    if (choice.stream_k && (splits || cluster_size(choice) > 1 || choice.finishes_apart))
       return "stream_k goes with no split, cluster or second launch";
     const bool suits_outlet =
         splits == (problem_.outlet == Outlet::shares) && may_finish_apart(*problem_.form, choice.split_k);
@@ -286,7 +301,7 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
   Ranking ranking(problem, {sides_setting(settings, "tile", 3, "128x256x64"),
                             sides_setting(settings, "warps", 2, "2x4"), switch_setting(settings, "swap"),
                             integer_setting(settings, "teams", 1, 2), integer_setting(settings, "resident", 1, 2),
-                            integer_setting(settings, "cluster", 1, largest_cluster(*problem.target)),
+                            cluster_setting(settings, *problem.target),
                             integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
                             word_setting(settings, "pack", {"needed", "awkward", "all"}),
                             word_setting(settings, "by_threads", {by_threads_names.begin(), by_threads_names.end()})});
@@ -319,7 +334,7 @@ Settings settings_for(const TileChoice& choice) {
           {"swap", choice.swapped ? "on" : "off"},
           {"teams", std::to_string(choice.teams)},
           {"resident", std::to_string(choice.resident)},
-          {"cluster", std::to_string(choice.cluster)},
+          {"cluster", choice.cluster[1] == 1 ? std::to_string(choice.cluster[0]) : fmt::format("{}x{}", choice.cluster[0], choice.cluster[1])},
           {"split_k", std::to_string(choice.split_k)},
           {"stream_k", choice.stream_k ? "on" : "off"},
           {"finish", choice.finishes_apart ? "apart" : "fused"},

@@ -97,7 +97,7 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
   for (std::size_t at = 0; at < problem.form->results.size(); ++at)
     schedule.stores.push_back(store_for(problem, choice, at));
   schedule.band = integer_setting(settings, "band", 1, 1024)
-                      .value_or(choice.by_rows ? 1 : std::max(1, target.band / choice.cluster));
+                      .value_or(choice.by_rows ? 1 : std::max(1, target.band / choice.cluster[0]));
   schedule.groups = integer_setting(settings, "groups", 1, 1024).value_or(target.dies);
   schedule.persistent = switch_setting(settings, "persistent").value_or(choice.atom->reads_shared);
   schedule.dependent = switch_setting(settings, "dependent").value_or(target.dependent_launch);
@@ -147,7 +147,7 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
       decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop"
                                          : "all warps work on one tile"),
       decision("resident", "blocks that share a multiprocessor hide each other's waits"),
-      decision("cluster", choice.cluster > 1 ? "its blocks fetch the operand that they share once"
+      decision("cluster", cluster_size(choice) > 1 ? "its blocks fetch the operands that they share once"
                                              : "each block fetches its own operands"),
       decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
                                              : "one block sums all of a tile's terms"),

@@ -113,7 +113,7 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
     // Blocks that ask for a line before it has arrived may each bring it from memory.
     const Reuse reuse = reuse_of(problem, choice, counts, side_of(choice, form.operands[at].side));
     const Traits& traits = problem.traits.operands[at];
-    const double repeated = choice.cluster > 1 ? 0.36 : reuse.is_near ? 0.18 : 0.51;
+    const double repeated = cluster_size(choice) > 1 ? 0.36 : reuse.is_near ? 0.18 : 0.51;
     const bool is_uneven = !is_packed && (traits.straddles || traits.run_bytes < 16);
     moved += (is_packed ? packed : bytes) * (1 + reuse.part * repeated + (is_uneven ? 0.047 : 0));
     if (is_packed) packing += launch + (bytes + packed) / problem.target->memory_bytes_per_us;
@@ -133,9 +133,9 @@ bool walks_by_rows(const TileProblem& problem, const TileChoice& choice, const T
   const TileForm& form = *problem.form;
   const bool is_one_wave = tiles_of(form, counts) * choice.split_k <= multiprocessors_for(*problem.target, choice);
   // A cluster already shares the columns' operand.
-  if (is_one_wave && choice.cluster > 1) return true;
+  if (is_one_wave && sharers_of(choice, 1) > 1) return true;
   const auto size = [&](std::size_t axis) { return size_of(form.sides.at(side_of(choice, axis))); };
-  return (is_one_wave || counts.columns < problem.target->band - 1) && size(0) * choice.cluster > size(1);
+  return (is_one_wave || counts.columns < problem.target->band - 1) && size(0) * choice.cluster[0] > size(1) * choice.cluster[1];
 }
 
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
@@ -182,7 +182,7 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   const double moving = moved / target.memory_bytes_per_us * target.cycles_per_us * (1 + 0.19 * idle) +
                         memory_start_cycles + 0.74 * finish + 0.23 * meeting;
   const double first_stage = real(choice.m + choice.n) * choice.k * bytes_of(form.type) / 64;
-  const double fixed = (choice.cluster > 1 ? cluster_cycles : 0) + (choice.teams > 1 ? team_cycles : 0) +
+  const double fixed = (cluster_size(choice) > 1 ? cluster_cycles : 0) + (choice.teams > 1 ? team_cycles : 0) +
                        (choice.stream_k ? stream_cycles : 0) +
                        (choice.by_threads[0] || choice.by_threads[1] ? copying_cycles : 0) + first_stage +
                        (choice.swapped ? 10 : 0);

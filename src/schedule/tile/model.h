@@ -52,7 +52,7 @@ const char* complete(const TileProblem& problem, TileChoice& choice);
 
 /// How many tiles a choice cuts the problem into.
 struct TileCounts {
-  std::int64_t rows = 1;  ///< Along the atom's rows, rounded up to whole clusters.
+  std::int64_t rows = 1;  ///< Along the atom's rows. Rows and columns are rounded up to whole clusters.
   std::int64_t columns = 1;
   std::int64_t steps = 1;
 };

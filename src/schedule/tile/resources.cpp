@@ -87,7 +87,9 @@ int register_limit(const TileProblem& problem, const TileChoice& choice) {
 }
 
 const char* check_threads(const TileProblem& problem, const TileChoice& choice) {
-  if (choice.by_threads[1] && choice.cluster > 1) return "a cluster shares only bulk copies";
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    if (choice.by_threads.at(axis) && sharers_of(choice, axis) > 1) return "a cluster shares only bulk copies";
+  }
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
     if (choice.by_threads.at(side_of(choice, problem.form->operands[at].side)) &&
         !can_copy_rows(problem, *choice.atom, at)) {
@@ -117,9 +119,9 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     if (product.scale && period_along(product.scale, problem.form->depth[0].name) % choice.k != 0)
       return "a step must lie within one block of a scale";
   }
-  if (problem.form->segments && (choice.teams > 1 || choice.cluster > 1))
+  if (problem.form->segments && (choice.teams > 1 || cluster_size(choice) > 1))
     return "rows in segments take neither teams nor clusters";
-  if (!atom.reads_shared && (choice.teams > 1 || choice.cluster > 1)) return "teams and clusters need bulk copies";
+  if (!atom.reads_shared && (choice.teams > 1 || cluster_size(choice) > 1)) return "teams and clusters need bulk copies";
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
     return "bulk tiles have at most 256 rows and terms, and one column of warps";
   // One instruction's registers must fit the equal share that each thread starts with.
@@ -140,8 +142,9 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     if (lead_bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
     if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5)
       return "a bulk copy has at most five dimensions";
-    const int shared_rows = fetch.depth_inner ? choice.n : choice.k;
-    if (side_of(choice, 1) == operand.side && shared_rows % (8 * choice.cluster) != 0)
+    const int sharers = sharers_of(choice, side_of(choice, operand.side));
+    const std::int64_t shared_rows = fetch.depth_inner ? extent_along(choice, operand.side) : choice.k / (fetch.computed ? operand.packing : 1);
+    if (sharers > 1 && shared_rows % (8 * sharers) != 0)
       return "the tile does not divide among the cluster";
   }
   return nullptr;

@@ -84,7 +84,7 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
   double staged = 0;
   double computed = 0;
   for (const Staged& tile : tiles) {
-    const double sharers = tile.axis == 1 ? choice.cluster : 1;
+    const double sharers = sharers_of(choice, tile.axis);
     const Reuse reuse = reuse_of(problem, choice, counts, tile.axis);
     const bool is_in_lines = tile.fetch.packed || tile.traits->row_alignment == 128;
     requested += tile.bytes / std::pow(sharers, 0.34) * tile.filled * (is_in_lines ? 1 : 1.25) *
@@ -111,7 +111,7 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
   // A product in flight holds a stage of its own.
   const double latency = producer_latency / std::max(choice.stages - (choice.stages < 4 ? 2.0 : 1.0), 0.5);
   const double plain = plain_cycles(problem, choice, tiles, warps);
-  const double handover = 130 + (choice.cluster > 1 ? 86 : 0);
+  const double handover = 130 + (cluster_size(choice) > 1 ? 86 : 0);
   if (is_crowded) engine *= 1.9;
   return soft_max({std::max(matrix, shared), cache, engine, threads, latency, handover, plain}) +
          0.25 * std::min(plain, matrix) + power_share * shared * busy / target.multiprocessors + 10 +
@@ -162,8 +162,8 @@ bool fills_pairs(const TileProblem& problem, const TileChoice& choice, const Til
 
 Reuse reuse_of(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
   const bool by_rows = walks_by_rows(problem, choice, counts);
-  return {1 - 1 / real(axis == 0 ? counts.columns : counts.rows / choice.cluster),
-          axis == 0 ? by_rows : !by_rows && choice.cluster == 1};
+  return {1 - 1 / real((axis == 0 ? counts.columns : counts.rows) / sharers_of(choice, axis)),
+          axis == 0 ? by_rows : !by_rows && cluster_size(choice) == 1};
 }
 
 double step_cycles(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy,

@@ -17,7 +17,7 @@ struct TileChoice {
   std::array<int, 2> warps = {1, 1};
   int teams = 1;
   int resident = 1;  ///< Blocks on one multiprocessor.
-  int cluster = 1;
+  std::array<int, 2> cluster = {1, 1};  ///< Its blocks along the atom's rows, and along its columns.
   int split_k = 1;
   bool stream_k = false;       ///< The last wave's steps are dealt evenly to all blocks.
   bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly, or computed.
@@ -76,10 +76,16 @@ std::string details_of(const Fetch& fetch);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
 Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::string& name, Names& names);
 
+inline int cluster_size(const TileChoice& choice) { return choice.cluster[0] * choice.cluster[1]; }
+
+/// The blocks of a cluster that want the same tile of the operand of the atom's rows (0) or columns (1).
+inline int sharers_of(const TileChoice& choice, std::size_t axis) { return choice.cluster.at(1 - axis); }
+
 /// Those that a choice's blocks can use. A cluster lies within one group of them, and larger ones leave some over.
 inline int multiprocessors_for(const Target& target, const TileChoice& choice) {
-  const int usable = choice.cluster > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors;
-  return std::max(usable / choice.cluster, 1) * choice.cluster;
+  const int size = cluster_size(choice);
+  const int usable = size > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors;
+  return std::max(usable / size, 1) * size;
 }
 
 /// The form's side that the atom's rows (0) or columns (1) run along.

@@ -83,30 +83,35 @@ TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
     const std::size_t side = side_of(choice, axis);
     counts.at(axis) = count_tiles(builder, form.sides.at(side), schedule.side_boxes.at(side), "tiles");
   }
-  const Expr rows = choice.cluster == 1
-                        ? counts[0].all
-                        : host_count(builder, "cluster_rows", ceil_div(cast(Type::i64, counts[0].all), choice.cluster));
-  const Expr per_batch = host_count(builder, "batch_tiles", cast(Type::i64, rows) * counts[1].all);
-  const Expr tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * batches.all * choice.cluster);
+  const int size = cluster_size(choice);
+  const auto clusters_along = [&](std::size_t axis, const char* stem) {
+    const Expr& all = counts.at(axis).all;
+    const int blocks = choice.cluster.at(axis);
+    return blocks == 1 ? all : host_count(builder, stem, ceil_div(cast(Type::i64, all), blocks));
+  };
+  const Expr rows = clusters_along(0, "cluster_rows");
+  const Expr columns = clusters_along(1, "cluster_columns");
+  const Expr per_batch = host_count(builder, "batch_tiles", cast(Type::i64, rows) * columns);
+  const Expr tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * batches.all * size);
   TileWork work = {.blocks = multiprocessors_for(*builder.facts.target, choice) * choice.resident,
                    .steps = count_tiles(builder, form.depth, schedule.depth_boxes, "steps")};
   const Expr tile = (choice.stream_k ? stream_steps : split_steps)(builder, block, id, tiles, work);
 
-  Expr place = udiv(tile, choice.cluster);
+  Expr place = udiv(tile, size);
   if (!batch.empty()) {
     place_group(builder.frame, batch, ones, origins_of(builder, block, batch, ones, batches, udiv(place, per_batch)),
                 0);
     place = umod(place, per_batch);
   }
-  const auto [row, column] = tile_at(name("place", place), rows, counts[1].all, schedule.band, schedule.groups, name);
-  const std::array<Expr, 2> ids = {row * choice.cluster + umod(tile, choice.cluster), column};
+  const auto [row, column] = tile_at(name("place", place), rows, columns, schedule.band, schedule.groups, name);
+  const std::array<Expr, 2> ids = {row * choice.cluster[0] + umod(tile, choice.cluster[0]), column * choice.cluster[1] + umod(udiv(tile, choice.cluster[0]), choice.cluster[1])};
   for (std::size_t axis = 0; axis < 2; ++axis) {
     const Group& group = form.sides.at(side_of(choice, axis));
     const Boxes& boxes = schedule.side_boxes.at(side_of(choice, axis));
     const Expr which = group.size() == 1 ? ids.at(axis) : name(axis == 0 ? "row" : "column", ids.at(axis));
     builder.axes.at(axis) = add_axis(builder, group[0].name, axis == 0 ? choice.m : choice.n);
     place_group(builder.frame, group, boxes, origins_of(builder, block, group, boxes, counts.at(axis), which),
-                builder.axes.at(axis), axis == 0 && choice.cluster > 1);
+                builder.axes.at(axis), choice.cluster.at(axis) > 1);
   }
   return work;
 }
