@@ -124,7 +124,7 @@ class Bench:
         sample = workload.sample or (lambda tensor: tensor)
         reference = (workload.reference or workload.eager)(*(sample(t).double() for t in inputs))
         operands = [{"shape": list(t.shape), "strides": t.stride(), "type": str(t.dtype)} for t in inputs]
-        result = Result(workload.group, workload.name, workload.flops, operands=operands)
+        result = Result(workload.group, workload.name, workload.flops, operands=operands, text=workload.text)
 
         peers = self.peers(workload)
         result.timings = {label: Timing(peer=True) for label in peers}

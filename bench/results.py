@@ -33,6 +33,7 @@ class Result:
     bytes: int = 0
     operands: list[dict[str, Any]] = field(default_factory=list)
     timings: dict[str, Timing] = field(default_factory=dict)
+    text: str = ""  # the kernel
 
     def us(self, label: str) -> float | None:
         """The time of a contender that gave the right result."""

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "api/measure.h"
 #include "call.h"
 #include "frontend/einsum.h"
@@ -25,11 +27,7 @@ struct Handle {
 
 constexpr const char* capsule_name = "warploom.Program";
 
-Handle& handle_of(PyObject* capsule) {
-  auto* handle = static_cast<Handle*>(PyCapsule_GetPointer(capsule, capsule_name));
-  if (handle == nullptr) throw Raised{};
-  return *handle;
-}
+Handle& handle_of(PyObject* capsule) { return in_capsule<Handle>(capsule, capsule_name); }
 
 /// Builds the kernel and its program with the interpreter's lock released.
 template <class MakeKernel>
@@ -39,12 +37,7 @@ Object make_program(PyObject* options, MakeKernel make_kernel) {
                                   .settings = as_map(attribute(options, "settings").get(), as_string),
                                   .use_tuned = as_bool(attribute(options, "use_tuned").get())};
   auto handle = unlocked([&] { return std::make_unique<Handle>(Handle{Program(make_kernel(), settled)}); });
-  const auto destroy = [](PyObject* capsule) {
-    delete static_cast<Handle*>(PyCapsule_GetPointer(capsule, capsule_name));
-  };
-  Object capsule(PyCapsule_New(handle.get(), capsule_name, destroy));
-  std::ignore = handle.release();
-  return capsule;
+  return to_capsule(std::move(handle), capsule_name);
 }
 
 Object parse_program(Arguments a) {
@@ -173,6 +166,27 @@ Object decisions(Arguments a) {
   });
 }
 
+constexpr const char* estimator_name = "warploom.Estimator";
+
+Object estimator(Arguments a) {
+  const auto regions =
+      ask(a, [](const Program& program, const Example& example) { return program.decisions(example); });
+  if (regions.size() != 1 || !regions[0].estimator) return none();
+  return to_capsule(std::make_unique<Estimator>(regions[0].estimator), estimator_name);
+}
+
+Object estimate(Arguments a) {
+  std::array<double, sizeof(TileCosts) / sizeof(double)> costs{};
+  if (PyTuple_Size(a[2]) != std::ssize(costs)) raise(PyExc_ValueError, "this build has another number of costs");
+  for (Py_ssize_t at = 0; double& cost : costs) cost = as_double(PyTuple_GetItem(a[2], at++));
+  Target target = target_named(as_string(a[1]));
+  target.costs = std::bit_cast<TileCosts>(costs);
+  std::vector<double> times;
+  for (Py_ssize_t at = 0; at < PyTuple_Size(a[0]); ++at)
+    times.push_back(in_capsule<Estimator>(PyTuple_GetItem(a[0], at), estimator_name)(target));
+  return to_tuple(times, [](double time) { return Object(PyFloat_FromDouble(time)); });
+}
+
 Object candidates(Arguments a) {
   return to_tuple(ask(a, [](const Program& program, const Example& example) { return program.candidates(example); }),
                   to_pairs);
@@ -275,6 +289,8 @@ PyObject* create_module() {
                                method<target_name, 4>("target_name"),
                                method<prepare, 4>("prepare"),
                                method<decisions, 4>("decisions"),
+                               method<estimator, 4>("estimator"),
+                               method<estimate, 3>("estimate"),
                                method<candidates, 4>("candidates"),
                                method<target_names, 0>("target_names"),
                                PyMethodDef{}};

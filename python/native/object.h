@@ -4,8 +4,10 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "runtime/tensor.h"
@@ -55,6 +57,12 @@ Object call(const Object& function, Arguments... arguments) {
 
 inline std::int64_t as_integer(PyObject* object) {
   const std::int64_t value = PyLong_AsLongLong(object);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw Raised{};
+  return value;
+}
+
+inline double as_double(PyObject* object) {
+  const double value = PyFloat_AsDouble(object);
   if (value == -1 && PyErr_Occurred() != nullptr) throw Raised{};
   return value;
 }
@@ -123,6 +131,24 @@ Object to_tuple(const Range& range, Convert convert) {
 template <class Range>
 Object to_tuple(const Range& range) {
   return to_tuple(range, [](const auto& element) { return to_python(element); });
+}
+
+/// `name` must outlive the capsule.
+template <class Value>
+Object to_capsule(std::unique_ptr<Value> value, const char* name) {
+  const auto destroy = [](PyObject* capsule) {
+    delete static_cast<Value*>(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
+  };
+  Object capsule(PyCapsule_New(value.get(), name, destroy));
+  std::ignore = value.release();
+  return capsule;
+}
+
+template <class Value>
+Value& in_capsule(PyObject* capsule, const char* name) {
+  auto* value = static_cast<Value*>(PyCapsule_GetPointer(capsule, name));
+  if (value == nullptr) throw Raised{};
+  return *value;
 }
 
 template <class... Objects>

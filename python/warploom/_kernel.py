@@ -133,6 +133,10 @@ class Kernel:
         """The settings that `tune` tries, most promising first."""
         return [dict(settings) for settings in _native.candidates(*self._request(args, out, sizes))]
 
+    def _estimator(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> _native.Estimator | None:
+        """For `_native.estimate`, if the kernel is one tiled product."""
+        return _native.estimator(*self._request(args, out, sizes))
+
     def _shapes(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> dict[str, tuple[int, ...]]:
         shapes = _native.shapes(*self._request(args, out, sizes))
         return {parameter.name: shape for parameter, shape in zip(self.parameters, shapes, strict=True)}

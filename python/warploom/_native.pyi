@@ -8,6 +8,10 @@ from warploom._kernel import Options
 class Program:
     """Opaque."""
 
+@final
+class Estimator:
+    """Opaque."""
+
 _Args: TypeAlias = tuple[Any, ...]
 _Sizes: TypeAlias = Mapping[str, int] | None
 _Pairs: TypeAlias = tuple[tuple[str, str], ...]
@@ -28,6 +32,8 @@ def explain(program: Program, args: _Args, out: Any, sizes: _Sizes, /) -> str: .
 def target_name(program: Program, args: _Args, out: Any, sizes: _Sizes, /) -> str: ...
 def shapes(program: Program, args: _Args, out: Any, sizes: _Sizes, /) -> tuple[tuple[int, ...], ...]: ...
 def decisions(program: Program, args: _Args, out: Any, sizes: _Sizes, /) -> tuple[_Pairs, ...]: ...
+def estimator(program: Program, args: _Args, out: Any, sizes: _Sizes, /) -> Estimator | None: ...
+def estimate(estimators: tuple[Estimator, ...], target: str, costs: tuple[float, ...], /) -> tuple[float, ...]: ...
 def candidates(program: Program, args: _Args, out: Any, sizes: _Sizes, /) -> tuple[_Pairs, ...]: ...
 def tune(
     program: Program, args: _Args, out: Any, sizes: _Sizes, progress: Callable[[str, int, int], None], /

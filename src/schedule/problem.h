@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ir/evaluate.h"
 #include "ir/kernel.h"
 #include "ir/simplify.h"
@@ -28,6 +30,9 @@ struct Decision {
   std::string value;
   std::string reason;
 };
+
+/// The microseconds that one schedule is expected to take on a target, which may have other costs than its own had.
+using Estimator = std::function<double(const Target&)>;
 
 /// What a pass may rely on, wherever it is in the host program.
 struct Facts {

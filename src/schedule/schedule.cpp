@@ -141,7 +141,9 @@ std::vector<RegionReport> report(const Schedule& schedule) {
   for (const auto& region : schedule.regions) {
     std::vector<Decision> loops = loops_of(*region);
     loops.insert(loops.begin(), region->host_loops.begin(), region->host_loops.end());
-    reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops)});
+    const auto* tiles = std::get_if<TileSchedule>(&region->choice);
+    reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops),
+                       tiles != nullptr ? tiles->estimator : Estimator()});
   }
   return reports;
 }

@@ -29,6 +29,7 @@ struct RegionReport {
   SourceSpan span;
   std::vector<Decision> decisions;
   std::vector<Decision> loops;  ///< Where each loop went: `for i`, a level or `in order`, and why.
+  Estimator estimator;          ///< Only for a tiled product.
 };
 std::vector<RegionReport> report(const Schedule& schedule);
 

@@ -5,6 +5,7 @@
 
 #include "ir/layout.h"
 #include "ir/type.h"
+#include "target/tile_costs.h"
 
 namespace warploom {
 
@@ -64,6 +65,7 @@ struct Target {
   double cycles_per_us = 0;
   double memory_bytes_per_us = 0;
   double cache_bytes_per_us = 0;
+  TileCosts costs;
 
   std::vector<Atom> atoms;  ///< The first strategy that has an atom for a type is that type's default.
 };

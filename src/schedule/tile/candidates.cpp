@@ -58,7 +58,8 @@ std::optional<Grid> cluster_setting(const Settings& settings, const Target& targ
     return Grid{*integer_setting(settings, "cluster", 1, largest_cluster(target)), 1};
   const std::vector<int> sides = sides_setting(settings, "cluster", 2, "2x2");
   if (sides[0] * sides[1] > largest_cluster(target)) {
-    throw Error(fmt::format("cluster={} cannot hold: the most blocks that a cluster has here is {}", text, largest_cluster(target)));
+    throw Error(fmt::format("cluster={} cannot hold: the most blocks that a cluster has here is {}", text,
+                            largest_cluster(target)));
   }
   return Grid{sides[0], sides[1]};
 }
@@ -193,12 +194,7 @@ class Ranking {
   }
 
   void add_clusters(TileChoice choice) {
-    const auto count = [&](std::size_t group, int extent) {
-      return tile_count(group == depth_group ? problem_.form->depth : problem_.form->sides.at(group),
-                        boxes_along(problem_, group, extent));
-    };
-    const TileCounts alone = {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n),
-                              count(depth_group, choice.k)};
+    const TileCounts alone = counts_of(problem_, choice);
     // The cost model is fitted to no clusters that lie along the columns, so those are only built on request.
     std::vector<Grid> clusters = {{1, 1}};
     for (const int size : {2, 4}) {
@@ -298,13 +294,13 @@ std::vector<std::string> strategies_for(const TileProblem& problem, const Settin
 }  // namespace
 
 std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings& settings) {
-  Ranking ranking(problem, {sides_setting(settings, "tile", 3, "128x256x64"),
-                            sides_setting(settings, "warps", 2, "2x4"), switch_setting(settings, "swap"),
-                            integer_setting(settings, "teams", 1, 2), integer_setting(settings, "resident", 1, 2),
-                            cluster_setting(settings, *problem.target),
-                            integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
-                            word_setting(settings, "pack", {"needed", "awkward", "all"}),
-                            word_setting(settings, "by_threads", {by_threads_names.begin(), by_threads_names.end()})});
+  Ranking ranking(problem,
+                  {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
+                   switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
+                   integer_setting(settings, "resident", 1, 2), cluster_setting(settings, *problem.target),
+                   integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
+                   word_setting(settings, "pack", {"needed", "awkward", "all"}),
+                   word_setting(settings, "by_threads", {by_threads_names.begin(), by_threads_names.end()})});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
@@ -334,7 +330,8 @@ Settings settings_for(const TileChoice& choice) {
           {"swap", choice.swapped ? "on" : "off"},
           {"teams", std::to_string(choice.teams)},
           {"resident", std::to_string(choice.resident)},
-          {"cluster", choice.cluster[1] == 1 ? std::to_string(choice.cluster[0]) : fmt::format("{}x{}", choice.cluster[0], choice.cluster[1])},
+          {"cluster", choice.cluster[1] == 1 ? std::to_string(choice.cluster[0])
+                                             : fmt::format("{}x{}", choice.cluster[0], choice.cluster[1])},
           {"split_k", std::to_string(choice.split_k)},
           {"stream_k", choice.stream_k ? "on" : "off"},
           {"finish", choice.finishes_apart ? "apart" : "fused"},

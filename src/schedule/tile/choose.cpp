@@ -148,7 +148,7 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
                                          : "all warps work on one tile"),
       decision("resident", "blocks that share a multiprocessor hide each other's waits"),
       decision("cluster", cluster_size(choice) > 1 ? "its blocks fetch the operands that they share once"
-                                             : "each block fetches its own operands"),
+                                                   : "each block fetches its own operands"),
       decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
                                              : "one block sums all of a tile's terms"),
       decision("stream_k",
@@ -186,6 +186,16 @@ std::vector<Settings> alternatives_among(const std::vector<TileChoice>& choices)
   return alternatives;
 }
 
+Estimator estimator_for(const TileProblem& problem, const TileSchedule& schedule) {
+  // It outlives both, so it holds what they point to.
+  return [problem = problem, form = *problem.form, choice = schedule.choice,
+          atom = schedule.atom](const Target& target) mutable {
+    problem.target = &target;
+    problem.form = &form;
+    return estimate_microseconds(problem, choice, counts_of(problem, choice));
+  };
+}
+
 /// The best schedule that leaves by this outlet. Appends all choices to `ranked`.
 std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, const Facts& outer, const Integers& values,
                                        const Settings& settings, std::vector<TileChoice>& ranked) {
@@ -206,6 +216,9 @@ std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, cons
     if (!keeps_traits(problem, schedule, trial.facts)) continue;
     schedule.decisions = explain(problem, schedule);
     schedule.form = form;
+    schedule.atom = std::make_shared<const Atom>(*choice.atom);
+    schedule.choice.atom = schedule.atom.get();
+    schedule.estimator = estimator_for(problem, schedule);
     return schedule;
   }
   return std::nullopt;
@@ -244,8 +257,6 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   if (!best && finish == "apart") throw Error("finish=apart cannot hold: these results cannot go through workspace");
   if (!best) return std::nullopt;
   std::ranges::sort(ranked, {}, &TileChoice::microseconds);
-  best->atom = std::make_shared<const Atom>(*best->choice.atom);
-  best->choice.atom = best->atom.get();
   best->values = values;
   best->alternatives = alternatives_among(ranked);
   return best;

@@ -7,20 +7,12 @@
 namespace warploom {
 namespace {
 
-// For one multiprocessor, in cycles or bytes a cycle, fitted to timings of an H100; docs/performance.md has the method.
-constexpr double store_bandwidth = 25;
-constexpr double start_cycles = 1400;
-constexpr double memory_start_cycles = 2600;
-constexpr double cluster_cycles = 390;
-constexpr double team_cycles = 280;
-constexpr double copying_cycles = 570;
-constexpr double arrival_cycles = 1300;
-constexpr double stream_cycles = 5000;
 constexpr double segment_cycles = 50;
-constexpr double ragged_piece_bytes = 370;  // What the partial sectors at the ends of a row's piece cost the memory.
 
 /// What one more launch adds to a call, beyond its work.
-double launch_microseconds(const Target& target) { return target.dependent_launch ? 0.95 : 2; }
+double launch_microseconds(const Target& target) {
+  return target.dependent_launch ? target.costs.dependent_launch_us : 2;
+}
 
 /// The widest store from an accumulator: a single element, if the result's neighbours are held by different lanes.
 double direct_bytes(const TileProblem& problem, const TileChoice& choice, std::size_t result) {
@@ -40,20 +32,22 @@ double ragged_pieces(const TileProblem& problem, const TileChoice& choice, std::
 
 /// For each element. Swapped, a lane's neighbouring sums lie in different rows of the epilogue's matrices.
 double matrix_load_cycles(const TileProblem& problem, const TileChoice& choice) {
+  const TileCosts& costs = problem.target->costs;
   const int bytes = problem.traits.epilogue_bytes[2];
-  if (bytes == 0 || choice.swapped) return 4 * bytes / store_bandwidth;
+  if (bytes == 0 || choice.swapped) return 4 * bytes / costs.store_bandwidth;
   const int threads = choice.warps[0] * choice.warps[1] * problem.target->lanes;
   const bool is_early =
       choice.atom->reads_shared && bytes * choice.m * choice.n / threads / 4 + 16 <= spare_registers(problem, choice);
-  return (is_early ? 0.3 : 1.5) * bytes / store_bandwidth;
+  return (is_early ? 0.3 : 1.5) * bytes / costs.store_bandwidth;
 }
 
 /// From a tile's last product to its last store.
 double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
   const TileForm& form = *problem.form;
+  const TileCosts& costs = problem.target->costs;
   const double elements = std::min(real(choice.m), real(size_of(form.sides.at(side_of(choice, 0))))) * choice.n;
-  double cycles = 240 + elements * (std::max(0, problem.traits.epilogue_operations - 1) / 100.0 +
-                                    matrix_load_cycles(problem, choice));
+  double cycles = costs.finish_cycles + elements * (std::max(0, problem.traits.epilogue_operations - 1) / 100.0 +
+                                                    matrix_load_cycles(problem, choice));
   for (std::size_t at = 0; at < form.results.size(); ++at) {
     const Traits& traits = problem.traits.results[at];
     const StoreMode mode = store_for(problem, choice, at);
@@ -61,15 +55,18 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
     const double line = std::gcd((traits.inner == side_of(choice, 0) ? choice.m : choice.chunk) * size,
                                  static_cast<int>(cache_line_bytes));
     const double bytes = elements * size;
-    const double straddling = mode == StoreMode::bulk && traits.straddles && traits.row_alignment < 32 ? 1.39 : 1;
-    cycles += bytes / store_bandwidth * straddling * (1 + 0.31 * (cache_line_bytes / line - 1));
+    const double straddling =
+        mode == StoreMode::bulk && traits.straddles && traits.row_alignment < 32 ? costs.straddling_stores : 1;
+    cycles += bytes / costs.store_bandwidth * straddling * (1 + costs.narrow_stores * (cache_line_bytes / line - 1));
     if (mode == StoreMode::shared)
-      cycles += traits.run_bytes < 16 ? bytes * (1.0 / 82 + 0.2 / (choice.warps[0] * choice.warps[1])) : bytes / 90;
-    cycles += 2.7 * elements * ragged_pieces(problem, choice, at);
+      cycles += traits.run_bytes < 16
+                    ? bytes * (1 / costs.shifting_bandwidth + 0.2 / (choice.warps[0] * choice.warps[1]))
+                    : bytes / costs.staging_bandwidth;
+    cycles += costs.ragged_piece_cycles * elements * ragged_pieces(problem, choice, at);
     if (!traits.inner) cycles += 3 * elements;
     cycles += mode == StoreMode::direct
                   ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
-                  : real(choice.n) / choice.chunk * 9.4;
+                  : real(choice.n) / choice.chunk * costs.chunk_cycles;
   }
   return cycles;
 }
@@ -77,9 +74,10 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
 /// What the last of `shares` blocks spends on a tile's sums before its epilogue, after publishing `published` shares.
 double meeting_cycles(const TileProblem& problem, const TileChoice& choice, double published, double shares) {
   const TileForm& form = *problem.form;
+  const TileCosts& costs = problem.target->costs;
   const double rows = std::min(real(choice.m), real(size_of(form.sides.at(side_of(choice, 0)))));
   const double share = rows * choice.n * bytes_of(choice.atom->accumulator) * real(std::ssize(form.products));
-  return published * (arrival_cycles + share / 15) + share * shares / 38;
+  return published * (costs.arrival_cycles + share / costs.publish_bandwidth) + share * shares / costs.gather_bandwidth;
 }
 
 /// The bytes that the main launch moves through memory, and the time of the launches around it.
@@ -87,6 +85,7 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
                                          const TileCounts& counts) {
   const double launch = launch_microseconds(*problem.target);
   const TileForm& form = *problem.form;
+  const TileCosts& costs = problem.target->costs;
   const double batch = real(size_of(form.batch));
   double moved =
       problem.traits.epilogue_bytes[2] * real(tiles_of(form, {size_of(form.sides[0]), size_of(form.sides[1])}));
@@ -95,14 +94,15 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
   for (std::size_t at = 0; at < form.results.size(); ++at) {
     const double bytes = problem.traits.results[at].bytes;
     written += bytes;
-    moved += bytes / bytes_of(form.results[at].target->type) * ragged_pieces(problem, choice, at) * ragged_piece_bytes;
+    moved +=
+        bytes / bytes_of(form.results[at].target->type) * ragged_pieces(problem, choice, at) * costs.ragged_piece_bytes;
   }
   if (problem.outlet == Outlet::shares) {
     // Shares are still in the cache when they are read again.
-    packing += launch + written * choice.split_k / problem.target->cache_bytes_per_us * 3.6;
+    packing += launch + written * choice.split_k / problem.target->cache_bytes_per_us * costs.share_traffic;
   } else {
-    // What fits in the cache is written back later.
-    moved += 0.83 * written - 0.77 * std::min(written, real(problem.target->cache_bytes) / 2);
+    moved +=
+        costs.written_bytes * written - costs.deferred_bytes * std::min(written, real(problem.target->cache_bytes) / 2);
     if (choice.finishes_apart) packing += launch + 2 * written / problem.target->memory_bytes_per_us;
   }
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
@@ -110,18 +110,28 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
     const double packed =
         batch * real(size_of(form.sides.at(form.operands[at].side))) * real(size_of(form.depth)) * bytes_of(form.type);
     const bool is_packed = fetch_for(problem, choice, at).packed;
-    // Blocks that ask for a line before it has arrived may each bring it from memory.
     const Reuse reuse = reuse_of(problem, choice, counts, side_of(choice, form.operands[at].side));
     const Traits& traits = problem.traits.operands[at];
-    const double repeated = cluster_size(choice) > 1 ? 0.36 : reuse.is_near ? 0.18 : 0.51;
+    const double repeated = cluster_size(choice) > 1 ? costs.cluster_rereads
+                            : reuse.is_near          ? costs.near_rereads
+                                                     : costs.far_rereads;
     const bool is_uneven = !is_packed && (traits.straddles || traits.run_bytes < 16);
-    moved += (is_packed ? packed : bytes) * (1 + reuse.part * repeated + (is_uneven ? 0.047 : 0));
+    moved += (is_packed ? packed : bytes) * (1 + reuse.part * repeated + (is_uneven ? costs.uneven_reads : 0));
     if (is_packed) packing += launch + (bytes + packed) / problem.target->memory_bytes_per_us;
   }
   return {moved, packing};
 }
 
 }  // namespace
+
+TileCounts counts_of(const TileProblem& problem, const TileChoice& choice) {
+  const auto count = [&](std::size_t group, int extent) {
+    return tile_count(group == depth_group ? problem.form->depth : problem.form->sides.at(group),
+                      boxes_along(problem, group, extent));
+  };
+  return {round_up(count(side_of(choice, 0), choice.m), choice.cluster[0]),
+          round_up(count(side_of(choice, 1), choice.n), choice.cluster[1]), count(depth_group, choice.k)};
+}
 
 std::int64_t tiles_of(const TileForm& form, const TileCounts& counts) {
   const double tiles = (form.segments ? 1 : real(size_of(form.batch))) * real(counts.rows) * real(counts.columns);
@@ -135,12 +145,14 @@ bool walks_by_rows(const TileProblem& problem, const TileChoice& choice, const T
   // A cluster already shares the columns' operand.
   if (is_one_wave && sharers_of(choice, 1) > 1) return true;
   const auto size = [&](std::size_t axis) { return size_of(form.sides.at(side_of(choice, axis))); };
-  return (is_one_wave || counts.columns < problem.target->band - 1) && size(0) * choice.cluster[0] > size(1) * choice.cluster[1];
+  return (is_one_wave || counts.columns < problem.target->band - 1) &&
+         size(0) * choice.cluster[0] > size(1) * choice.cluster[1];
 }
 
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   const Target& target = *problem.target;
   const TileForm& form = *problem.form;
+  const TileCosts& costs = problem.target->costs;
   const std::int64_t work = tiles_of(form, counts) * choice.split_k;
   const double waves = real(divide_up(work, multiprocessors_for(target, choice)));
   const double busy =
@@ -161,9 +173,9 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   }
   const double alone = loop + finish + (choice.atom->reads_shared ? 0 : fetch_latency);
   const bool overlaps = choice.teams > 1 || choice.resident > 1;
-  const double tile = overlaps ? std::max(loop + 0.44 * finish, alone / 2) : alone;
-  double computing = start_cycles + (waves - 1) * tile + alone;
-  if (fills_pairs(problem, choice, counts)) computing += 180;
+  const double tile = overlaps ? std::max(loop + costs.exposed_finish * finish, alone / 2) : alone;
+  double computing = costs.start_cycles + (waves - 1) * tile + alone;
+  if (fills_pairs(problem, choice, counts)) computing += costs.paired_start_cycles;
   if (choice.atom->reads_shared && !choice.stream_k && waves > 1) {
     const double in_last_wave = real(work) - (waves - 1) * busy;
     computing -=
@@ -171,20 +183,19 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   }
   if (choice.stream_k) {
     const double filled = real(work) / target.multiprocessors - (waves - 1);
-    // Blocks that are at different steps share less in the cache.
-    computing += meeting_cycles(problem, choice, 2, 1 / filled + 1) - loop * (1 - 1.45 * filled);
+    computing += meeting_cycles(problem, choice, 2, 1 / filled + 1) - loop * (1 - costs.streamed_steps * filled);
   }
 
   const auto [moved, packing] = memory_traffic(problem, choice, counts);
-  // Memory is fastest when all pairs of multiprocessors ask alike.
   const double places = waves * target.multiprocessors / (fills_pairs(problem, choice, counts) ? 1 : 2);
   const double idle = choice.atom->reads_shared ? 1 - real(work) / places : 0;
-  const double moving = moved / target.memory_bytes_per_us * target.cycles_per_us * (1 + 0.19 * idle) +
-                        memory_start_cycles + 0.74 * finish + 0.23 * meeting;
+  const double moving = moved / target.memory_bytes_per_us * target.cycles_per_us * (1 + costs.idle_memory * idle) +
+                        costs.memory_start_cycles + costs.finish_after_memory * finish +
+                        costs.meeting_after_memory * meeting;
   const double first_stage = real(choice.m + choice.n) * choice.k * bytes_of(form.type) / 64;
-  const double fixed = (cluster_size(choice) > 1 ? cluster_cycles : 0) + (choice.teams > 1 ? team_cycles : 0) +
-                       (choice.stream_k ? stream_cycles : 0) +
-                       (choice.by_threads[0] || choice.by_threads[1] ? copying_cycles : 0) + first_stage +
+  const double fixed = (cluster_size(choice) > 1 ? costs.cluster_cycles : 0) +
+                       (choice.teams > 1 ? costs.team_cycles : 0) + (choice.stream_k ? costs.stream_cycles : 0) +
+                       (choice.by_threads[0] || choice.by_threads[1] ? costs.copying_cycles : 0) + first_stage +
                        (choice.swapped ? 10 : 0);
   const double both = std::pow(std::pow(computing, 5) + std::pow(moving, 5), 0.2);
   return packing + (both + fixed) / target.cycles_per_us;

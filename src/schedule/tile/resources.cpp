@@ -121,7 +121,8 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
   }
   if (problem.form->segments && (choice.teams > 1 || cluster_size(choice) > 1))
     return "rows in segments take neither teams nor clusters";
-  if (!atom.reads_shared && (choice.teams > 1 || cluster_size(choice) > 1)) return "teams and clusters need bulk copies";
+  if (!atom.reads_shared && (choice.teams > 1 || cluster_size(choice) > 1))
+    return "teams and clusters need bulk copies";
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
     return "bulk tiles have at most 256 rows and terms, and one column of warps";
   // One instruction's registers must fit the equal share that each thread starts with.
@@ -143,9 +144,9 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5)
       return "a bulk copy has at most five dimensions";
     const int sharers = sharers_of(choice, side_of(choice, operand.side));
-    const std::int64_t shared_rows = fetch.depth_inner ? extent_along(choice, operand.side) : choice.k / (fetch.computed ? operand.packing : 1);
-    if (sharers > 1 && shared_rows % (8 * sharers) != 0)
-      return "the tile does not divide among the cluster";
+    const std::int64_t shared_rows =
+        fetch.depth_inner ? extent_along(choice, operand.side) : choice.k / (fetch.computed ? operand.packing : 1);
+    if (sharers > 1 && shared_rows % (8 * sharers) != 0) return "the tile does not divide among the cluster";
   }
   return nullptr;
 }

@@ -7,13 +7,9 @@
 namespace warploom {
 namespace {
 
-// For one multiprocessor, in cycles or bytes a cycle. Those of steps with a producer were fitted to timings of an H100;
-// docs/performance.md has the method.
+// Bytes a cycle, for one multiprocessor.
 constexpr double shared_bandwidth = 128;
 constexpr double feed_bandwidth = 87;
-constexpr double producer_latency = 1200;
-constexpr double zero_line_cycles = 6;  // Rows past an array's end are slower than real ones.
-constexpr double power_share = 0.028;   // Clocks fall as shared memory draws power.
 
 /// The largest of some limits, plus a little for those that come close to it, as none hides the others wholly.
 double soft_max(std::initializer_list<double> limits) {
@@ -64,19 +60,21 @@ double plain_cycles(const TileProblem& problem, const TileChoice& choice, const 
   return operations / (warps < 8 ? 50 : 90);
 }
 
-/// What a line's worth of a tile takes of the bulk engine, or of the threads that copy it. The engine is slow on rows
-/// that start inside a pair of sectors.
-double line_cycles(const Staged& tile) {
+/// What a line's worth of a tile takes of the bulk engine, or of the threads that copy it.
+double line_cycles(const TileCosts& costs, const Staged& tile) {
   const Traits& traits = *tile.traits;
-  if (tile.fetch.engine == Engine::realigned) return 3.2;
-  if (tile.fetch.engine == Engine::async) return traits.run_bytes < 16 ? 1.3 : 1.1;
-  return tile.fetch.packed || !traits.straddles ? 0.89 : traits.row_alignment < 32 ? 2.3 : 1.4;
+  if (tile.fetch.engine == Engine::realigned) return costs.realigned_line_cycles;
+  if (tile.fetch.engine == Engine::async)
+    return traits.run_bytes < 16 ? costs.narrow_copied_line_cycles : costs.copied_line_cycles;
+  if (tile.fetch.packed || !traits.straddles) return costs.line_cycles;
+  return traits.row_alignment < 32 ? costs.split_sector_line_cycles : costs.straddling_line_cycles;
 }
 
 double produced_step(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy) {
   const Target& target = *problem.target;
   const Atom& atom = *choice.atom;
   const std::vector<Staged> tiles = staged_by(problem, choice, counts);
+  const TileCosts& costs = problem.target->costs;
   const bool is_crowded = fills_pairs(problem, choice, counts);
   double requested = 0;
   double engine = 0;
@@ -87,13 +85,15 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
     const double sharers = sharers_of(choice, tile.axis);
     const Reuse reuse = reuse_of(problem, choice, counts, tile.axis);
     const bool is_in_lines = tile.fetch.packed || tile.traits->row_alignment == 128;
-    requested += tile.bytes / std::pow(sharers, 0.34) * tile.filled * (is_in_lines ? 1 : 1.25) *
-                 (1 + 0.75 * tile.narrowing) / (reuse.is_near ? 1 + 0.61 * reuse.part : 1);
-    const double lines = tile.bytes / std::pow(sharers, 1.5) / cache_line_bytes * (1 + 0.72 * tile.narrowing);
+    requested += tile.bytes / std::pow(sharers, costs.multicast_cache_power) * tile.filled *
+                 (is_in_lines ? 1 : costs.straddling_requests) * (1 + costs.narrow_requests * tile.narrowing) /
+                 (reuse.is_near ? 1 + costs.joined_requests * reuse.part : 1);
+    const double lines = tile.bytes / std::pow(sharers, costs.multicast_engine_power) / cache_line_bytes *
+                         (1 + costs.narrow_lines * tile.narrowing);
     if (tile.fetch.engine == Engine::bulk) {
-      engine += lines * std::lerp(zero_line_cycles, line_cycles(tile), tile.filled);
+      engine += lines * std::lerp(costs.zero_line_cycles, line_cycles(costs, tile), tile.filled);
     } else {
-      threads += lines * line_cycles(tile);
+      threads += lines * line_cycles(costs, tile);
     }
     staged += tile.bytes;
     computed += tile.fetch.computed ? tile.bytes : 0;
@@ -101,21 +101,22 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
   const double products = real(std::ssize(problem.form->products));
   const int warps = choice.warps[0] * choice.warps[1];
   const double matrix = products * choice.m * choice.n * choice.k / atom.products_per_cycle *
-                        (choice.teams > 1 ? 0.96
-                         : warps == 4     ? 1.0089
+                        (choice.teams > 1 ? costs.two_teams
+                         : warps == 4     ? costs.lone_group
                                           : 1);
   const int rows_read = computed > 0 ? 0 : atom.m;
   const double read = products * choice.m / atom.m * (rows_read + choice.n) * choice.k * bytes_of(atom.operand);
-  const double shared = (read + 2 * computed + 0.31 * staged) / shared_bandwidth + 2.1 * threads;
-  const double cache = requested * busy * target.cycles_per_us / target.cache_bytes_per_us * 1.1;
+  const double shared =
+      (read + 2 * computed + costs.shared_fill * staged) / shared_bandwidth + costs.shared_copying * threads;
+  const double cache = requested * busy * target.cycles_per_us / target.cache_bytes_per_us * costs.cache_time;
   // A product in flight holds a stage of its own.
-  const double latency = producer_latency / std::max(choice.stages - (choice.stages < 4 ? 2.0 : 1.0), 0.5);
+  const double latency = costs.producer_latency / std::max(choice.stages - (choice.stages < 4 ? 2.0 : 1.0), 0.5);
   const double plain = plain_cycles(problem, choice, tiles, warps);
-  const double handover = 130 + (cluster_size(choice) > 1 ? 86 : 0);
-  if (is_crowded) engine *= 1.9;
+  const double handover = costs.handover_cycles + (cluster_size(choice) > 1 ? costs.cluster_handover_cycles : 0);
+  if (is_crowded) engine *= costs.paired_engines;
   return soft_max({std::max(matrix, shared), cache, engine, threads, latency, handover, plain}) +
-         0.25 * std::min(plain, matrix) + power_share * shared * busy / target.multiprocessors + 10 +
-         (threads > 0 ? 43 : 0);
+         0.25 * std::min(plain, matrix) + costs.power_share * shared * busy / target.multiprocessors +
+         costs.step_cycles + (threads > 0 ? costs.copying_step_cycles : 0);
 }
 
 double register_step(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy,

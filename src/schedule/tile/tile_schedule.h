@@ -16,7 +16,7 @@ struct TileChoice {
   int k = 0;
   std::array<int, 2> warps = {1, 1};
   int teams = 1;
-  int resident = 1;  ///< Blocks on one multiprocessor.
+  int resident = 1;                     ///< Blocks on one multiprocessor.
   std::array<int, 2> cluster = {1, 1};  ///< Its blocks along the atom's rows, and along its columns.
   int split_k = 1;
   bool stream_k = false;       ///< The last wave's steps are dealt evenly to all blocks.
@@ -62,6 +62,7 @@ struct TileSchedule {
   Integers values;              ///< For scheduling the launches that repack.
   std::vector<Decision> decisions;
   std::vector<Settings> alternatives;
+  Estimator estimator;
 };
 
 /// The nest as a contraction, perhaps in segments, if tiles may run it.

@@ -104,7 +104,8 @@ TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
     place = umod(place, per_batch);
   }
   const auto [row, column] = tile_at(name("place", place), rows, columns, schedule.band, schedule.groups, name);
-  const std::array<Expr, 2> ids = {row * choice.cluster[0] + umod(tile, choice.cluster[0]), column * choice.cluster[1] + umod(udiv(tile, choice.cluster[0]), choice.cluster[1])};
+  const std::array<Expr, 2> ids = {row * choice.cluster[0] + umod(tile, choice.cluster[0]),
+                                   column * choice.cluster[1] + umod(udiv(tile, choice.cluster[0]), choice.cluster[1])};
   for (std::size_t axis = 0; axis < 2; ++axis) {
     const Group& group = form.sides.at(side_of(choice, axis));
     const Boxes& boxes = schedule.side_boxes.at(side_of(choice, axis));
