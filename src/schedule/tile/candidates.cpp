@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "schedule/facts.h"
 #include "schedule/settings.h"
@@ -54,13 +55,13 @@ int largest_cluster(const Target& target) { return std::min(target.max_cluster, 
 std::optional<Grid> cluster_setting(const Settings& settings, const Target& target) {
   if (!settings.contains("cluster")) return std::nullopt;
   const std::string& text = settings.at("cluster");
-  if (text.find('x') == std::string::npos)
-    return Grid{*integer_setting(settings, "cluster", 1, largest_cluster(target)), 1};
-  const std::vector<int> sides = sides_setting(settings, "cluster", 2, "2x2");
-  if (sides[0] * sides[1] > largest_cluster(target)) {
-    throw Error(fmt::format("cluster={} cannot hold: the most blocks that a cluster has here is {}", text,
-                            largest_cluster(target)));
-  }
+  const int most = largest_cluster(target);
+  const std::vector<int> sides = text.find('x') == std::string::npos
+                                     ? std::vector{*integer_setting(settings, "cluster", 1, most), 1}
+                                     : sides_setting(settings, "cluster", 2, "2x2");
+  const int size = sides[0] * sides[1];
+  if (size > most || !std::has_single_bit(static_cast<unsigned>(size)))
+    throw Error(fmt::format("cluster={} cannot hold: its blocks must number a power of two, up to {}", text, most));
   return Grid{sides[0], sides[1]};
 }
 
