@@ -46,6 +46,7 @@ add_executable(warploom ${cli_sources})
 target_compile_definitions(warploom PRIVATE WARPLOOM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(warploom PRIVATE warploom_core nlohmann_json::nlohmann_json)
 
+precompile_common_headers(warploom_core)
 compile_by_folder(warploom_core)
 compile_by_folder(warploom)
 include(cmake/package.cmake)

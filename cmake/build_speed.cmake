@@ -1,7 +1,7 @@
 # Most of a file's compile time goes to the templates that every file instantiates, so a release build compiles
 # each folder as one unit. Names in unnamed namespaces must therefore differ within a folder.
 string(COMPARE EQUAL "${CMAKE_BUILD_TYPE}" Release is_release)
-option(WARPLOOM_UNITY "Compile each folder as one unit, and precompile the tests' headers" ${is_release})
+option(WARPLOOM_UNITY "Compile each folder as one unit, and precompile common headers" ${is_release})
 
 # Higher levels take far longer, and the passes spend their time in isl and in the allocator.
 string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
@@ -31,9 +31,9 @@ function(compile_by_folder target)
       set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
     endif()
   endforeach()
-  # These run at every call, or at every element.
+  # These run at every call, or at every element. GCC 12 crashes on headers precompiled at another level.
   foreach(hot api runtime sim sim_emulator)
     set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${hot}_cxx.cxx
-      PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+      PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_PRECOMPILE_HEADERS ${is_release})
   endforeach()
 endfunction()
