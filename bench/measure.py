@@ -3,6 +3,7 @@
 import fnmatch
 import functools
 import math
+import multiprocessing
 import os
 import time
 from argparse import Namespace
@@ -72,15 +73,18 @@ class Bench:
     def inputs(self, workload: Workload) -> Inputs:
         return tuple(o.make(self.device, tiny if self.options.dry_run else int) for o in workload.operands)
 
+    def candidates(self, workload: Workload, base: dict[str, str], inputs: Inputs) -> list[dict[str, str]]:
+        try:
+            return self.kernel(workload.text, tuple(base.items()))._candidates(*inputs)
+        except warploom.Error:
+            return []  # `base` is a contender too, and reports the reason
+
     def variants(self, workload: Workload, inputs: Inputs) -> dict[str, dict[str, str]]:
         """The settings to time, by label. A sweep starts from each `--set`, or from none."""
         variants = list(self.options.set)
         if self.options.sweep:
             for base in self.options.set or [{}]:
-                try:
-                    candidates = self.kernel(workload.text, tuple(base.items()))._candidates(*inputs)
-                except warploom.Error:
-                    continue  # `base` is a contender too, and reports the reason
+                candidates = self.candidates(workload, base, inputs)
                 variants += [base | candidate for candidate in candidates[: self.options.sweep]]
         return {DEFAULT: {}} | {settings_text(settings): settings for settings in variants if settings}
 
@@ -89,7 +93,9 @@ class Bench:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for workload in chosen:
                 inputs = self.inputs(workload)
-                for settings in self.variants(workload, inputs).values():
+                variants = [*self.variants(workload, inputs).values()]
+                variants += self.candidates(workload, {}, inputs) if self.options.tuned else []
+                for settings in variants:
                     pool.submit(self._compile, workload, settings, inputs)
 
     def _compile(self, workload: Workload, settings: Mapping[str, str], inputs: Inputs) -> None:
@@ -158,21 +164,32 @@ class Bench:
         return result
 
 
+def start_compilers(bench: Bench, chosen: list[Workload]) -> list[multiprocessing.Process]:
+    """NVRTC gains little from threads. Call this before the GPU is first used, since a later fork cannot use it."""
+    count = min(os.cpu_count() or 1, len(chosen))
+    compilers = [multiprocessing.Process(target=bench.compile_all, args=(chosen[at::count],)) for at in range(count)]
+    for compiler in compilers:
+        compiler.start()
+    return compilers
+
+
 def main(options: Namespace, progress: Progress, pipe: Connection) -> None:
     """Sends `(kind, value)` pairs: the machine, then for each workload its name, its contenders and its result."""
-    if not options.dry_run and not torch.cuda.is_available():
+    if not options.dry_run and torch.cuda.device_count() == 0:  # `is_available` would count as a use.
         raise SystemExit("PyTorch finds no GPU. --dry-run tries the benchmark at tiny sizes on the CPU.")
     chosen = choose(options)[progress.finished :]
     bench = Bench(options, pipe)
+    torch.set_num_threads(1)
+    start = time.perf_counter()
+    compilers = start_compilers(bench, chosen) if progress.compile_ahead else []
     device = "dry run" if options.dry_run else torch.cuda.get_device_name()
     pipe.send(("machine", {"device": device, "torch": str(torch.__version__), "warploom": warploom.__version__}))
-    torch.set_num_threads(1)
     if not options.dry_run:
         torch.backends.cudnn.benchmark = True
         torch.cuda.set_stream(torch.cuda.Stream())
-    if progress.compile_ahead:
-        start = time.perf_counter()
-        bench.compile_all(chosen)
+    for compiler in compilers:
+        compiler.join()
+    if compilers:
         print(f"{device}: compiled in {time.perf_counter() - start:.1f} s", flush=True)
     for place, workload in enumerate(chosen):
         pipe.send(("workload", Result(workload.group, workload.name)))
