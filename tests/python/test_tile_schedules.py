@@ -5,6 +5,7 @@ import math
 import pytest
 
 import warploom
+from tests import ROOT
 from tests.support import Path, assert_matches_interpreter, row_copies
 from tests.support.paths import multiprocessors
 from tests.support.products import settings_of
@@ -141,3 +142,11 @@ def test_an_operand_that_is_all_or_nearly_all_padding(depth):
       y[m, n] = sum(pad(x[m, k - 64], 0) * w[n, k] for k in 0..K)
     }"""
     assert_matches_interpreter(text, Path("sm_90", {"tile": "64x64x64"}), exact=True, M=64, N=64, K=depth)
+
+
+@pytest.mark.parametrize(("cluster", "batch", "height", "width"), [("4", 2, 2, 2), ("1x8", 3, 3, 2)])
+def test_a_cluster_whose_tile_has_no_aligned_shares(cluster, batch, height, width):
+    text = (ROOT / "examples" / "conv.loom").read_text()
+    with multiprocessors(8):
+        path = Path("sm_90", {"cluster": cluster})
+        assert_matches_interpreter(text, path, exact=True, B=batch, H=height, W=width, C=16, F=72)

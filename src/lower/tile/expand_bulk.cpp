@@ -10,6 +10,7 @@ namespace warploom {
 namespace {
 
 constexpr std::int64_t largest_box_side = 256;
+constexpr std::int64_t box_alignment = 128;  // Bytes, in shared memory.
 
 /// A digit of a tile's axis that lies within one digit of the shared layout and one dimension of the global view.
 struct Piece {
@@ -73,20 +74,21 @@ Sharers sharers_for(const TileLaunch& tiles, const std::vector<Piece>& pieces, i
   return {count, place, binary(Op::shift_left, mask, umod(block, size) - place * apart)};
 }
 
-/// Each block takes its own share of the outermost piece that divides.
-void share_among_blocks(std::vector<Piece>& pieces, const Sharers& sharers) {
+/// Each block takes its own share of the outermost piece that divides into aligned shares. Says whether there is one.
+bool share_among_blocks(std::vector<Piece>& pieces, const Sharers& sharers) {
   const int blocks = sharers.count;
   for (auto piece = pieces.end(); --piece != pieces.begin();) {
-    if (piece->digit.size % blocks != 0) continue;
+    if (piece->digit.size % blocks != 0 || piece->digit.size / blocks * piece->digit.stride % box_alignment != 0)
+      continue;
     piece->digit.size /= blocks;
     Piece share = *piece;
     share.divisor *= piece->digit.size;
     share.digit = {Place::byte, blocks, piece->digit.stride * piece->digit.size};
     share.value = sharers.place;
     pieces.insert(piece + 1, share);
-    return;
+    return true;
   }
-  throw Error(fmt::format("a tile does not divide among {} blocks", blocks));
+  return false;
 }
 
 /// One instruction moves a box that is dense in shared memory. Takes the pieces that form it out of `pieces`, and
@@ -159,6 +161,7 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   if (!dimensions || tile.space != Space::shared || !tiles.target->bulk_copy) {
     throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
   }
+  if (copy.multicast > 1 && !loads) throw Error("only a copy into shared memory can multicast");
   for (BulkDimension& dimension : *dimensions) {
     if (loads) allow_empty(dimension, tiles.scope.ranges);
   }
@@ -166,7 +169,7 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   Substitution corner;
   for (const Piece& piece : pieces) corner[piece.axis] = 0;
   const Sharers sharers = copy.multicast > 1 ? sharers_for(tiles, pieces, copy.multicast) : Sharers();
-  if (copy.multicast > 1) share_among_blocks(pieces, sharers);
+  const bool is_shared = copy.multicast > 1 && share_among_blocks(pieces, sharers);
   const auto box = take_box(pieces, *dimensions, bytes_of(tile.type));
 
   TensorMap map = {.base = address(array.name, array.type, std::vector<Expr>(array.shape.size(), 0)),
@@ -182,14 +185,14 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
     const Expr place = address_of(in_shared(tiles, substitute(shared, axes), false));
     std::vector<Expr> args = loads ? std::vector{place, handle, copy.barrier} : std::vector{handle, place};
-    if (copy.multicast > 1) args.push_back(sharers.ranks);
+    if (is_shared) args.push_back(sharers.ranks);
     for (const auto& [at, side] : box) {
       const BulkDimension& dimension = (*dimensions)[at];
       const Expr within =
           dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
       args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
     }
-    return {effect(!loads ? "bulk_store" : copy.multicast > 1 ? "bulk_multicast" : "bulk_load", args)};
+    return {effect(!loads ? "bulk_store" : is_shared ? "bulk_multicast" : "bulk_load", args)};
   });
   if (loads) return issue;
 
