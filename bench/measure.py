@@ -1,10 +1,12 @@
 """Compiles, checks and times the chosen workloads. It runs in a process of its own, which a fault may end."""
 
+import ctypes
 import fnmatch
 import functools
 import math
 import multiprocessing
 import os
+import signal
 import time
 from argparse import Namespace
 from collections.abc import Mapping
@@ -20,6 +22,9 @@ from bench.console import settings_text
 from bench.results import DEFAULT, TUNED, Progress, Result, Timing
 from bench.timing import Inputs
 from bench.workloads import Workload
+
+MOST_COMPILERS = 16  # Each holds a context and one workload's inputs on the GPU.
+PR_SET_PDEATHSIG = 1
 
 
 def choose(options: Namespace) -> list[Workload]:
@@ -88,9 +93,9 @@ class Bench:
                 variants += [base | candidate for candidate in candidates[: self.options.sweep]]
         return {DEFAULT: {}} | {settings_text(settings): settings for settings in variants if settings}
 
-    def compile_all(self, chosen: list[Workload]) -> None:
+    def compile_all(self, chosen: list[Workload], threads: int) -> None:
         """Fills the cache. A failure is left for `measure` to meet again and report."""
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             for workload in chosen:
                 inputs = self.inputs(workload)
                 variants = [*self.variants(workload, inputs).values()]
@@ -166,8 +171,14 @@ class Bench:
 
 def start_compilers(bench: Bench, chosen: list[Workload]) -> list[multiprocessing.Process]:
     """NVRTC gains little from threads. Call this before the GPU is first used, since a later fork cannot use it."""
-    count = min(os.cpu_count() or 1, len(chosen))
-    compilers = [multiprocessing.Process(target=bench.compile_all, args=(chosen[at::count],)) for at in range(count)]
+    cores = len(os.sched_getaffinity(0))
+    count = min(cores, MOST_COMPILERS, len(chosen))
+
+    def compile_share(at: int) -> None:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # The supervisor kills only this one's parent.
+        bench.compile_all(chosen[at::count], cores // count)
+
+    compilers = [multiprocessing.Process(target=compile_share, args=(at,)) for at in range(count)]
     for compiler in compilers:
         compiler.start()
     return compilers
@@ -189,6 +200,8 @@ def main(options: Namespace, progress: Progress, pipe: Connection) -> None:
         torch.cuda.set_stream(torch.cuda.Stream())
     for compiler in compilers:
         compiler.join()
+        if compiler.exitcode != 0:
+            os._exit(1)  # An ordinary exit would wait for the others.
     if compilers:
         print(f"{device}: compiled in {time.perf_counter() - start:.1f} s", flush=True)
     for place, workload in enumerate(chosen):
