@@ -47,6 +47,15 @@ class Sweep:
         return np.append((estimates - self.log_us) / np.sqrt(len(estimates)), PICK_WEIGHT * lost)
 
 
+def results_in(file: Path) -> list[Result]:
+    report = Report.load(file)
+    if report.machine.get("device") == "dry run":
+        raise ValueError("a dry run's times mean nothing")
+    if any(result.operands and not result.text for result in report.results):
+        raise ValueError("the kernels' text is missing; run the benchmark again")
+    return report.results
+
+
 def sweeps_in(results: Iterable[Result], target: str) -> Iterator[Sweep]:
     """Of the workloads that are one tiled product. The arrays are never touched, so they take no memory."""
     for result in results:
@@ -106,7 +115,7 @@ def main() -> None:
 
     def read(files: list[Path]) -> list[Sweep]:
         try:
-            return list(sweeps_in((r for file in files for r in Report.load(file).results), options.target))
+            return list(sweeps_in((result for file in files for result in results_in(file)), options.target))
         except (OSError, ValueError, KeyError, TypeError, warploom.Error) as error:
             parser.error(f"cannot read {' '.join(map(str, files))} as sweeps: {error}")
 

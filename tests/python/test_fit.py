@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import warploom
-from bench.results import Result, Timing
+from bench.results import Report, Result, Timing
 
 torch = pytest.importorskip("torch")
 fit = pytest.importorskip("bench.fit")
@@ -57,3 +57,12 @@ def test_an_update_changes_only_the_values():
     assert fit.with_costs(HEADER, COSTS) == HEADER
     changed = COSTS | {"start_cycles": 1234}
     assert fit.costs_in(fit.with_costs(HEADER, changed)) == changed
+
+
+@pytest.mark.parametrize(("device", "text", "reason"), [("dry run", TEXT, "dry run"), ("H100", "", "text is missing")])
+def test_a_run_that_cannot_be_fitted_is_refused(device, text, reason, tmp_path):
+    result = result_of(64, 64, 64, [{}])
+    result.text = text
+    Report({"device": device}, [result]).save(tmp_path / "run.json")
+    with pytest.raises(ValueError, match=reason):
+        fit.results_in(tmp_path / "run.json")
