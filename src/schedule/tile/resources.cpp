@@ -143,10 +143,12 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     if (lead_bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
     if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5)
       return "a bulk copy has at most five dimensions";
-    const int sharers = sharers_of(choice, side_of(choice, operand.side));
+    const std::size_t axis = side_of(choice, operand.side);
+    const int sharers = sharers_of(choice, axis);
     const std::int64_t shared_rows =
         fetch.depth_inner ? extent_along(choice, operand.side) : choice.k / (fetch.computed ? operand.packing : 1);
-    if (sharers > 1 && shared_rows % (8 * sharers) != 0) return "the tile does not divide among the cluster";
+    if ((axis == 1 || sharers > 1) && shared_rows % (8 * sharers) != 0)
+      return "the tile does not divide among the cluster";
   }
   return nullptr;
 }
