@@ -26,11 +26,13 @@ def decisions(text, target="sm_90", settings="", **sizes):
     ("target", "text", "settings"),
     [
         ("sm_90", LINEAR, "tile=64x64x64 teams=1 cluster=4 stages=2"),
+        ("sm_90", LINEAR, "tile=64x48x64 teams=2 cluster=2 stages=3"),
         ("sm_90", LINEAR, "tile=64x48x64 teams=2 cluster=2x2 stages=3"),
         ("sm_90", LINEAR, "tile=128x128x64 teams=2 swap=on early=off"),
         ("sm_90", LINEAR, "tile=192x24x128 warps=12x1 store=shared persistent=off"),
         ("sm_90", LINEAR, "tile=64x64x32 teams=2 split_k=3 store=direct"),
         ("sm_90", LINEAR, "tile=64x16x64 split_k=7 pack=all"),
+        ("sm_90", LINEAR, "tile=128x64x64 cluster=2 pack=awkward"),
         ("sm_90", LINEAR, "tile=128x64x64 cluster=1x2 pack=awkward"),
         ("sm_90", COLUMNS, "tile=128x96x64 cluster=2 swap=on split_k=2"),
         ("sm_90", COLUMNS, "tile=64x32x64 cluster=2x4 split_k=2 stages=2"),
