@@ -35,9 +35,7 @@ constexpr std::uint64_t read_only_or_copied = 3;
 /// A capsule is never renamed, so it still frees its tensor.
 Tensor from_capsule(PyObject* capsule, bool written) {
   if (PyCapsule_IsValid(capsule, "dltensor_versioned") == 0) {
-    const auto* managed = static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
-    if (managed == nullptr) throw Raised{};
-    return from_dlpack(managed->dl_tensor);
+    return from_dlpack(in_capsule<const DLManagedTensor>(capsule, "dltensor").dl_tensor);
   }
   const auto* managed = static_cast<const VersionedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
   if (managed->major != 1) throw Error(fmt::format("DLPack {} is not supported", managed->major));
@@ -107,9 +105,8 @@ ArrayLibrary::ArrayLibrary(Object adapter)
       has_streams_(as_bool(attribute(adapter_.get(), "has_streams").get())) {
   const Object capsule = attribute(adapter_.get(), "exchange");
   if (capsule.is_none()) return;
-  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api"));
-  if (table == nullptr) throw Raised{};
-  if (table->major == 1 && table->view != nullptr) exchange_ = table;
+  const auto& table = in_capsule<const Exchange>(capsule.get(), "dlpack_exchange_api");
+  if (table.major == 1 && table.view != nullptr) exchange_ = &table;
 }
 
 Tensor ArrayLibrary::exchanged(PyObject* array) const {

@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import shutil
 import subprocess
@@ -38,7 +37,7 @@ def test_a_producers_threads_copy_rows_that_start_anywhere(path, case):
 @pytest.mark.parametrize("cluster", ["4", "1x2", "2x2", "2x4"])
 def test_a_cluster_shares_its_operands(path, cluster):
     text = "kernel f(a: bf16[M, K], b: bf16[K, N]) -> (c: f32[M, N]) { c[m, n] = sum(a[m, k] * b[k, n] for k) }"
-    path = dataclasses.replace(path, settings={"cluster": cluster})
+    path = path.with_settings(cluster=cluster)
     kernel = path.kernel(text)
     sizes = {"M": 4408, "N": 3304, "K": 1048} if path.hardware else {"M": 136, "N": 72, "K": 136}
     inputs = random_inputs(kernel, sizes, exact=True)

@@ -208,7 +208,7 @@ class Ranking {
         refuse(choice, why);
         continue;
       }
-      add_splits(choice, {round_up(alone.rows, cluster[0]), round_up(alone.columns, cluster[1]), alone.steps});
+      add_splits(choice, in_whole_clusters(alone, choice));
     }
   }
 

@@ -192,7 +192,7 @@ Estimator estimator_for(const TileProblem& problem, const TileSchedule& schedule
           atom = schedule.atom](const Target& target) mutable {
     problem.target = &target;
     problem.form = &form;
-    return estimate_microseconds(problem, choice, counts_of(problem, choice));
+    return estimate_microseconds(problem, choice, in_whole_clusters(counts_of(problem, choice), choice));
   };
 }
 

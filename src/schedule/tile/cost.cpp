@@ -129,8 +129,11 @@ TileCounts counts_of(const TileProblem& problem, const TileChoice& choice) {
     return tile_count(group == depth_group ? problem.form->depth : problem.form->sides.at(group),
                       boxes_along(problem, group, extent));
   };
-  return {round_up(count(side_of(choice, 0), choice.m), choice.cluster[0]),
-          round_up(count(side_of(choice, 1), choice.n), choice.cluster[1]), count(depth_group, choice.k)};
+  return {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n), count(depth_group, choice.k)};
+}
+
+TileCounts in_whole_clusters(const TileCounts& counts, const TileChoice& choice) {
+  return {round_up(counts.rows, choice.cluster[0]), round_up(counts.columns, choice.cluster[1]), counts.steps};
 }
 
 std::int64_t tiles_of(const TileForm& form, const TileCounts& counts) {

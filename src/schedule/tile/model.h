@@ -56,7 +56,9 @@ struct TileCounts {
   std::int64_t columns = 1;
   std::int64_t steps = 1;
 };
+/// Not yet rounded.
 TileCounts counts_of(const TileProblem& problem, const TileChoice& choice);
+TileCounts in_whole_clusters(const TileCounts& counts, const TileChoice& choice);
 /// The tiles of all batches.
 std::int64_t tiles_of(const TileForm& form, const TileCounts& counts);
 /// Whether neighbouring blocks go along a row of tiles, and so share the rows' operand, in place of down a band.
