@@ -7,17 +7,23 @@ namespace {
 
 Expr phase_of(const Ring& ring) { return umod(udiv(ring.uses, ring.depth), 2); }
 
-Block acquire_and_fill(Stmt fill, const Channel& channel, const Expr& leads) {
+Stmt wait_until_empty(const Channel& channel) {
+  const Expr parity = binary(Op::bit_xor, phase_of(channel.ring), 1);
+  return effect("barrier_wait", {barrier_at(channel.empty, slot_of(channel.ring)), parity});
+}
+
+/// A dependent launch waits as late as it can, so that the way to its first copy overlaps the kernel before.
+Block acquire_and_fill(Stmt fill, const Channel& channel, const Expr& leads, bool is_dependent) {
   const Ring& ring = channel.ring;
   Copy& copy = *as<Copy>(fill);
   const std::string tile = copy.target.element->name;
   copy.barrier = barrier_at(channel.full, slot_of(ring));
   Block block;
   if (tile == ring.tiles.front()) {
-    const Expr parity = binary(Op::bit_xor, phase_of(ring), 1);
-    block.push_back(effect("barrier_wait", {barrier_at(channel.empty, slot_of(ring)), parity}));
+    block.push_back(wait_until_empty(channel));
     if (channel.bulk_bytes > 0)
       block.push_back(only_if(leads, {effect("barrier_expect", {copy.barrier, channel.bulk_bytes})}));
+    if (is_dependent) block.push_back(only_if(equal(ring.uses, 0), {effect("wait_for_previous_kernel")}));
   }
   append(block, copy.engine == Engine::bulk ? Block{only_if(leads, {fill})} : channel.row_copies.at(tile).fetch);
   if (tile == ring.tiles.back() && !channel.row_copies.empty()) {
@@ -35,13 +41,37 @@ Block shift_slot(const TileLaunch& tiles, const Channel& channel) {
   return block;
 }
 
+/// Waits for the last release of each slot. Nothing from the cluster's other blocks is on its way after that.
+Block drain(TileLaunch& tiles, const Channel& channel) {
+  if (channel.ring.releasers == 1) return {};
+  Block block = {{Note{"A block must outlive the other blocks' arrivals on its barriers."}}};
+  append(block, unrolled(tiles, "stage", channel.ring.depth,
+                         [&](const Expr&) { return Block{wait_until_empty(channel), count_use(channel.ring)}; }));
+  return block;
+}
+
+/// Whether a let, a bound or a condition reads an array.
+bool steers_by_data(const TileLaunch& tiles, const Block& block) {
+  const auto reads_an_array = [&](const Expr& node) {
+    return node->op == Op::load && !tiles.scope.locals.contains(node->name);
+  };
+  bool found = false;
+  visit(block, [&](const Stmt& stmt) {
+    if (as<Let>(stmt) == nullptr && blocks_of(stmt).empty()) return;
+    for (const Expr* expr : expressions_of(stmt)) found |= *expr && contains(*expr, reads_an_array);
+  });
+  return found;
+}
+
 /// The launch's control around the channels' fills, each of which `replace` turns into a role's own work.
 Block around_fills(const TileLaunch& tiles, const std::vector<Channel>& channels,
                    const std::function<Block(Stmt, const Channel&)>& replace) {
-  const Block copies = slice(tiles.launch.body, [&](const Stmt& stmt) {
+  Block copies = slice(tiles.launch.body, [&](const Stmt& stmt) {
     return std::ranges::any_of(
         channels, [&](const Channel& channel) { return fills(stmt, channel.ring) || counts_use(stmt, channel.ring); });
   });
+  if (tiles.launch.dependent && steers_by_data(tiles, copies))
+    copies.insert(copies.begin(), effect("wait_for_previous_kernel"));
   return rewrite(copies, [&](Stmt stmt) {
     for (const Channel& channel : channels) {
       if (fills(stmt, channel.ring)) return replace(std::move(stmt), channel);
@@ -104,11 +134,12 @@ Block slice(const Block& block, const std::function<bool(const Stmt&)>& keep) {
   });
 }
 
-Block producer_of(const TileLaunch& tiles, const std::vector<Channel>& channels, const Expr& leads) {
+Block producer_of(TileLaunch& tiles, const std::vector<Channel>& channels, const Expr& leads) {
   const bool is_alone = producer_for(channels) == Producer::bulk;
   Block block = around_fills(tiles, channels, [&](Stmt fill, const Channel& channel) {
-    return acquire_and_fill(std::move(fill), channel, is_alone ? Expr() : leads);
+    return acquire_and_fill(std::move(fill), channel, is_alone ? Expr() : leads, tiles.launch.dependent);
   });
+  for (const Channel& channel : channels) append(block, drain(tiles, channel));
   if (is_alone) return {{Note{"The producer: one thread keeps the shared tiles filled."}}, only_if(leads, block)};
   block.insert(block.begin(), {Note{"The producer: a group of warps keeps the shared tiles filled."}});
   append(block, {effect("copy_async_commit"), effect("copy_async_wait", {}, {0})});

@@ -26,7 +26,7 @@ Stmt wait_for(const std::string& barriers, const Ring& ring);
 Block slice(const Block& block, const std::function<bool(const Stmt&)>& keep);
 
 /// Of the producing threads, only the one for which `leads` holds issues bulk copies.
-Block producer_of(const TileLaunch& tiles, const std::vector<Channel>& channels, const Expr& leads);
+Block producer_of(TileLaunch& tiles, const std::vector<Channel>& channels, const Expr& leads);
 Block shifter_of(const TileLaunch& tiles, const std::vector<Channel>& channels);
 Producer producer_for(const std::vector<Channel>& channels);
 

@@ -94,6 +94,11 @@ Stmt sync_team(const TileLaunch& tiles) {
   return effect("sync_group", {tiles.team + first_team_barrier, tiles.team_threads});
 }
 
+Block start_after_previous(const TileLaunch& tiles) {
+  if (!tiles.launch.dependent) return {};
+  return {effect("wait_for_previous_kernel"), effect("release_next_kernel")};
+}
+
 Kernel lower_tiles(const Kernel& kernel, const Target& target) {
   Names names(kernel);
   Kernel result = kernel;

@@ -51,6 +51,8 @@ constexpr int first_turn_barrier = 3;
 constexpr int first_group_barrier = 5;
 /// Waits for the threads of the team.
 Stmt sync_team(const TileLaunch& tiles);
+/// In a dependent launch, waits for the kernel before, and lets the next one set itself up.
+Block start_after_previous(const TileLaunch& tiles);
 
 /// Keeps the vendor's compiler from moving uses of a register tile across this point.
 Stmt pin(const Buffer& tile);

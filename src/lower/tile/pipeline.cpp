@@ -63,8 +63,9 @@ void pipeline(TileLaunch& tiles) {
   if (has_producer) {
     std::erase_if(rings, [](const Ring& ring) { return !ring.produced; });
     append(setup, split_roles(tiles, rings, tile_index));
+  } else {
+    append(setup, start_after_previous(tiles));
   }
-  if (tiles.launch.dependent) append(setup, {effect("wait_for_previous_kernel"), effect("release_next_kernel")});
   append(setup, std::move(tiles.launch.body));
   tiles.launch.body = std::move(setup);
 }

@@ -126,15 +126,13 @@ Block split_roles(TileLaunch& tiles, const std::vector<Ring>& rings, const std::
       take_turns(tiles, *loop, channels);
   }
 
-  const bool clustered = tiles.launch.cluster > 1;
-  append(setup, {only_if(leads, initialise), effect(clustered ? "meet_cluster" : "sync_block")});
+  const Block start = start_after_previous(tiles);
+  consumers.body.insert(consumers.body.begin(), start.begin(), start.end());
+
+  append(setup, {only_if(leads, initialise), effect(tiles.launch.cluster > 1 ? "meet_cluster" : "sync_block")});
   body.push_back({std::move(consumers)});
   tiles.launch.block[0] = roles.back().end;
   tiles.launch.body = std::move(body);
-  if (clustered) {
-    append(tiles.launch.body,
-           {{Note{"A block must outlive the other blocks' arrivals on its barriers."}}, effect("meet_cluster")});
-  }
   return setup;
 }
 

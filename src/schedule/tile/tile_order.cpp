@@ -15,7 +15,7 @@ std::pair<Expr, Expr> tile_at(const Expr& id, const Expr& rows, const Expr& colu
     place = name("place", select(both(less(1, rows), less(1, columns)), regrouped, id));
   }
   const Expr first = name("band_row", udiv(place, columns * band) * band);
-  const Expr height = name("band_height", minimum(band, rows - first));
+  const Expr height = band == 1 ? 1 : name("band_height", minimum(band, rows - first));
   const Expr within = name("in_band", place - first * columns);
   return {first + umod(within, height), udiv(within, height)};
 }
