@@ -20,7 +20,7 @@ using Json = nlohmann::ordered_json;
 using Parsed = nlohmann::json;
 
 constexpr std::string_view format_name = "warploom-ir";
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 constexpr int deepest_nesting = 2000;
 constexpr std::size_t most_json_values = 4'000'000;
 
@@ -57,7 +57,7 @@ WARPLOOM_FIELDS(Launch, name, grid, block, body, cluster, shared_bytes, resident
 WARPLOOM_FIELDS(Call, call)
 WARPLOOM_FIELDS(TensorMap::Dimension, extent, stride, box, step)
 WARPLOOM_FIELDS(TensorMap, name, base, dimensions, swizzle_bytes, rounds_to_tf32)
-WARPLOOM_FIELDS(Copy, target, source, engine, depth, ahead, multicast, barrier)
+WARPLOOM_FIELDS(Copy, target, source, engine, depth, ahead, multicast, barrier, once, prefetch)
 WARPLOOM_FIELDS(Map, target, value, combine)
 WARPLOOM_FIELDS(Mma, accumulator, a, b, atom, warps, accumulate)
 WARPLOOM_FIELDS(Arrival, counter, count, body)
@@ -65,6 +65,12 @@ WARPLOOM_FIELDS(Role, begin, end, registers, body)
 WARPLOOM_FIELDS(Parameter, buffer, passing, span)
 WARPLOOM_FIELDS(Kernel, name, stage, target, sizes, parameters, body, faults, approximate, span)
 #undef WARPLOOM_FIELDS
+
+/// A file of an earlier version lacks the field, which then keeps its default.
+template <class Node>
+int first_version_with(std::string_view field) {
+  return std::same_as<Node, Copy> && (field == "once" || field == "prefetch") ? 2 : 1;
+}
 
 /// Calls `visitor(name, field)` for each field of `node` but its span.
 template <class Node, class Visitor>
@@ -127,12 +133,13 @@ struct Writer {
 /// One value of a document, and where it is.
 class Reader {
  public:
-  Reader(const Parsed& json, std::string where) : json_(json), where_(std::move(where)) {}
+  Reader(const Parsed& json, std::string where, int version)
+      : json_(json), where_(std::move(where)), version_(version) {}
 
   Reader operator[](const std::string& key) const {
     if (!json_.is_object()) fail("expected an object");
     if (!json_.contains(key)) fail(fmt::format("\"{}\" is missing", key));
-    return {json_.at(key), fmt::format("{}/{}", where_, key)};
+    return {json_.at(key), fmt::format("{}/{}", where_, key), version_};
   }
 
   template <class Value>
@@ -172,12 +179,13 @@ class Reader {
       if constexpr (requires { value.resize(0); }) value.resize(json_.size());
       if (value.size() != json_.size()) fail(fmt::format("expected {} items", value.size()));
       for (std::size_t item = 0; item < value.size(); ++item) {
-        Reader(json_[item], fmt::format("{}/{}", where_, item)).read(value[item]);
+        Reader(json_[item], fmt::format("{}/{}", where_, item), version_).read(value[item]);
       }
     } else {
       std::vector<std::string> keys;
-      for_each_field(value,
-                     [&](const std::string& name, auto& field) { (*this)[keys.emplace_back(name)].read(field); });
+      for_each_field(value, [&](const std::string& name, auto& field) {
+        if (first_version_with<Value>(name) <= version_) (*this)[keys.emplace_back(name)].read(field);
+      });
       allow_only(keys);
     }
   }
@@ -240,6 +248,7 @@ class Reader {
 
   const Parsed& json_;
   std::string where_;
+  int version_;
 };
 
 Parsed parse_document(const std::string& text, const std::string& path) {
@@ -267,12 +276,12 @@ Kernel from_json(const std::string& text, const std::string& path) {
   if (!json.contains("format") || json.at("format") != std::string(format_name)) {
     throw Error(fmt::format(R"({}: not warploom IR: it lacks "format": "{}")", path, format_name));
   }
-  const Reader document(json, path + '#');
-  if (const int version = document["version"].get<int>(); version != format_version) {
-    throw Error(fmt::format("{}: this is version {} of the IR's format, and this warploom reads version {}", path,
+  const int version = Reader(json, path + '#', format_version)["version"].get<int>();
+  if (version < 1 || version > format_version) {
+    throw Error(fmt::format("{}: this is version {} of the IR's format, and this warploom reads versions 1 to {}", path,
                             version, format_version));
   }
-  auto kernel = document["kernel"].get<Kernel>();
+  auto kernel = Reader(json, path + '#', version)["kernel"].get<Kernel>();
   try {
     verify(kernel);
   } catch (const Error& error) {

@@ -265,7 +265,8 @@ class Printer {
     return fmt::format("copy {} <- {}", text(copy.target), text(copy.source)) +
            flag(spelling(copy.engine), copy.engine != Engine::registers) + option("depth", copy.depth, 1) +
            flag("ahead", copy.ahead) + option("multicast", copy.multicast, 1) +
-           (copy.barrier ? " barrier " + text(copy.barrier) : "");
+           (copy.barrier ? " barrier " + text(copy.barrier) : "") + flag("once", copy.once) +
+           option("prefetch", copy.prefetch, 0);
   }
 
   std::string statement(const Map& map, int /*depth*/) const {

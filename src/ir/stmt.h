@@ -155,6 +155,8 @@ struct Copy {
   bool ahead = false;  ///< The copy runs ahead of its readers, as far as `depth` allows.
   int multicast = 1;   ///< So many blocks of the cluster want this same tile, and each fetches a share for all.
   Expr barrier;        ///< The address of the barrier that it completes on, once pipelined.
+  bool once = false;   ///< A hint for the bulk engine: the source is not wanted again, so it leaves the cache first.
+  int prefetch = 0;    ///< Another: so many first trips' tiles are asked into the cache while the kernel before ends.
 };
 
 /// `map out[m, n] = value`. With `combine` it is `reduce top[m] max= value`: axes missing on the left are folded.

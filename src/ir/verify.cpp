@@ -248,6 +248,7 @@ class Verifier {
     check_clip(copy.target);
     check_clip(copy.source);
     require(copy.depth > 0 && copy.multicast > 0, "a copy's depth and multicast must be positive");
+    require(copy.prefetch >= 0, "a copy's prefetch cannot be negative");
     if (!copy.barrier) return;
     const Buffer& barrier = names_.check_element(copy.barrier, Op::address, true);
     require(barrier.space == Space::shared && barrier.type == Type::i64, barrier, "must be a shared i64, as a barrier");

@@ -34,7 +34,7 @@ launch main grid (udiv(M, 128), 1, 1) block (128, 1, 1) cluster 2 shared 1024 re
   decl xs: bf16[128, 64] shared strides [64, 1] aligned 16 offset 0 layout (byte 128:128) (byte 64:2) xor 7..10 into 4..7
   decl acc: f32[128] layout (warp 8:1, slot 2:2, lane 8:4)
   for t: i32 in 9..-1 step -2 sequential @block.x(128) unrolled {
-    copy xs[m, k] <- x[m, t + k] where (t + k < 9 and not m == 3) bulk depth 4 ahead multicast 2 barrier &full[t]
+    copy xs[m, k] <- x[m, t + k] where (t + k < 9 and not m == 3) bulk depth 4 ahead multicast 2 barrier &full[t] once prefetch 2
     mma acc[m] += xs[m, k] * xs[m, k] atom wgmma warps 8 x 1 accumulate t != 0
     reduce acc[m] max= -inf if m < 1 else f32(xs[m, k])
     map acc[m] = -(acc[m] - -0.1) * negate(3.0)

@@ -51,6 +51,11 @@ TEST(Json, StoredVersionOneFilesStillRead) {
   EXPECT_EQ(print(from_json(marked)), fixture("loops.ir"));
 }
 
+TEST(Json, StoredVersionTwoFilesStillRead) {
+  EXPECT_EQ(print(from_json(fixture("tiles.v2.json"))),
+            replaced(fixture("tiles.ir"), "barrier &full[0]", "barrier &full[0] once prefetch 3"));
+}
+
 struct Edit {
   const char* file;
   const char* from;
@@ -61,7 +66,10 @@ struct Edit {
 TEST(Json, MalformedInputNamesTheFault) {
   const char* file = "loops.v1.json";
   for (const Edit& edit : std::initializer_list<Edit>{
-           {file, R"("version":1)", R"("version":2)", "version 2 of the IR's format"},
+           {file, R"("version":1)", R"("version":3)", "version 3 of the IR's format"},
+           {file, R"("version":1)", R"("version":0)", "version 0 of the IR's format"},
+           {"tiles.v1.json", R"("version":1)", R"("version":2)", R"("once" is missing)"},
+           {"tiles.v2.json", R"("version":2)", R"("version":1)", R"("once" does not belong)"},
            {file, "warploom-ir", "other", "not warploom IR"},
            {file, R"("kernel":)", R"("kernel")", "not valid JSON"},
            {file, R"("stage":"loops",)", "", R"(#/kernel: "stage" is missing)"},

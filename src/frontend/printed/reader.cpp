@@ -313,6 +313,8 @@ class Reader {
     result.ahead = in_.accept("ahead");
     option("multicast", result.multicast);
     if (in_.accept("barrier")) result.barrier = expressions_.element_address();
+    result.once = in_.accept("once");
+    option("prefetch", result.prefetch);
     return result;
   }
 
