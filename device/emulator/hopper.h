@@ -27,6 +27,14 @@ WL_PRIMITIVE void bulk_multicast(void* to, const TensorMap& map, i64* barrier, i
   const i32 origin[] = {i32(coordinates)...};
   WL_EMULATE.bulk_multicast(to, &map, barrier, ranks, origin, sizeof...(coordinates));
 }
+template <class... Rest>
+WL_PRIMITIVE void bulk_load_once(void* to, const TensorMap& map, Rest... rest) {
+  bulk_load(to, map, rest...);
+}
+template <class... Rest>
+WL_PRIMITIVE void bulk_multicast_once(void* to, const TensorMap& map, Rest... rest) {
+  bulk_multicast(to, map, rest...);
+}
 template <class... Coordinates>
 WL_PRIMITIVE void bulk_store(const TensorMap& map, const void* from, Coordinates... coordinates) {
   const i32 origin[] = {i32(coordinates)...};

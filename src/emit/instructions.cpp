@@ -152,13 +152,18 @@ std::string bulk_copy(const std::string& name, std::size_t rank) {
     operands = shared("to") + ", " + box;
     operands += ", " + shared("barrier");
   }
-  if (name == "bulk_multicast") {
+  if (name.starts_with("bulk_multicast")) {
     parameters += ", i32 ranks";
     opcode += ".multicast::cluster";
     operands += ", " + assembly.operand("h", "u16(ranks)");
   }
+  std::vector lines = {opcode, operands + ";"};
+  if (name.ends_with("_once")) {
+    lines = {"{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;", opcode + ".L2::cache_hint",
+             operands + ", policy;}"};
+  }
   return fmt::format("WL_INLINE void {}({}{}) {{\n{}}}\n", name, parameters, coordinates,
-                     assembly.statement({opcode, operands + ";"}, true));
+                     assembly.statement(lines, true));
 }
 
 /// `ldmatrix` or `stmatrix`, as a template that is declared once and defined for the constants in use.

@@ -51,6 +51,8 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"barrier_arrive_after_copies", "w"},       // once this thread's asynchronous copies so far have landed
     {"bulk_load", "wtw*"},                      // (shared, map, barrier, coordinates...)
     {"bulk_multicast", "wtwv*"},                // (shared, map, barrier, mask of ranks, coordinates...)
+    {"bulk_load_once", "wtw*"},                 // the same two, for lines that should leave the cache first
+    {"bulk_multicast_once", "wtwv*"},
     {"bulk_store", "tr*"},                      // (map, shared, coordinates...)
     {"bulk_commit", ""},
     {"bulk_wait_read", "", 1},                  // <groups that may still be reading shared memory>

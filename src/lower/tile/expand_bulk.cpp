@@ -182,6 +182,8 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   }
   const Expr handle = handle_of(tiles, std::move(map));
 
+  std::string primitive = !loads ? "bulk_store" : is_shared ? "bulk_multicast" : "bulk_load";
+  if (loads && copy.once) primitive += "_once";
   Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
     const Expr place = address_of(in_shared(tiles, substitute(shared, axes), false));
     std::vector<Expr> args = loads ? std::vector{place, handle, copy.barrier} : std::vector{handle, place};
@@ -192,7 +194,7 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
           dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
       args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
     }
-    return {effect(!loads ? "bulk_store" : is_shared ? "bulk_multicast" : "bulk_load", args)};
+    return {effect(primitive, args)};
   });
   if (loads) return issue;
 

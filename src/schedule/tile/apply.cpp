@@ -27,7 +27,8 @@ Expr stage(TileBuilder& builder, Block& outside, For& loop, const DepthStep& ste
                             .engine = fetch.engine,
                             .depth = schedule.choice.stages,
                             .ahead = true,
-                            .multicast = sharers_of(schedule.choice, along)}});
+                            .multicast = sharers_of(schedule.choice, along),
+                            .once = fetch.engine == Engine::bulk && schedule.evicts_first.at(along)}});
   return tile;
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr auto choice_keys = std::to_array<const char*>(
     {"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages", "by_threads"});
-constexpr std::array<std::string_view, 4> by_threads_names = {"none", "rows", "columns", "both"};
+constexpr std::array<std::string_view, 4> axes_names = {"none", "rows", "columns", "both"};
 
 using Grid = std::array<int, 2>;
 
@@ -30,7 +30,7 @@ struct Wanted {
   std::optional<int> split_k;
   std::optional<bool> stream_k;
   std::optional<std::string> pack;
-  std::optional<std::string> by_threads;
+  std::optional<AxisFlags> by_threads;
 };
 
 template <class Value>
@@ -171,16 +171,16 @@ class Ranking {
   /// Threads are worth trying for a side whose operands would else be repacked, or slow the bulk engine down.
   /// Whoever fixes `pack` alone has said what becomes of those.
   void add_fetches(TileChoice choice) {
-    std::array<bool, 2> may_help = {};
+    AxisFlags may_help = {};
     for (std::size_t at = 0; at < problem_.form->operands.size(); ++at) {
       const Traits& traits = problem_.traits.operands[at];
       may_help.at(side_of(choice, problem_.form->operands[at].side)) |=
           !wanted_.pack && (!traits.bulk || traits.straddles) && can_copy_rows(problem_, *choice.atom, at);
     }
-    for (std::size_t sides = 0; sides < by_threads_names.size(); ++sides) {
+    for (std::size_t sides = 0; sides < axes_names.size(); ++sides) {
       choice.by_threads = {sides % 2 == 1, sides / 2 == 1};
       const bool helps = choice.by_threads[0] <= may_help[0] && choice.by_threads[1] <= may_help[1];
-      if (!(wanted_.by_threads ? wanted_.by_threads == by_threads_names.at(sides) : helps)) continue;
+      if (!(wanted_.by_threads ? wanted_.by_threads == choice.by_threads : helps)) continue;
       if (!choice.packs_awkward || wanted_.pack || packs_more(choice)) add_clusters(choice);
     }
   }
@@ -294,14 +294,21 @@ std::vector<std::string> strategies_for(const TileProblem& problem, const Settin
 
 }  // namespace
 
+std::optional<AxisFlags> axes_setting(const Settings& settings, const std::string& key) {
+  const auto word = word_setting(settings, key, {axes_names.begin(), axes_names.end()});
+  if (!word) return std::nullopt;
+  return AxisFlags{word == "rows" || word == "both", word == "columns" || word == "both"};
+}
+
+std::string name_of_axes(const AxisFlags& flags) { return std::string(axes_names.at(flags[0] + 2 * flags[1])); }
+
 std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings& settings) {
   Ranking ranking(problem,
                   {sides_setting(settings, "tile", 3, "128x256x64"), sides_setting(settings, "warps", 2, "2x4"),
                    switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
                    integer_setting(settings, "resident", 1, 2), cluster_setting(settings, *problem.target),
                    integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
-                   word_setting(settings, "pack", {"needed", "awkward", "all"}),
-                   word_setting(settings, "by_threads", {by_threads_names.begin(), by_threads_names.end()})});
+                   word_setting(settings, "pack", {"needed", "awkward", "all"}), axes_setting(settings, "by_threads")});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
@@ -321,7 +328,8 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
 bool fixes_tiles(const Settings& settings) {
   const auto is_set = [&](const char* key) { return settings.contains(key); };
   return std::ranges::any_of(choice_keys, is_set) ||
-         std::ranges::any_of(std::array{"finish", "pack", "store", "early", "band", "groups", "persistent"}, is_set);
+         std::ranges::any_of(
+             std::array{"finish", "pack", "store", "early", "band", "groups", "persistent", "evict_first"}, is_set);
 }
 
 Settings settings_for(const TileChoice& choice) {
@@ -337,7 +345,7 @@ Settings settings_for(const TileChoice& choice) {
           {"stream_k", choice.stream_k ? "on" : "off"},
           {"finish", choice.finishes_apart ? "apart" : "fused"},
           {"pack", choice.packs_awkward ? "awkward" : "needed"},
-          {"by_threads", std::string(by_threads_names.at(choice.by_threads[0] + 2 * choice.by_threads[1]))}};
+          {"by_threads", name_of_axes(choice.by_threads)}};
 }
 
 }  // namespace warploom

@@ -13,4 +13,8 @@ Settings settings_for(const TileChoice& choice);
 /// Whether any of the settings means something to tiles alone.
 bool fixes_tiles(const Settings& settings);
 
+/// A setting that is `none`, `rows`, `columns` or `both`.
+std::optional<AxisFlags> axes_setting(const Settings& settings, const std::string& key);
+std::string name_of_axes(const AxisFlags& flags);
+
 }  // namespace warploom

@@ -105,6 +105,11 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
     throw Error(fmt::format("dependent=on cannot hold: {} has no dependent launch", target.name));
   if (schedule.persistent && !choice.atom->reads_shared)
     throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
+  schedule.evicts_first =
+      axes_setting(settings, "evict_first")
+          .value_or(read_once(problem, choice, in_whole_clusters(counts_of(problem, choice), choice)));
+  if (schedule.evicts_first != AxisFlags{} && !choice.atom->reads_shared)
+    throw Error(fmt::format("evict_first={} cannot hold: it needs bulk copies", name_of_axes(schedule.evicts_first)));
   schedule.slice = depth_slice(problem, choice);
   schedule.rotated = !choice.atom->reads_shared && !has_scale(schedule.form) && choice.k / schedule.slice % 2 == 0 &&
                      spare_registers(problem, choice) >= fragment_registers(problem, choice);
@@ -161,6 +166,8 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
                    choice.resident == 1 ? "one block" : "two blocks")},
       {"pack", problem.always_packs ? "all" : own.at("pack"), describe_fetches(schedule)},
       decision("by_threads", "the operands that a producer's threads copy, since the bulk engine cannot or is slow"),
+      {"evict_first", name_of_axes(schedule.evicts_first),
+       "large operands that are read once leave the cache first, so that results stay in it"},
       {"store", std::string(store_names.at(static_cast<std::size_t>(schedule.stores[0]))),
        fmt::format("{} columns at a time", choice.chunk)},
       {"early", word(schedule.vectors_early || schedule.matrices_early),

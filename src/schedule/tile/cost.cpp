@@ -152,6 +152,26 @@ bool walks_by_rows(const TileProblem& problem, const TileChoice& choice, const T
          size(0) * choice.cluster[0] > size(1) * choice.cluster[1];
 }
 
+AxisFlags read_once(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
+  const TileForm& form = *problem.form;
+  const bool is_one_wave = tiles_of(form, counts) * choice.split_k <= multiprocessors_for(*problem.target, choice);
+  AxisFlags once = {true, true};
+  for (std::size_t at = 0; at < form.operands.size(); ++at) {
+    const Operand& operand = form.operands[at];
+    const std::size_t axis = side_of(choice, operand.side);
+    const double bytes = problem.traits.operands[at].bytes;
+    const double elements =
+        real(size_of(form.batch)) * real(size_of(form.sides.at(operand.side))) * real(size_of(form.depth));
+    // Windows overlap, and batches may share an operand.
+    const bool repeats = bytes * operand.packing < elements * bytes_of(operand.raw ? operand.raw->type : form.type);
+    const std::int64_t readers = axis == 0 ? counts.columns : counts.rows;
+    once.at(axis) &= fetch_for(problem, choice, at).engine == Engine::bulk && !repeats &&
+                     8 * bytes >= real(problem.target->cache_bytes) &&
+                     (is_one_wave || readers == sharers_of(choice, axis));
+  }
+  return once;
+}
+
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   const Target& target = *problem.target;
   const TileForm& form = *problem.form;

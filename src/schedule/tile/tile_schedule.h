@@ -7,6 +7,9 @@ namespace warploom {
 /// How a result leaves the registers.
 enum class StoreMode : std::uint8_t { direct, shared, bulk };
 
+/// One for the atom's rows, and one for its columns.
+using AxisFlags = std::array<bool, 2>;
+
 /// The choices that the cost model compares.
 struct TileChoice {
   const Atom* atom = nullptr;
@@ -21,8 +24,7 @@ struct TileChoice {
   int split_k = 1;
   bool stream_k = false;       ///< The last wave's steps are dealt evenly to all blocks.
   bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly, or computed.
-  std::array<bool, 2> by_threads =
-      {};                       ///< The producer's threads copy the operands of the atom's rows, and of its columns.
+  AxisFlags by_threads = {};   ///< The producer's threads copy these operands.
   bool finishes_apart = false;  ///< Results, or the shares of a split sum, go to workspace for a launch after this one.
 
   // What follows from those.
@@ -54,6 +56,7 @@ struct TileSchedule {
   int slice = 0;                  ///< How much of a step a warp holds in registers at once.
   int band = 1;
   int groups = 1;
+  AxisFlags evicts_first = {};  ///< These operands leave the cache first.
   bool persistent = false;
   bool dependent = false;
   bool rotated = false;         ///< A slice is multiplied while the next is read, from one step into the next too.
