@@ -76,6 +76,38 @@ Block add_parts(Names& names, const TileForm& form, const std::vector<Store>& st
   return block;
 }
 
+/// The loop that gives each block one trip, if a launch is no more than that and takes no shared memory.
+For* loop_over_blocks(Launch& launch) {
+  bool is_plain = launch.cluster == 1 && as_integer(launch.grid[1]) == 1 && as_integer(launch.grid[2]) == 1 &&
+                  std::ranges::count_if(launch.body, [](const Stmt& stmt) { return !as<Call>(stmt); }) == 1;
+  visit(launch.body,
+        [&](const Stmt& stmt) { is_plain &= !as<Decl>(stmt) || as<Decl>(stmt)->buffer.space != Space::shared; });
+  For* loop = is_plain ? as<For>(launch.body.back()) : nullptr;
+  return loop != nullptr && loop->level == Level::grid_x && loop->end == launch.grid[0] ? loop : nullptr;
+}
+
+/// Repacks are independent, so the last two share a launch if their blocks are alike. That saves the gap between them.
+void join_last_repacks(LaunchBuilder& builder) {
+  Block& host = builder.host;
+  const auto is_launch = [](const Stmt& stmt) { return as<Launch>(stmt) != nullptr; };
+  const auto last = std::find_if(host.rbegin(), host.rend(), is_launch);
+  const auto before = last == host.rend() ? last : std::find_if(last + 1, host.rend(), is_launch);
+  if (before == host.rend()) return;
+  Launch& first = *as<Launch>(*before);
+  Launch& second = *as<Launch>(*last);
+  For* early = loop_over_blocks(first);
+  For* late = loop_over_blocks(second);
+  if (early == nullptr || late == nullptr || first.block != second.block || first.dependent != second.dependent) return;
+  const Expr block = variable(builder.names->fresh("any_block"), late->index->type);
+  early->body.insert(early->body.begin(), {Let{early->index->name, cast(early->index->type, block)}});
+  late->body.insert(late->body.begin(), {Let{late->index->name, block - early->end}});
+  late->body = {{If{less(block, early->end), std::move(early->body), std::move(late->body)}}};
+  late->index = block;
+  late->end = second.grid[0] = first.grid[0] + second.grid[0];
+  second.name = builder.names->fresh(builder.launch.name + "_pack");
+  host.erase(before.base() - 1);
+}
+
 }  // namespace
 
 View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand, const Fetch& fetch,
@@ -91,6 +123,7 @@ View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand
   facts.small_offsets = facts.small_offsets && fetch.has_small_offsets;
   const Block nest = loops_over(indices, {{Store{element, operand.factor}}});
   append(builder.host, launch_nest(builder, "pack_" + operand.name, nest, facts, values));
+  join_last_repacks(builder);
   return {element};
 }
 
