@@ -19,6 +19,8 @@ struct Calls {
   bool (*sync_block)(bool flag);
   bool (*sync_group)(int barrier, int threads, bool flag, bool waits);
   void (*sync_cluster)();
+  void (*meet_cluster)();
+  void (*barrier_init_fence)();
   void (*cluster_read)(void* to, const void* from, int bytes, int rank);
   void (*set_registers)(int count, bool grows);
   void (*wait_for_previous_kernel)();
@@ -36,6 +38,7 @@ struct Calls {
 
   void (*bulk_load)(void* to, const void* map, void* barrier, const int* origin, int axes);
   void (*bulk_multicast)(void* to, const void* map, void* barrier, int ranks, const int* origin, int axes);
+  void (*bulk_prefetch)(const void* map, const int* origin, int axes);
   void (*bulk_store)(const void* map, const void* from, const int* origin, int axes);
   void (*bulk_commit)();
   void (*bulk_wait_read)(int pending);

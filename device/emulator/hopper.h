@@ -10,7 +10,7 @@ struct TensorMap {
 };
 
 WL_PRIMITIVE void barrier_init(i64* barrier, i32 count) { WL_EMULATE.barrier_init(barrier, count); }
-WL_PRIMITIVE void barrier_init_fence() {}
+WL_PRIMITIVE void barrier_init_fence() { WL_EMULATE.barrier_init_fence(); }
 WL_PRIMITIVE void barrier_expect(i64* barrier, i32 bytes) { WL_EMULATE.barrier_arrive(barrier, bytes); }
 WL_PRIMITIVE void barrier_arrive(i64* barrier) { WL_EMULATE.barrier_arrive(barrier, 0); }
 WL_PRIMITIVE void barrier_arrive_at(i64* barrier, i32 rank) { WL_EMULATE.barrier_arrive_at(barrier, rank); }
@@ -34,6 +34,11 @@ WL_PRIMITIVE void bulk_load_once(void* to, const TensorMap& map, Rest... rest) {
 template <class... Rest>
 WL_PRIMITIVE void bulk_multicast_once(void* to, const TensorMap& map, Rest... rest) {
   bulk_multicast(to, map, rest...);
+}
+template <class... Coordinates>
+WL_PRIMITIVE void bulk_prefetch(const TensorMap& map, Coordinates... coordinates) {
+  const i32 origin[] = {i32(coordinates)...};
+  WL_EMULATE.bulk_prefetch(&map, origin, sizeof...(coordinates));
 }
 template <class... Coordinates>
 WL_PRIMITIVE void bulk_store(const TensorMap& map, const void* from, Coordinates... coordinates) {
@@ -83,7 +88,7 @@ WL_PRIMITIVE void shrink_registers() {
 }
 
 WL_PRIMITIVE void sync_cluster() { WL_EMULATE.sync_cluster(); }
-WL_PRIMITIVE void meet_cluster() { WL_EMULATE.sync_cluster(); }
+WL_PRIMITIVE void meet_cluster() { WL_EMULATE.meet_cluster(); }
 template <int Bytes>
 WL_PRIMITIVE void cluster_read(void* to, const void* from, i32 rank) {
   WL_EMULATE.cluster_read(to, from, Bytes, rank);

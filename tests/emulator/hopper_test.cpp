@@ -81,6 +81,17 @@ TEST(EmulatedHopper, CatchesEachDroppedWait) {
   EXPECT_THAT(without("sync_cluster();  // end"), reports("missing wait", "barrier_arrive_at"));
 }
 
+TEST(EmulatedHopper, AMeetingOrdersOnlyFencedInitialisations) {
+  const HandKernel fenced = pipeline().with("sync_cluster();  // start", "barrier_init_fence(); meet_cluster();");
+  fenced.run();
+  EXPECT_EQ(values_of(fenced.c), product_of(fenced.a, fenced.b));
+  EXPECT_THAT(pipeline().with("sync_cluster();  // start", "meet_cluster();").report(),
+              reports("race", "before it is known to be initialised"));
+  // On an H100 such an arrival can land after its block has gone, which faults.
+  EXPECT_THAT(pipeline().with("sync_cluster();  // end", "meet_cluster();").report(),
+              reports("missing wait", "barrier_arrive_at"));
+}
+
 TEST(EmulatedHopper, ABulkStoreOverrunsARowThatEndsWithinSixteenBytes) {
   HandKernel kernel = pipeline();
   kernel.maps[2].extents[0] = 55;

@@ -10,8 +10,15 @@ namespace {
 void open_if_full(WarpBarrier& barrier) {
   if (barrier.arrived == 0 || barrier.arrived < barrier.expected) return;
   const Knowledge known = barrier.release.publish();
+  Acquire acquire(known);
   for (Warp* warp : barrier.waiting) {
-    for (Thread& lane : warp->lanes) lane.clock.learned = known;
+    for (Thread& lane : warp->lanes) {
+      if (barrier.is_relaxed) {
+        acquire.teach(lane.clock);
+      } else {
+        lane.clock.learned = known;
+      }
+    }
     warp->flag = barrier.flag;
     warp->awaited = nullptr;
     wake(*warp);
@@ -20,10 +27,11 @@ void open_if_full(WarpBarrier& barrier) {
 }
 
 /// Called by the last lane of a gathered warp, whose operands are their flags.
-void arrive(Thread& self, WarpBarrier& barrier, bool waits) {
+void arrive(Thread& self, WarpBarrier& barrier, bool waits, bool is_relaxed = false) {
   Warp& warp = *self.warp;
+  barrier.is_relaxed |= is_relaxed;
   for (Thread& lane : warp.lanes) {
-    barrier.release.add(lane.clock);
+    is_relaxed ? barrier.release.add(lane.initialised) : barrier.release.add(lane.clock);
     barrier.flag |= operands_of<bool>(lane);
   }
   ++barrier.arrived;
@@ -80,6 +88,16 @@ bool sync_group(Thread& self, int barrier, int threads, bool flag, bool waits) {
 void sync_cluster(Thread& self) {
   bool flag = false;
   if (gather_warp(self, &flag)) arrive(self, self.machine->cluster_barrier, true);
+}
+
+void meet_cluster(Thread& self) {
+  bool flag = false;
+  if (gather_warp(self, &flag)) arrive(self, self.machine->cluster_barrier, true, true);
+}
+
+void barrier_init_fence(Thread& self) {
+  self.initialised = self.clock.now();
+  self.clock.tick();
 }
 
 void leave_cluster(Machine& machine) {

@@ -116,6 +116,10 @@ void bulk_multicast(Thread& self, void* to, const void* map, void* barrier, int 
   }
 }
 
+void bulk_prefetch(Thread& self, const void* map, const int* origin, int axes) {
+  checked_tensor(self, map, origin, axes);
+}
+
 void bulk_store(Thread& self, const void* map, const void* from, const int* origin, int axes) {
   const BulkTensor tensor = checked_tensor(self, map, origin, axes);
   if (std::any_of(origin, origin + axes, [](int coordinate) { return coordinate < 0; })) {

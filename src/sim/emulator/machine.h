@@ -83,6 +83,7 @@ struct WarpBarrier {
   int expected = 0;
   int arrived = 0;
   bool flag = false;
+  bool is_relaxed = false;  ///< Some warp arrived without publishing all that it knows.
   Release release;
   std::vector<Warp*> waiting;
 };
@@ -120,6 +121,7 @@ struct Thread {
   Clock clock;
   std::vector<Time> proxy_fences;  ///< Its own time just after each.
   Clock fenced;                    ///< What it knew at the last.
+  Epoch initialised;               ///< Its time at its last `barrier_init_fence`.
   Queue async_copies;
   Queue bulk_stores;
   Site last_bulk_store = nullptr;

@@ -15,6 +15,9 @@ void sync_warp(Thread& self);
 bool sync_block(Thread& self, bool flag);
 bool sync_group(Thread& self, int barrier, int threads, bool flag, bool waits);
 void sync_cluster(Thread& self);
+/// Publishes only what each thread did before its `barrier_init_fence`.
+void meet_cluster(Thread& self);
+void barrier_init_fence(Thread& self);
 
 // phase_barriers.cpp
 void barrier_init(Thread& self, void* barrier, int count);
@@ -31,6 +34,7 @@ void copy_async_wait(Thread& self, int pending);
 // bulk_copies.cpp
 void bulk_load(Thread& self, void* to, const void* map, void* barrier, const int* origin, int axes);
 void bulk_multicast(Thread& self, void* to, const void* map, void* barrier, int ranks, const int* origin, int axes);
+void bulk_prefetch(Thread& self, const void* map, const int* origin, int axes);
 void bulk_store(Thread& self, const void* map, const void* from, const int* origin, int axes);
 void bulk_commit(Thread& self);
 void bulk_wait_read(Thread& self, int pending);
