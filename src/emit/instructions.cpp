@@ -142,7 +142,9 @@ std::string bulk_copy(const std::string& name, std::size_t rank) {
   std::string parameters = "const TensorMap& map";
   std::string opcode = fmt::format("cp.async.bulk.tensor.{}d", rank);
   std::string operands = box;
-  if (name == "bulk_store") {
+  if (name == "bulk_prefetch") {
+    opcode = fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global", rank);
+  } else if (name == "bulk_store") {
     parameters += ", const void* from";
     opcode += ".global.shared::cta.bulk_group";
     operands += ", " + shared("from");

@@ -53,6 +53,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"bulk_multicast", "wtwv*"},                // (shared, map, barrier, mask of ranks, coordinates...)
     {"bulk_load_once", "wtw*"},                 // the same two, for lines that should leave the cache first
     {"bulk_multicast_once", "wtwv*"},
+    {"bulk_prefetch", "t*"},                    // (map, coordinates...): into the cache alone, so it may precede any wait
     {"bulk_store", "tr*"},                      // (map, shared, coordinates...)
     {"bulk_commit", ""},
     {"bulk_wait_read", "", 1},                  // <groups that may still be reading shared memory>

@@ -42,6 +42,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "pack",
     "by_threads",
     "evict_first",
+    "prefetch",
     "store",
     "early",
     "persistent",

@@ -156,6 +156,7 @@ TEST(Primitives, CompilesThoseOfHopper) {
     @bulk_load(&tile[0], m, &full[0], t)
     @bulk_load(&tile[0], m, &full[0], t, 1, 2, 3, 4)
     @bulk_multicast(&tile[0], m, &full[0], 3, t, 0)
+    @bulk_prefetch(m, t, 1)
     @bulk_load_once(&tile[0], m, &full[0], t, 1)
     @bulk_multicast_once(&tile[0], m, &full[0], 3, t, 0)
     @copy_async<16>(&tile[8 * t], &x[8 * t], 16)

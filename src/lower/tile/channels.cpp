@@ -41,6 +41,25 @@ Block shift_slot(const TileLaunch& tiles, const Channel& channel) {
   return block;
 }
 
+/// The loop's first trips, with only the loads that ask to be prefetched. Without a barrier, that is all that they do.
+Block prefetch_for(const For& loop, const Ring& ring, const Expr& leads) {
+  For first = {loop.index, loop.begin, {}, loop.step};
+  int trips = 0;
+  for (const Stmt& stmt : loop.body) {
+    if (as<Let>(stmt) != nullptr) first.body.push_back(stmt);
+    if (!fills(stmt, ring)) continue;
+    Copy copy = *as<Copy>(stmt);
+    if (copy.engine != Engine::bulk || copy.prefetch == 0) continue;
+    trips = std::max(trips, copy.prefetch);
+    copy.barrier = {};
+    first.body.push_back({std::move(copy)});
+  }
+  if (trips == 0) return {};
+  first.end = minimum(loop.end, loop.begin + loop.step * trips);
+  return {{Note{"Keep memory busy while the kernel before ends."}},
+          only_if(both(leads ? leads : boolean(true), equal(ring.uses, 0)), {{std::move(first)}})};
+}
+
 /// Waits for the last release of each slot. Nothing from the cluster's other blocks is on its way after that.
 Block drain(TileLaunch& tiles, const Channel& channel) {
   if (channel.ring.releasers == 1) return {};
@@ -63,21 +82,36 @@ bool steers_by_data(const TileLaunch& tiles, const Block& block) {
   return found;
 }
 
-/// The launch's control around the channels' fills, each of which `replace` turns into a role's own work.
-Block around_fills(const TileLaunch& tiles, const std::vector<Channel>& channels,
-                   const std::function<Block(Stmt, const Channel&)>& replace) {
+/// The channels' fills, with the launch's control around them.
+Block fills_of(const TileLaunch& tiles, const std::vector<Channel>& channels) {
   Block copies = slice(tiles.launch.body, [&](const Stmt& stmt) {
     return std::ranges::any_of(
         channels, [&](const Channel& channel) { return fills(stmt, channel.ring) || counts_use(stmt, channel.ring); });
   });
   if (tiles.launch.dependent && steers_by_data(tiles, copies))
     copies.insert(copies.begin(), effect("wait_for_previous_kernel"));
-  return rewrite(copies, [&](Stmt stmt) {
-    for (const Channel& channel : channels) {
-      if (fills(stmt, channel.ring)) return replace(std::move(stmt), channel);
+  return copies;
+}
+
+/// `replace` turns each fill into a role's own work, and `precede` gives what goes before a loop.
+Block around_fills(Block block, const std::vector<Channel>& channels,
+                   const std::function<Block(Stmt, const Channel&)>& replace,
+                   const std::function<Block(const For&, const Channel&)>& precede = nullptr) {
+  Block result;
+  for (Stmt& stmt : block) {
+    const auto filled =
+        std::ranges::find_if(channels, [&](const Channel& channel) { return fills(stmt, channel.ring); });
+    if (filled != channels.end()) {
+      append(result, replace(std::move(stmt), *filled));
+      continue;
     }
-    return Block{std::move(stmt)};
-  });
+    for (const Channel& channel : channels) {
+      if (precede && as<For>(stmt) != nullptr) append(result, precede(*as<For>(stmt), channel));
+    }
+    for (Block* inner : blocks_of(stmt)) *inner = around_fills(std::move(*inner), channels, replace, precede);
+    result.push_back(std::move(stmt));
+  }
+  return result;
 }
 
 }  // namespace
@@ -136,9 +170,15 @@ Block slice(const Block& block, const std::function<bool(const Stmt&)>& keep) {
 
 Block producer_of(TileLaunch& tiles, const std::vector<Channel>& channels, const Expr& leads) {
   const bool is_alone = producer_for(channels) == Producer::bulk;
-  Block block = around_fills(tiles, channels, [&](Stmt fill, const Channel& channel) {
-    return acquire_and_fill(std::move(fill), channel, is_alone ? Expr() : leads, tiles.launch.dependent);
-  });
+  const Expr issues = is_alone ? Expr() : leads;
+  const bool is_dependent = tiles.launch.dependent;
+  const auto fill = [&](Stmt copy, const Channel& channel) {
+    return acquire_and_fill(std::move(copy), channel, issues, is_dependent);
+  };
+  const auto prefetch = [&](const For& loop, const Channel& channel) {
+    return is_dependent ? prefetch_for(loop, channel.ring, issues) : Block();
+  };
+  Block block = around_fills(fills_of(tiles, channels), channels, fill, prefetch);
   for (const Channel& channel : channels) append(block, drain(tiles, channel));
   if (is_alone) return {{Note{"The producer: one thread keeps the shared tiles filled."}}, only_if(leads, block)};
   block.insert(block.begin(), {Note{"The producer: a group of warps keeps the shared tiles filled."}});
@@ -147,7 +187,7 @@ Block producer_of(TileLaunch& tiles, const std::vector<Channel>& channels, const
 }
 
 Block shifter_of(const TileLaunch& tiles, const std::vector<Channel>& channels) {
-  Block block = around_fills(tiles, channels, [&](const Stmt& fill, const Channel& channel) {
+  Block block = around_fills(fills_of(tiles, channels), channels, [&](const Stmt& fill, const Channel& channel) {
     const bool is_last = as<Copy>(fill)->target.element->name == channel.ring.tiles.back();
     return is_last && !channel.landed.empty() ? shift_slot(tiles, channel) : Block();
   });

@@ -149,6 +149,15 @@ Expr handle_of(TileLaunch& tiles, TensorMap map) {
   return variable(map.name, Type::tensor_map);
 }
 
+/// The primitive, and its arguments before the coordinates. A load with no barrier to complete on only prefetches.
+std::pair<std::string, std::vector<Expr>> instruction_for(const Copy& copy, bool loads, const Expr& place,
+                                                          const Expr& handle, const Expr& ranks) {
+  if (!loads) return {"bulk_store", {handle, place}};
+  if (!copy.barrier) return {"bulk_prefetch", {handle}};
+  if (ranks) return {copy.once ? "bulk_multicast_once" : "bulk_multicast", {place, handle, copy.barrier, ranks}};
+  return {copy.once ? "bulk_load_once" : "bulk_load", {place, handle, copy.barrier}};
+}
+
 }  // namespace
 
 Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
@@ -182,12 +191,9 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   }
   const Expr handle = handle_of(tiles, std::move(map));
 
-  std::string primitive = !loads ? "bulk_store" : is_shared ? "bulk_multicast" : "bulk_load";
-  if (loads && copy.once) primitive += "_once";
   Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
-    const Expr place = address_of(in_shared(tiles, substitute(shared, axes), false));
-    std::vector<Expr> args = loads ? std::vector{place, handle, copy.barrier} : std::vector{handle, place};
-    if (is_shared) args.push_back(sharers.ranks);
+    auto [primitive, args] = instruction_for(copy, loads, address_of(in_shared(tiles, substitute(shared, axes), false)),
+                                             handle, is_shared ? sharers.ranks : Expr());
     for (const auto& [at, side] : box) {
       const BulkDimension& dimension = (*dimensions)[at];
       const Expr within =

@@ -196,11 +196,13 @@ class Ranking {
 
   void add_clusters(TileChoice choice) {
     const TileCounts alone = counts_of(problem_, choice);
-    // The cost model is fitted to no clusters that lie along the columns, so those are only built on request.
+    // Sharing the rows' operand too pays only where the bulk engine is slow.
+    const bool is_slow = std::ranges::any_of(problem_.traits.operands, &Traits::straddles);
     std::vector<Grid> clusters = {{1, 1}};
-    for (const int size : {2, 4}) {
-      if (choice.atom->reads_shared && size <= largest_cluster(*problem_.target) && alone.rows >= size)
-        clusters.push_back({size, 1});
+    for (const Grid& cluster : {Grid{2, 1}, {4, 1}, {1, 2}, {1, 4}, {2, 2}, {2, 4}, {4, 2}}) {
+      const bool fits = cluster[0] * cluster[1] <= largest_cluster(*problem_.target) && cluster[0] <= alone.rows &&
+                        cluster[1] <= alone.columns;
+      if (choice.atom->reads_shared && fits && (is_slow || cluster[1] == 1)) clusters.push_back(cluster);
     }
     for (const Grid& cluster : either(wanted_.cluster, clusters)) {
       choice.cluster = cluster;
@@ -329,7 +331,8 @@ bool fixes_tiles(const Settings& settings) {
   const auto is_set = [&](const char* key) { return settings.contains(key); };
   return std::ranges::any_of(choice_keys, is_set) ||
          std::ranges::any_of(
-             std::array{"finish", "pack", "store", "early", "band", "groups", "persistent", "evict_first"}, is_set);
+             std::array{"finish", "pack", "store", "early", "band", "groups", "persistent", "evict_first", "prefetch"},
+             is_set);
 }
 
 Settings settings_for(const TileChoice& choice) {

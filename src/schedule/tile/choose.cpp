@@ -7,6 +7,7 @@
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
 #include "schedule/tile/detours.h"
+#include "schedule/tile/streaming.h"
 
 namespace warploom {
 namespace {
@@ -84,6 +85,22 @@ void choose_early_loads(const TileProblem& problem, TileSchedule& schedule, bool
   schedule.matrices_early = matrices > 0 && vectors + matrices <= spare;
 }
 
+void choose_streaming(const TileProblem& problem, TileSchedule& schedule, const Settings& settings) {
+  const TileChoice& choice = schedule.choice;
+  const TileCounts counts = in_whole_clusters(counts_of(problem, choice), choice);
+  const AxisFlags streamed = axes_setting(settings, "evict_first").value_or(read_once(problem, choice, counts));
+  const bool streams = streamed[0] || streamed[1];
+  if (streams && !choice.atom->reads_shared)
+    throw Error(fmt::format("evict_first={} cannot hold: it needs bulk copies", name_of_axes(streamed)));
+  const bool may_prefetch = streams && schedule.dependent;
+  schedule.evicts_first = streamed;
+  schedule.prefetch = integer_setting(settings, "prefetch", 0, 16)
+                          .value_or(may_prefetch ? steps_to_prefetch(problem, choice, counts, streamed) : 0);
+  if (schedule.prefetch > 0 && !may_prefetch)
+    throw Error(fmt::format("prefetch={} cannot hold: it needs dependent=on, and operands that evict_first names",
+                            schedule.prefetch));
+}
+
 TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, const Settings& settings) {
   const Target& target = *problem.target;
   TileSchedule schedule = {
@@ -105,11 +122,7 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
     throw Error(fmt::format("dependent=on cannot hold: {} has no dependent launch", target.name));
   if (schedule.persistent && !choice.atom->reads_shared)
     throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
-  schedule.evicts_first =
-      axes_setting(settings, "evict_first")
-          .value_or(read_once(problem, choice, in_whole_clusters(counts_of(problem, choice), choice)));
-  if (schedule.evicts_first != AxisFlags{} && !choice.atom->reads_shared)
-    throw Error(fmt::format("evict_first={} cannot hold: it needs bulk copies", name_of_axes(schedule.evicts_first)));
+  choose_streaming(problem, schedule, settings);
   schedule.slice = depth_slice(problem, choice);
   schedule.rotated = !choice.atom->reads_shared && !has_scale(schedule.form) && choice.k / schedule.slice % 2 == 0 &&
                      spare_registers(problem, choice) >= fragment_registers(problem, choice);
@@ -168,6 +181,8 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
       decision("by_threads", "the operands that a producer's threads copy, since the bulk engine cannot or is slow"),
       {"evict_first", name_of_axes(schedule.evicts_first),
        "large operands that are read once leave the cache first, so that results stay in it"},
+      {"prefetch", std::to_string(schedule.prefetch),
+       "where memory is the limit, it starts on those while the kernel before ends"},
       {"store", std::string(store_names.at(static_cast<std::size_t>(schedule.stores[0]))),
        fmt::format("{} columns at a time", choice.chunk)},
       {"early", word(schedule.vectors_early || schedule.matrices_early),

@@ -90,6 +90,7 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
   double moved =
       problem.traits.epilogue_bytes[2] * real(tiles_of(form, {size_of(form.sides[0]), size_of(form.sides[1])}));
   double packing = 0;
+  double repacked = 0;
   double written = 0;
   for (std::size_t at = 0; at < form.results.size(); ++at) {
     const double bytes = problem.traits.results[at].bytes;
@@ -117,8 +118,9 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
                                                      : costs.far_rereads;
     const bool is_uneven = !is_packed && (traits.straddles || traits.run_bytes < 16);
     moved += (is_packed ? packed : bytes) * (1 + reuse.part * repeated + (is_uneven ? costs.uneven_reads : 0));
-    if (is_packed) packing += launch + (bytes + packed) / problem.target->memory_bytes_per_us;
+    if (is_packed) repacked += bytes + packed;
   }
+  if (repacked > 0) packing += launch + repacked / problem.target->memory_bytes_per_us;
   return {moved, packing};
 }
 
@@ -150,26 +152,6 @@ bool walks_by_rows(const TileProblem& problem, const TileChoice& choice, const T
   const auto size = [&](std::size_t axis) { return size_of(form.sides.at(side_of(choice, axis))); };
   return (is_one_wave || counts.columns < problem.target->band - 1) &&
          size(0) * choice.cluster[0] > size(1) * choice.cluster[1];
-}
-
-AxisFlags read_once(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
-  const TileForm& form = *problem.form;
-  const bool is_one_wave = tiles_of(form, counts) * choice.split_k <= multiprocessors_for(*problem.target, choice);
-  AxisFlags once = {true, true};
-  for (std::size_t at = 0; at < form.operands.size(); ++at) {
-    const Operand& operand = form.operands[at];
-    const std::size_t axis = side_of(choice, operand.side);
-    const double bytes = problem.traits.operands[at].bytes;
-    const double elements =
-        real(size_of(form.batch)) * real(size_of(form.sides.at(operand.side))) * real(size_of(form.depth));
-    // Windows overlap, and batches may share an operand.
-    const bool repeats = bytes * operand.packing < elements * bytes_of(operand.raw ? operand.raw->type : form.type);
-    const std::int64_t readers = axis == 0 ? counts.columns : counts.rows;
-    once.at(axis) &= fetch_for(problem, choice, at).engine == Engine::bulk && !repeats &&
-                     8 * bytes >= real(problem.target->cache_bytes) &&
-                     (is_one_wave || readers == sharers_of(choice, axis));
-  }
-  return once;
 }
 
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
@@ -215,11 +197,12 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   const double moving = moved / target.memory_bytes_per_us * target.cycles_per_us * (1 + costs.idle_memory * idle) +
                         costs.memory_start_cycles + costs.finish_after_memory * finish +
                         costs.meeting_after_memory * meeting;
-  const double first_stage = real(choice.m + choice.n) * choice.k * bytes_of(form.type) / 64;
-  const double fixed = (cluster_size(choice) > 1 ? costs.cluster_cycles : 0) +
-                       (choice.teams > 1 ? costs.team_cycles : 0) + (choice.stream_k ? costs.stream_cycles : 0) +
-                       (choice.by_threads[0] || choice.by_threads[1] ? costs.copying_cycles : 0) + first_stage +
-                       (choice.swapped ? 10 : 0);
+  const double first_stage = real(choice.m + choice.n) * choice.k * bytes_of(form.type) / costs.first_stage_bandwidth;
+  const double fixed =
+      (cluster_size(choice) > 1 ? costs.cluster_cycles + costs.cluster_block_cycles * cluster_size(choice) : 0) +
+      (choice.teams > 1 ? costs.team_cycles : 0) + (choice.stream_k ? costs.stream_cycles : 0) +
+      (choice.by_threads[0] || choice.by_threads[1] ? costs.copying_cycles : 0) + first_stage +
+      (choice.swapped ? 10 : 0);
   const double both = std::pow(std::pow(computing, 5) + std::pow(moving, 5), 0.2);
   return packing + (both + fixed) / target.cycles_per_us;
 }

@@ -63,8 +63,6 @@ TileCounts in_whole_clusters(const TileCounts& counts, const TileChoice& choice)
 std::int64_t tiles_of(const TileForm& form, const TileCounts& counts);
 /// Whether neighbouring blocks go along a row of tiles, and so share the rows' operand, in place of down a band.
 bool walks_by_rows(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts);
-/// The large operands that no later step or wave reads again. Cached like the rest, they would push results out.
-AxisFlags read_once(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts);
 /// From the waves of tiles, the rate of each unit that a step needs, and the memory's bandwidth.
 double estimate_microseconds(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts);
 

@@ -26,6 +26,7 @@ struct Staged {
   int extent = 0;
   double bytes = 0;
   double filled = 1;     ///< The part of it that lies inside the array, on average.
+  double zeros = 0;      ///< The part that the bulk engine fills in, row by row.
   double narrowing = 0;  ///< By how much its rows are more than they would be if each were a whole line.
 };
 
@@ -39,8 +40,12 @@ std::vector<Staged> staged_by(const TileProblem& problem, const TileChoice& choi
     tile.extent = tile.axis == 0 ? choice.m : choice.n;
     const std::int64_t bytes = tile_bytes(problem, choice, at);
     tile.bytes = real(bytes);
-    tile.filled =
-        real(size_of(form.sides.at(side))) / real(tile.extent * (tile.axis == 0 ? counts.rows : counts.columns));
+    const std::int64_t size = size_of(form.sides.at(side));
+    const std::int64_t count = tile.axis == 0 ? counts.rows : counts.columns;
+    tile.filled = real(size) / real(tile.extent * count);
+    // Tiles that only round a cluster up lie wholly outside, which costs the engine little.
+    const bool is_rounded = choice.cluster.at(tile.axis) > 1 && form.sides.at(side).size() == 1;
+    tile.zeros = is_rounded ? 1 - real(size) / real(round_up(size, tile.extent)) : 1 - tile.filled;
     const std::int64_t row = bytes / (tile.fetch.depth_inner ? tile.extent : choice.k);
     tile.narrowing = cache_line_bytes / real(std::gcd(row, static_cast<std::int64_t>(cache_line_bytes))) - 1;
   }
@@ -81,6 +86,7 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
   double threads = 0;
   double staged = 0;
   double computed = 0;
+  double hottest = 0;
   for (const Staged& tile : tiles) {
     const double sharers = sharers_of(choice, tile.axis);
     const Reuse reuse = reuse_of(problem, choice, counts, tile.axis);
@@ -91,10 +97,13 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
     const double lines = tile.bytes / std::pow(sharers, costs.multicast_engine_power) / cache_line_bytes *
                          (1 + costs.narrow_lines * tile.narrowing);
     if (tile.fetch.engine == Engine::bulk) {
-      engine += lines * std::lerp(costs.zero_line_cycles, line_cycles(costs, tile), tile.filled);
+      engine += lines * std::lerp(line_cycles(costs, tile), costs.zero_line_cycles, tile.zeros);
     } else {
       threads += lines * line_cycles(costs, tile);
     }
+    // A line is in one slice of the cache, which serves its readers one at a time.
+    const double readers = std::min(real(tile.axis == 0 ? counts.columns : counts.rows), busy) / sharers;
+    hottest = std::max(hottest, readers * (is_in_lines ? costs.reader_cycles : costs.straddling_reader_cycles));
     staged += tile.bytes;
     computed += tile.fetch.computed ? tile.bytes : 0;
   }
@@ -110,12 +119,14 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
       (read + 2 * computed + costs.shared_fill * staged) / shared_bandwidth + costs.shared_copying * threads;
   const double cache = requested * busy * target.cycles_per_us / target.cache_bytes_per_us * costs.cache_time;
   // A product in flight holds a stage of its own.
-  const double latency = costs.producer_latency / std::max(choice.stages - (choice.stages < 4 ? 2.0 : 1.0), 0.5);
+  const double latency = costs.producer_latency / std::max(choice.stages - (choice.stages < 4 ? 2.0 : 1.0), 0.5) *
+                         (1 + costs.cluster_latency * std::log2(cluster_size(choice)));
   const double plain = plain_cycles(problem, choice, tiles, warps);
   const double handover = costs.handover_cycles + (cluster_size(choice) > 1 ? costs.cluster_handover_cycles : 0);
   if (is_crowded) engine *= costs.paired_engines;
-  return soft_max({std::max(matrix, shared), cache, engine, threads, latency, handover, plain}) +
-         0.25 * std::min(plain, matrix) + costs.power_share * shared * busy / target.multiprocessors +
+  return soft_max({std::max(matrix, shared), cache, hottest, engine, threads, latency, handover, plain}) +
+         0.25 * std::min(plain, matrix) +
+         (costs.power_share * shared + costs.cache_power_share * cache) * busy / target.multiprocessors +
          costs.step_cycles + (threads > 0 ? costs.copying_step_cycles : 0);
 }
 
@@ -150,21 +161,25 @@ double register_step(const TileProblem& problem, const TileChoice& choice, const
   const double stalls = warps * together < 8 ? 0.3 * matrix : 0;
   // Plain multiply-adds issue fastest where a warp's tile is taller than it is wide.
   const double reuse = atom.scalar && choice.m / choice.warps[0] <= choice.n / choice.warps[1] ? 1.09 : 1;
+  // Wide elements are read one by one, which holds the matrix unit up unless the next slice is read ahead.
+  const bool reads_late = bytes_of(atom.operand) == 8 && !atom.scalar &&
+                          spare_registers(problem, choice) < fragment_registers(problem, choice);
   const double plain = plain_cycles(problem, choice, tiles, warps * together);
-  return soft_max({matrix * reuse + plain, shared, feed, latency}) + instructions + stalls + 100 / together;
+  return soft_max({matrix * reuse * (reads_late ? 1.18 : 1) + plain, shared, feed, latency}) + instructions + stalls +
+         100 / together;
 }
 
 }  // namespace
 
 bool fills_pairs(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts) {
   return choice.atom->reads_shared &&
-         2 * tiles_of(*problem.form, counts) * choice.split_k > problem.target->multiprocessors;
+         2 * tiles_of(*problem.form, counts) * choice.split_k > multiprocessors_for(*problem.target, choice);
 }
 
 Reuse reuse_of(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
   const bool by_rows = walks_by_rows(problem, choice, counts);
   return {1 - 1 / real((axis == 0 ? counts.columns : counts.rows) / sharers_of(choice, axis)),
-          axis == 0 ? by_rows : !by_rows && cluster_size(choice) == 1};
+          axis == 0 ? by_rows : !by_rows && choice.cluster[0] == 1};
 }
 
 double step_cycles(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy,

@@ -57,6 +57,7 @@ struct TileSchedule {
   int band = 1;
   int groups = 1;
   AxisFlags evicts_first = {};  ///< These operands leave the cache first.
+  int prefetch = 0;             ///< Steps of those that are asked into the cache while the kernel before ends.
   bool persistent = false;
   bool dependent = false;
   bool rotated = false;         ///< A slice is multiplied while the next is read, from one step into the next too.
