@@ -51,7 +51,7 @@ def parse_options() -> Namespace:
     add("--compiled", action="store_true", help="also time torch.compile with max-autotune (2 to 40 s a workload)")
     add("--target", default="auto")
     add = parser.add_argument_group("the run").add_argument
-    add("--quick", dest="rounds", action="store_const", const=3, default=9, help="3 rounds in place of 9")
+    add("--quick", dest="rounds", action="store_const", const=3, default=21, help="3 rounds in place of 21")
     add("--json", type=Path, metavar="FILE", help="rewritten after each workload")
     add("--decisions", action="store_true", help="print what the cost model chose")
     add("--patience", type=float, default=20, metavar="S", help="seconds after which a kernel counts as hung")

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.paths import multiprocessors
+
 torch = pytest.importorskip("torch")
 
 PRODUCT = """kernel product(a: bf16[M, K], b: bf16[N, K]) -> (c: f32[M, N]) {
@@ -59,6 +61,43 @@ def test_a_graph_replays_on_new_data(mma_path, k):
     for _ in range(3):
         a.copy_(whole_numbers(mma_path, 200, k))
         assert torch.equal(replay(), expected(a, b))
+
+
+@pytest.mark.parametrize("cluster", ["2", "2x4"])
+def test_a_block_outlives_its_clusters_arrivals(path, cluster):
+    """Many warps release each slot, and the epilogue is short. A late arrival at a block that has gone would fault."""
+    kernel = path.with_settings(tile="192x64x64", warps="12x1", cluster=cluster).kernel(PRODUCT)
+    m, n, k, calls = (776, 1032, 1160, 500) if path.hardware else (200, 72, 136, 1)
+    a, b = whole_numbers(path, m, k), whole_numbers(path, n, k)
+
+    def work():
+        for _ in range(calls):
+            result = kernel(a, b)
+        return result
+
+    with multiprocessors(8):
+        replay = captured(path, work)
+        for _ in range(40 if path.hardware else 1):
+            assert torch.equal(replay(), expected(a, b))
+
+
+@pytest.mark.parametrize("k", [2048, 2047], ids=["aligned", "repacked"])
+def test_a_prefetched_operand_has_what_the_kernel_before_wrote(path, k):
+    shift = path.kernel("kernel shift(x: bf16[N, K], by: bf16[1]) -> (y: bf16[N, K]) { y[n, k] = x[n, k] + by[0] }")
+    kernel = path.with_settings(evict_first="both", prefetch="6", by_threads="none").kernel(PRODUCT)
+    n, k, count = (2000, k, 100) if path.hardware else (72, k // 16, 2)
+    a, b, shifts = whole_numbers(path, 32, k), whole_numbers(path, n, k), whole_numbers(path, count, 8)[:, :1]
+    shifted = torch.empty_like(b)
+
+    def work():
+        results = []
+        for by in shifts:
+            shift(b, by, out=shifted)
+            results.append(kernel(a, shifted))
+        return results
+
+    for result, by in zip(captured(path, work)(), shifts, strict=True):
+        assert torch.equal(result, expected(a, b + by))
 
 
 @pytest.mark.parametrize("k", [512, 333], ids=["aligned", "misaligned"])

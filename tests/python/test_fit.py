@@ -34,13 +34,13 @@ def test_the_headers_constants_give_the_estimate_that_explain_shows(sizes):
 def test_a_fit_learns_that_clusters_have_become_slow():
     variants = [{"tile": tile, "cluster": cluster} for tile in ("64x128x64", "128x128x64") for cluster in "12"]
     results = [result_of(*sizes, variants) for sizes in [(1024, 1024, 2048), (512, 2048, 4096), (1536, 640, 3072)]]
-    truth = np.array([*(COSTS | {"cluster_cycles": 20 * COSTS["cluster_cycles"]}).values()])
+    start, truth = (np.array([*(COSTS | {"cluster_cycles": cycles}).values()]) for cycles in (400, 8000))
     sweeps = [
         fit.Sweep(sweep.name, sweep.target, sweep.estimators, sweep.log_estimates(truth))
         for sweep in fit.sweeps_in(results, "sm_90")
     ]
-    assert max(sweep.loss(START) for sweep in sweeps) > 0.1
-    fitted = fit.fit(sweeps, START, stiffness=0.02)
+    assert max(sweep.loss(start) for sweep in sweeps) > 0.1
+    fitted = fit.fit(sweeps, start, stiffness=0.02)
     for sweep in sweeps:
         assert sweep.loss(fitted) < 0.01
         assert sweep.log_estimates(fitted) == pytest.approx(sweep.log_us, abs=0.02)

@@ -1,6 +1,7 @@
 """Each choice of the tile schedule, on the emulator and on small whole numbers, where results are exact."""
 
 import math
+import re
 
 import pytest
 
@@ -36,6 +37,8 @@ def decisions(text, target="sm_90", settings="", **sizes):
         ("sm_90", LINEAR, "tile=128x64x64 cluster=1x2 pack=awkward"),
         ("sm_90", COLUMNS, "tile=128x96x64 cluster=2 swap=on split_k=2"),
         ("sm_90", COLUMNS, "tile=64x32x64 cluster=2x4 split_k=2 stages=2"),
+        ("sm_90", LINEAR, "tile=64x64x64 cluster=2 split_k=2 evict_first=both prefetch=4"),
+        ("sm_90", COLUMNS, "tile=64x64x64 by_threads=rows evict_first=columns prefetch=2"),
         ("sm_80", LINEAR, "tile=64x64x64 warps=2x2 stages=2 split_k=2"),
         ("sm_80", COLUMNS, "tile=128x32x32 warps=4x1 swap=on groups=3 band=2"),
         ("gfx942", LINEAR, "tile=64x64x64 split_k=3"),
@@ -56,10 +59,33 @@ def test_a_producers_threads_copy_rows_that_start_anywhere(case):
 
 def test_a_misaligned_operand_is_realigned_where_it_is_read_once_and_repacked_where_it_is_read_often():
     def repacks_w(**sizes):
-        return "_pack_w" in Path("sm_90").kernel(LINEAR).source(sizes=sizes)
+        return "w_packed" in Path("sm_90").kernel(LINEAR).source(sizes=sizes)
 
     assert not repacks_w(M=24, N=12000, K=3001)
     assert repacks_w(M=6000, N=6000, K=3001)
+
+
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+def test_two_operands_are_repacked_in_one_launch(target):
+    path, sizes = Path(target, {"pack": "all", "split_k": "1"}), {"M": 70, "N": 133, "K": 77}
+    assert path.kernel(LINEAR).ir("tiles", sizes=sizes).count("launch ") == 2
+    assert_matches_interpreter(LINEAR, path, exact=True, **sizes)
+
+
+def test_only_a_large_operand_that_is_read_once_is_streamed():
+    def streamed(text=LINEAR, **sizes):
+        source = Path("sm_90").kernel(text).source(sizes=sizes)
+        return set(re.findall(r"_once\(&(\w)_tile", source)), set(re.findall(r"bulk_prefetch\((\w)_map", source))
+
+    assert streamed(M=48, N=12000, K=5120) == ({"w"}, {"w"})
+    assert streamed(M=48, N=1200, K=512) == (set(), set())
+    assert streamed(M=6000, N=6000, K=5120) == (set(), set())
+    # One wave reads everything at once, but the matrix units are the limit, and prefetches would hold them up.
+    assert streamed(M=1536, N=2560, K=8192) == ({"x", "w"}, set())
+    windows = """kernel f(x: bf16[T, C], w: bf16[N, 5, C]) -> (y: bf16[T, N]) {
+      y[t, n] = sum(pad(x[t + r, c], 0) * w[n, r, c] for r, c)
+    }"""
+    assert streamed(windows, T=200_000, C=64, N=32) == (set(), set())
 
 
 def test_one_row_by_long_rows_is_a_loop_nest_unless_a_tile_is_asked_for():
@@ -98,8 +124,17 @@ def test_the_tile_shrinks_until_the_waves_fill_the_chip():
 
 def test_only_the_smaller_of_two_straddling_operands_is_repacked():
     source = Path("sm_90", {"pack": "awkward"}).kernel(LINEAR).source(sizes={"M": 5000, "N": 2000, "K": 2664})
-    assert "_pack_w" in source
-    assert "_pack_x" not in source
+    assert "w_packed" in source
+    assert "x_packed" not in source
+
+
+def test_clusters_share_both_operands_only_where_rows_straddle_lines():
+    def clusters(k):
+        candidates = Path("sm_90").kernel(LINEAR)._candidates(sizes={"M": 400, "N": 880, "K": k})
+        return {candidate["cluster"] for candidate in candidates}
+
+    assert any("x" in cluster for cluster in clusters(2696))
+    assert not any("x" in cluster for cluster in clusters(2688))
 
 
 def test_a_long_thin_sum_is_split():
@@ -119,6 +154,10 @@ def test_a_long_thin_sum_is_split():
         ("sm_90", "cluster=3", "a power of two, up to"),
         ("sm_90", "cluster=2x", "write 2 numbers"),
         ("sm_90", "by_threads=both resident=2", "multiprocessor to itself"),
+        ("sm_90", "evict_first=all", "choose from none, rows, columns, both"),
+        ("sm_90", "prefetch=2", "operands that evict_first names"),
+        ("sm_90", "prefetch=2 evict_first=both dependent=off", "needs dependent=on"),
+        ("sm_80", "evict_first=rows", "needs bulk copies"),
         ("sm_80", "by_threads=rows", "only plain rows"),
         ("sm_80", "teams=2", "need bulk copies"),
         ("sm_80", "mma=wgmma", "choose from none, mma_sync, wmma"),
@@ -134,7 +173,8 @@ def test_a_setting_that_cannot_hold_is_refused_with_the_reason(target, settings,
 @pytest.mark.parametrize("stage", ["tiles", "threads"])
 def test_printed_ir_gives_the_same_source(target, stage):
     sizes = {"M": 200, "N": 136, "K": 263}
-    kernel = Path(target, {"split_k": "2", "by_threads": "rows" if target == "sm_90" else "none"}).kernel(LINEAR)
+    hopper = "by_threads=rows pack=awkward evict_first=columns prefetch=2" if target == "sm_90" else ""
+    kernel = Path(target, settings_of(f"split_k=2 {hopper}")).kernel(LINEAR)
     assert Path(target).kernel(kernel.ir(stage, sizes=sizes)).source(sizes=sizes) == kernel.source(sizes=sizes)
 
 
