@@ -154,7 +154,7 @@ struct Copy {
   int depth = 1;       ///< The shared tile is a ring of so many slots.
   bool ahead = false;  ///< The copy runs ahead of its readers, as far as `depth` allows.
   int multicast = 1;   ///< So many blocks of the cluster want this same tile, and each fetches a share for all.
-  Expr barrier;        ///< The address of the barrier that it completes on, once pipelined.
+  Expr barrier;        ///< Where it completes, once pipelined. A producer's load that has none only prefetches.
   bool once = false;   ///< A hint for the bulk engine: the source is not wanted again, so it leaves the cache first.
   int prefetch = 0;    ///< Another: so many first trips' tiles are asked into the cache while the kernel before ends.
 };

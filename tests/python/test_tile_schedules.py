@@ -82,10 +82,18 @@ def test_only_a_large_operand_that_is_read_once_is_streamed():
     assert streamed(M=6000, N=6000, K=5120) == (set(), set())
     # One wave reads everything at once, but the matrix units are the limit, and prefetches would hold them up.
     assert streamed(M=1536, N=2560, K=8192) == ({"x", "w"}, set())
+    assert streamed(M=200_000, N=128, K=256) == (set(), set())  # The result cannot stay in the cache anyway.
     windows = """kernel f(x: bf16[T, C], w: bf16[N, 5, C]) -> (y: bf16[T, N]) {
       y[t, n] = sum(pad(x[t + r, c], 0) * w[n, r, c] for r, c)
     }"""
-    assert streamed(windows, T=200_000, C=64, N=32) == (set(), set())
+    assert streamed(windows, T=100_000, C=64, N=32) == (set(), set())
+
+
+@pytest.mark.parametrize("sizes", [{"M": 9, "N": 3000, "K": 1001}, {"M": 20, "N": 24, "K": 33}], ids=str)
+def test_asking_for_a_cache_hint_brings_the_bulk_copies_that_take_it(sizes):
+    source = Path("sm_90", settings_of("evict_first=both prefetch=3")).kernel(LINEAR).source(sizes=sizes)
+    assert len(re.findall(r"_once\(&[xw]_tile", source)) == 2
+    assert len(re.findall(r"bulk_prefetch\([xw]_", source)) == 2
 
 
 def test_one_row_by_long_rows_is_a_loop_nest_unless_a_tile_is_asked_for():
@@ -157,7 +165,8 @@ def test_a_long_thin_sum_is_split():
         ("sm_90", "evict_first=all", "choose from none, rows, columns, both"),
         ("sm_90", "prefetch=2", "operands that evict_first names"),
         ("sm_90", "prefetch=2 evict_first=both dependent=off", "needs dependent=on"),
-        ("sm_80", "evict_first=rows", "needs bulk copies"),
+        ("sm_90", "evict_first=rows by_threads=rows", "only bulk copies"),
+        ("sm_80", "evict_first=rows", "only bulk copies"),
         ("sm_80", "by_threads=rows", "only plain rows"),
         ("sm_80", "teams=2", "need bulk copies"),
         ("sm_80", "mma=wgmma", "choose from none, mma_sync, wmma"),

@@ -81,6 +81,7 @@ Operation operation_of(const TileLaunch& tiles, const Stmt& stmt) {
   Operation operation;
   const Expr* target = nullptr;
   if (const auto* copy = as<Copy>(stmt)) {
+    // A channel orders these, and a prefetch touches no tile.
     if (copy->barrier || tiles.produced.contains(copy->target.element->name)) return operation;
     if (copy->engine != Engine::registers)
       operation.queue = copy->engine == Engine::async ? Queue::copies : Queue::stores;

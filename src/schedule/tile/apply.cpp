@@ -22,7 +22,7 @@ Expr stage(TileBuilder& builder, Block& outside, For& loop, const DepthStep& ste
   Expr tile =
       declare_tile(builder, outside, operand.name + "_tile", type, Space::shared, {builder.axes.at(along), axis});
   const Buffer& array = builder.facts.buffers.at(source.element->name);
-  const bool is_streamed = fetch.engine == Engine::bulk && schedule.evicts_first.at(along);
+  const bool is_streamed = schedule.evicts_first.at(along);
   loop.body.push_back({Copy{.target = {tile},
                             .source = operand_view(source, array, form, frame, builder.facts.ranges),
                             .engine = fetch.engine,

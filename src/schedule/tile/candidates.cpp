@@ -13,8 +13,8 @@
 namespace warploom {
 namespace {
 
-constexpr auto choice_keys = std::to_array<const char*>(
-    {"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k", "stages", "by_threads"});
+constexpr auto choice_keys = std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster",
+                                                         "split_k", "stream_k", "stages", "by_threads", "evict_first"});
 constexpr std::array<std::string_view, 4> axes_names = {"none", "rows", "columns", "both"};
 
 using Grid = std::array<int, 2>;
@@ -31,6 +31,7 @@ struct Wanted {
   std::optional<bool> stream_k;
   std::optional<std::string> pack;
   std::optional<AxisFlags> by_threads;
+  AxisFlags evicts_first = {};
 };
 
 template <class Value>
@@ -181,8 +182,19 @@ class Ranking {
       choice.by_threads = {sides % 2 == 1, sides / 2 == 1};
       const bool helps = choice.by_threads[0] <= may_help[0] && choice.by_threads[1] <= may_help[1];
       if (!(wanted_.by_threads ? wanted_.by_threads == choice.by_threads : helps)) continue;
-      if (!choice.packs_awkward || wanted_.pack || packs_more(choice)) add_clusters(choice);
+      if (!can_evict_first(choice)) {
+        refuse(choice, "only bulk copies can leave the cache first");
+      } else if (!choice.packs_awkward || wanted_.pack || packs_more(choice)) {
+        add_clusters(choice);
+      }
     }
+  }
+
+  bool can_evict_first(const TileChoice& choice) const {
+    const auto holds = [&](std::size_t axis) {
+      return !wanted_.evicts_first.at(axis) || (choice.atom->reads_shared && !choice.by_threads.at(axis));
+    };
+    return holds(0) && holds(1);
   }
 
   bool packs_more(const TileChoice& choice) const {
@@ -310,7 +322,8 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
                    switch_setting(settings, "swap"), integer_setting(settings, "teams", 1, 2),
                    integer_setting(settings, "resident", 1, 2), cluster_setting(settings, *problem.target),
                    integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
-                   word_setting(settings, "pack", {"needed", "awkward", "all"}), axes_setting(settings, "by_threads")});
+                   word_setting(settings, "pack", {"needed", "awkward", "all"}), axes_setting(settings, "by_threads"),
+                   axes_setting(settings, "evict_first").value_or(AxisFlags{})});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
@@ -330,9 +343,8 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
 bool fixes_tiles(const Settings& settings) {
   const auto is_set = [&](const char* key) { return settings.contains(key); };
   return std::ranges::any_of(choice_keys, is_set) ||
-         std::ranges::any_of(
-             std::array{"finish", "pack", "store", "early", "band", "groups", "persistent", "evict_first", "prefetch"},
-             is_set);
+         std::ranges::any_of(std::array{"finish", "pack", "store", "early", "band", "groups", "persistent", "prefetch"},
+                             is_set);
 }
 
 Settings settings_for(const TileChoice& choice) {

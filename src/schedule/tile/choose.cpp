@@ -89,10 +89,7 @@ void choose_streaming(const TileProblem& problem, TileSchedule& schedule, const 
   const TileChoice& choice = schedule.choice;
   const TileCounts counts = in_whole_clusters(counts_of(problem, choice), choice);
   const AxisFlags streamed = axes_setting(settings, "evict_first").value_or(read_once(problem, choice, counts));
-  const bool streams = streamed[0] || streamed[1];
-  if (streams && !choice.atom->reads_shared)
-    throw Error(fmt::format("evict_first={} cannot hold: it needs bulk copies", name_of_axes(streamed)));
-  const bool may_prefetch = streams && schedule.dependent;
+  const bool may_prefetch = (streamed[0] || streamed[1]) && schedule.dependent;
   schedule.evicts_first = streamed;
   schedule.prefetch = integer_setting(settings, "prefetch", 0, 16)
                           .value_or(may_prefetch ? steps_to_prefetch(problem, choice, counts, streamed) : 0);

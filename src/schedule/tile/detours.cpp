@@ -104,7 +104,8 @@ void join_last_repacks(LaunchBuilder& builder) {
   late->body = {{If{less(block, early->end), std::move(early->body), std::move(late->body)}}};
   late->index = block;
   late->end = second.grid[0] = first.grid[0] + second.grid[0];
-  second.name = builder.names->fresh(builder.launch.name + "_pack");
+  const std::string name = builder.launch.name + "_pack";
+  second.name = first.name == name ? name : builder.names->fresh(name);
   host.erase(before.base() - 1);
 }
 
