@@ -19,7 +19,7 @@ from warploom import _native
 HEADER = Path(__file__).parent.parent / "src/target/tile_costs.h"
 MEMBER = re.compile(r"(?P<head>double (?P<name>\w+) = )(?P<value>[^;]+);")
 CLOSE = 0.02  # Estimates about this near each other are as likely to be picked.
-PICK_WEIGHT = 4  # of a workload's pick, against the errors of its estimates
+PICK_WEIGHT = 3  # of a workload's pick, against the errors of its estimates
 
 Array = NDArray[np.float64]
 

@@ -38,7 +38,7 @@ double matrix_load_cycles(const TileProblem& problem, const TileChoice& choice) 
   const int threads = choice.warps[0] * choice.warps[1] * problem.target->lanes;
   const bool is_early =
       choice.atom->reads_shared && bytes * choice.m * choice.n / threads / 4 + 16 <= spare_registers(problem, choice);
-  return (is_early ? 0.3 : 1.5) * bytes / costs.store_bandwidth;
+  return (is_early ? 0.3 : 2.5) * bytes / costs.store_bandwidth;
 }
 
 /// From a tile's last product to its last store.
@@ -102,8 +102,8 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
     // Shares are still in the cache when they are read again.
     packing += launch + written * choice.split_k / problem.target->cache_bytes_per_us * costs.share_traffic;
   } else {
-    moved +=
-        costs.written_bytes * written - costs.deferred_bytes * std::min(written, real(problem.target->cache_bytes) / 2);
+    const double deferred = std::min(written, real(problem.target->cache_bytes) / 2);
+    moved += std::max(0.0, costs.written_bytes * written - costs.deferred_bytes * deferred);
     if (choice.finishes_apart) packing += launch + 2 * written / problem.target->memory_bytes_per_us;
   }
   for (std::size_t at = 0; at < form.operands.size(); ++at) {

@@ -75,6 +75,20 @@ double line_cycles(const TileCosts& costs, const Staged& tile) {
   return traits.row_alignment < 32 ? costs.split_sector_line_cycles : costs.straddling_line_cycles;
 }
 
+/// How much of a tile's requests can join a neighbour's. Clusters are dealt to the groups of multiprocessors in turn,
+/// so those that end up together lie several apart in the order of tiles.
+double joined_part(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
+  const Reuse reuse = reuse_of(problem, choice, counts, axis);
+  if (cluster_size(choice) == 1) return reuse.is_near ? reuse.part : 0;
+  const TileCosts& costs = problem.target->costs;
+  if (!walks_by_rows(problem, choice, counts)) {
+    const double band = real(std::min<std::int64_t>(counts.rows, problem.target->band) / choice.cluster[0]);
+    if (axis == 0) return reuse.part * costs.joined_in_bands;
+    return std::max(0.0, 1 - costs.cluster_spacing / band);
+  }
+  return axis == 0 ? std::max(0.0, 1 - costs.cluster_spacing * (1 - reuse.part)) : 0;
+}
+
 double produced_step(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy) {
   const Target& target = *problem.target;
   const Atom& atom = *choice.atom;
@@ -88,21 +102,26 @@ double produced_step(const TileProblem& problem, const TileChoice& choice, const
   double computed = 0;
   double hottest = 0;
   for (const Staged& tile : tiles) {
-    const double sharers = sharers_of(choice, tile.axis);
-    const Reuse reuse = reuse_of(problem, choice, counts, tile.axis);
     const bool is_in_lines = tile.fetch.packed || tile.traits->row_alignment == 128;
+    const int blocks = sharers_of(choice, tile.axis);
+    const double sharers = blocks == 2 ? 1 + costs.second_sharer : blocks;
+    const double joined = joined_part(problem, choice, counts, tile.axis);
     requested += tile.bytes / std::pow(sharers, costs.multicast_cache_power) * tile.filled *
                  (is_in_lines ? 1 : costs.straddling_requests) * (1 + costs.narrow_requests * tile.narrowing) /
-                 (reuse.is_near ? 1 + costs.joined_requests * reuse.part : 1);
+                 (1 + costs.joined_requests * joined);
     const double lines = tile.bytes / std::pow(sharers, costs.multicast_engine_power) / cache_line_bytes *
                          (1 + costs.narrow_lines * tile.narrowing);
     if (tile.fetch.engine == Engine::bulk) {
-      engine += lines * std::lerp(line_cycles(costs, tile), costs.zero_line_cycles, tile.zeros);
+      const double real_line =
+          line_cycles(costs, tile) / (1 + (is_in_lines ? costs.joined_lines : costs.joined_straddling_lines) * joined);
+      engine +=
+          lines *
+          std::lerp(real_line, tile.fetch.depth_inner ? costs.zero_line_cycles : costs.clipped_line_cycles, tile.zeros);
     } else {
       threads += lines * line_cycles(costs, tile);
     }
     // A line is in one slice of the cache, which serves its readers one at a time.
-    const double readers = std::min(real(tile.axis == 0 ? counts.columns : counts.rows), busy) / sharers;
+    const double readers = std::min(real(tile.axis == 0 ? counts.columns : counts.rows), busy) / blocks;
     hottest = std::max(hottest, readers * (is_in_lines ? costs.reader_cycles : costs.straddling_reader_cycles));
     staged += tile.bytes;
     computed += tile.fetch.computed ? tile.bytes : 0;
@@ -161,9 +180,11 @@ double register_step(const TileProblem& problem, const TileChoice& choice, const
   const double stalls = warps * together < 8 ? 0.3 * matrix : 0;
   // Plain multiply-adds issue fastest where a warp's tile is taller than it is wide.
   const double reuse = atom.scalar && choice.m / choice.warps[0] <= choice.n / choice.warps[1] ? 1.09 : 1;
-  // Wide elements are read one by one, which holds the matrix unit up unless the next slice is read ahead.
-  const bool reads_late = bytes_of(atom.operand) == 8 && !atom.scalar &&
-                          spare_registers(problem, choice) < fragment_registers(problem, choice);
+  // Wide elements are read one by one. That holds the matrix unit up unless the next slice is read ahead, and another
+  // block works through this one's barriers.
+  const bool reads_late =
+      bytes_of(atom.operand) == 8 && !atom.scalar &&
+      (choice.resident == 1 || spare_registers(problem, choice) < fragment_registers(problem, choice));
   const double plain = plain_cycles(problem, choice, tiles, warps * together);
   return soft_max({matrix * reuse * (reads_late ? 1.18 : 1) + plain, shared, feed, latency}) + instructions + stalls +
          100 / together;
