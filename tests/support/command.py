@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests import ROOT
 
-BUILD = Path(os.environ.get("WARPLOOM_BUILD", ROOT / "build"))
+BUILD = Path(os.environ.get("WARPLOOM_BUILD", ROOT / "build")).resolve()
 COMMAND = BUILD / "warploom"
 EXAMPLES = ROOT / "examples"
 

@@ -26,7 +26,7 @@ import warploom
 from tests import ROOT
 
 PAGES = [*ROOT.glob("README.md"), *sorted((ROOT / "docs").glob("*.md"))]
-BUILD = Path(os.environ.get("WARPLOOM_BUILD") or Path(warploom.__file__).resolve().parents[2])
+BUILD = Path(os.environ.get("WARPLOOM_BUILD") or Path(warploom.__file__).resolve().parents[2]).resolve()
 BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*) -->\n+)?```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 
 
