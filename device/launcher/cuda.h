@@ -59,7 +59,10 @@ struct MapAxis {
     box[rank] = axis.box;
     steps[rank++] = axis.step;
   }
-  const CUresult status = encoder(&map, type, rank, data, extents, strides + 1, box, steps,
+  // A map starts at its rows' first aligned element, and keeps at least one.
+  const cuuint64_t skipped = (0 - (uintptr_t)data) % 16, elements = skipped / axes.begin()->byte_stride;
+  extents[0] = extents[0] > elements ? extents[0] - elements : 1;
+  const CUresult status = encoder(&map, type, rank, (char*)data + skipped, extents, strides + 1, box, steps,
                                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return status == CUDA_SUCCESS ? nullptr : "cannot encode a tensor map";
 }

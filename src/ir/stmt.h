@@ -135,7 +135,7 @@ struct TensorMap {
     std::int64_t step = 1;  ///< The box takes every `step`th element of the `box * step` that it spans.
   };
   std::string name;
-  Expr base;                          ///< An address.
+  Expr base;                          ///< An address. Each row's elements before the first aligned one are left out.
   std::vector<Dimension> dimensions;  ///< Innermost first.
   int swizzle_bytes = 0;              ///< 0, 32, 64 or 128.
   bool rounds_to_tf32 = false;

@@ -17,11 +17,17 @@ void point(Device& device, PlannedMap& map, void* address, EncodedTensorMap& res
     result = {};
     return;
   }
+  // A map starts at its rows' first aligned element, and keeps at least one.
+  const auto bytes_to_skip = [](const void* start) { return (0 - reinterpret_cast<std::uintptr_t>(start)) % 16; };
+  const std::size_t skipped = bytes_to_skip(address);
+  void* aligned = static_cast<std::byte*>(address) + skipped;
   const std::lock_guard lock(map.mutex);
-  if (!map.encoded) {
-    map.encoded = device.encode_tensor_map(map.shape, address);
+  if (!map.encoded || skipped != bytes_to_skip(map.encoded_address)) {
+    TensorMapShape shape = map.shape;
+    shape.extents[0] -= std::min<std::uint64_t>(skipped / bytes_of(shape.type), shape.extents[0] - 1);
+    map.encoded = device.encode_tensor_map(shape, aligned);
   } else if (map.encoded_address != address) {
-    device.repoint_tensor_map(*map.encoded, address);
+    device.repoint_tensor_map(*map.encoded, aligned);
   }
   map.encoded_address = address;
   result = *map.encoded;
