@@ -41,6 +41,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "resident",
     "pack",
     "by_threads",
+    "classes",
     "evict_first",
     "prefetch",
     "store",

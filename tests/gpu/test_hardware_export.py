@@ -5,9 +5,10 @@ import pytest
 from tests.support.samples import BUILD
 
 export = pytest.importorskip("bench.export")
+MISALIGNED = (4099, 20001, 768)  # Its rows are read in classes, through maps that start inside them.
 
 
-@pytest.mark.parametrize("shape", export.SHAPES, ids=str)
+@pytest.mark.parametrize("shape", [*export.SHAPES, MISALIGNED], ids=str)
 def test_an_export_gives_the_same_result(path, tmp_path, shape):
     if path.hardware and not export.NVCC:
         pytest.skip("needs nvcc")

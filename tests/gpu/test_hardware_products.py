@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import ROOT
-from tests.support import assert_close, random_inputs, row_copies, tolerance_of
+from tests.support import assert_close, random_inputs, row_classes, row_copies, tolerance_of
 from tests.support.compare import written_arrays
 from tests.support.paths import Path, multiprocessors
 
@@ -32,6 +32,12 @@ def test_random_products_match_float64(mma_path, long, share):
 @pytest.mark.parametrize("case", row_copies.CASES, ids=str)
 def test_a_producers_threads_copy_rows_that_start_anywhere(path, case):
     row_copies.check(case, path, *((1931, 1277, 1059) if path.hardware else (131, 77, 259)))
+
+
+@pytest.mark.parametrize("case", row_classes.CASES, ids=str)
+def test_rows_that_start_alike_are_read_where_they_lie(path, case):
+    row_classes.check(case, path, *((4931, 277, 1059) if path.hardware else (131, 37, 131)))
+    row_classes.check(case, path, 5, 3, 3, starts=(0, 1, 3))
 
 
 @pytest.mark.parametrize("cluster", ["4", "1x2", "2x2", "2x4"])

@@ -65,6 +65,11 @@ def test_a_large_tile_does_not_spill_beside_warps_that_shift_its_rows(tmp_path):
     assert_no_spills(assembly_of(LINEAR_GELU, "sm_90", *options), "sm_90", tmp_path)
 
 
+def test_a_large_tile_does_not_spill_over_the_head_of_a_class_of_rows(tmp_path):
+    options = ["--size", "M=4096,N=768,K=50257", "--set", "classes=on", "--set", "teams=2"]
+    assert_no_spills(assembly_of(LINEAR_GELU, "sm_90", *options), "sm_90", tmp_path)
+
+
 def first_product_loop(assembly):
     """The instructions of the first loop that is a single block and holds a matrix instruction."""
     loops = re.finditer(r"^(\.LBB\w+):(?:(?!^\.LBB).)*?s_cbranch\w+ \1$", assembly, re.MULTILINE | re.DOTALL)

@@ -7,7 +7,7 @@ import pytest
 
 import warploom
 from tests import ROOT
-from tests.support import Path, assert_matches_interpreter, row_copies
+from tests.support import Path, assert_matches_interpreter, row_classes, row_copies
 from tests.support.paths import multiprocessors
 from tests.support.products import settings_of
 
@@ -57,6 +57,26 @@ def test_a_producers_threads_copy_rows_that_start_anywhere(case):
         row_copies.check(case, Path("sm_90"), 131, 77, 259)
 
 
+@pytest.mark.parametrize("case", row_classes.CASES, ids=str)
+def test_rows_that_start_alike_are_read_where_they_lie(case):
+    with multiprocessors(4):
+        row_classes.check(case, Path("sm_90"), 531, 37, 131)
+
+
+def test_classes_may_be_empty_and_rows_may_end_before_an_aligned_element():
+    row_classes.check(row_classes.CASES[0], Path("sm_90"), 5, 3, 3, starts=(0, 1, 3))
+
+
+def test_a_large_misaligned_operand_is_not_repacked_unless_settings_say_how_to_fetch_it():
+    def repacks_x(settings):
+        source = Path("sm_90", settings).kernel(LINEAR).source(sizes={"M": 6000, "N": 640, "K": 30001})
+        return "x_packed" in source
+
+    assert not repacks_x({})
+    assert repacks_x({"pack": "needed"})
+    assert repacks_x({"classes": "off", "by_threads": "none"})
+
+
 def test_a_misaligned_operand_is_realigned_where_it_is_read_once_and_repacked_where_it_is_read_often():
     def repacks_w(**sizes):
         return "w_packed" in Path("sm_90").kernel(LINEAR).source(sizes=sizes)
@@ -92,8 +112,8 @@ def test_only_a_large_operand_that_is_read_once_is_streamed():
 @pytest.mark.parametrize("sizes", [{"M": 9, "N": 3000, "K": 1001}, {"M": 20, "N": 24, "K": 33}], ids=str)
 def test_asking_for_a_cache_hint_brings_the_bulk_copies_that_take_it(sizes):
     source = Path("sm_90", settings_of("evict_first=both prefetch=3")).kernel(LINEAR).source(sizes=sizes)
-    assert len(re.findall(r"_once\(&[xw]_tile", source)) == 2
-    assert len(re.findall(r"bulk_prefetch\([xw]_", source)) == 2
+    assert set(re.findall(r"_once\(&(\w)_tile", source)) == {"x", "w"}
+    assert set(re.findall(r"bulk_prefetch\((\w)_", source)) == {"x", "w"}
 
 
 def test_one_row_by_long_rows_is_a_loop_nest_unless_a_tile_is_asked_for():
@@ -168,6 +188,7 @@ def test_a_long_thin_sum_is_split():
         ("sm_90", "evict_first=rows by_threads=rows", "only bulk copies"),
         ("sm_80", "evict_first=rows", "only bulk copies"),
         ("sm_80", "by_threads=rows", "only plain rows"),
+        ("sm_90", "classes=on", "whose misaligned rows run along the depth"),
         ("sm_80", "teams=2", "need bulk copies"),
         ("sm_80", "mma=wgmma", "choose from none, mma_sync, wmma"),
         ("sm_90", "mma=fma", "no instruction for bf16"),

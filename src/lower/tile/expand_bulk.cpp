@@ -5,6 +5,7 @@
 
 #include "ir/print.h"
 #include "lower/tile/expand.h"
+#include "schedule/facts.h"
 
 namespace warploom {
 namespace {
@@ -158,50 +159,89 @@ std::pair<std::string, std::vector<Expr>> instruction_for(const Copy& copy, bool
   return {copy.once ? "bulk_load_once" : "bulk_load", {place, handle, copy.barrier}};
 }
 
-}  // namespace
-
-Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
-  const bool loads = buffer_of(tiles, copy.target.element).space == Space::shared;
+/// The instructions that move a tile through one map, which starts at the element `base`.
+Block issue_boxes(TileLaunch& tiles, const Copy& copy, bool loads, std::vector<BulkDimension> dimensions,
+                  const std::vector<Expr>& base) {
   const Expr& shared = (loads ? copy.target : copy.source).element;
-  const View& global = loads ? copy.source : copy.target;
   const Buffer& tile = buffer_of(tiles, shared);
-  const Buffer& array = buffer_of(tiles, global.element);
-  auto dimensions = (loads ? bulk_dimensions : bulk_store_dimensions)(global, array, tiles.scope);
-  if (!dimensions || tile.space != Space::shared || !tiles.target->bulk_copy) {
-    throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
-  }
-  if (copy.multicast > 1 && !loads) throw Error("only a copy into shared memory can multicast");
-  for (BulkDimension& dimension : *dimensions) {
+  const Buffer& array = buffer_of(tiles, (loads ? copy.source : copy.target).element);
+  for (BulkDimension& dimension : dimensions) {
     if (loads) allow_empty(dimension, tiles.scope.ranges);
   }
-  std::vector<Piece> pieces = pieces_of(tiles, shared, *dimensions);
+  std::vector<Piece> pieces = pieces_of(tiles, shared, dimensions);
   Substitution corner;
   for (const Piece& piece : pieces) corner[piece.axis] = 0;
   const Sharers sharers = copy.multicast > 1 ? sharers_for(tiles, pieces, copy.multicast) : Sharers();
   const bool is_shared = copy.multicast > 1 && share_among_blocks(pieces, sharers);
-  const auto box = take_box(pieces, *dimensions, bytes_of(tile.type));
+  const auto box = take_box(pieces, dimensions, bytes_of(tile.type));
 
-  TensorMap map = {.base = address(array.name, array.type, std::vector<Expr>(array.shape.size(), 0)),
+  TensorMap map = {.base = address(array.name, array.type, base),
                    .swizzle_bytes = tile.layout.swizzle.bits == 0 ? 0 : 16 << tile.layout.swizzle.bits,
                    .rounds_to_tf32 = loads && array.type == Type::f32 && tile.type == Type::tf32};
   for (const auto& [at, side] : box) {
-    const BulkDimension& dimension = (*dimensions)[at];
+    const BulkDimension& dimension = dimensions[at];
     map.dimensions.push_back(
         {cast(Type::i64, dimension.extent), cast(Type::i64, dimension.stride), side, side > 1 ? dimension.step : 1});
   }
   const Expr handle = handle_of(tiles, std::move(map));
 
-  Block issue = for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
+  return for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
     auto [primitive, args] = instruction_for(copy, loads, address_of(in_shared(tiles, substitute(shared, axes), false)),
                                              handle, is_shared ? sharers.ranks : Expr());
     for (const auto& [at, side] : box) {
-      const BulkDimension& dimension = (*dimensions)[at];
+      const BulkDimension& dimension = dimensions[at];
       const Expr within =
           dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
       args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
     }
     return {effect(primitive, args)};
   });
+}
+
+/// Rows that start anywhere have a map for each class of them that start alike. Such a map starts at their first
+/// aligned element. If the view's columns count from any other, the engine refuses the box.
+Block issue_by_class(TileLaunch& tiles, const Copy& copy, const BulkDimension& columns, const BulkDimension& rows) {
+  const Expr& element = copy.source.element;
+  const auto start_of = [&](const Expr& row) {
+    std::vector<Expr> subscripts;
+    for (const Expr& subscript : element->args) subscripts.push_back(mentions(subscript, rows.axis) ? row : 0);
+    return subscripts;
+  };
+  const Expr own = fresh_variable(tiles, "row_class", {0, rows.step - 1});
+  const Expr skipped = fresh_variable(tiles, "skipped", {0, bulk_alignment - 1});
+  const Expr first = fresh_variable(tiles, "first_column", {-bulk_alignment, small_limit});
+  std::vector<BulkDimension> dimensions = {columns, rows};
+  dimensions[0].origin = first;
+  dimensions[1].origin = binary(Op::floor_div, rows.origin, rows.step);
+  dimensions[1].stride = rows.stride * rows.step;
+  dimensions[1].step = 1;
+  // Rows that end before an aligned element have a map of one column, which every box must miss.
+  Block block = {{Let{own->name, binary(Op::floor_mod, rows.origin, rows.step)}},
+                 {Let{skipped->name, before_aligned(with_args(element, start_of(own)))}},
+                 {Let{first->name, select(less(skipped, cast(Type::i32, columns.extent)), columns.origin - skipped,
+                                          largest_box_side)}}};
+  for (std::int64_t row = 0; row < rows.step; ++row) {
+    dimensions[1].extent = udiv(rows.extent + (rows.step - 1 - row), rows.step);
+    block.push_back(only_if(equal(own, row), issue_boxes(tiles, copy, true, dimensions, start_of(row))));
+  }
+  return block;
+}
+
+}  // namespace
+
+Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
+  const bool loads = buffer_of(tiles, copy.target.element).space == Space::shared;
+  const View& global = loads ? copy.source : copy.target;
+  const Buffer& tile = buffer_of(tiles, (loads ? copy.target : copy.source).element);
+  const Buffer& array = buffer_of(tiles, global.element);
+  const auto dimensions = (loads ? bulk_dimensions : bulk_store_dimensions)(global, array, tiles.scope);
+  const auto of_class = loads && !dimensions ? bulk_class_dimensions(global, array, tiles.scope) : std::nullopt;
+  if ((!dimensions && !of_class) || tile.space != Space::shared || !tiles.target->bulk_copy) {
+    throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
+  }
+  if (copy.multicast > 1 && !loads) throw Error("only a copy into shared memory can multicast");
+  if (of_class) return issue_by_class(tiles, copy, of_class->front(), of_class->back());
+  Block issue = issue_boxes(tiles, copy, loads, *dimensions, std::vector<Expr>(array.shape.size(), 0));
   if (loads) return issue;
 
   // Every thread that ever issues a store commits after each, so that all of them count groups alike.

@@ -1,5 +1,6 @@
 #include "schedule/tile/builder.h"
 #include "schedule/tile/detours.h"
+#include "schedule/tile/row_classes.h"
 
 namespace warploom {
 namespace {
@@ -38,12 +39,16 @@ Expr stage(TileBuilder& builder, Block& outside, For& loop, const DepthStep& ste
 Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const TileWork& work) {
   const TileSchedule& schedule = *builder.schedule;
   const TileForm& form = schedule.form;
-  Block block = {{Note{"The main loop."}}};
+  Block block;
+  const Expr head = schedule.classes ? count_head(builder, block, sources) : Expr();
+  block.push_back({Note{"The main loop."}});
   For loop = {variable(builder.names->fresh("step"), Type::i32), work.share.first_step, work.share.end_step, 1};
   builder.facts.ranges[loop.index->name] = range_of(loop, builder.facts.ranges);
   DepthStep step = {builder.frame, add_axis(builder, form.depth[0].name, schedule.choice.k)};
-  place_group(step.frame, form.depth, schedule.depth_boxes,
-              origins_of(builder, loop.body, form.depth, schedule.depth_boxes, work.steps, loop.index), step.axis);
+  std::vector<Expr> origins = origins_of(builder, loop.body, form.depth, schedule.depth_boxes, work.steps, loop.index);
+  // A class's map starts after its head, so lowering must see that no step starts before that.
+  if (head) origins[0] = name_value(builder, loop.body, "aligned", maximum(origins[0], 0)) + head;
+  place_group(step.frame, form.depth, schedule.depth_boxes, origins, step.axis);
   for (std::size_t at = 0; at < sources.size(); ++at)
     step.tiles.push_back(stage(builder, block, loop, step, at, sources[at]));
   Products products = build_products(builder, step);
@@ -51,6 +56,7 @@ Block main_loop(TileBuilder& builder, const std::vector<View>& sources, const Ti
   append(block, std::move(products.before));
   block.push_back({std::move(loop)});
   append(block, std::move(products.after));
+  if (head) append(block, add_head(builder, sources, head, work.share));
   return block;
 }
 

@@ -13,8 +13,9 @@
 namespace warploom {
 namespace {
 
-constexpr auto choice_keys = std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster",
-                                                         "split_k", "stream_k", "stages", "by_threads", "evict_first"});
+constexpr auto choice_keys =
+    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k",
+                                "stages", "by_threads", "classes", "evict_first"});
 constexpr std::array<std::string_view, 4> axes_names = {"none", "rows", "columns", "both"};
 
 using Grid = std::array<int, 2>;
@@ -84,6 +85,10 @@ class Ranking {
     for (const bool swapped :
          either(wanted_.swap, wanted_.tile.empty() ? std::vector{false, true} : std::vector{false})) {
       TileChoice choice = {.atom = &atom, .swapped = swapped, .finishes_apart = problem_.outlet != Outlet::results};
+      if (const auto& classes = problem_.classes) {
+        choice.in_classes = true;
+        choice.classes.at(side_of(choice, problem_.form->operands[classes->operand].side)) = classes->count;
+      }
       const std::int64_t rows = size_of(problem_.form->sides.at(side_of(choice, 0)));
       const std::int64_t columns = size_of(problem_.form->sides.at(side_of(choice, 1)));
       // A wide instruction comes in every width, so its tile is one instruction across.
@@ -326,6 +331,7 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
                    axes_setting(settings, "evict_first").value_or(AxisFlags{})});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
+    if (problem.classes && !atom.reads_shared) continue;
     if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
   }
   std::vector<TileChoice>& choices = ranking.choices();
@@ -360,7 +366,8 @@ Settings settings_for(const TileChoice& choice) {
           {"stream_k", choice.stream_k ? "on" : "off"},
           {"finish", choice.finishes_apart ? "apart" : "fused"},
           {"pack", choice.packs_awkward ? "awkward" : "needed"},
-          {"by_threads", name_of_axes(choice.by_threads)}};
+          {"by_threads", name_of_axes(choice.by_threads)},
+          {"classes", choice.in_classes ? "on" : "off"}};
 }
 
 }  // namespace warploom

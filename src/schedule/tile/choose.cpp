@@ -7,6 +7,7 @@
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
 #include "schedule/tile/detours.h"
+#include "schedule/tile/row_classes.h"
 #include "schedule/tile/streaming.h"
 
 namespace warploom {
@@ -55,7 +56,8 @@ TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings&
 
 /// The traits came from a trial tile. Says whether this tile's own views are as easy to move.
 bool keeps_traits(const TileProblem& problem, const TileSchedule& schedule, const Facts& facts) {
-  const FormTraits own = traits_of(schedule.form, schedule.side_boxes, schedule.depth_boxes, facts);
+  FormTraits own = traits_of(schedule.form, schedule.side_boxes, schedule.depth_boxes, facts);
+  if (problem.classes) own = in_classes(own, schedule.form, *problem.classes);
   for (std::size_t at = 0; at < own.operands.size(); ++at) {
     const Fetch& fetch = schedule.fetches[at];
     const bool holds = fetch.engine == Engine::bulk
@@ -100,8 +102,10 @@ void choose_streaming(const TileProblem& problem, TileSchedule& schedule, const 
 
 TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, const Settings& settings) {
   const Target& target = *problem.target;
-  TileSchedule schedule = {
-      .form = *problem.form, .choice = choice, .depth_boxes = boxes_along(problem, depth_group, choice.k)};
+  TileSchedule schedule = {.form = *problem.form,
+                           .choice = choice,
+                           .depth_boxes = boxes_along(problem, depth_group, choice.k),
+                           .classes = problem.classes};
   for (std::size_t axis = 0; axis < 2; ++axis) {
     schedule.side_boxes.at(side_of(choice, axis)) =
         boxes_along(problem, side_of(choice, axis), axis == 0 ? choice.m : choice.n);
@@ -146,7 +150,8 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
   const Settings own = settings_for(choice);
   const auto word = [](bool on) { return on ? "on" : "off"; };
   const std::int64_t tiles = tiles_of(
-      form, {tile_count(form.sides[0], schedule.side_boxes[0]), tile_count(form.sides[1], schedule.side_boxes[1])});
+      form, {round_up(tile_count(form.sides[0], schedule.side_boxes[0]), choice.classes.at(side_of(choice, 0))),
+             round_up(tile_count(form.sides[1], schedule.side_boxes[1]), choice.classes.at(side_of(choice, 1)))});
   const double waves = static_cast<double>(tiles * choice.split_k) / problem.target->multiprocessors;
   const auto decision = [&](const char* key, std::string reason) {
     return Decision{key, own.at(key), std::move(reason)};
@@ -176,6 +181,8 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
                    choice.resident == 1 ? "one block" : "two blocks")},
       {"pack", problem.always_packs ? "all" : own.at("pack"), describe_fetches(schedule)},
       decision("by_threads", "the operands that a producer's threads copy, since the bulk engine cannot or is slow"),
+      decision("classes",
+               "a tile of rows that start alike lets the bulk engine read a misaligned operand where it lies"),
       {"evict_first", name_of_axes(schedule.evicts_first),
        "large operands that are read once leave the cache first, so that results stay in it"},
       {"prefetch", std::to_string(schedule.prefetch),
@@ -199,7 +206,8 @@ std::vector<Settings> alternatives_among(const std::vector<TileChoice>& choices)
   std::map<std::array<int, 3>, int> seen;
   for (const TileChoice& choice : choices) {
     if (alternatives.size() == most) break;
-    if (++seen[{choice.m, choice.n, choice.teams + 2 * choice.stream_k + 4 * choice.finishes_apart}] <= 2)
+    if (++seen[{choice.m, choice.n,
+                choice.teams + 2 * choice.stream_k + 4 * choice.finishes_apart + 8 * choice.in_classes}] <= 2)
       alternatives.push_back(settings_for(choice));
   }
   return alternatives;
@@ -215,7 +223,55 @@ Estimator estimator_for(const TileProblem& problem, const TileSchedule& schedule
   };
 }
 
-/// The best schedule that leaves by this outlet. Appends all choices to `ranked`.
+/// The best schedule for the problem. Appends all choices to `ranked`.
+std::optional<TileSchedule> best_for(const TileProblem& problem, const Facts& facts, const Settings& settings,
+                                     std::vector<TileChoice>& ranked) {
+  const std::vector<TileChoice> choices = rank_choices(problem, settings);
+  ranked.insert(ranked.end(), choices.begin(), choices.end());
+  for (const TileChoice& choice : choices) {
+    TileSchedule schedule = schedule_for(problem, choice, settings);
+    if (!keeps_traits(problem, schedule, facts)) continue;
+    schedule.decisions = explain(problem, schedule);
+    schedule.atom = std::make_shared<const Atom>(*choice.atom);
+    schedule.choice.atom = schedule.atom.get();
+    schedule.estimator = estimator_for(problem, schedule);
+    return schedule;
+  }
+  return std::nullopt;
+}
+
+void keep_faster(std::optional<TileSchedule>& best, std::optional<TileSchedule> other) {
+  if (other && (!best || other->choice.microseconds < best->choice.microseconds)) best = std::move(other);
+}
+
+/// Classes of rows save a repack, which matters for a large operand. Whoever fixes how it is fetched has ruled them
+/// out.
+std::optional<TileSchedule> best_with_or_without_classes(TileProblem problem, const Facts& facts,
+                                                         const Settings& settings, std::vector<TileChoice>& ranked) {
+  constexpr double least_bytes = 4 << 20;
+  const auto wanted = switch_setting(settings, "classes");
+  const auto classes = problem.always_packs ? std::nullopt : row_classes_for(*problem.form, problem.traits, facts);
+  if (wanted == true && !classes) {
+    throw Error(
+        "classes=on cannot hold: it needs bulk copies, and a plain 16-bit matrix that is not repacked, whose "
+        "misaligned rows run along the depth");
+  }
+  std::optional<TileSchedule> best = wanted == true ? std::nullopt : best_for(problem, facts, settings, ranked);
+  if (!classes || !wanted.value_or(!settings.contains("pack") && !settings.contains("by_threads") &&
+                                   problem.traits.operands[classes->operand].bytes >= least_bytes)) {
+    return best;
+  }
+  problem.classes = classes;
+  problem.traits = in_classes(problem.traits, *problem.form, *classes);
+  try {
+    keep_faster(best, best_for(problem, facts, settings, ranked));
+  } catch (const Error&) {
+    if (!best) throw;
+  }
+  return best;
+}
+
+/// The best schedule that leaves by this outlet.
 std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, const Facts& outer, const Integers& values,
                                        const Settings& settings, std::vector<TileChoice>& ranked) {
   Names names{Kernel()};
@@ -228,19 +284,9 @@ std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, cons
   TileProblem problem = problem_of(leaving, trial.facts, settings);
   problem.outlet = outlet;
   measure_rows(problem.traits, leaving, trial.facts, values);
-  const std::vector<TileChoice> choices = rank_choices(problem, settings);
-  ranked.insert(ranked.end(), choices.begin(), choices.end());
-  for (const TileChoice& choice : choices) {
-    TileSchedule schedule = schedule_for(problem, choice, settings);
-    if (!keeps_traits(problem, schedule, trial.facts)) continue;
-    schedule.decisions = explain(problem, schedule);
-    schedule.form = form;
-    schedule.atom = std::make_shared<const Atom>(*choice.atom);
-    schedule.choice.atom = schedule.atom.get();
-    schedule.estimator = estimator_for(problem, schedule);
-    return schedule;
-  }
-  return std::nullopt;
+  std::optional<TileSchedule> best = best_with_or_without_classes(problem, trial.facts, settings, ranked);
+  if (best) best->form = form;
+  return best;
 }
 
 }  // namespace
@@ -267,8 +313,7 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
                                                             : best->stores[0] == StoreMode::direct);
     if (!may_finish_apart(*form, 1) || !(finish ? finish == "apart" : may_help)) continue;
     try {
-      auto apart = choose_for(outlet, *form, facts, values, settings, ranked);
-      if (apart && (!best || apart->choice.microseconds < best->choice.microseconds)) best = std::move(apart);
+      keep_faster(best, choose_for(outlet, *form, facts, values, settings, ranked));
     } catch (const Error&) {
       if (!best && outlet == Outlet::packed_results) throw;
     }
@@ -295,6 +340,7 @@ std::string details_of(const TileSchedule& schedule) {
     for (const FormIndex& index : *group) details += " " + index.name;
   }
   for (const Fetch& fetch : schedule.fetches) details += details_of(fetch);
+  if (schedule.classes) details += fmt::format(" classes {}", schedule.classes->operand);
   for (const StoreMode mode : schedule.stores) details += fmt::format(" {}", static_cast<int>(mode));
   return details;
 }

@@ -8,6 +8,7 @@ namespace warploom {
 namespace {
 
 constexpr double segment_cycles = 50;
+constexpr double head_cycles = 3000;  // For the terms before a class's first aligned element, which come one by one.
 
 /// What one more launch adds to a call, beyond its work.
 double launch_microseconds(const Target& target) {
@@ -135,7 +136,8 @@ TileCounts counts_of(const TileProblem& problem, const TileChoice& choice) {
 }
 
 TileCounts in_whole_clusters(const TileCounts& counts, const TileChoice& choice) {
-  return {round_up(counts.rows, choice.cluster[0]), round_up(counts.columns, choice.cluster[1]), counts.steps};
+  return {round_up(counts.rows, choice.cluster[0] * choice.classes[0]),
+          round_up(counts.columns, choice.cluster[1] * choice.classes[1]), counts.steps};
 }
 
 std::int64_t tiles_of(const TileForm& form, const TileCounts& counts) {
@@ -167,7 +169,7 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   double loop = real(divide_up(counts.steps, choice.split_k)) * step;
   const bool meets = choice.split_k > 1 && !choice.finishes_apart;
   const double meeting = meets ? meeting_cycles(problem, choice, 1, choice.split_k) : 0;
-  double finish = finish_cycles(problem, choice) + meeting;
+  double finish = finish_cycles(problem, choice) + meeting + (choice.in_classes ? head_cycles : 0);
   if (form.segments) {
     // A tile is summed once more for each segment that starts inside it.
     const double tiles = real(side_of(choice, 0) == form.segments->side ? counts.rows : counts.columns);

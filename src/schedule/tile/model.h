@@ -18,6 +18,7 @@ struct TileProblem {
   std::optional<StoreMode> store;
   bool always_packs = false;
   Outlet outlet = Outlet::results;
+  std::optional<RowClasses> classes;  ///< The traits are then those of such tiles.
 };
 
 /// The boxes of a tile of `extent` along one of the form's sides, or along `depth_group`.
@@ -52,7 +53,7 @@ const char* complete(const TileProblem& problem, TileChoice& choice);
 
 /// How many tiles a choice cuts the problem into.
 struct TileCounts {
-  std::int64_t rows = 1;  ///< Along the atom's rows. Rows and columns are rounded up to whole clusters.
+  std::int64_t rows = 1;  ///< Along the atom's rows. Rows and columns are rounded up to whole clusters in each class.
   std::int64_t columns = 1;
   std::int64_t steps = 1;
 };

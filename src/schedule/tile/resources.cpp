@@ -219,6 +219,7 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   const bool across = traits.inner.value_or(depth_group) != depth_group;
   if (choice.by_threads.at(side_of(choice, form.operands[operand].side)))
     return {.engine = traits.run_bytes < 8 ? Engine::realigned : Engine::async, .depth_inner = !across};
+  if (problem.classes && problem.classes->operand == operand) return {.engine = Engine::bulk};
   const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || !reads_in_runs(problem, atom, !across);
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
                            (atom.reads_shared && (is_awkward || !traits.bulk))};
@@ -231,6 +232,7 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
     fetch.packed = !fetch.computed;
   }
   fetch.depth_inner = fetch.packed && !reads_in_runs(problem, atom, !across) ? across : !across;
+  if (problem.classes) fetch.depth_inner = false;
   const bool is_async = problem.target->async_copy && (fetch.packed || traits.run_bytes >= 4);
   fetch.engine = atom.reads_shared ? Engine::bulk : is_async ? Engine::async : Engine::registers;
   if (!fetch.packed) return fetch;
@@ -294,7 +296,9 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   int used =
       sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
   const auto is_realigned = [](const Traits& traits) { return traits.inner && traits.run_bytes < 8; };
-  if (atom.reads_shared && std::ranges::any_of(problem.traits.results, is_realigned)) used += 16;
+  // After the main loop, a class's head takes a register for each column, and then the epilogue may shift rows.
+  used += std::max(choice.in_classes ? choice.n / 4 - 16 : 0,
+                   atom.reads_shared && std::ranges::any_of(problem.traits.results, is_realigned) ? 16 : 0);
   if (has_scale(form) && !atom.reads_shared) used += 32;
   if (scales_each_column(problem, choice)) used += choice.n / choice.warps[1] / 4;
   for (std::size_t at = 0; at < form.operands.size() && !atom.reads_shared; ++at) {

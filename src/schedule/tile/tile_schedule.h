@@ -10,6 +10,12 @@ enum class StoreMode : std::uint8_t { direct, shared, bulk };
 /// One for the atom's rows, and one for its columns.
 using AxisFlags = std::array<bool, 2>;
 
+/// An operand whose misaligned rows the bulk engine reads where they lie. A tile's rows are `count` apart.
+struct RowClasses {
+  std::size_t operand = 0;
+  int count = 1;
+};
+
 /// The choices that the cost model compares.
 struct TileChoice {
   const Atom* atom = nullptr;
@@ -26,9 +32,11 @@ struct TileChoice {
   bool packs_awkward = false;  ///< Also repack the operands that could be read where they are, but slowly, or computed.
   AxisFlags by_threads = {};   ///< The producer's threads copy these operands.
   bool finishes_apart = false;  ///< Results, or the shares of a split sum, go to workspace for a launch after this one.
+  bool in_classes = false;      ///< A misaligned operand is read in `RowClasses`.
 
   // What follows from those.
-  bool by_rows = false;  ///< Tiles are walked row by row, not in bands.
+  std::array<int, 2> classes = {1, 1};  ///< How far apart a tile's rows are, and its columns.
+  bool by_rows = false;                 ///< Tiles are walked row by row, not in bands.
   int stages = 0;
   int chunk = 0;  ///< Columns that the epilogue takes at a time.
   double microseconds = 0;
@@ -53,7 +61,8 @@ struct TileSchedule {
   Boxes depth_boxes;
   std::vector<Fetch> fetches;     ///< By operand.
   std::vector<StoreMode> stores;  ///< By result.
-  int slice = 0;                  ///< How much of a step a warp holds in registers at once.
+  std::optional<RowClasses> classes;
+  int slice = 0;  ///< How much of a step a warp holds in registers at once.
   int band = 1;
   int groups = 1;
   AxisFlags evicts_first = {};  ///< These operands leave the cache first.

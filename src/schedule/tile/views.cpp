@@ -8,7 +8,6 @@
 namespace warploom {
 namespace {
 
-constexpr std::int64_t bulk_alignment = 16;
 constexpr std::size_t bulk_rank = 5;
 constexpr std::int64_t bulk_largest_step = 8;
 
@@ -241,6 +240,43 @@ std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, cons
   if (!contiguous || inner.size % aligned != 0 || range_of(inner.origin, scope.ranges).multiple % aligned != 0) {
     return std::nullopt;
   }
+  return dimensions;
+}
+
+Expr before_aligned(const Expr& element) {
+  const int bytes = bytes_of(element->type);
+  const Expr excess =
+      call("misalignment", Type::i32, {address(element->name, element->type, element->args)}, {bulk_alignment});
+  return binary(Op::floor_mod, bulk_alignment / bytes - udiv(excess, bytes), bulk_alignment / bytes);
+}
+
+std::optional<std::vector<BulkDimension>> bulk_class_dimensions(const View& view, const Buffer& buffer,
+                                                                const TileScope& scope) {
+  const std::int64_t run = bulk_alignment / bytes_of(buffer.type);
+  const std::vector<Expr> strides = strides_of(buffer);
+  Expr head;
+  for (std::size_t at = 0; at < strides.size(); ++at) {
+    if (as_integer(strides[at]) != 1) continue;
+    for (const Linear::Term& term : linear_form(cast(Type::i32, view.element->args[at])).terms) {
+      const Range range = range_of(term.factor, scope.ranges);
+      const bool is_local = term.factor->op == Op::variable && !scope.axes.contains(term.factor->name);
+      if (is_local && term.coefficient == 1 && range.low == 0 && range.high == run - 1) head = term.factor;
+    }
+  }
+  if (!head) return std::nullopt;
+  Buffer aligned = buffer;
+  aligned.alignment = bulk_alignment;
+  const Substitution headless = {{head->name, 0}};
+  auto dimensions =
+      bulk_dimensions({substitute(view.element, headless), substitute(view.where, headless)}, aligned, scope);
+  if (!dimensions || dimensions->size() != 2) return std::nullopt;
+  BulkDimension& columns = dimensions->front();
+  const BulkDimension& rows = dimensions->back();
+  if (range_of(columns.origin, scope.ranges).low < 0 || rows.axis.empty() ||
+      range_of(rows.stride * rows.step, scope.ranges).multiple % run != 0) {
+    return std::nullopt;
+  }
+  columns.origin = columns.origin + head;
   return dimensions;
 }
 

@@ -6,6 +6,8 @@
 
 namespace warploom {
 
+constexpr std::int64_t bulk_alignment = 16;
+
 /// What is known inside one launch.
 struct TileScope {
   std::map<std::string, std::int64_t> axes;  ///< Their extents.
@@ -57,7 +59,15 @@ struct BulkDimension {
 std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, const Buffer& buffer,
                                                           const TileScope& scope);
 
-/// Likewise, for a store. The engine writes whole 16-byte units, so a row that ends inside one would be overrun.
+/// How many elements lie from this one to the first that the bulk engine can start at.
+Expr before_aligned(const Expr& element);
+/// The columns and rows of a matrix that is not aligned, if the view's rows all start alike, and its columns count from
+/// a variable that may be `before_aligned` of them. The columns' origin includes that variable.
+std::optional<std::vector<BulkDimension>> bulk_class_dimensions(const View& view, const Buffer& buffer,
+                                                                const TileScope& scope);
+
+/// As `bulk_dimensions`, for a store. The engine writes whole 16-byte units, so a row that ends inside one would be
+/// overrun.
 std::optional<std::vector<BulkDimension>> bulk_store_dimensions(const View& view, const Buffer& buffer,
                                                                 const TileScope& scope);
 

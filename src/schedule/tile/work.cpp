@@ -87,7 +87,9 @@ TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
   const auto clusters_along = [&](std::size_t axis, const char* stem) {
     const Expr& all = counts.at(axis).all;
     const int blocks = choice.cluster.at(axis);
-    return blocks == 1 ? all : host_count(builder, stem, ceil_div(cast(Type::i64, all), blocks));
+    const int classes = choice.classes.at(axis);
+    if (blocks * classes == 1) return all;
+    return host_count(builder, stem, ceil_div(cast(Type::i64, all), blocks * classes) * classes);
   };
   const Expr rows = clusters_along(0, "cluster_rows");
   const Expr columns = clusters_along(1, "cluster_columns");
@@ -104,15 +106,21 @@ TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
     place = umod(place, per_batch);
   }
   const auto [row, column] = tile_at(name("place", place), rows, columns, schedule.band, schedule.groups, name);
-  const std::array<Expr, 2> ids = {row * choice.cluster[0] + umod(tile, choice.cluster[0]),
-                                   column * choice.cluster[1] + umod(udiv(tile, choice.cluster[0]), choice.cluster[1])};
   for (std::size_t axis = 0; axis < 2; ++axis) {
     const Group& group = form.sides.at(side_of(choice, axis));
     const Boxes& boxes = schedule.side_boxes.at(side_of(choice, axis));
-    const Expr which = group.size() == 1 ? ids.at(axis) : name(axis == 0 ? "row" : "column", ids.at(axis));
+    const int blocks = choice.cluster.at(axis);
+    const int classes = choice.classes.at(axis);
+    const Expr& cluster = axis == 0 ? row : column;
+    const Expr within = udiv(cluster, classes) * blocks + umod(udiv(tile, axis == 0 ? 1 : choice.cluster[0]), blocks);
+    const Expr which = group.size() == 1 ? within : name(axis == 0 ? "row" : "column", within);
     builder.axes.at(axis) = add_axis(builder, group[0].name, axis == 0 ? choice.m : choice.n);
-    place_group(builder.frame, group, boxes, origins_of(builder, block, group, boxes, counts.at(axis), which),
-                builder.axes.at(axis), choice.cluster.at(axis) > 1);
+    // A cluster's blocks share the other operand's terms, so they take one class.
+    const std::vector<Expr> origins =
+        classes == 1 ? origins_of(builder, block, group, boxes, counts.at(axis), which)
+                     : std::vector{name_value(builder, block, group[0].name + "0",
+                                              which * (boxes[0] * classes) + umod(cluster, classes))};
+    place_group(builder.frame, group, boxes, origins, builder.axes.at(axis) * classes, blocks * classes > 1);
   }
   return work;
 }

@@ -1,0 +1,54 @@
+"""Products that read a misaligned operand in classes of rows, for the emulator and for the hardware."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.support.compare import assert_close, random_array, written_arrays
+from tests.support.products import settings_of
+from tests.support.row_copies import among_junk
+
+TEXT = """kernel product(a: T[M, K], b: T[N, K], u: T[M], r: T[M, N]) -> (c: f32[RESULT]) {
+  c[result] = sum(a[m, k] * b[n, k] for k) + u[m] + r[m, n]
+}"""
+
+
+class Case(NamedTuple):
+    type: str
+    alignment: int  # in elements, of the rows of `a`
+    order: str  # of b: `k` is contiguous along the depth, `s` along its side, and then aligned
+    result: str
+    settings: str
+
+    def __str__(self):
+        return f"{self.type}-{self.alignment}-{self.order}-{self.settings.replace(' ', ',')}"
+
+
+CASES = [
+    Case("bf16", 1, "k", "m, n", "tile=64x48x64 teams=2 swap=on cluster=2x2 evict_first=both prefetch=2"),
+    Case("f16", 2, "s", "n, m", "tile=64x32x64 split_k=7 finish=fused"),
+    Case("bf16", 4, "s", "m, n", "tile=64x64x32 stream_k=on"),
+]
+
+
+def moved(array, by):
+    """A copy with the same strides that starts `by` elements past an aligned address, among NaN."""
+    (rows, columns), pitch = array.shape, array.strides[0] // array.itemsize
+    memory = np.full(rows * pitch + 72, np.nan, array.dtype)
+    copy = memory[-memory.ctypes.data % 128 // 2 + by :][: rows * pitch].reshape(rows, pitch)[:, :columns]
+    copy[...] = array
+    return copy
+
+
+def check(case, path, m, n, k, starts=(0, 2, 6)):
+    """2 and 6 are equally aligned, so the second of those calls reuses the first one's plan."""
+    text = TEXT.replace("RESULT", case.result.upper()).replace("result", case.result).replace("T[", f"{case.type}[")
+    path = path.with_settings(classes="on", **settings_of(case.settings))
+    kernel = path.kernel(text)
+    generator = np.random.default_rng(0)
+    a, b, u, r = (random_array(generator, shape, case.type, exact=True) for shape in ((m, k), (n, k), (m,), (m, n)))
+    expected = a.astype("f8") @ b.astype("f8").T + u.astype("f8")[:, None] + r.astype("f8")
+    a, b = among_junk(a, "k", case.alignment), among_junk(b, case.order, 8 if case.order == "s" else 1)
+    for start in starts:
+        result = written_arrays(kernel, path, {"a": moved(a, start), "b": b, "u": u, "r": r})["c"]
+        assert_close(result, expected if case.result == "m, n" else expected.T)
