@@ -8,7 +8,6 @@ namespace warploom {
 namespace {
 
 constexpr double segment_cycles = 50;
-constexpr double head_cycles = 3000;  // For the terms before a class's first aligned element, which come one by one.
 
 /// What one more launch adds to a call, beyond its work.
 double launch_microseconds(const Target& target) {
@@ -64,12 +63,26 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
                     ? bytes * (1 / costs.shifting_bandwidth + 0.2 / (choice.warps[0] * choice.warps[1]))
                     : bytes / costs.staging_bandwidth;
     cycles += costs.ragged_piece_cycles * elements * ragged_pieces(problem, choice, at);
-    if (!traits.inner) cycles += 3 * elements;
+    // A class's results lie 16 bytes apart at most, so a warp's stores still share lines, and more so along its rows.
+    if (!traits.inner) cycles += (choice.classes[0] > 1 ? 0.5 : choice.classes[1] > 1 ? 1.5 : 3) * elements;
     cycles += mode == StoreMode::direct
                   ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
                   : real(choice.n) / choice.chunk * costs.chunk_cycles;
   }
   return cycles;
+}
+
+/// What classes of rows cost a tile.
+struct ClassCosts {
+  double head_cycles = 0;  ///< For the terms before the first aligned element.
+  double step_factor = 1;
+};
+
+/// They cost more along the atom's columns, of which every warp reads all, each from a line of its own.
+ClassCosts class_costs(const TileProblem& problem, const TileChoice& choice) {
+  if (!problem.classes) return {};
+  if (side_of(choice, problem.form->operands[problem.classes->operand].side) == 0) return {3000, 1.02};
+  return {3000.0 + 7 * choice.n * choice.warps[0], 1.04};
 }
 
 /// What the last of `shares` blocks spends on a tile's sums before its epilogue, after publishing `published` shares.
@@ -166,10 +179,11 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
       choice.stream_k ? target.multiprocessors : std::min<double>(real(work), multiprocessors_for(target, choice));
   const double step = step_cycles(problem, choice, counts, busy, std::min<double>(waves, choice.resident));
 
-  double loop = real(divide_up(counts.steps, choice.split_k)) * step;
+  const ClassCosts classes = class_costs(problem, choice);
+  double loop = real(divide_up(counts.steps, choice.split_k)) * step * classes.step_factor;
   const bool meets = choice.split_k > 1 && !choice.finishes_apart;
   const double meeting = meets ? meeting_cycles(problem, choice, 1, choice.split_k) : 0;
-  double finish = finish_cycles(problem, choice) + meeting + (choice.in_classes ? head_cycles : 0);
+  double finish = finish_cycles(problem, choice) + meeting + classes.head_cycles;
   if (form.segments) {
     // A tile is summed once more for each segment that starts inside it.
     const double tiles = real(side_of(choice, 0) == form.segments->side ? counts.rows : counts.columns);

@@ -78,6 +78,7 @@ double line_cycles(const TileCosts& costs, const Staged& tile) {
 /// How much of a tile's requests can join a neighbour's. Clusters are dealt to the groups of multiprocessors in turn,
 /// so those that end up together lie several apart in the order of tiles.
 double joined_part(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
+  if (choice.classes.at(1 - axis) > 1) return 0;  // Neighbours have other classes, and so other terms.
   const Reuse reuse = reuse_of(problem, choice, counts, axis);
   if (cluster_size(choice) == 1) return reuse.is_near ? reuse.part : 0;
   const TileCosts& costs = problem.target->costs;
