@@ -46,17 +46,24 @@ std::pair<const View&, const View&> sides_of(const Copy& copy, const std::string
 Run global_run(const TileLaunch& tiles, const Buffer& tile, const Uses& uses) {
   const auto extent = [&](std::size_t dimension) { return as_integer(tile.shape[dimension]).value_or(1); };
   for (const Copy* copy : uses.with_global) {
-    const auto [shared, global] = sides_of(*copy, tile.name);
+    const View& shared = sides_of(*copy, tile.name).first;
+    const View& global = sides_of(*copy, tile.name).second;
     const Buffer& array = buffer_of(tiles, global.element);
     const std::vector<Expr> strides = strides_of(array);
     const auto bulk = copy->engine == Engine::bulk ? bulk_dimensions(global, array, tiles.scope) : std::nullopt;
-    for (std::size_t dimension = uses.needs_inner_depth ? 1 : 0; dimension < 2; ++dimension) {
-      const std::string axis = axis_in(shared.element->args[dimension], tiles.scope);
-      if (bulk && bulk->front().axis == axis) return {dimension, bulk->front().size};
-      for (std::size_t at = 0; !bulk && at < strides.size(); ++at) {
-        const bool is_inner = as_integer(strides[at]) == 1 && axis_in(global.element->args[at], tiles.scope) == axis;
-        if (is_inner) return {dimension, extent(dimension)};
+    const auto dimension_along = [&](const std::string& axis) -> std::optional<std::size_t> {
+      for (std::size_t dimension = uses.needs_inner_depth ? 1 : 0; dimension < 2; ++dimension) {
+        if (axis_in(shared.element->args[dimension], tiles.scope) == axis) return dimension;
       }
+      return std::nullopt;
+    };
+    if (const auto inner = bulk ? dimension_along(bulk->front().axis) : std::nullopt)
+      return {*inner, bulk->front().size};
+    // Overlapping windows have two unit strides. The schedule was made for the first.
+    for (std::size_t at = 0; !bulk && at < strides.size(); ++at) {
+      if (as_integer(strides[at]) != 1) continue;
+      if (const auto inner = dimension_along(axis_in(global.element->args[at], tiles.scope)))
+        return {*inner, extent(*inner)};
     }
   }
   return {1, extent(1)};

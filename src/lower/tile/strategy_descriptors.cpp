@@ -30,7 +30,7 @@ Described describe(TileLaunch& tiles, const Expr& operand, const Atom& atom, con
   const bool starts_a_line = range_of(first_row, tiles.scope.ranges).multiple % digits.back().size == 0;
   if (layout.swizzle.bits == 0 || digits.back().size * digits.back().stride != line ||
       (transposed && !(atom.any_order && starts_a_line))) {
-    throw Error(fmt::format("{} cannot read {} in the layout {}", atom.name, operand->name, print(layout)));
+    throw Error(fmt::format("{} cannot read {} in the {}", atom.name, operand->name, print(layout)));
   }
   // Lines come in groups of eight. An atom that runs across lines also needs the distance to the next part of them.
   const std::int64_t leading = transposed && digits.size() > 1 ? digits[0].stride : 16;
