@@ -3,6 +3,7 @@
 import math
 import re
 
+import numpy as np
 import pytest
 
 import warploom
@@ -75,6 +76,22 @@ def test_a_large_misaligned_operand_is_not_repacked_unless_settings_say_how_to_f
     assert not repacks_x({})
     assert repacks_x({"pack": "needed"})
     assert repacks_x({"classes": "off", "by_threads": "none"})
+
+
+@pytest.mark.parametrize("settings", ["classes=on", "by_threads=both tile=64x8x64"])
+def test_an_operand_may_be_overlapping_windows(settings):
+    generator = np.random.default_rng(0)
+    w, x = (generator.integers(-3, 4, shape).astype("f2") for shape in ((70, 72), 79))
+    windows = np.lib.stride_tricks.sliding_window_view(x, 8)
+    text = "kernel f(a: f16[M, K], b: f16[K, N]) -> (c: f32[M, N]) { c[m, n] = sum(a[m, k] * b[k, n] for k) }"
+    result = Path("sm_90", settings_of(settings)).kernel(text)(w, windows)
+    np.testing.assert_array_equal(result, w.astype("f4") @ windows.astype("f4"))
+
+
+def test_a_block_that_takes_several_items_keeps_room_for_its_epilogue():
+    path = Path("sm_90", settings_of("mma=mma_sync tile=128x256x64 stream_k=on"))
+    source = path.kernel(LINEAR).source(sizes={"M": 5000, "N": 512, "K": 512})
+    assert int(re.search(r"(\d+) bytes of dynamic shared memory", source)[1]) <= 232_448
 
 
 def test_a_misaligned_operand_is_realigned_where_it_is_read_once_and_repacked_where_it_is_read_often():
@@ -188,7 +205,6 @@ def test_a_long_thin_sum_is_split():
         ("sm_90", "evict_first=rows by_threads=rows", "only bulk copies"),
         ("sm_80", "evict_first=rows", "only bulk copies"),
         ("sm_80", "by_threads=rows", "only plain rows"),
-        ("sm_90", "classes=on", "whose misaligned rows run along the depth"),
         ("sm_80", "teams=2", "need bulk copies"),
         ("sm_80", "mma=wgmma", "choose from none, mma_sync, wmma"),
         ("sm_90", "mma=fma", "no instruction for bf16"),

@@ -41,7 +41,6 @@ def moved(array, by):
 
 
 def check(case, path, m, n, k, starts=(0, 2, 6)):
-    """2 and 6 are equally aligned, so the second of those calls reuses the first one's plan."""
     text = TEXT.replace("RESULT", case.result.upper()).replace("result", case.result).replace("T[", f"{case.type}[")
     path = path.with_settings(classes="on", **settings_of(case.settings))
     kernel = path.kernel(text)
@@ -50,5 +49,6 @@ def check(case, path, m, n, k, starts=(0, 2, 6)):
     expected = a.astype("f8") @ b.astype("f8").T + u.astype("f8")[:, None] + r.astype("f8")
     a, b = among_junk(a, "k", case.alignment), among_junk(b, case.order, 8 if case.order == "s" else 1)
     for start in starts:
+        assert "a_head" in kernel.source(moved(a, start + 1), b, u, r)
         result = written_arrays(kernel, path, {"a": moved(a, start), "b": b, "u": u, "r": r})["c"]
         assert_close(result, expected if case.result == "m, n" else expected.T)

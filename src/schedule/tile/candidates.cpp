@@ -13,9 +13,8 @@
 namespace warploom {
 namespace {
 
-constexpr auto choice_keys =
-    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k",
-                                "stages", "by_threads", "classes", "evict_first"});
+constexpr auto choice_keys = std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster",
+                                                         "split_k", "stream_k", "stages", "by_threads", "evict_first"});
 constexpr std::array<std::string_view, 4> axes_names = {"none", "rows", "columns", "both"};
 
 using Grid = std::array<int, 2>;
@@ -84,7 +83,10 @@ class Ranking {
   void add(const Atom& atom) {
     for (const bool swapped :
          either(wanted_.swap, wanted_.tile.empty() ? std::vector{false, true} : std::vector{false})) {
-      TileChoice choice = {.atom = &atom, .swapped = swapped, .finishes_apart = problem_.outlet != Outlet::results};
+      TileChoice choice = {.atom = &atom,
+                           .swapped = swapped,
+                           .stream_k = wanted_.stream_k.value_or(false),
+                           .finishes_apart = problem_.outlet != Outlet::results};
       if (const auto& classes = problem_.classes) {
         choice.in_classes = true;
         choice.classes.at(side_of(choice, problem_.form->operands[classes->operand].side)) = classes->count;
@@ -348,7 +350,7 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
 
 bool fixes_tiles(const Settings& settings) {
   const auto is_set = [&](const char* key) { return settings.contains(key); };
-  return std::ranges::any_of(choice_keys, is_set) ||
+  return std::ranges::any_of(choice_keys, is_set) || switch_setting(settings, "classes") == true ||
          std::ranges::any_of(std::array{"finish", "pack", "store", "early", "band", "groups", "persistent", "prefetch"},
                              is_set);
 }

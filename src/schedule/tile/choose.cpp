@@ -181,8 +181,8 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
                    choice.resident == 1 ? "one block" : "two blocks")},
       {"pack", problem.always_packs ? "all" : own.at("pack"), describe_fetches(schedule)},
       decision("by_threads", "the operands that a producer's threads copy, since the bulk engine cannot or is slow"),
-      decision("classes",
-               "a tile of rows that start alike lets the bulk engine read a misaligned operand where it lies"),
+      decision("classes", choice.in_classes ? "a tile's rows start alike, so the bulk engine reads a misaligned operand"
+                                            : "a tile's rows are neighbours"),
       {"evict_first", name_of_axes(schedule.evicts_first),
        "large operands that are read once leave the cache first, so that results stay in it"},
       {"prefetch", std::to_string(schedule.prefetch),
@@ -250,13 +250,10 @@ std::optional<TileSchedule> best_with_or_without_classes(TileProblem problem, co
                                                          const Settings& settings, std::vector<TileChoice>& ranked) {
   constexpr double least_bytes = 4 << 20;
   const auto wanted = switch_setting(settings, "classes");
-  const auto classes = problem.always_packs ? std::nullopt : row_classes_for(*problem.form, problem.traits, facts);
-  if (wanted == true && !classes) {
-    throw Error(
-        "classes=on cannot hold: it needs bulk copies, and a plain 16-bit matrix that is not repacked, whose "
-        "misaligned rows run along the depth");
-  }
-  std::optional<TileSchedule> best = wanted == true ? std::nullopt : best_for(problem, facts, settings, ranked);
+  const bool is_open = !problem.always_packs && (!settings.contains("mma") || settings.at("mma") == "wgmma");
+  const auto classes = is_open ? row_classes_for(*problem.form, problem.traits, facts) : std::nullopt;
+  std::optional<TileSchedule> best;
+  if (!classes || wanted != true) best = best_for(problem, facts, settings, ranked);
   if (!classes || !wanted.value_or(!settings.contains("pack") && !settings.contains("by_threads") &&
                                    problem.traits.operands[classes->operand].bytes >= least_bytes)) {
     return best;

@@ -35,7 +35,7 @@ std::optional<RowClasses> row_classes_for(const TileForm& form, const FormTraits
     const auto axis = std::ranges::find(element->args, variable(side[0].name)) - element->args.begin();
     const Range stride = range_of(facts.buffers.at(element->name).strides[axis], facts.ranges);
     const std::int64_t run = bulk_alignment / bytes_of(form.type);
-    if (stride.low > 0) largest = {at, static_cast<int>(run / std::gcd(run, stride.multiple))};
+    if (stride.low > 1) largest = {at, static_cast<int>(run / std::gcd(run, stride.multiple))};
   }
   return largest;
 }
