@@ -20,6 +20,10 @@ Stmt effect(std::string primitive, std::vector<Expr> args, std::vector<std::int6
 
 Expr address_of(const Expr& element) { return address(element->name, element->type, element->args); }
 
+Expr misalignment(const Expr& element, int bytes) {
+  return call("misalignment", Type::i32, {address_of(element)}, {bytes});
+}
+
 Block guarded(const Expr& condition, Block body) {
   if (as_integer(condition) == 1) return body;
   if (as_integer(condition) == 0 || body.empty()) return {};

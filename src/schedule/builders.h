@@ -11,6 +11,8 @@ Stmt assign(const Expr& target, const Expr& value, std::optional<Op> combine = {
 Stmt declare(std::string name, Type type, std::vector<Expr> shape = {}, Space space = Space::registers);
 Stmt effect(std::string primitive, std::vector<Expr> args = {}, std::vector<std::int64_t> constants = {});
 Expr address_of(const Expr& element);
+/// The bytes by which its address exceeds a multiple of `bytes`, as the device finds them.
+Expr misalignment(const Expr& element, int bytes);
 /// `if condition { body }`, or just the body or nothing where the condition is a constant.
 Block guarded(const Expr& condition, Block body);
 /// `for index in begin..end step { body }`, with the bounds cast to the index's type.

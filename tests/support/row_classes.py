@@ -31,15 +31,6 @@ CASES = [
 ]
 
 
-def moved(array, by):
-    """A copy with the same strides that starts `by` elements past an aligned address, among NaN."""
-    (rows, columns), pitch = array.shape, array.strides[0] // array.itemsize
-    memory = np.full(rows * pitch + 72, np.nan, array.dtype)
-    copy = memory[-memory.ctypes.data % 128 // 2 + by :][: rows * pitch].reshape(rows, pitch)[:, :columns]
-    copy[...] = array
-    return copy
-
-
 def check(case, path, m, n, k, starts=(0, 2, 6)):
     text = TEXT.replace("RESULT", case.result.upper()).replace("result", case.result).replace("T[", f"{case.type}[")
     path = path.with_settings(classes="on", **settings_of(case.settings))
@@ -47,8 +38,10 @@ def check(case, path, m, n, k, starts=(0, 2, 6)):
     generator = np.random.default_rng(0)
     a, b, u, r = (random_array(generator, shape, case.type, exact=True) for shape in ((m, k), (n, k), (m,), (m, n)))
     expected = a.astype("f8") @ b.astype("f8").T + u.astype("f8")[:, None] + r.astype("f8")
-    a, b = among_junk(a, "k", case.alignment), among_junk(b, case.order, 8 if case.order == "s" else 1)
+    b = among_junk(b, case.order, 8 if case.order == "s" else 1)
     for start in starts:
-        assert "a_head" in kernel.source(moved(a, start + 1), b, u, r)
-        result = written_arrays(kernel, path, {"a": moved(a, start), "b": b, "u": u, "r": r})["c"]
+        assert "a_head" in kernel.source(among_junk(a, "k", case.alignment, start + 1), b, u, r)
+        result = written_arrays(kernel, path, {"a": among_junk(a, "k", case.alignment, start), "b": b, "u": u, "r": r})[
+            "c"
+        ]
         assert_close(result, expected if case.result == "m, n" else expected.T)

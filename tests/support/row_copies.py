@@ -28,12 +28,15 @@ CASES = [
 ]
 
 
-def among_junk(values, order, alignment):
-    """The values, contiguous along their last axis or the one before. All bytes around their rows are ones: NaN."""
+def among_junk(values, order, alignment, offset=None):
+    """The values, contiguous along their last axis or the one before. All bytes around their rows are ones: NaN.
+
+    They start `offset` elements past an aligned address, by default as many as their rows are aligned to.
+    """
     stored = values if order == "k" else values.swapaxes(-1, -2)
     pitch = alignment * (stored.shape[-1] // alignment + 1 | 1)
     memory = np.full(stored[..., 0].size * pitch * values.itemsize + 256, 0xFF, np.uint8)
-    start = -memory.ctypes.data % 128 + alignment * values.itemsize
+    start = -memory.ctypes.data % 128 + (alignment if offset is None else offset) * values.itemsize
     rows = memory[start:][: stored[..., 0].size * pitch * values.itemsize].view(values.dtype)
     view = rows.reshape(*stored.shape[:-1], pitch)[..., : stored.shape[-1]]
     view[...] = stored

@@ -42,8 +42,7 @@ Block over_rows(TileLaunch& tiles, const RowStore& store, std::int64_t places,
     const RowAt at = {fresh_variable(tiles, "row", {0, rows - 1}), umod(item, places),
                       fresh_variable(tiles, "head", {0, store.width - 1}), fresh_variable(tiles, "count", {})};
     const auto first = [&](const Expr& expr) { return at_point(tiles, store, expr, at.row, 0); };
-    const Expr past =
-        call("misalignment", Type::i32, {address_of(first(store.copy->target.element))}, {store.width * bytes});
+    const Expr past = misalignment(first(store.copy->target.element), static_cast<int>(store.width * bytes));
     const Expr count = store.clip.count ? minimum(first(store.clip.count), columns) : columns;
     Block block = {{Let{at.row->name, minimum(udiv(item, places), rows - 1)}},
                    {Let{at.head->name, umod(store.width - udiv(past, bytes), store.width)}},

@@ -60,7 +60,7 @@ Rows rows_of(const TileLaunch& tiles, const Copy& copy) {
 Expr head_of(const TileLaunch& tiles, const Rows& rows, const Expr& row) {
   if (rows.copy->engine != Engine::realigned) return 0;
   const Expr first = on_row(tiles, rows, rows.copy->source.element, row, 0);
-  return call("misalignment", Type::i32, {address_of(first)}, {tiles.target->vector_bytes});
+  return misalignment(first, tiles.target->vector_bytes);
 }
 
 Expr run_in_tile(const TileLaunch& tiles, const Rows& rows, const Expr& row, const Expr& column) {

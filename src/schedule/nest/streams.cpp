@@ -134,8 +134,4 @@ bool is_aligned(const Expr& element, const std::string& index, int width, const 
          range_of(start, facts.ranges).multiple * bytes_of(element->type) % bytes == 0;
 }
 
-Expr misalignment(const Expr& element, int bytes) {
-  return call("misalignment", Type::i32, {address_of(element)}, {bytes});
-}
-
 }  // namespace warploom

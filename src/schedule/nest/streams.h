@@ -39,7 +39,5 @@ std::vector<Stream> streams_along(const Block& body, const std::string& index, c
 int access_bytes(const Expr& element, int width, const Facts& facts);
 /// Whether the element is aligned for that access, wherever `index` is a multiple of `width`.
 bool is_aligned(const Expr& element, const std::string& index, int width, const Facts& facts);
-/// The bytes by which its address exceeds a multiple of `bytes`, as the device finds them.
-Expr misalignment(const Expr& element, int bytes);
 
 }  // namespace warploom

@@ -149,9 +149,9 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
   const TileForm& form = schedule.form;
   const Settings own = settings_for(choice);
   const auto word = [](bool on) { return on ? "on" : "off"; };
-  const std::int64_t tiles = tiles_of(
-      form, {round_up(tile_count(form.sides[0], schedule.side_boxes[0]), choice.classes.at(side_of(choice, 0))),
-             round_up(tile_count(form.sides[1], schedule.side_boxes[1]), choice.classes.at(side_of(choice, 1)))});
+  const TileCounts counts = counts_of(problem, choice);
+  const std::int64_t tiles =
+      tiles_of(form, {round_up(counts.rows, choice.classes[0]), round_up(counts.columns, choice.classes[1])});
   const double waves = static_cast<double>(tiles * choice.split_k) / problem.target->multiprocessors;
   const auto decision = [&](const char* key, std::string reason) {
     return Decision{key, own.at(key), std::move(reason)};

@@ -17,10 +17,6 @@ int threads_of(const TileProblem& problem, const TileChoice& choice) {
   return choice.warps[0] * choice.warps[1] * problem.target->lanes;
 }
 
-int extent_along(const TileChoice& choice, std::size_t side) {
-  return side_of(choice, 0) == side ? choice.m : choice.n;
-}
-
 std::int64_t stage_bytes(const TileProblem& problem, const TileChoice& choice) {
   std::int64_t bytes = 0;
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {

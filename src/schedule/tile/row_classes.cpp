@@ -52,8 +52,8 @@ FormTraits in_classes(FormTraits traits, const TileForm& form, const RowClasses&
       own.bulk = own.straddles = false;
     }
   }
+  if (classes.count == 1) return traits;
   for (Traits& own : traits.results) {
-    if (classes.count == 1) continue;
     own.bulk = false;
     if (own.inner == side) own.inner.reset();
   }

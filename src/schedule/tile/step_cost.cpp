@@ -200,8 +200,7 @@ bool fills_pairs(const TileProblem& problem, const TileChoice& choice, const Til
 
 Reuse reuse_of(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
   const bool by_rows = walks_by_rows(problem, choice, counts);
-  return {1 - 1 / real((axis == 0 ? counts.columns : counts.rows) / sharers_of(choice, axis)),
-          axis == 0 ? by_rows : !by_rows && choice.cluster[0] == 1};
+  return {1 - 1 / real(readers_of(choice, counts, axis)), axis == 0 ? by_rows : !by_rows && choice.cluster[0] == 1};
 }
 
 double step_cycles(const TileProblem& problem, const TileChoice& choice, const TileCounts& counts, double busy,

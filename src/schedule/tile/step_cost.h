@@ -9,6 +9,11 @@ constexpr double fetch_latency = 1400;  ///< Cycles, for threads that also multi
 
 inline double real(std::int64_t count) { return static_cast<double>(count); }
 
+/// The blocks or clusters that each fetch the same tile of the operands along this axis.
+inline std::int64_t readers_of(const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
+  return (axis == 0 ? counts.columns : counts.rows) / sharers_of(choice, axis);
+}
+
 /// Of the blocks that want the same tile of an operand, the part that is not the first to ask, and whether they are
 /// neighbours. A cache that neighbours share joins their requests.
 struct Reuse {

@@ -7,11 +7,6 @@
 namespace warploom {
 namespace {
 
-/// The blocks or clusters that each fetch the same tile of the operands along this axis.
-std::int64_t readers_of(const TileChoice& choice, const TileCounts& counts, std::size_t axis) {
-  return (axis == 0 ? counts.columns : counts.rows) / sharers_of(choice, axis);
-}
-
 /// Whether a bulk copy's tile ends the use of its lines. Windows overlap, batches may share an operand, and a narrow
 /// tile, or one over several indices, leaves parts of its lines to tiles that come much later.
 bool has_lines_to_itself(const TileProblem& problem, const TileChoice& choice, std::size_t at) {
@@ -19,7 +14,7 @@ bool has_lines_to_itself(const TileProblem& problem, const TileChoice& choice, s
   const Operand& operand = form.operands[at];
   const Fetch fetch = fetch_for(problem, choice, at);
   const Group& side = form.sides.at(operand.side);
-  const int extent = side_of(choice, operand.side) == 0 ? choice.m : choice.n;
+  const int extent = extent_along(choice, operand.side);
   const double bytes = real(tile_bytes(problem, choice, at));
   const double elements = real(size_of(form.batch)) * real(size_of(side)) * real(size_of(form.depth));
   const bool repeats = problem.traits.operands[at].bytes * operand.packing <

@@ -105,4 +105,9 @@ inline int multiprocessors_for(const Target& target, const TileChoice& choice) {
 /// The form's side that the atom's rows (0) or columns (1) run along.
 inline std::size_t side_of(const TileChoice& choice, std::size_t axis) { return choice.swapped ? 1 - axis : axis; }
 
+/// The tile along one of the form's sides.
+inline int extent_along(const TileChoice& choice, std::size_t side) {
+  return side_of(choice, 0) == side ? choice.m : choice.n;
+}
+
 }  // namespace warploom

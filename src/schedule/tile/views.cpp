@@ -4,6 +4,7 @@
 
 #include "ir/linear.h"
 #include "ir/traverse.h"
+#include "schedule/builders.h"
 
 namespace warploom {
 namespace {
@@ -245,8 +246,7 @@ std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, cons
 
 Expr before_aligned(const Expr& element) {
   const int bytes = bytes_of(element->type);
-  const Expr excess =
-      call("misalignment", Type::i32, {address(element->name, element->type, element->args)}, {bulk_alignment});
+  const Expr excess = misalignment(element, bulk_alignment);
   return binary(Op::floor_mod, bulk_alignment / bytes - udiv(excess, bytes), bulk_alignment / bytes);
 }
 
