@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.samples import BUILD
+from tests.support.command import BUILD
 
 export = pytest.importorskip("bench.export")
 MISALIGNED = (4099, 20001, 768)  # Its rows are read in classes, through maps that start inside them.

@@ -24,9 +24,9 @@ import pytest
 
 import warploom
 from tests import ROOT
+from tests.support.command import BUILD
 
 PAGES = [*ROOT.glob("README.md"), *sorted((ROOT / "docs").glob("*.md"))]
-BUILD = Path(os.environ.get("WARPLOOM_BUILD") or Path(warploom.__file__).resolve().parents[2]).resolve()
 BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*) -->\n+)?```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 
 
