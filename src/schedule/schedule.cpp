@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "analysis/terms.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "schedule/cpu/cpu.h"
@@ -26,6 +27,7 @@ struct Region {
   Facts facts;                       ///< As they stand at the region, inside the host's loops.
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
   std::variant<NestSchedule, CpuSchedule, TileSchedule, SweepSchedule> choice;
+  bool declines_sweep = false;
 };
 
 namespace {
@@ -65,7 +67,10 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
 }
 
 std::vector<Decision> decisions_of(const Region& region) {
-  return std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
+  std::vector<Decision> decisions = std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
+  if (region.declines_sweep)
+    decisions.insert(decisions.begin(), {"sweep", "off", "the product is stored, and a later launch reduces it"});
+  return decisions;
 }
 
 std::vector<Decision> loops_of(const Region& region) {
@@ -75,19 +80,28 @@ std::vector<Decision> loops_of(const Region& region) {
   return std::get<NestSchedule>(region.choice).loops;
 }
 
-std::vector<Settings> alternatives_to(const Region& region) {
+std::vector<Settings> alternatives_of_same_kind(const Region& region) {
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return tiles->alternatives;
   if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice)) return sweep->alternatives;
   const auto* nest = std::get_if<NestSchedule>(&region.choice);
   return nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>();
 }
 
+std::vector<Settings> alternatives_to(const Region& region) {
+  std::vector<Settings> alternatives = alternatives_of_same_kind(region);
+  if (!region.declines_sweep) return alternatives;
+  // A tile alone would ask for a sweep.
+  for (Settings& alternative : alternatives) alternative["sweep"] = "off";
+  alternatives.insert(alternatives.begin(), Settings{{"sweep", "on"}});
+  return alternatives;
+}
+
 /// Walks the host's program, learning from it, and chooses for each launch.
 void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings,
-                    const std::vector<Decision>& host_loops, Schedule& schedule) {
+                    const std::vector<Decision>& host_loops, std::vector<Region>& regions) {
   for (const Stmt& stmt : host) {
     if (as<Launch>(stmt) != nullptr) {
-      schedule.regions.push_back(std::make_shared<Region>(choose_region(stmt, facts, values, settings, host_loops)));
+      regions.push_back(choose_region(stmt, facts, values, settings, host_loops));
       continue;
     }
     if (const auto* decl = as<Decl>(stmt)) {
@@ -104,7 +118,7 @@ void choose_regions(const Block& host, Facts facts, Integers values, const Setti
       inside.ranges[loop->index->name] = range_of(*loop, facts.ranges);
       around.push_back(placed(*loop, "host, in order", loop->reason));
     }
-    for (const Block* block : blocks_of(stmt)) choose_regions(*block, inside, values, settings, around, schedule);
+    for (const Block* block : blocks_of(stmt)) choose_regions(*block, inside, values, settings, around, regions);
   }
 }
 
@@ -117,9 +131,15 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   Schedule schedule = {.kernel = choose_precision(state_facts(analysed, problem, values), settings)};
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
-  schedule.host =
-      cut_regions(gather_sweeps(schedule.kernel, facts, values, settings, names), facts, values, settings, names);
-  choose_regions(schedule.host, facts, values, settings, {}, schedule);
+  const GatheredSweeps gathered = gather_sweeps(schedule.kernel, facts, values, settings, names);
+  schedule.host = cut_regions(gathered.kernel, facts, values, settings, names);
+  std::vector<Region> regions;
+  choose_regions(schedule.host, facts, values, settings, {}, regions);
+  for (Region& region : regions) {
+    region.declines_sweep = !std::holds_alternative<SweepSchedule>(region.choice) &&
+                            meet(effects_of(region.nest).writes, gathered.declined);
+    schedule.regions.push_back(std::make_shared<Region>(std::move(region)));
+  }
   return schedule;
 }
 

@@ -80,6 +80,22 @@ def test_a_term_that_cannot_go_online_is_left_to_separate_kernels():
     assert all("sweep" not in region for region in kernel._decisions(sizes=sizes_for(kernel)))
 
 
+def test_a_declined_sweep_is_a_decision_that_tuning_keeps_or_reverses():
+    text = """kernel f(x: bf16[M, K], w: bf16[N, K]) -> (y: i32[M]) {
+      y[m] = argmax(sum(x[m, k] * w[n, k] for k) for n)
+    }"""
+    sizes = {"M": 7, "N": 1001, "K": 4096}
+    product, _ = SM_90.kernel(text)._decisions(sizes=sizes)
+    assert product["sweep"] == "off"
+    assert SM_90.with_settings(**product).kernel(text)._decisions(sizes=sizes)[0] == product
+
+    candidates = SM_90.kernel(text)._candidates(sizes=sizes)
+    assert candidates[0] == {"sweep": "on"}
+    tiled = [settings for settings in candidates if "tile" in settings]
+    assert len(tiled) > 5
+    assert all(len(SM_90.with_settings(**settings).kernel(text)._decisions(sizes=sizes)) == 2 for settings in tiled)
+
+
 TOP = "let m[i] = max(SCORE / 9 for j)\nlet p[i, j] = exp(SCORE / 9 - m[i])"
 DELICATE = {
     "a value read before a store": (

@@ -46,16 +46,20 @@ std::vector<std::size_t> with_declarations(const Block& block, const std::vector
 
 }  // namespace
 
-Kernel gather_sweeps(Kernel kernel, const Facts& facts, const Integers& values, const Settings& settings,
-                     Names& names) {
+GatheredSweeps gather_sweeps(Kernel kernel, const Facts& facts, const Integers& values, const Settings& settings,
+                             Names& names) {
   Block& block = kernel.body;
+  std::set<std::string> declined;
   for (std::size_t first = 0; is_gpu(*facts.target) && first < block.size(); ++first) {
     if (!is_matrix_product(block[first])) continue;
     for (std::vector<std::size_t> nests = dependents_of(block, first); nests.size() > 1; nests.pop_back()) {
       std::vector<std::size_t> taken = with_declarations(block, nests);
       Block body;
       for (const std::size_t at : taken) body.push_back(block[at]);
-      if (!choose_sweep(body, facts, values, settings)) continue;
+      if (!choose_sweep(body, facts, values, settings)) {
+        if (choose_sweep(body, facts, values, {{"sweep", "on"}})) declined.merge(effects_of(block[first]).writes);
+        continue;
+      }
       block[nests.back()] = {Launch{.name = names.fresh(kernel.name), .body = std::move(body)}, block[first].span};
       taken.pop_back();
       std::ranges::sort(taken, std::greater());
@@ -64,7 +68,7 @@ Kernel gather_sweeps(Kernel kernel, const Facts& facts, const Integers& values, 
       break;
     }
   }
-  return kernel;
+  return {std::move(kernel), std::move(declined)};
 }
 
 }  // namespace warploom

@@ -50,9 +50,14 @@ struct SweepSchedule {
   std::vector<Settings> alternatives;
 };
 
+struct GatheredSweeps {
+  Kernel kernel;
+  std::set<std::string> declined;  ///< The results of products that could have begun a sweep, and do not.
+};
 /// Puts each run of nests that is better done as one sweep into a `Launch`, with the temporaries that it makes
 /// needless.
-Kernel gather_sweeps(Kernel kernel, const Facts& facts, const Integers& values, const Settings& settings, Names& names);
+GatheredSweeps gather_sweeps(Kernel kernel, const Facts& facts, const Integers& values, const Settings& settings,
+                             Names& names);
 
 /// Empty if the nests are no sweep, its tiles do not fit on chip, or they are faster apart.
 std::optional<SweepSchedule> choose_sweep(const Block& nests, const Facts& facts, const Integers& values,
