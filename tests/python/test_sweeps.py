@@ -88,6 +88,8 @@ def test_a_declined_sweep_is_a_decision_that_tuning_keeps_or_reverses():
     product, _ = SM_90.kernel(text)._decisions(sizes=sizes)
     assert product["sweep"] == "off"
     assert SM_90.with_settings(**product).kernel(text)._decisions(sizes=sizes)[0] == product
+    for key in product.keys() - {"tile"}:
+        assert SM_90.with_settings(**{key: product[key]}).kernel(text)._decisions(sizes=sizes)[0]["sweep"] == "off"
 
     candidates = SM_90.kernel(text)._candidates(sizes=sizes)
     assert candidates[0] == {"sweep": "on"}

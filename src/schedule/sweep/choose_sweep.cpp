@@ -175,11 +175,16 @@ std::optional<SweepSchedule> choose_sweep(const Block& nests, const Facts& facts
   const std::optional<Sweep> sweep = wanted.value_or(true) ? match_sweep(nests, facts.buffers) : std::nullopt;
   const std::optional<SweepForm> form = sweep ? form_of(*sweep, facts, values) : std::nullopt;
   if (!form) return std::nullopt;
+  const bool is_asked_for = wanted.has_value() || settings.contains("tile");
+  // Separate kernels have a `split_k` too, so passing theirs back must not turn them into a sweep.
+  Settings unsplit = settings;
+  if (!is_asked_for && unsplit.erase("split_k") > 0 && !choose_sweep(nests, facts, values, unsplit))
+    return std::nullopt;
   const std::vector<SweepChoice> choices = rank_sweeps(*form, *facts.target, settings);
   for (const SweepChoice& choice : choices) {
     // The estimate for separate kernels is a floor that they do not reach.
     const bool is_slow = choice.microseconds > 1.5 * microseconds_apart(*form, *facts.target, choice.first);
-    if (is_slow && !wanted && !settings.contains("tile")) break;
+    if (is_slow && !is_asked_for) break;
     std::optional<SweepSchedule> schedule = schedule_for(*form, choice, facts, settings);
     if (!schedule) continue;
     schedule->values = values;
