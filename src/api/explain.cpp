@@ -82,7 +82,10 @@ std::vector<std::string> idle_settings(const Pipeline& pipeline, const Example& 
   const auto schedule = pipeline.choose(backend, example.problem, settings).schedule;
   Settings undecided = settings;
   for (const RegionReport& region : report(*schedule)) {
-    for (const Decision& decision : region.decisions) undecided.erase(decision.key);
+    for (const Decision& decision : region.decisions) {
+      const auto setting = undecided.find(decision.key);
+      if (setting != undecided.end() && setting->second == decision.value) undecided.erase(setting);
+    }
   }
   // Some settings act without being a decision, as `mma=none` does.
   const auto matters = [&](const std::string& key) {

@@ -115,6 +115,18 @@ def test_a_setting_that_changes_nothing_is_pointed_out():
     assert "no effect" not in warploom("compile", *common, "--set=mma=none").stderr
 
 
+@pytest.mark.parametrize(
+    ("example", "sizes", "settings"),
+    [
+        ("matmul", "M=64,N=64,K=64", ["classes=on"]),
+        ("attention", "B=1,H=2,S=77,D=64", ["sweep=on", "tile=64x8x64"]),
+    ],
+)
+def test_a_setting_that_its_decision_does_not_follow_is_pointed_out(example, sizes, settings):
+    flags = ["--target=sm_90", f"--size={sizes}", *(f"--set={setting}" for setting in settings)]
+    assert f"no effect here: {settings[0]}\n" in warploom("explain", EXAMPLES / f"{example}.loom", *flags).stdout
+
+
 def test_bench_reports_a_time_and_rates():
     done = warploom("bench", "axpy.loom", "--target=cpu", "--size=N=1000")
     assert re.match(r"axpy: [\d.]+ [um]s a call, [\d.]+ \w?FLOP/s, [\d.]+ \w?B/s", done.stdout)
