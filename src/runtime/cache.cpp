@@ -124,7 +124,7 @@ bool write_cache(const std::string& name, std::string_view contents) {
     return false;
   }
   keep_within_limit(std::ssize(contents));
-  return true;
+  return fs::exists(folder / name, ignored);  // The limit may leave no room for it.
 }
 
 std::string cached(const std::string& name, const std::function<std::string()>& make) {
