@@ -26,6 +26,7 @@ Arithmetic arithmetic_in(const Expr& expr) {
     total = {total.operations + inner.operations, total.on_data || inner.on_data};
   }
   if (total.on_data && (is_binary(expr->op) || is_unary(expr->op))) ++total.operations;
+  if (total.on_data && expr->op == Op::fma) total.operations += 2;
   return total;
 }
 

@@ -40,7 +40,7 @@ void check_name(const std::string& name) {
 
 std::size_t operand_count(Op op) {
   if (op == Op::constant || op == Op::variable) return 0;
-  if (op == Op::select) return 3;
+  if (op == Op::select || op == Op::fma) return 3;
   return is_binary(op) ? 2 : 1;
 }
 
@@ -153,8 +153,9 @@ void Environment::check_operator(const Expr& expr) const {
 
   if (op == Op::select && args[0]->type != Type::boolean) check_value(args[0], Type::boolean, "a condition");
   const Type type = args.back()->type;
-  if (const Type other = args[op == Op::select ? 1 : 0]->type; other != type) {
-    fail("'{}' mixes {} and {} with no conversion", print(expr), name_of(other), name_of(type));
+  for (std::size_t at = op == Op::select ? 1 : 0; at < args.size(); ++at) {
+    const Type other = args[at]->type;
+    if (other != type) fail("'{}' mixes {} and {} with no conversion", print(expr), name_of(other), name_of(type));
   }
   if (op != Op::select && !applies_to(op, type))
     fail("{} does not take {}, in '{}'", name_of(op), name_of(type), print(expr));

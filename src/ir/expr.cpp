@@ -14,13 +14,13 @@ namespace {
 
 /// In the order of `Op`.
 constexpr auto op_names = std::to_array<std::string_view>(
-    {"constant",  "variable", "load",       "address",     "call",       "cast",        "select",      "add",
-     "sub",       "mul",      "div",        "floor_div",   "floor_mod",  "udiv",        "umod",        "min",
-     "max",       "pow",      "bit_and",    "bit_or",      "bit_xor",    "shift_left",  "shift_right", "equal",
-     "not_equal", "less",     "less_equal", "logical_and", "logical_or", "logical_not", "negate",      "abs",
-     "exp",       "exp2",     "expm1",      "log",         "log1p",      "sqrt",        "rsqrt",       "tanh",
-     "erf",       "sin",      "cos",        "floor",       "ceil",       "round",       "relu",        "sigmoid",
-     "silu",      "gelu",     "gelu_tanh"});
+    {"constant", "variable",  "load", "address",    "call",        "cast",       "select",      "fma",
+     "add",      "sub",       "mul",  "div",        "floor_div",   "floor_mod",  "udiv",        "umod",
+     "min",      "max",       "pow",  "bit_and",    "bit_or",      "bit_xor",    "shift_left",  "shift_right",
+     "equal",    "not_equal", "less", "less_equal", "logical_and", "logical_or", "logical_not", "negate",
+     "abs",      "exp",       "exp2", "expm1",      "log",         "log1p",      "sqrt",        "rsqrt",
+     "tanh",     "erf",       "sin",  "cos",        "floor",       "ceil",       "round",       "relu",
+     "sigmoid",  "silu",      "gelu", "gelu_tanh"});
 static_assert(op_names.size() == static_cast<std::size_t>(Op::gelu_tanh) + 1);
 
 std::size_t hash_of(const ExprNode& node) {
@@ -138,6 +138,12 @@ Expr binary(Op op, const Expr& a, const Expr& b) {
   if (const auto folded = x && y ? apply_to_integers(op, type, *x, *y) : std::nullopt) return constant(result, *folded);
   if (Expr folded = fold_one_constant(op, left, right)) return folded;
   return Expr({.op = op, .type = result, .args = {left, right}});
+}
+
+Expr fused_multiply_add(const Expr& a, const Expr& b, const Expr& c) {
+  const Type type = wide(std::max({a->type, b->type, c->type}));
+  if (!is_float(type)) return cast(type, a) * b + c;
+  return Expr({.op = Op::fma, .type = type, .args = {cast(type, a), cast(type, b), cast(type, c)}});
 }
 
 Expr with_args(const Expr& expr, std::vector<Expr> args) {

@@ -20,6 +20,7 @@ enum class Op : std::uint8_t {
   call,     ///< The device primitive `name<constants...>(args...)`.
   cast,
   select,  ///< `args[1] if args[0] else args[2]`; only the chosen arm is evaluated. The arms may be narrow.
+  fma,     ///< `args[0] * args[1] + args[2]` on floats, rounded once. Every other operation rounds by itself.
   // Two operands.
   add,
   sub,
@@ -119,6 +120,8 @@ Expr select(const Expr& condition, const Expr& then, const Expr& otherwise);
 Expr unary(Op op, const Expr& operand);
 /// Widens the narrower operand, and folds integer and boolean constants, `x + 0`, `x * 1` and their kin.
 Expr binary(Op op, const Expr& a, const Expr& b);
+/// `a * b + c` in the widest operand's type, rounded once. On integers it is the plain product and sum.
+Expr fused_multiply_add(const Expr& a, const Expr& b, const Expr& c);
 /// The same node over other operands, unchecked and unfolded.
 Expr with_args(const Expr& expr, std::vector<Expr> args);
 

@@ -184,6 +184,7 @@ class Printer {
       case Op::select:
         return fmt::format("{} if {} else {}", beside(args[1], args[2], disjunction),
                            text(args[0], Type::none, disjunction), beside(args[2], args[1], conditional));
+      case Op::fma: return fmt::format("fma({}, {}, {})", text(args[0]), text(args[1]), text(args[2]));
       case Op::logical_not: return "not " + text(args[0], Type::none, negation);
       default: break;
     }

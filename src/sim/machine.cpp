@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "ir/names.h"
 #include "ir/number.h"
 #include "sim/arithmetic.h"
@@ -74,6 +76,12 @@ Value apply(Op op, Type type, Value x, Value y) {
   return {.real = round_to(type, real_operation(op, x.real, y.real))};
 }
 
+/// Through a double, an `f32` result would be rounded twice.
+double fused(Type type, double a, double b, double c) {
+  if (type == Type::f64) return std::fma(a, b, c);
+  return std::fma(static_cast<float>(a), static_cast<float>(b), static_cast<float>(c));
+}
+
 /// Unsigned, so that no distance between two indices overflows.
 std::uint64_t distance(std::int64_t from, std::int64_t to) {
   return static_cast<std::uint64_t>(std::max(from, to)) - static_cast<std::uint64_t>(std::min(from, to));
@@ -138,6 +146,12 @@ Machine::Formula Machine::prepare_operator(const Expr& expr, const SourceSpan& s
     case Op::cast:
       return [x = std::move(operands), type, to = carried(expr->type)] { return convert(x[0](), type, to); };
     case Op::select: return [x = std::move(operands)] { return x[0]().integer != 0 ? x[1]() : x[2](); };
+    case Op::fma:
+      return [x = std::move(operands), type] {
+        const double a = x[0]().real;
+        const double b = x[1]().real;
+        return Value{.real = fused(type, a, b, x[2]().real)};
+      };
     case Op::logical_and: return [x = std::move(operands)] { return x[0]().integer != 0 ? x[1]() : truth(false); };
     case Op::logical_or: return [x = std::move(operands)] { return x[0]().integer != 0 ? truth(true) : x[1](); };
     default: break;

@@ -43,6 +43,14 @@ TEST(Text, EveryStagePrintsAsItWasReadAndSurvivesJson) {
   }
 }
 
+TEST(Text, FusedMultiplyAddTakesThreeFloatsOfOneType) {
+  const std::string text = "ir loops\nkernel k(a: f64, n: i32) -> (y: f64[]) {\n  y[] = fma(a, 2.0:f64, -a)\n}\n";
+  EXPECT_EQ(print(from_json(to_json(parse(text).at(0)))), text);
+  for (const char* wrong : {"fma(a, 2.0, -a)", "fma(a, a)", "f64(fma(n, n, n))"}) {
+    EXPECT_THROW(parse(replaced(text, "fma(a, 2.0:f64, -a)", wrong)), Error) << wrong;
+  }
+}
+
 TEST(Json, StoredVersionOneFilesStillRead) {
   for (const std::string stage : {"loops", "tiles", "threads"}) {
     EXPECT_EQ(print(from_json(fixture(stage + ".v1.json"))), fixture(stage + ".ir"));

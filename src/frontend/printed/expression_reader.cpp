@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "frontend/limits.h"
+#include "ir/environment.h"
 #include "ir/number.h"
 
 namespace warploom::frontend {
@@ -170,13 +171,13 @@ ExpressionReader::Operand ExpressionReader::function() {
   const std::string name = in_.take_name("a function");
   const auto cast_to = type_named(name);
   const Op op = cast_to ? Op::cast : op_named(name).value_or(Op::constant);
-  if (!cast_to && !is_unary(op) && !is_binary(op)) {
+  if (!cast_to && op != Op::fma && !is_unary(op) && !is_binary(op)) {
     throw Error(span, fmt::format("unknown function '{}'", name), "a device primitive starts with '@'");
   }
   in_.expect("(");
   const std::vector<Operand> args = list(")");
-  if (args.size() != (is_binary(op) ? 2 : 1)) {
-    throw Error(span, fmt::format("'{}' takes {}", name, is_binary(op) ? "2 arguments" : "1 argument"));
+  if (const std::size_t count = operand_count(op); args.size() != count) {
+    throw Error(span, fmt::format("'{}' takes {} argument{}", name, count, count == 1 ? "" : "s"));
   }
   if (is_binary(op)) return pair_up(op, args[0], args[1], span);
   return build({.op = op, .type = cast_to.value_or(typed(args[0], Type::none)->type)}, args, Type::none, span);
