@@ -2,10 +2,10 @@
 
 #include <span>
 
+#include "common/problem.h"
 #include "ir/evaluate.h"
 #include "ir/kernel.h"
 #include "runtime/tensor.h"
-#include "schedule/problem.h"
 
 namespace warploom {
 

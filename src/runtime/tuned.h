@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "schedule/problem.h"
+#include "common/problem.h"
 
 namespace warploom {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "common/problem.h"
 #include "ir/traverse.h"
-#include "schedule/problem.h"
 
 namespace warploom {
 

@@ -5,12 +5,12 @@
 #include <variant>
 
 #include "analysis/terms.h"
+#include "common/facts.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "schedule/cpu/cpu.h"
 #include "schedule/explain_places.h"
 #include "schedule/explain_products.h"
-#include "schedule/facts.h"
 #include "schedule/nest/nest.h"
 #include "schedule/precision.h"
 #include "schedule/regions.h"

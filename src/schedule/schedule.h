@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "schedule/problem.h"
+#include "common/problem.h"
 
 namespace warploom {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "schedule/problem.h"
+#include "common/problem.h"
 
 namespace warploom {
 

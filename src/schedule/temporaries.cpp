@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "schedule/nest/loops.h"
+#include "common/loops.h"
 
 namespace warploom {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "schedule/nest/loops.h"
+#include "common/loops.h"
 
 namespace warploom {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "common/geometry.h"
+#include "common/loops.h"
 #include "ir/traverse.h"
-#include "schedule/nest/geometry.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 

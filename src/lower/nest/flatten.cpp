@@ -2,9 +2,9 @@
 #include <limits>
 #include <utility>
 
+#include "common/facts.h"
+#include "common/loops.h"
 #include "lower/nest/passes.h"
-#include "schedule/facts.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "analysis/loop_forms.h"
+#include "common/facts.h"
+#include "common/loops.h"
 #include "ir/primitives.h"
 #include "lower/nest/collectives.h"
 #include "lower/nest/passes.h"
-#include "schedule/facts.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "common/loops.h"
 #include "ir/primitives.h"
 #include "lower/nest/passes.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

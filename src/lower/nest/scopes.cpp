@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "common/loops.h"
 #include "lower/nest/passes.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "common/producer.h"
 #include "lower/tile/rings.h"
 #include "lower/tile/row_copies.h"
-#include "schedule/tile/producer.h"
 
 namespace warploom {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/facts.h"
 #include "ir/print.h"
 #include "lower/tile/expand.h"
-#include "schedule/facts.h"
 
 namespace warploom {
 namespace {

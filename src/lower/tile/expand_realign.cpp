@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "common/realign.h"
 #include "lower/tile/expand.h"
-#include "schedule/realign.h"
 
 namespace warploom {
 namespace {

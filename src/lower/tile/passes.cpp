@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "schedule/facts.h"
+#include "common/facts.h"
 
 namespace warploom {
 namespace {

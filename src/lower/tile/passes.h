@@ -1,8 +1,8 @@
 #pragma once
 
+#include "common/loops.h"
+#include "common/views.h"
 #include "ir/traverse.h"
-#include "schedule/nest/loops.h"
-#include "schedule/tile/views.h"
 #include "target/target.h"
 
 namespace warploom {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "common/realign.h"
 #include "ir/print.h"
 #include "lower/tile/expand.h"
-#include "schedule/realign.h"
 
 namespace warploom {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "analysis/loop_forms.h"
+#include "common/loops.h"
 #include "ir/evaluate.h"
 #include "schedule/cpu/bands.h"
 #include "schedule/cpu/lanes.h"
-#include "schedule/nest/loops.h"
 #include "schedule/temporaries.h"
 
 namespace warploom {

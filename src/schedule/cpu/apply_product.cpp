@@ -1,7 +1,7 @@
 #include <span>
 
+#include "common/loops.h"
 #include "schedule/cpu/product.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

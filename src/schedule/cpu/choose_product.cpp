@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "common/facts.h"
 #include "schedule/cpu/product.h"
 #include "schedule/explain_places.h"
-#include "schedule/facts.h"
 #include "schedule/settings.h"
 
 namespace warploom {

@@ -4,10 +4,10 @@
 #include <cstdlib>
 
 #include "analysis/loop_forms.h"
+#include "common/facts.h"
+#include "common/loops.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
-#include "schedule/facts.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

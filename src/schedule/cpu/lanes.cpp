@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "analysis/loop_forms.h"
-#include "schedule/nest/loops.h"
+#include "common/loops.h"
 
 namespace warploom {
 namespace {

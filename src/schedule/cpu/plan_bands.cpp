@@ -4,9 +4,9 @@
 
 #include "analysis/dependence.h"
 #include "analysis/loop_forms.h"
+#include "common/loops.h"
 #include "schedule/cpu/bands.h"
 #include "schedule/cpu/lanes.h"
-#include "schedule/nest/loops.h"
 
 namespace warploom {
 namespace {

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "common/facts.h"
 #include "schedule/explain_places.h"
-#include "schedule/facts.h"
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/bins.h"
 #include "schedule/nest/chooser.h"

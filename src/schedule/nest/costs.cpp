@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "analysis/loop_forms.h"
-#include "schedule/facts.h"
+#include "common/facts.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/nest/streams.h"
 

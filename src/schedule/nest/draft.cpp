@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "common/facts.h"
 #include "ir/print.h"
-#include "schedule/facts.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/windows.h"
 #include "schedule/temporaries.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "schedule/nest/geometry.h"
-#include "schedule/nest/loops.h"
+#include "common/geometry.h"
+#include "common/loops.h"
 #include "schedule/nest/nest.h"
 
 namespace warploom {

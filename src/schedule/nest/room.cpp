@@ -1,6 +1,6 @@
 #include "schedule/nest/room.h"
 
-#include "schedule/facts.h"
+#include "common/facts.h"
 #include "schedule/temporaries.h"
 
 namespace warploom {

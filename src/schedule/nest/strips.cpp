@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "analysis/statements.h"
+#include "common/realign.h"
 #include "schedule/nest/conditions.h"
 #include "schedule/nest/streams.h"
-#include "schedule/realign.h"
 
 namespace warploom {
 namespace {

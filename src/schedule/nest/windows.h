@@ -1,7 +1,7 @@
 #pragma once
 
-#include "schedule/nest/loops.h"
-#include "schedule/problem.h"
+#include "common/loops.h"
+#include "common/problem.h"
 
 namespace warploom {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "schedule/facts.h"
+#include "common/facts.h"
 #include "schedule/settings.h"
 #include "schedule/sweep/sweep_model.h"
 #include "schedule/tile/model.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "schedule/facts.h"
+#include "common/facts.h"
 #include "schedule/settings.h"
 #include "schedule/tile/detours.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "analysis/statements.h"
+#include "common/facts.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
-#include "schedule/facts.h"
 #include "schedule/tile/factors.h"
 #include "schedule/tile/traits.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analysis/contraction.h"
-#include "schedule/problem.h"
+#include "common/problem.h"
 
 namespace warploom {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "common/views.h"
 #include "ir/traverse.h"
 #include "schedule/tile/form.h"
-#include "schedule/tile/views.h"
 
 namespace warploom {
 

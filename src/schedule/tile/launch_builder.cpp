@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "common/facts.h"
 #include "ir/print.h"
-#include "schedule/facts.h"
 
 namespace warploom {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/tile/producer.h"
+#include "common/producer.h"
 #include "schedule/tile/tile_schedule.h"
 #include "schedule/tile/traits.h"
 

@@ -2,7 +2,7 @@
 #include <bit>
 #include <numeric>
 
-#include "schedule/facts.h"
+#include "common/facts.h"
 #include "schedule/tile/factors.h"
 #include "schedule/tile/model.h"
 

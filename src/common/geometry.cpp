@@ -1,8 +1,8 @@
-#include "schedule/nest/geometry.h"
+#include "common/geometry.h"
 
 #include <algorithm>
 
-#include "schedule/nest/loops.h"
+#include "common/loops.h"
 
 namespace warploom {
 namespace {

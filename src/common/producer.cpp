@@ -1,4 +1,4 @@
-#include "schedule/tile/producer.h"
+#include "common/producer.h"
 
 namespace warploom {
 

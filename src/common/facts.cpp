@@ -1,4 +1,4 @@
-#include "schedule/facts.h"
+#include "common/facts.h"
 
 #include <fmt/format.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/problem.h"
+#include "common/problem.h"
 
 namespace warploom {
 

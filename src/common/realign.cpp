@@ -1,4 +1,4 @@
-#include "schedule/realign.h"
+#include "common/realign.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "schedule/builders.h"
+#include "common/builders.h"
 
 #include "ir/simplify.h"
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "analysis/loop_forms.h"
+#include "common/builders.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
-#include "schedule/builders.h"
 
 namespace warploom {
 

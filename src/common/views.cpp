@@ -1,10 +1,10 @@
-#include "schedule/tile/views.h"
+#include "common/views.h"
 
 #include <algorithm>
 
+#include "common/builders.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
-#include "schedule/builders.h"
 
 namespace warploom {
 namespace {

@@ -1,4 +1,4 @@
-#include "schedule/nest/loops.h"
+#include "common/loops.h"
 
 #include <algorithm>
 
