@@ -27,7 +27,8 @@ def result_lines(result: Result, variants: list[str], decisions: bool) -> list[s
     fastest = sorted(filter(result.us, swept), key=lambda label: result.us(label) or 0)[:SHOWN_IN_A_SWEEP]
     shown = named + fastest + [label for label, timing in swept.items() if timing.failure and not timing.refused]
     peer_times = "  ".join(f"{label} {us:.1f}" if (us := result.us(label)) else f"{label} failed" for label in peers)
-    lines = [f"{result.group:9} {result.name:36} {_outcome(result, DEFAULT)} | {peer_times}"]
+    target = f" | target {result.target:.2f}x" if result.target else ""
+    lines = [f"{result.group:9} {result.name:36} {_outcome(result, DEFAULT)}{target} | {peer_times}"]
     if decisions:
         lines += [f"    chose {settings_text(region)}" for region in result.timings[DEFAULT].decisions]
     return lines + [f"    {label:42} {_outcome(result, label)}" for label in shown]

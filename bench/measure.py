@@ -1,8 +1,10 @@
 """Compiles, checks and times the chosen workloads. It runs in a process of its own, which a fault may end."""
 
+import contextlib
 import ctypes
 import fnmatch
 import functools
+import importlib
 import math
 import multiprocessing
 import os
@@ -17,7 +19,7 @@ import torch
 from torch import Tensor
 
 import warploom
-from bench import timing, workloads
+from bench import chains, timing, workloads
 from bench.console import settings_text
 from bench.results import DEFAULT, TUNED, Progress, Result, Timing
 from bench.timing import Inputs
@@ -28,7 +30,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def choose(options: Namespace) -> list[Workload]:
-    suite = workloads.suite()
+    suite = workloads.suite() + chains.suite()
     groups = list(dict.fromkeys(w.group for w in suite))
     if unknown := set(options.groups) - {*groups, "all"}:
         raise SystemExit(f"no such group: {', '.join(sorted(unknown))}. The groups are {', '.join(groups)} and all.")
@@ -76,6 +78,8 @@ class Bench:
         return warploom.kernel(text, target=target, emulate=emulate, set=dict(settings), use_tuned=tuned)
 
     def inputs(self, workload: Workload) -> Inputs:
+        if workload.make_inputs:
+            return workload.make_inputs(self.device, self.options.dry_run)
         return tuple(o.make(self.device, tiny if self.options.dry_run else int) for o in workload.operands)
 
     def candidates(self, workload: Workload, base: dict[str, str], inputs: Inputs) -> list[dict[str, str]]:
@@ -102,14 +106,25 @@ class Bench:
                 variants += self.candidates(workload, {}, inputs) if self.options.tuned else []
                 for settings in variants:
                     pool.submit(self._compile, workload, settings, inputs)
+                if self.times_inductor(workload):
+                    with contextlib.suppress(Exception):
+                        self.inductor(workload)(*inputs)
 
     def _compile(self, workload: Workload, settings: Mapping[str, str], inputs: Inputs) -> None:
         self.kernel(workload.text, tuple(settings.items())).compile(*inputs)
         self.announce("", slow=True)
 
+    def times_inductor(self, workload: Workload) -> bool:
+        return workload.times_inductor and not self.options.no_inductor
+
+    def inductor(self, workload: Workload) -> workloads.Compute:
+        return torch.compile(workload.eager, backend="eager" if self.options.dry_run else "inductor", dynamic=False)
+
     def peers(self, workload: Workload) -> dict[str, workloads.Compute]:
-        peers = {"eager": workload.eager, **workload.other_peers}
-        if self.options.compiled and not workload.other_peers:
+        peers = ({"eager": workload.eager} if workload.times_eager else {}) | dict(workload.other_peers)
+        if self.times_inductor(workload):
+            peers["inductor"] = self.inductor(workload)
+        if self.options.compiled and workload.times_eager and not workload.other_peers:
             torch._dynamo.reset()
             if self.options.dry_run:
                 peers["compiled"] = torch.compile(workload.eager, backend="eager", dynamic=False)
@@ -136,6 +151,7 @@ class Bench:
         reference = (workload.reference or workload.eager)(*(sample(t).double() for t in inputs))
         operands = [{"shape": list(t.shape), "strides": t.stride(), "type": str(t.dtype)} for t in inputs]
         result = Result(workload.group, workload.name, workload.flops, operands=operands, text=workload.text)
+        result.target = workload.target
 
         peers = self.peers(workload)
         result.timings = {label: Timing(peer=True) for label in peers}
@@ -176,6 +192,7 @@ def start_compilers(bench: Bench, chosen: list[Workload]) -> list[multiprocessin
 
     def compile_share(at: int) -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # The supervisor kills only this one's parent.
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The cores are already shared out.
         bench.compile_all(chosen[at::count], cores // count)
 
     compilers = [multiprocessing.Process(target=compile_share, args=(at,)) for at in range(count)]
@@ -198,6 +215,8 @@ def main(options: Namespace, progress: Progress, pipe: Connection) -> None:
     if not options.dry_run:
         torch.backends.cudnn.benchmark = True
         torch.cuda.set_stream(torch.cuda.Stream())
+    if any(map(bench.times_inductor, chosen)):
+        importlib.import_module("torch._inductor.compile_fx")  # It takes seconds, and this process is only waiting.
     for compiler in compilers:
         compiler.join()
         if compiler.exitcode != 0:

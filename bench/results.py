@@ -34,6 +34,7 @@ class Result:
     operands: list[dict[str, Any]] = field(default_factory=list)
     timings: dict[str, Timing] = field(default_factory=dict)
     text: str = ""  # the kernel
+    target: float | None = None  # the speedup over the best peer that is aimed at
 
     def us(self, label: str) -> float | None:
         """The time of a contender that gave the right result."""

@@ -13,6 +13,7 @@ Run = Callable[..., object]
 Burst = Callable[[], float]  # runs many calls and returns the microseconds that one took
 
 BURST_US = 4000
+SLOW_US = 20_000  # A slower call is timed once.
 
 
 def size_in_bytes(tensors: Sequence[Tensor]) -> int:
@@ -68,7 +69,10 @@ def prepare(run: Run, sets: Sequence[Inputs]) -> Burst:
         run(*inputs)
     torch.cuda.synchronize()
     short = _graph_burst(run, sets, len(sets))
-    repeats = min(16, round(BURST_US / max(short(), 0.1) / len(sets)))
+    once = short()
+    if once > SLOW_US:
+        return lambda: once
+    repeats = min(16, round(BURST_US / max(once, 0.1) / len(sets)))
     return short if repeats <= 1 else _graph_burst(run, sets, len(sets) * repeats)
 
 

@@ -52,6 +52,10 @@ class Workload:
     reference: Compute | None = None  # for float64 inputs, where `eager` cannot take them
     sample: Callable[[Tensor], Tensor] | None = None  # the part of each input and result that is checked
     other_peers: Mapping[str, Compute] = field(default_factory=dict)
+    make_inputs: Callable[[str, bool], tuple[Tensor, ...]] | None = None  # given the device, and whether to be small
+    times_eager: bool = True
+    times_inductor: bool = False  # torch.compile in its default mode
+    target: float | None = None  # the speedup over the best peer that is aimed at
 
 
 def bf16(*shape: int) -> Operand:

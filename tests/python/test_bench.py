@@ -14,7 +14,8 @@ from tests import ROOT
 # The suite on the interpreter, after spoiling some workloads.
 SPOILED_RUN = """
 import dataclasses, os, runpy
-from bench import workloads
+from bench import chains, workloads
+chains.suite = list
 suite = workloads.suite()
 suite[0] = dataclasses.replace(suite[0], text=suite[0].text.replace("sum(", "-sum("))
 suite[1] = dataclasses.replace(suite[1], text="kernel")
@@ -42,6 +43,16 @@ def test_every_workload_is_checked_and_failures_do_not_stop_the_run(tmp_path):
     assert crashed.timings["crasher"].failure == "it crashed"
     assert [result.name for result in (crashed, *rest) if not result.speedup(DEFAULT, "eager")] == []
     assert [result.name for result in rest[-2:]] == ["3x2x4 nt", "ab,cb->ca"]
+
+
+def test_chains_match_their_references_and_show_their_targets(tmp_path):
+    pytest.importorskip("torch")
+    arguments = ["chains", "--dry-run", "--quick", "--no-inductor", "--target=interpreter", f"--json={tmp_path / 'r'}"]
+    run = subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    names = [result.name for result in Report.load(tmp_path / "r").results if result.us(DEFAULT)]
+    assert sorted(names) == sorted(path.stem for path in (ROOT / "bench" / "chains").glob("*.loom"))
+    assert run.stdout.count("| target ") == len(names)
 
 
 def result(name, ours, **peers):
