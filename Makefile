@@ -25,7 +25,7 @@ TEST_PACKAGES = clang-$(CLANG) lld-$(CLANG) libamdhip64-dev $(BROWSER_PACKAGE)
 CHECKER_PACKAGES = clang-$(CLANG) clang-format-$(CLANG) clang-tidy-$(CLANG) libclang-rt-$(CLANG)-dev
 
 RUN_WHEELS := numpy ml_dtypes
-TEST_WHEELS := pytest pytest-xdist jax scipy safetensors torch==2.11.0 torchvision==0.26.0 transformers
+TEST_WHEELS := pytest pytest-xdist jax scipy safetensors torch==2.11.0 torchvision==0.26.0 transformers expecttest
 LINT_WHEELS := ruff mypy
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
