@@ -100,6 +100,7 @@ ArrayLibrary::ArrayLibrary(Object adapter)
     : adapter_(std::move(adapter)),
       export_(attribute(adapter_.get(), "export")),
       is_lazy_(attribute(adapter_.get(), "is_lazy")),
+      storage_(attribute(adapter_.get(), "storage")),
       before_write_(attribute(adapter_.get(), "before_write")),
       stream_(attribute(adapter_.get(), "stream")),
       has_streams_(as_bool(attribute(adapter_.get(), "has_streams").get())) {
@@ -115,8 +116,32 @@ Tensor ArrayLibrary::exchanged(PyObject* array) const {
   return from_dlpack(tensor);
 }
 
+std::optional<Tensor> ArrayLibrary::exchanged_if_plain(PyObject* array) const {
+  static PyObject* const data_ptr = PyUnicode_InternFromString("data_ptr");
+  static PyObject* const nbytes = PyUnicode_InternFromString("nbytes");
+  try {
+    if (as_bool(call(is_lazy_, array).get())) return std::nullopt;
+    const Object storage = call(storage_, array);
+    const auto ask = [&](PyObject* method) {
+      return as_integer(Object(PyObject_CallMethodObjArgs(storage.get(), method, nullptr)).get());
+    };
+    Tensor tensor = exchanged(array);
+    // A slice of a tensor without memory has its offset for an address, so the address alone proves nothing.
+    const std::int64_t start = ask(data_ptr);
+    const std::int64_t end = reinterpret_cast<std::intptr_t>(tensor.data) + footprint_of(tensor).end;
+    if (start == 0 || end > start + ask(nbytes)) return std::nullopt;
+    return tensor;
+  } catch (const Raised&) {
+    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw;
+    PyErr_Clear();  // `export` names the cause.
+    return std::nullopt;
+  }
+}
+
 Tensor ArrayLibrary::view(PyObject* array, Object& owner, bool written) const {
-  if (exchange_ != nullptr && !as_bool(call(is_lazy_, array).get())) return exchanged(array);
+  if (exchange_ != nullptr) {
+    if (std::optional<Tensor> tensor = exchanged_if_plain(array)) return std::move(*tensor);
+  }
   owner = call(export_, array);
   return PyTuple_Check(owner.get()) ? described(owner.get()) : from_capsule(owner.get(), written);
 }

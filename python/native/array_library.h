@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "object.h"
@@ -35,10 +36,13 @@ class ArrayLibrary {
   struct Exchange;
 
   Tensor exchanged(PyObject* array) const;
+  /// Empty unless the array's values lie, as they are, within its storage.
+  std::optional<Tensor> exchanged_if_plain(PyObject* array) const;
 
   Object adapter_;
   Object export_;
   Object is_lazy_;
+  Object storage_;
   Object before_write_;
   Object stream_;
   bool has_streams_;

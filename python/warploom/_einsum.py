@@ -1,7 +1,6 @@
 import functools
 import operator
 import string
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from warploom import _native
 from warploom._errors import Error
 from warploom._kernel import Kernel, Settings, kernel
-from warploom._libraries import DTYPE_NAMES, type_of
+from warploom._libraries import DTYPE_NAMES, is_watched, type_of
 
 _Options = tuple[str, bool, tuple[tuple[str, str | int | bool], ...]]
 _Operands = tuple[tuple[Any, Sequence[int]], ...]  # the dtype and the shape of each
@@ -33,9 +32,10 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists((subscripts, *operands))
-    if "torch" in sys.modules and _is_traced(operands):
+    watched = is_watched(operands, out)
+    if watched and _needs_operator(operands):
         if out is not None:
-            raise Error("einsum cannot take out= under autograd or torch.compile")
+            raise Error("einsum cannot take out= while PyTorch differentiates or traces it")
         from warploom.torch_backend.einsum import traced_einsum
 
         return traced_einsum(subscripts, operands, dtype, target, emulate, set)
@@ -47,15 +47,13 @@ def einsum(
     if dtype is None and out is not None:
         dtype = out.dtype
     compiled = einsum_kernel(subscripts, described, dtype, (target, emulate, tuple(set.items()) if set else ()))
-    return _native.call(compiled._program, operands, out, None)
+    return compiled(*operands, out=out) if watched else _native.call(compiled._program, operands, out, None)
 
 
-def _is_traced(operands: tuple[Any, ...]) -> bool:
-    """Whether PyTorch has to see this call: to differentiate it, or to compile around it."""
-    torch = sys.modules["torch"]
-    if torch.compiler.is_compiling():
-        return True
-    return any([getattr(x, "requires_grad", False) for x in operands]) and bool(torch.is_grad_enabled())
+def _needs_operator(operands: tuple[Any, ...]) -> bool:
+    from warploom._autograd import must_see
+
+    return must_see(operands)
 
 
 @functools.lru_cache(maxsize=4096)

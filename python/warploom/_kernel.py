@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from warploom import _native
 from warploom._errors import Error
+from warploom._libraries import is_watched
 
 Sizes = Mapping[str, int]
 Settings = Mapping[str, str | int | bool]
@@ -88,8 +89,14 @@ class Kernel:
         `sizes` gives those that no argument's shape binds.
         """
         if named or sizes:
-            return _native.call(*self._request(self._in_order(args, named), out, sizes))
-        return _native.call(self._program, args, out, self._sizes)
+            _, args, _, sizes = self._request(self._in_order(args, named), out, sizes)
+        else:
+            sizes = self._sizes
+        if is_watched(args, out):
+            from warploom._autograd import watched_call
+
+            return watched_call(self, args, out, sizes)
+        return _native.call(self._program, args, out, sizes)
 
     def check(self) -> None:
         """Waits for the current stream, and raises if a call on device arrays met an index that was out of range."""
@@ -187,7 +194,13 @@ def load(
     use_tuned: bool = True,
 ) -> Kernel:
     """As `kernel`, from a file."""
-    return Kernel(functools.partial(_native.load, path, name or "", Options.of(target, emulate, set, use_tuned)), sizes)
+    options = Options.of(target, emulate, set, use_tuned)
+    loaded = Kernel(functools.partial(_native.load, path, name or "", options), sizes)
+    # A pickle holds the text, since the file may have changed or gone when the pickle is read. A pipe reads only once.
+    if os.path.isfile(path):
+        with open(path, encoding="utf-8", errors="replace", newline="") as file:
+            loaded._make = functools.partial(_native.parse, file.read(), name or "", options)
+    return loaded
 
 
 def targets() -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """How to read, make and order the arrays of each library. None is imported until one of its arrays is passed."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from warploom._errors import Error
 
 HOST, CUDA, HIP = range(3)  # as `Platform` in C++
+_OLDEST_PYTORCH = (2, 9)
 
 DTYPE_NAMES = {
     "bool": "bool",
@@ -58,6 +60,7 @@ class Library:
     has_streams = False
     exchange: object = None  # DLPack's C exchange table, which stands in for `export` and `stream`
     is_lazy: Callable[[Any], bool] | None = None  # with `exchange`: true if only `export` gives the array's values
+    storage: Callable[[Any], Any] | None = None  # with `exchange`: the array's memory, with `data_ptr` and `nbytes`
 
     def export(self, array: Any) -> object:
         """A DLPack capsule, or a `View`."""
@@ -101,6 +104,34 @@ class NumPy(Library):
         return lambda shape, strides, dtype: np.empty(shape, dtype)
 
 
+def require_recent_pytorch() -> None:
+    import torch
+
+    if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_PYTORCH:
+        oldest = ".".join(map(str, _OLDEST_PYTORCH))
+        raise Error(f"warploom needs PyTorch {oldest} or later, and this is PyTorch {torch.__version__}")
+
+
+def is_watched(args: tuple[Any, ...], out: Any) -> bool:
+    """Whether PyTorch may be differentiating, transforming or tracing a call. Every call asks, so this is quick."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    try:
+        state = torch._C
+        return bool(
+            torch.compiler.is_dynamo_compiling()
+            or (state.is_grad_enabled() and state._any_requires_grad(*args, out))
+            or torch.autograd.forward_ad._current_level >= 0
+            or state._are_functorch_transforms_active()
+            or state._is_tracing()
+            or state._len_torch_dispatch_stack()
+            or state._is_torch_function_mode_enabled()
+        )
+    except AttributeError:  # This PyTorch is so old that its tensors are refused, or is still being imported.
+        return False
+
+
 class PyTorch(Library):
     name = "PyTorch"
     has_streams = True
@@ -108,18 +139,31 @@ class PyTorch(Library):
     def __init__(self) -> None:
         import torch
 
+        require_recent_pytorch()
         self.torch = torch
         self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         self.is_lazy = torch.Tensor.is_neg
+        self.storage = torch.Tensor.untyped_storage
 
     def export(self, array: Any) -> object:
+        type_of(array.dtype)
+        if array.layout != self.torch.strided or array.is_nested:
+            raise Error(f"a kernel needs strided tensors, not {'nested' if array.is_nested else array.layout} ones")
+        if array._is_zerotensor():
+            return self.torch._C._to_dlpack(self.torch.zeros(array.shape, dtype=array.dtype, device=array.device))
+        if array.is_meta or not self.torch._C._has_storage(array) or self.torch._is_functional_tensor(array):
+            raise Error("a kernel cannot take a tensor with no memory of its own, such as a meta tensor")
+        last = array.storage_offset() + sum((n - 1) * step for n, step in zip(array.shape, array.stride(), strict=True))
+        needed, held = (last + 1) * array.element_size(), array.untyped_storage().nbytes()
+        if array.numel() and held < needed:
+            raise Error(f"a tensor has no memory for its elements: its storage was resized to {held} bytes of {needed}")
         return self.torch._C._to_dlpack(array.resolve_neg())
 
     def before_write(self, array: Any) -> None:
-        if array.requires_grad and self.torch.is_grad_enabled():
-            raise Error("the kernel writes to a tensor that requires gradients: call it under torch.no_grad()")
-        if array.is_neg():
-            raise Error("the kernel writes to a negated view")
+        if array.is_neg() or array._is_zerotensor():
+            raise Error(
+                f"the kernel writes to {'a negated view' if array.is_neg() else 'an immutable tensor of zeros'}"
+            )
         self.torch.autograd.graph.increment_version(array)
 
     def stream(self, ordinal: int) -> int:
@@ -144,6 +188,18 @@ class PyTorch(Library):
             return self.torch.empty(shape, dtype=dtype, device=ordinal)
 
         return allocate
+
+
+class PyTorchSubclass(Library):
+    """A subclass with `__torch_dispatch__` defines its own values, whatever its memory holds, if it has any."""
+
+    name = "PyTorch"
+
+    def export(self, array: Any) -> object:
+        raise Error(
+            f"a kernel cannot take a {type(array).__name__}, which has no memory of its own that holds its values: "
+            "pass a plain tensor"
+        )
 
 
 class CuPy(Library):
@@ -216,6 +272,11 @@ def library_of(array_type: type) -> Library | None:
         return None
     packages = (base.__module__.partition(".")[0] for base in array_type.__mro__)
     kind: Callable[[], Library] = next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), Library)
+    if kind is PyTorch:
+        import torch
+
+        if getattr(array_type, "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__:
+            kind = PyTorchSubclass
     return _instance(kind)
 
 

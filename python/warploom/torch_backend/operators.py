@@ -9,6 +9,7 @@ import torch
 from torch._library.custom_ops import CustomOpDef
 
 from warploom import _native
+from warploom._autograd import in_forward_mode
 from warploom._errors import Error
 from warploom._kernel import Kernel
 from warploom._libraries import DTYPE_NAMES
@@ -51,7 +52,10 @@ def custom_op(name: str, kernel: Kernel) -> CustomOpDef:
     shapes = _native.extents(kernel._program)
 
     def run(*args: Any) -> Any:
-        return kernel(*args)
+        # PyTorch would drop the tangents, and has already hidden which arguments have one.
+        if in_forward_mode():
+            raise Error(f"the operator {name} has no forward-mode gradient, so it cannot run among dual tensors")
+        return _native.call(kernel._program, args, None, kernel._sizes)
 
     def describe(*args: Any) -> Any:
         sizes: dict[str, Any] = dict(kernel._sizes or {})
