@@ -97,7 +97,7 @@ def test_attention_gives_zero_for_a_wholly_masked_row():
 
 
 def aligned_as_on_a_gpu(mask):
-    return F.pad(torch.where(mask, 0.0, -65504.0), (0, 2))[..., :6].expand(2, 2, 6, 6)
+    return F.pad(torch.where(mask, 0.0, -torch.inf), (0, 2))[..., :6].expand(2, 2, 6, 6)
 
 
 # A mask from the positions of queries and keys and from data, the condition that it becomes, and whether it is loaded.
@@ -113,7 +113,7 @@ MASKS = {
     "or padding": (lambda i, j, data: (j <= i) | data, None, True),
     "one row for all": (lambda i, j, data: j <= i[:1], None, True),
     "shifted by a slice": (lambda i, j, data: j <= torch.arange(8)[2:, None], None, True),
-    "a mild penalty": (lambda i, j, data: torch.where(j <= i, 0.0, -2.0), None, True),
+    "a mild penalty": (lambda i, j, data: torch.where(j <= i, 0.0, -2.0), None, False),
 }
 
 

@@ -3,20 +3,23 @@
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
+from warploom._autograd import in_forward_mode
 from warploom._errors import Error
-from warploom._kernel import Kernel, Settings, kernel
+from warploom._kernel import Settings
+from warploom.torch_backend.duplicates import merge_duplicates
+from warploom.torch_backend.launch import launcher
 from warploom.torch_backend.products import fold_mask
 from warploom.torch_backend.regions import find_regions
 from warploom.torch_backend.reports import GraphReport, KernelReport, record
@@ -26,7 +29,7 @@ from warploom.torch_backend.views import is_view, move_views
 aten = torch.ops.aten
 
 # PyTorch spells these out in operators that have a translation.
-_DECOMPOSED = [
+DECOMPOSED = [
     aten.gelu_backward,
     aten.silu_backward,
     aten.tanh_backward,
@@ -49,39 +52,21 @@ class _Options:
     exclude: Sequence[str] = ()
 
 
-@functools.cache
-def _kernel(text: str, target: str, emulate: bool, settings: tuple[tuple[str, Any], ...]) -> Kernel:
-    return kernel(text, target=target, emulate=emulate, set=dict(settings))
-
-
-def _aligned(value: Any) -> Any:
-    """Weights that are mapped from a file may start at any byte."""
-    return value.clone() if isinstance(value, torch.Tensor) and value.data_ptr() % value.element_size() else value
-
-
-def _runner(compiled: Kernel, on_host: bool) -> Callable[..., Any]:
-    def run(*args: Any) -> Any:
-        return compiled(*(map(_aligned, args) if on_host else args))
-
-    run.__name__ = run.__qualname__ = compiled.name
-    return run
+def _permuted(result: torch.Tensor, axes: list[int]) -> torch.Tensor:
+    """Autograd must not know it for a view, or the caller could not write to it as in eager mode."""
+    return result.permute(axes).detach()
 
 
 def _replace(graph: Graph, nodes: list[Node], options: _Options) -> KernelReport:
     translation = translate(nodes)
-    example = first_result(nodes[0])
-    settings = dict(options.set)
-    if example.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
-        settings.setdefault("tf32", True)
-    target = options.target or ("auto" if example.is_cuda else "cpu")
-    compiled = _kernel(translation.text, target, options.emulate, tuple(settings.items()))
+    run = launcher(nodes, translation, options.target, options.emulate, options.set)
     last = max(node for node in nodes if node.target is not operator.getitem)
     with graph.inserting_before(last):
-        call = graph.call_function(_runner(compiled, not example.is_cuda), tuple(translation.inputs))
+        call = graph.call_function(run, tuple(translation.inputs))
         for number, (node, order) in enumerate(translation.outputs):
             result = call if len(translation.outputs) == 1 else graph.call_function(operator.getitem, (call, number))
             if order != sorted(order):
-                result = graph.call_function(aten.permute.default, (result, [order.index(n) for n in sorted(order)]))
+                result = graph.call_function(_permuted, (result, [order.index(n) for n in sorted(order)]))
             result.meta["val"] = node.meta["val"]
             node.replace_all_uses_with(result)
     operators = tuple(operator_name(node) for node in nodes if node.target is not operator.getitem)
@@ -91,10 +76,10 @@ def _replace(graph: Graph, nodes: list[Node], options: _Options) -> KernelReport
 
 
 def _compile(role: str, options: _Options, module: GraphModule, _inputs: Sequence[Any]) -> Any:
-    if role == "inference":  # the partitioner has done this to the other graphs
-        module.graph = fx_graph_cse(module.graph)
     graph = module.graph
-    move_views(graph)
+    if role == "inference":  # `_partition` has done this to the other graphs
+        merge_duplicates(graph)
+    move_views(graph, options.exclude)
     calls = [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload) and not is_view(node)]
     obstacles = {node: "excluded" if operator_name(node) in options.exclude else obstacle(node) for node in calls}
     for node, reason in obstacles.items():
@@ -114,6 +99,12 @@ def _compile(role: str, options: _Options, module: GraphModule, _inputs: Sequenc
     return make_boxed_func(module.forward)
 
 
+def _partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+    merge_duplicates(joint.graph)
+    with functorch_config.patch(cse=False):
+        return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
 def backend(
     module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Any:
@@ -125,10 +116,16 @@ def backend(
             f"the warploom back end has no option '{min(unknown)}'; it has {', '.join(_Options.__annotations__)}"
         )
     chosen = _Options(**(options or {}))
-    return aot_autograd(
+    compiled = aot_autograd(
         inference_compiler=functools.partial(_compile, "inference", chosen),
         fw_compiler=functools.partial(_compile, "forward", chosen),
         bw_compiler=functools.partial(_compile, "backward", chosen),
-        partition_fn=min_cut_rematerialization_partition,
-        decompositions=get_decompositions(_DECOMPOSED),
+        partition_fn=_partition,
+        decompositions=get_decompositions(DECOMPOSED),
     )(module, inputs)
+
+    def run(*args: Any) -> Any:
+        """The compiled graphs know nothing of tangents, so dual tensors take the operators as they were written."""
+        return module(*args) if in_forward_mode() else compiled(*args)
+
+    return run

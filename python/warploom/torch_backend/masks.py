@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -13,8 +14,8 @@ from warploom._text.index import Index, size
 
 aten = torch.ops.aten
 
-# Some of PyTorch's kernels get the lowest `f16` in place of -inf.
-_AS_GOOD_AS_HIDDEN = -65504.0
+# For cuDNN, PyTorch turns a boolean mask into an additive one with the lowest `f16` in place of -inf.
+_CUDNN_HIDDEN = -65504.0
 _COPIES = (aten.alias.default, aten.clone.default, aten.detach.default, aten.expand.default)
 _REGROUPINGS = (aten.unsqueeze.default, aten.view.default, aten._unsafe_view.default)
 # `a < b` is `b - a - 1 >= 0`: the sign of `a - b`, and what is added.
@@ -74,15 +75,23 @@ def _origin(node: Node, at: Sequence[Index]) -> tuple[Node, list[Index]]:
     return node, at
 
 
+def _rounded(number: Any, node: Node) -> Any:
+    """`number` as the tensor of `node` holds it."""
+    if number is None:
+        return None
+    with unset_fake_temporarily():
+        return torch.tensor(number, dtype=torch.float64, device="cpu").to(node.meta["val"].dtype).item()
+
+
 def _constant(value: Any) -> Any:
     """The number in every element, or None."""
     if not isinstance(value, Node) or not isinstance(value.meta.get("val"), torch.Tensor):
         return value if isinstance(value, int | float) else None
     node, _ = _origin(value, [Index(0)] * len(_shape(value)))
-    name = getattr(getattr(node.target, "overloadpacket", None), "__name__", None)
+    name = getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
     if name in ("scalar_tensor", "full", "full_like", "new_full"):
-        return _constant(node.args[-1])
-    return 1 if name in ("ones", "ones_like", "new_ones") else None
+        return _rounded(_constant(node.args[-1]), node)
+    return {"zeros": 0, "ones": 1}.get(name.removeprefix("new_").removesuffix("_like"))
 
 
 def _position(value: Any, at: Sequence[Index]) -> Index | None:
@@ -126,19 +135,28 @@ def _diagonal(triangle: Node) -> int | None:
     return diagonal if isinstance(diagonal, int) else None
 
 
-def _additive(mask: Node) -> tuple[list[Index | None], Any]:
-    """The conditions under which `mask` adds 0 to a score, and what it adds elsewhere if that is one number."""
-    node, at = _origin(mask, [size("b"), size("h"), _QUERY, _KEY])
+def _stands_for_booleans(where: Node) -> bool:
+    """Whether attention itself made this mask, from the caller's boolean one."""
+    sources = where.meta.get("source_fn_stack")
+    return bool(sources and sources[-1][1] is torch.nn.functional.scaled_dot_product_attention)
+
+
+def _additive(node: Node, at: Sequence[Index]) -> tuple[list[Index | None], Any]:
+    """The conditions under which a mask adds 0 to a score, and what it adds elsewhere if that is one number."""
     if node.target is aten.where.self and _constant(node.args[1]) == 0:
-        return list(_conditions(node.all_input_nodes[0], at)), _constant(node.args[2])
+        return list(_conditions(node.all_input_nodes[0], at)), _rounded(_constant(node.args[2]), node)
     if node.target is aten.triu.default and (diagonal := _diagonal(node)) is not None:
         return [at[-2] - at[-1] + diagonal - 1], _constant(node.args[0])
     return [], None
 
 
-def band_of(mask: Node) -> tuple[Band, bool]:
-    """A band outside which an additive mask hides every key, and whether the mask does nothing else."""
-    conditions, elsewhere = _additive(mask)
+def band_of(mask: Node) -> tuple[Band, float, bool]:
+    """A band, the one number that an additive mask adds outside it, and whether the mask does nothing else.
+
+    Only -inf hides a key. Any finite number is outweighed by a score that is high enough.
+    """
+    node, at = _origin(mask, [size("b"), size("h"), _QUERY, _KEY])
+    conditions, elsewhere = _additive(node, at)
 
     def tightest(difference: Index) -> tuple[int | None, int]:
         limits = [gap.value for c in conditions if c is not None and (gap := c - difference).value is not None]
@@ -146,6 +164,8 @@ def band_of(mask: Node) -> tuple[Band, bool]:
 
     (behind, lower_bounds), (ahead, upper_bounds) = tightest(_KEY - _QUERY), tightest(_QUERY - _KEY)
     band, whole = Band(behind, ahead), lower_bounds + upper_bounds == len(conditions)
-    # A finite number hides a key only beside one that is seen.
-    highest = _AS_GOOD_AS_HIDDEN if whole and band.shows_first_key else -math.inf
-    return (band, whole) if elsewhere is not None and elsewhere <= highest else (Band(), False)
+    if elsewhere == _rounded(_CUDNN_HIDDEN, node) and _stands_for_booleans(node) and whole and band.shows_first_key:
+        elsewhere = -math.inf
+    if elsewhere == -math.inf or (elsewhere is not None and whole and band != Band()):
+        return band, elsewhere, whole
+    return Band(), -math.inf, False

@@ -35,6 +35,11 @@ class Context:
         """Values stay this wide within a kernel, as in PyTorch's own compiler."""
         return wide(self.type)
 
+    @property
+    def on_host(self) -> bool:
+        example = self.node.meta["val"]
+        return not (example[0] if isinstance(example, tuple | list) else example).is_cuda
+
     def once(self, value: Array, stem: str) -> Array:
         """`value` in a form that is cheap to mention many times."""
         return value if value.storage is not None else self.writer.copy(value, stem)
@@ -45,6 +50,8 @@ class Rule:
     kind: Kind
     translate: Callable[..., Array | tuple[Array, ...]]
     """Takes a `Context`, then the operator's arguments with an `Array` for each tensor. It may leave out results."""
+    rounds_operands: bool = False
+    """Its result jumps with its operands, so a 16-bit intermediate is first rounded, as it is in eager mode."""
 
 
 def require(condition: object, reason: str) -> None:
@@ -62,9 +69,28 @@ def operand(value: Any, type_name: str) -> Array:
     return literal(value, type_name)
 
 
+def is_number(value: Any) -> bool:
+    """Whether it is a Python number, constant or symbolic, and no tensor."""
+    return not isinstance(value, Array) or value.weak
+
+
 def converted(x: Array, type_name: str) -> Array:
-    """PyTorch wraps a float that does not fit a byte, where the language would saturate."""
-    return x.cast("i64" if is_float(x.type) and type_name in ("i8", "u8") else x.type).cast(type_name)
+    # PyTorch wraps a float that does not fit a byte, where the language would saturate.
+    if is_float(x.type) and type_name in ("i8", "u8"):
+        x = x.cast("i64")
+    # It also reaches a 16-bit float by way of `f32`, and so rounds twice.
+    if x.type in ("f64", "i64", "i32") and type_name in ("f16", "bf16"):
+        x = x.cast("f32")
+    return x.cast(type_name)
+
+
+def promoted(context: Context, value: Any) -> Array:
+    """An operand as eager mode has it: rounded or wrapped to the result's type, and then widened for the arithmetic."""
+    if not isinstance(value, Array):
+        return operand(value, context.type).cast(context.carried)
+    # A float tensor with axes is never wider than the result. If it seems so, it is an intermediate that stays wide.
+    fits = value.shape and is_float(value.type)
+    return (value if fits else converted(value, context.type)).cast(context.carried)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -97,6 +123,6 @@ def axes_in(dims: int | Sequence[int] | None, rank: int) -> list[int]:
 def promoted_type(node: torch.fx.Node) -> str:
     """That of the first two arguments together."""
     examples: Any = torch.fx.map_arg(node.args[:2], lambda arg: arg.meta["val"])
-    a, b = examples
     stand_ins: dict[type, Any] = {torch.SymInt: 0, torch.SymFloat: 0.0}
-    return type_of(torch.result_type(a, stand_ins.get(type(b), b)))
+    a, b = (stand_ins.get(type(example), example) for example in examples)
+    return type_of(torch.result_type(a, b))

@@ -14,8 +14,10 @@ from warploom.torch_backend.operands import (
     Rule,
     along,
     converted,
+    is_number,
     operand,
     pointwise,
+    promoted,
     promoted_type,
     require,
 )
@@ -23,26 +25,33 @@ from warploom.torch_backend.operands import (
 aten = torch.ops.aten
 
 
-def _in_result_type(context: Context, x: Any) -> Any:
-    """A tensor of no dimensions may be wider than the result, and is then rounded or wrapped to it."""
-    return x.cast(context.type) if isinstance(x, Array) and not x.shape else x
-
-
-def _select(template: str, context: Context, *operands: Any) -> Array:
-    return _arithmetic(template, context, *(_in_result_type(context, x) for x in operands))
-
-
-def _arithmetic(template: str, context: Context, *operands: Any) -> Array:
+def _evaluate(template: str, context: Context, *operands: Array) -> Array:
     require(context.type != "bool", "arithmetic on booleans")
-    arrays = [operand(x, context.carried) for x in operands]
-    result = pointwise(template, context.carried, *arrays)
+    result = pointwise(template, context.carried, *operands)
     return result if is_float(context.type) else result.cast(context.type)
 
 
+def _arithmetic(template: str, context: Context, *operands: Any) -> Array:
+    return _evaluate(template, context, *(promoted(context, x) for x in operands))
+
+
+def _wide_on_a_gpu(context: Context, x: Any) -> Array:
+    """Eager mode's GPU kernels for `+ - * /` take a Python number in the wide type."""
+    return operand(x, context.carried) if is_number(x) and not context.on_host else promoted(context, x)
+
+
 def _add(symbol: str, context: Context, a: Any, b: Any, alpha: Any = 1) -> Array:
+    terms = [_wide_on_a_gpu(context, x) for x in (a, b)]
     if alpha == 1:
-        return _arithmetic(f"({{0}} {symbol} {{1}})", context, a, b)
-    return _arithmetic(f"({{0}} {symbol} {{2}} * {{1}})", context, a, b, alpha)
+        return _evaluate(f"({{0}} {symbol} {{1}})", context, *terms)
+    return _evaluate(f"({{0}} {symbol} {{2}} * {{1}})", context, *terms, _wide_on_a_gpu(context, alpha))
+
+
+def _scale(symbol: str, context: Context, a: Any, b: Any) -> Array:
+    """On the CPU, eager mode takes a second operand of one element in the wide type, even if it is a tensor."""
+    is_wide = is_number(b) or (context.on_host and all(extent.value == 1 for extent in b.shape))
+    factor = operand(b, context.carried) if is_wide else promoted(context, b)
+    return _evaluate(f"({{0}} {symbol} {{1}})", context, _wide_on_a_gpu(context, a), factor)
 
 
 def _power(context: Context, x: Array, exponent: Any) -> Array:
@@ -59,14 +68,17 @@ def _gelu(context: Context, x: Array, approximate: str = "none") -> Array:
 
 def _clamp(context: Context, x: Array, min: Any = None, max: Any = None) -> Array:
     for template, bound in (("max({0}, {1})", min), ("min({0}, {1})", max)):
+        # What a bound of NaN does in eager mode depends on the operator, the device and the other bound.
+        may_be_nan = is_float(bound.type) if isinstance(bound, Array) else bound != bound
+        require(not may_be_nan, "a bound may be NaN")
         x = x if bound is None else _arithmetic(template, context, x, bound)
     return x
 
 
-def _compare(symbol: str, context: Context, a: Any, b: Any) -> Array:
-    # Rounded to the common type, as they are in memory.
+def _compare(symbol: str, context: Context, *operands: Any) -> Array:
     common = promoted_type(context.node)
-    return pointwise(f"({{0}} {symbol} {{1}})", "bool", operand(a, common), operand(b, common))
+    sides = [converted(x, common) if isinstance(x, Array) else operand(x, common) for x in operands]
+    return pointwise(f"({{0}} {symbol} {{1}})", "bool", *sides)
 
 
 def _logical(template: str, context: Context, *operands: Any) -> Array:
@@ -80,7 +92,7 @@ def _bitwise(on_integers: str, on_booleans: str, context: Context, *operands: An
 
 
 def _where(context: Context, condition: Array, a: Any, b: Any) -> Array:
-    arms = [operand(_in_result_type(context, arm), context.carried) for arm in (a, b)]
+    arms = [promoted(context, arm) for arm in (a, b)]
     return pointwise("({1} if {0} else {2})", context.carried, condition.cast("bool"), *arms)
 
 
@@ -92,7 +104,12 @@ def _convert(context: Context, x: Array, **_placement: Any) -> Array:
 
 def _embedding(context: Context, table: Array, rows: Array, *_for_gradients: Any) -> Array:
     shape = (*rows.shape, table.shape[1])
-    return computed(shape, table.type, lambda at: table.at([Index.of(Atom(rows.at(at[:-1]))), at[-1]]), table, rows)
+    found = computed(shape, table.type, lambda at: table.at([Index.of(Atom(rows.at(at[:-1]))), at[-1]]), table, rows)
+    if context.on_host or not is_float(table.type):
+        return found
+    # A GPU reports a bad index only at a later call. Until then the row must not pass for a real one.
+    exists = computed(shape, "bool", lambda at: f"(0 <= {rows.at(at[:-1])} < {table.shape[0].operand})", rows)
+    return pointwise("({0} * (1.0 if {1} else nan))", context.carried, found, exists).cast(table.type)
 
 
 def _batch_norm(
@@ -109,7 +126,8 @@ def _batch_norm(
     scale = 1 if weight is None else channels(weight)
     shift = 0 if bias is None else channels(bias)
     template = "(({0} - {1}) * (rsqrt({2} + {3}) * {4}) + {5})"
-    return (_arithmetic(template, context, x, channels(mean), channels(variance), eps, scale, shift),)
+    operands = x, channels(mean), channels(variance), eps, scale, shift
+    return (_evaluate(template, context, *(operand(value, context.carried) for value in operands)),)
 
 
 _NAMESAKES = "abs exp exp2 expm1 log log1p sqrt rsqrt tanh erf sin cos floor ceil round relu sigmoid silu"
@@ -127,13 +145,13 @@ def _translations() -> dict[Any, Callable[..., Any]]:
         **_with_scalar("add", partial(_add, "+")),
         **_with_scalar("sub", partial(_add, "-")),
         **_with_scalar("rsub", lambda context, a, b, alpha=1: _add("-", context, b, a, alpha)),
-        **_with_scalar("mul", partial(_arithmetic, "({0} * {1})")),
-        **_with_scalar("div", partial(_arithmetic, "({0} / {1})")),
+        **_with_scalar("mul", partial(_scale, "*")),
+        **_with_scalar("div", partial(_scale, "/")),
         **_with_scalar("masked_fill", lambda context, x, mask, value: _where(context, mask, value, x)),
         aten.neg.default: partial(_arithmetic, "(-{0})"),
         aten.reciprocal.default: partial(_arithmetic, "(1 / {0})"),
-        aten.maximum.default: partial(_select, "max({0}, {1})"),
-        aten.minimum.default: partial(_select, "min({0}, {1})"),
+        aten.maximum.default: partial(_arithmetic, "max({0}, {1})"),
+        aten.minimum.default: partial(_arithmetic, "min({0}, {1})"),
         aten.pow.Tensor_Scalar: _power,
         aten.gelu.default: _gelu,
         aten.clamp.default: _clamp,
@@ -157,6 +175,11 @@ def _translations() -> dict[Any, Callable[..., Any]]:
     return table
 
 
-RULES = {op: Rule(Kind.POINTWISE, translate) for op, translate in _translations().items()}
+_STEPS = {*_COMPARISONS, *(f"logical_{name}" for name in (*_BITWISE, "not"))}
+_STEPS |= {"floor", "ceil", "round", "_to_copy", "convert_element_type"}
+RULES = {
+    op: Rule(Kind.POINTWISE, translate, rounds_operands=op.overloadpacket.__name__ in _STEPS)
+    for op, translate in _translations().items()
+}
 ELEMENTWISE = set(RULES) - {aten.embedding.default, aten._native_batch_norm_legit_no_training.default}
 """Those that give the same elements however their operands are shaped."""

@@ -1,5 +1,6 @@
 """ATen's matrix products, convolution and attention."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ def _matmul(context: Context, a: Array, b: Array) -> Array:
 
 def _add_matmul(context: Context, c: Array, a: Array, b: Array, beta: Any = 1, alpha: Any = 1) -> Array:
     require(is_float(context.type), "integers")
+    # Whether an alpha of 0 hides a NaN in the product depends on the library that eager mode calls.
+    require(all(isinstance(n, int | float) for n in (alpha, beta)) and alpha != 0, "alpha is 0, or a factor varies")
 
     def scaled(factor: Any, x: Array) -> Array:
         wide = x.cast(context.carried)
@@ -95,12 +98,16 @@ def _attention(context: Context, *args: Any, **named: Any) -> tuple[Array]:
     scores = pointwise("({0} * {1})", carried, writer.contract([(q, "bhid"), (k, "bhjd")], "bhij", carried), factor)
     if mask is not None:
         scores = pointwise("({0} + {1})", carried, scores, mask.cast(carried))
-    band = context.node.meta.get("band", Band())
+    band, penalty = context.node.meta.get("band", (Band(), -math.inf))
+    if penalty != -math.inf:
+        favoured = computed(scores.shape, "bool", lambda at: band.condition(at[2], at[3]))
+        scores = pointwise("({0} + (0 if {1} else {2}))", carried, scores, favoured, operand(penalty, carried))
+    visible = band if penalty == -math.inf else Band()
     if named.get("is_causal"):
         require(q.shape[2].same_as(k.shape[2]), "causal, with queries and keys of different lengths")
-        band = Band(band.behind, min(band.ahead or 0, 0))
-    if band != Band():
-        seen = computed(scores.shape, "bool", lambda at: band.condition(at[2], at[3]))
+        visible = Band(visible.behind, min(visible.ahead or 0, 0))
+    if visible != Band():
+        seen = computed(scores.shape, "bool", lambda at: visible.condition(at[2], at[3]))
         scores = pointwise("({0} if {1} else -inf)", carried, scores, seen)
     scores = writer.copy(scores, "s")
 
@@ -112,7 +119,7 @@ def _attention(context: Context, *args: Any, **named: Any) -> tuple[Array]:
     weighted = writer.contract([(weights.cast(v.type), "bhij"), (v, "bhjd")], "bhid", carried)
     result = pointwise("({0} / {1})", carried, weighted, writer.reduce("sum", weights, [3], carried, keep=True))
     # In PyTorch a wholly masked row is zero.
-    every_row_sees = mask is None and band.shows_first_key
+    every_row_sees = mask is None and visible.shows_first_key
     return (result if every_row_sees else pointwise("(0 if {1} == -inf else {0})", carried, result, top),)
 
 
@@ -123,7 +130,8 @@ def fold_mask(node: Node) -> None:
     for place, argument in enumerate(node.target._schema.arguments):  # type: ignore[union-attr]
         mask = node.args[place] if place < len(node.args) else node.kwargs.get(argument.name)
         if argument.name in ("attn_mask", "attn_bias") and isinstance(mask, Node):
-            node.meta["band"], whole = band_of(mask)
+            band, penalty, whole = band_of(mask)
+            node.meta["band"] = band, penalty
             if whole:
                 node.replace_input_with(mask, None)  # type: ignore[arg-type]
 

@@ -76,12 +76,18 @@ class _Kernel:
             else:
                 require(isinstance(example, int | float | torch.SymInt | torch.SymFloat), "an argument is not a number")
                 type_name = "i64" if isinstance(example, int | torch.SymInt) else "f64"
-                self.values[node], self.parameters[node] = scalar(name, type_name), f"{name}: {type_name}"
+                self.values[node], self.parameters[node] = scalar(name, type_name, weak=True), f"{name}: {type_name}"
         return self.values[node]
 
+    def rounded(self, node: Node) -> Any:
+        """Its value as it would be in memory."""
+        example = node.meta["val"]
+        return self.value(node).cast(type_of(example.dtype)) if isinstance(example, torch.Tensor) else self.value(node)
+
     def compute(self, node: Node, region: Sequence[Node]) -> None:
-        args: Any = map_arg(node.args, self.value)
-        named: Any = map_arg(node.kwargs, self.value)
+        read = self.rounded if node.target in RULES and RULES[node.target].rounds_operands else self.value
+        args: Any = map_arg(node.args, read)
+        named: Any = map_arg(node.kwargs, read)
         if node.target is operator.getitem:
             require(args[1] < len(args[0]), "its further results are needed")
             result = args[0][args[1]]

@@ -1,5 +1,6 @@
 """Moves reshapes and copies out of the way of fusion. Views themselves cost nothing, and stay with PyTorch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from warploom.torch_backend import reductions
 from warploom.torch_backend.pointwise import ELEMENTWISE
-from warploom.torch_backend.translation import RULES, memory_order, obstacle
+from warploom.torch_backend.translation import RULES, memory_order, obstacle, operator_name
 
 aten = torch.ops.aten
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
@@ -85,7 +86,8 @@ def _compute_before_reshape(graph: Graph, node: Node) -> None:
         return _insert(graph, aten.reshape.default, (x, sizes), {}, x, source)
 
     with graph.inserting_before(node):
-        result = _insert(graph, aten.view.default, (recomputed(node, 0), view.args[1]), {}, node, node)
+        # Autograd must not know it for a view, or the caller could not write to it as in eager mode.
+        result = _insert(graph, aten._unsafe_view.default, (recomputed(node, 0), view.args[1]), {}, node, node)
     node.replace_all_uses_with(result)
     graph.erase_node(node)
 
@@ -99,18 +101,18 @@ def _copied(node: Node) -> Node | None:
     return filled[0] if len(filled) == 1 and filled[0].meta["val"].dtype == node.meta["val"].dtype else None
 
 
-def _skip_copy(node: Node) -> None:
+def _skip_copy(node: Node, excluded: Sequence[str]) -> None:
     """Kernels take any strides, so a copy that only they read is of use only if it changes the innermost axis."""
     source = _copied(node)
-    if source is None or any(obstacle(user) for user in node.users):
+    if source is None or any(operator_name(user) in excluded or obstacle(user) for user in node.users):
         return
     if statically_known_true(sym_eq(source.meta["val"].stride()[-1:], node.meta["val"].stride()[-1:])):
         node.replace_all_uses_with(source)
 
 
-def move_views(graph: Graph) -> None:
+def move_views(graph: Graph, excluded: Sequence[str]) -> None:
     for node in graph.nodes:
-        _skip_copy(node)
+        _skip_copy(node, excluded)
     graph.eliminate_dead_code()
     for node in list(graph.nodes):
         if node.target in ELEMENTWISE:
