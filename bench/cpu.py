@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import warploom
+from bench.tolerance import TOLERANCES, shares
 
 Array = NDArray[Any]
-TOLERANCE = 2**-12
 REST_S = 0.15  # Idle OpenMP and OpenBLAS threads spin for a while, and would take the other contender's cores.
 
 
@@ -122,9 +122,9 @@ def measure(workload: Workload, turns: int, threads: int | None) -> tuple[float,
     inputs = [generator.random(shape, np.float32) for shape in workload.shapes]
     kernel = warploom.kernel(workload.source, target="cpu", set={"threads": threads} if threads else {})
     reference = workload.compute(*(array.astype(np.float64) for array in inputs))
-    error = np.abs(kernel(*inputs) - reference).max() / np.abs(reference).max()
-    if not error <= TOLERANCE:
-        raise SystemExit(f"{workload.name}: the relative error is {error:.2e}")
+    share = shares(kernel(*inputs).astype(np.float64), np.asarray(reference), TOLERANCES["f32"]).max()
+    if share > 1:
+        raise SystemExit(f"{workload.name}: an element errs by {share:.2g} times its tolerance")
     del reference
     clock = time.thread_time if threads == 1 else time.perf_counter
     times = [(best_seconds(kernel, inputs, clock), best_seconds(workload.compute, inputs, clock)) for _ in range(turns)]

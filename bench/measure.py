@@ -23,9 +23,11 @@ from bench import chains, timing, workloads
 from bench.console import settings_text
 from bench.results import DEFAULT, TUNED, Progress, Result, Timing
 from bench.timing import Inputs
+from bench.tolerance import shares
 from bench.workloads import Workload
 
 MOST_COMPILERS = 16  # Each holds a context and one workload's inputs on the GPU.
+PEER_ROUNDINGS = 8  # to the result's type, as of a split sum's parts or of SwiGLU's factors
 PR_SET_PDEATHSIG = 1
 
 
@@ -54,11 +56,13 @@ def describe(error: Exception) -> str:
     return " ".join(f"{error}".split())[:300] or type(error).__name__
 
 
-def relative_error(result: Tensor, reference: Tensor) -> float:
+def largest_share(result: Tensor, reference: Tensor, tolerance: float, peer: bool) -> float:
+    """The most that any element uses of its tolerance. PyTorch also rounds what lies between its operators."""
     if result.shape != reference.shape:
         return math.inf
-    error = float((result.double() - reference).abs().max() / reference.abs().max().clamp(min=1e-300))
-    return math.inf if math.isnan(error) else error
+    rounding = torch.finfo(result.dtype).eps / 2 if tolerance else 0
+    tolerance += PEER_ROUNDINGS * rounding if peer else 0
+    return float(shares(result.double(), reference, tolerance, rounding=rounding).max())
 
 
 class Bench:
@@ -169,10 +173,10 @@ class Bench:
                 run(*sets[1])  # A result that is left unwritten now holds another input's values.
                 output = run(*inputs)
                 result.bytes = timing.size_in_bytes([*inputs, output])
-                error = relative_error(sample(output), reference)
+                error = largest_share(sample(output), reference, workload.tolerance, record.peer)
                 record.error = error if math.isfinite(error) else None
-                if error > workload.tolerance and not record.peer:
-                    record.failure = f"wrong result: error {error:.2g}, above {workload.tolerance:.2g}"
+                if error > 1:
+                    record.failure = f"wrong result: an element errs by {error:.2g} times its tolerance"
                 else:
                     bursts[label] = timing.prepare(run, sets)
             except Exception as failure:

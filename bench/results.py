@@ -18,7 +18,7 @@ class Timing:
 
     peer: bool = False
     us: float | None = None
-    error: float | None = None  # max|error| / max|reference|, against float64
+    error: float | None = None  # the most that an element uses of its tolerance, against float64
     failure: str | None = None
     refused: bool = False  # the failure is the compiler's refusal of `settings`
     settings: dict[str, str] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import warploom
+from bench.tolerance import shares
 
 
 def arguments(benchmark: dict[str, Any], package: str, preset: str, limit: int | None) -> list[Any]:
@@ -43,8 +44,8 @@ def matches(actual: Any, expected: Any) -> bool:
     if expected.dtype.kind != "f":
         return bool(np.array_equal(actual, expected))
     # A chaotic simulation, as nbody is, grows one rounding error in f64 to about 1e-8.
-    bound = (1e-4 if expected.dtype == np.float32 else 1e-6) * np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return bool(np.allclose(actual, expected, rtol=0, atol=bound, equal_nan=True))
+    tolerance = 1e-4 if expected.dtype == np.float32 else 1e-6
+    return bool((shares(actual.astype(np.float64), expected.astype(np.float64), tolerance) <= 1).all())
 
 
 def verdict(benchmark: dict[str, Any], options: argparse.Namespace) -> str:

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bench.tolerance import TOLERANCES
+
 DTYPES = {
     "bf16": torch.bfloat16,
     "f16": torch.float16,
@@ -20,7 +22,8 @@ DTYPES = {
     "f8e4m3": torch.float8_e4m3fn,
     "i8": torch.int8,
 }
-TOLERANCES = {"bf16": 2**-6, "f16": 2**-9, "tf32": 2**-9, "f32": 2**-12, "f64": 2**-40}
+# For a 16-bit result that is rounded once. Matrix units truncate, which costs a sum of 65,536 terms up to 2^-11.
+WIDE_SUMS = 2**-10
 
 Compute = Callable[..., Tensor]
 
@@ -48,7 +51,7 @@ class Workload:
     operands: tuple[Operand, ...]
     eager: Compute
     flops: int = 0  # 0: bound by memory
-    tolerance: float = TOLERANCES["bf16"]
+    tolerance: float = WIDE_SUMS  # of what comes before the result's own rounding
     reference: Compute | None = None  # for float64 inputs, where `eager` cannot take them
     sample: Callable[[Tensor], Tensor] | None = None  # the part of each input and result that is checked
     other_peers: Mapping[str, Compute] = field(default_factory=dict)
@@ -76,7 +79,8 @@ def matmul_operands(m: int, n: int, k: int, layout: str = "nt", type: str = "bf1
 def matmul(group: str, m: int, n: int, k: int, layout: str = "nt", type: str = "bf16") -> Workload:
     name = f"{m}x{n}x{k} {layout}" + (f" {type}" if type != "bf16" else "")
     operands = matmul_operands(m, n, k, layout, type)
-    return Workload(group, name, matmul_text(type, type), operands, torch.matmul, 2 * m * n * k, TOLERANCES[type])
+    tolerance = min(TOLERANCES[type], WIDE_SUMS)
+    return Workload(group, name, matmul_text(type, type), operands, torch.matmul, 2 * m * n * k, tolerance)
 
 
 def tf32_matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -114,7 +118,7 @@ def types(n: int = 4096) -> list[Workload]:
             scaled,
             (*matmul_operands(n, n, n, type="f8e4m3"), Operand((1,), "f32"), Operand((1,), "f32")),
             lambda a, b, sa, sb: torch._scaled_mm(a, b, sa[0], sb[0], out_dtype=torch.bfloat16),
-            TOLERANCES["bf16"],
+            TOLERANCES["f8e4m3"],
         ),
     ]
 
@@ -322,6 +326,7 @@ def attention(batch: int, heads: int, length: int, width: int, causal: bool) -> 
         (bf16(batch, heads, length, width),) * 3,
         eager,
         4 * batch * heads * length**2 * width // (1 + causal),
+        TOLERANCES["bf16"],
         sample=lambda t: t[[0, -1]][:, [0, t.shape[1] // 2, -1]],
         other_peers={"flash2": through(SDPBackend.FLASH_ATTENTION), "cudnn": through(SDPBackend.CUDNN_ATTENTION)},
     )

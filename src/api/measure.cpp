@@ -225,8 +225,10 @@ Tuning tune(const Program& program, const Example& example, const TuneOptions& o
 }
 
 CheckOptions check_options(const Settings& settings) {
-  const auto tf32 = settings.find("tf32");
-  return {.tf32 = tf32 != settings.end() && tf32->second == "on"};
+  const auto is_set = [&](const char* key, const char* value) {
+    return settings.contains(key) && settings.at(key) == value;
+  };
+  return {.tf32 = is_set("tf32", "on"), .precise = is_set("math", "precise")};
 }
 
 }  // namespace warploom

@@ -10,17 +10,19 @@ namespace warploom {
 
 struct CheckOptions {
   bool tf32 = false;                    ///< The call was allowed to lower `f32` products.
+  bool precise = false;                 ///< It was forbidden the hardware's approximate functions.
   std::int64_t operations = 8'000'000;  ///< Past so many of the interpreter's stores, a result is only sampled.
 };
 
-/// How one written array compares with the interpreter's in `f64`.
+/// How one written array compares with the interpreter's in `f64`. Each element has a tolerance of its own, and the
+/// last three fields are those of the element that uses the largest share of it.
 struct Comparison {
   std::string name;
   std::int64_t elements = 0;
   std::int64_t checked = 0;
-  double error = 0;      ///< max|error| / max|reference|; infinite if a NaN or an infinity is out of place.
-  double tolerance = 0;  ///< 0 for a type that must be exact.
-  std::string worst;     ///< `y[3, 4] is 1.5, not 2`
+  double error = 0;  ///< Infinite if a NaN or an infinity is out of place.
+  double tolerance = 0;
+  std::string worst;  ///< `y[3, 4] is 1.5, not 2`
 
   bool passed() const { return error <= tolerance; }
 };

@@ -7,6 +7,7 @@
 
 #include "ir/names.h"
 #include "ir/number.h"
+#include "ir/traverse.h"
 #include "sim/arithmetic.h"
 
 namespace warploom::sim {
@@ -38,17 +39,31 @@ class TensorMemory final : public Memory {
 
 class Temporary final : public Memory {
  public:
+  /// Bounds take most of a value's room, so they are kept only on request.
+  explicit Temporary(bool keeps_bounds) : keeps_bounds_(keeps_bounds) {}
+
   void reset(const Extents& extents) {
     shape = extents;
     strides = dense_strides(extents);
-    elements_.assign(static_cast<std::size_t>(element_count(extents)), unwritten);
+    numbers_.assign(static_cast<std::size_t>(element_count(extents)), {unwritten.real, unwritten.integer});
+    if (keeps_bounds_) bounds_.assign(numbers_.size(), {});
   }
 
-  Value load(std::int64_t offset) override { return elements_[static_cast<std::size_t>(offset)]; }
-  void store(std::int64_t offset, Value value) override { elements_[static_cast<std::size_t>(offset)] = value; }
+  Value load(std::int64_t offset) override {
+    const auto at = static_cast<std::size_t>(offset);
+    return {numbers_[at].first, numbers_[at].second, keeps_bounds_ ? bounds_[at] : Bound{}};
+  }
+
+  void store(std::int64_t offset, Value value) override {
+    const auto at = static_cast<std::size_t>(offset);
+    numbers_[at] = {value.real, value.integer};
+    if (keeps_bounds_) bounds_[at] = value.bound;
+  }
 
  private:
-  std::vector<Value> elements_;
+  bool keeps_bounds_;
+  std::vector<std::pair<double, std::int64_t>> numbers_;
+  std::vector<Bound> bounds_;
 };
 
 Value truth(bool holds) { return {.integer = holds ? 1 : 0}; }
@@ -95,8 +110,9 @@ bool comes_before(std::int64_t index, std::int64_t end, std::int64_t step) {
 
 std::unique_ptr<Memory> memory_of(const Tensor& tensor) { return std::make_unique<TensorMemory>(tensor); }
 
-Machine::Machine(const Kernel& kernel, std::span<const Argument> arguments, const Integers& sizes, Precision precision)
-    : kernel_(kernel), precision_(precision) {
+Machine::Machine(const Kernel& kernel, std::span<const Argument> arguments, const Integers& sizes, Precision precision,
+                 Liberties liberties)
+    : kernel_(kernel), precision_(precision), liberties_(liberties) {
   if (kernel.stage != Stage::loops) {
     throw Error(fmt::format("the interpreter runs the loops stage, and '{}' is at the {} stage", kernel.name,
                             spelling(kernel.stage)));
@@ -134,14 +150,43 @@ Machine::Formula Machine::prepare(const Expr& expr, const SourceSpan& span) {
         const auto index = static_cast<std::size_t>(code().integer - 1);
         throw Error(index < kernel_.faults.size() ? kernel_.faults[index] : location(span) + ": an unknown fault");
       };
-    default: return prepare_operator(expr, span);
+    default: break;
   }
+  std::vector<Formula> operands = prepare(expr->args, span);
+  const bool may_err =
+      precision_ == Precision::f64 && contains(expr, [](const Expr& part) {
+        return is_float(part->type) || part->op == Op::load || (part->op == Op::variable && part->type != Type::i64);
+      });
+  return may_err ? prepare_bounded(expr, std::move(operands)) : prepare_operator(expr, std::move(operands));
 }
 
-Machine::Formula Machine::prepare_operator(const Expr& expr, const SourceSpan& span) {
+Machine::Formula Machine::prepare_bounded(const Expr& expr, std::vector<Formula> operands) {
+  // The operator decides which operands to evaluate, and each leaves its value here.
+  const auto seen = std::make_shared<std::vector<Value>>(operands.size());
+  std::vector<Formula> watched;
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    watched.emplace_back([slot = &(*seen)[at], operand = std::make_shared<Formula>(std::move(operands[at]))] {
+      return *slot = (*operand)();
+    });
+  }
+  return [this, expr, seen, watched, formula = prepare_operator(expr, watched)] {
+    std::ranges::fill(*seen, Value{});
+    Value result = formula();
+    if (expr->op == Op::select && seen->front().bound.error > 0) {
+      try {
+        watched[seen->front().integer != 0 ? 2 : 1]();
+      } catch (const Error&) {  // The condition guards that arm, so no right kernel takes it.
+        seen->front().bound = {};
+      }
+    }
+    result.bound = bound_of(expr, *seen, result, liberties_);
+    return result;
+  };
+}
+
+Machine::Formula Machine::prepare_operator(const Expr& expr, std::vector<Formula> operands) {
   const Op op = expr->op;
   const Type type = carried(expr->args[0]->type);
-  std::vector<Formula> operands = prepare(expr->args, span);
   switch (op) {
     case Op::cast:
       return [x = std::move(operands), type, to = carried(expr->type)] { return convert(x[0](), type, to); };
@@ -190,17 +235,20 @@ std::function<Extents()> Machine::prepare_shape(const Buffer& buffer, const Sour
 }
 
 Machine::Action Machine::prepare_declaration(const Buffer& buffer, const SourceSpan& span) {
-  const auto temporary = std::make_shared<Temporary>();
+  const auto temporary = std::make_shared<Temporary>(precision_ == Precision::f64);
   bind(buffer.name, *temporary);
   return [temporary, shape = prepare_shape(buffer, span)] { temporary->reset(shape()); };
 }
 
 Machine::Action Machine::prepare_store(const Store& store, const SourceSpan& span) {
-  return [this, combine = store.combine, type = carried(store.target->type), memory = buffers_.at(store.target->name),
+  return [this, &store, type = carried(store.target->type), memory = buffers_.at(store.target->name),
           offset = prepare_offset(store.target, span), formula = prepare(store.value, span)] {
     const Value value = formula();
     const std::int64_t at = offset();
-    memory->store(at, combine ? apply(*combine, type, memory->load(at), value) : value);
+    const Value before = store.combine ? memory->load(at) : Value{};
+    Value result = store.combine ? apply(*store.combine, type, before, value) : value;
+    if (precision_ == Precision::f64) result.bound = bound_of(store, before, value, result, liberties_);
+    memory->store(at, result);
     ++stores_;
   };
 }

@@ -6,14 +6,9 @@
 #include "ir/evaluate.h"
 #include "ir/kernel.h"
 #include "runtime/tensor.h"
+#include "sim/error_bounds.h"
 
 namespace warploom::sim {
-
-/// A float is held in `real`, and an integer or a boolean in `integer`.
-struct Value {
-  double real = 0;
-  std::int64_t integer = 0;
-};
 
 /// What memory holds before it is written, so that a read of it shows.
 inline constexpr Value unwritten = {std::numeric_limits<double>::quiet_NaN(), 0x5A};
@@ -32,7 +27,8 @@ class Memory {
 /// A host tensor's elements.
 std::unique_ptr<Memory> memory_of(const Tensor& tensor);
 
-/// With `f64`, what the program carries in `f32` is not rounded. Casts to narrower types still are.
+/// With `f64`, what the program carries in `f32` is not rounded. Casts to narrower types still are. Each value then has
+/// a `Bound`.
 enum class Precision : std::uint8_t { declared, f64 };
 
 /// Turns statements into functions that run them, so that each name is looked up once.
@@ -42,7 +38,8 @@ class Machine {
   using Formula = std::function<Value()>;
 
   /// Binds the sizes and the scalar parameters.
-  Machine(const Kernel& kernel, std::span<const Argument> arguments, const Integers& sizes, Precision precision);
+  Machine(const Kernel& kernel, std::span<const Argument> arguments, const Integers& sizes, Precision precision,
+          Liberties liberties = {});
 
   /// For the statements prepared from now on, `name` is this memory.
   void bind(const std::string& name, Memory& memory) { buffers_[name] = &memory; }
@@ -62,7 +59,8 @@ class Machine {
   Value& define(const std::string& name);
   Formula prepare(const Expr& expr, const SourceSpan& span);
   std::vector<Formula> prepare(const std::vector<Expr>& list, const SourceSpan& span);
-  Formula prepare_operator(const Expr& expr, const SourceSpan& span);
+  Formula prepare_operator(const Expr& expr, std::vector<Formula> operands);
+  Formula prepare_bounded(const Expr& expr, std::vector<Formula> operands);
   std::function<std::int64_t()> prepare_offset(const Expr& element, const SourceSpan& span);
   Action prepare_declaration(const Buffer& buffer, const SourceSpan& span);
   Action prepare_store(const Store& store, const SourceSpan& span);
@@ -71,6 +69,7 @@ class Machine {
 
   const Kernel& kernel_;
   Precision precision_;
+  Liberties liberties_;
   std::map<std::string, Value*> variables_;
   std::map<std::string, Memory*> buffers_;
   std::map<const For*, const std::int64_t*> pins_;

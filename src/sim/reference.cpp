@@ -105,8 +105,8 @@ class Reference::Version final : public Memory {
 };
 
 Reference::Reference(const Kernel& kernel, std::span<const Argument> arguments, const Integers& sizes,
-                     Precision precision)
-    : machine_(kernel, arguments, sizes, precision) {
+                     Precision precision, Liberties liberties)
+    : machine_(kernel, arguments, sizes, precision, liberties) {
   for (std::size_t position = 0; position < kernel.parameters.size(); ++position) {
     const auto& [buffer, passing, span] = kernel.parameters[position];
     if (passing == Passing::out) {

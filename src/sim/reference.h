@@ -11,7 +11,8 @@ namespace warploom::sim {
 class Reference {
  public:
   /// Results among `arguments` are not used, and nothing is written to any of them.
-  Reference(const Kernel& kernel, std::span<const Argument> arguments, const Integers& sizes, Precision precision);
+  Reference(const Kernel& kernel, std::span<const Argument> arguments, const Integers& sizes, Precision precision,
+            Liberties liberties = {});
   ~Reference();
 
   /// An element of a result or an `inout` array after the call.

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import assert_close
 from tests.support.paths import multiprocessors
 
 torch = pytest.importorskip("torch")
@@ -133,7 +134,7 @@ def test_split_k_gives_the_same_bits_every_time(path):
     rows, k, runs = (384, 8192, 1000) if path.hardware else (24, 1024, 2)
     a, b, other = torch.randn(3, rows, k, device=path.device).bfloat16()
     first, second = kernel(a, b), kernel(other, b)
-    assert (first - expected(a, b)).abs().max() <= 2**-12 * first.max()
+    assert_close(first.cpu(), expected(a, b).cpu(), 2**-12)
 
     def differing(calls, reference):
         return int(sum((call != reference).any() for call in calls))

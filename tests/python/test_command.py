@@ -68,10 +68,10 @@ def test_einsum_takes_ranks_and_broadcasts_from_its_files():
 
 
 def test_a_failed_check_exits_with_1(tmp_path):
-    # In f32 the 1 is lost; the reference, in f64, keeps it.
-    (tmp_path / "lossy.loom").write_text("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = (x[i] + 1.0) - x[i] }")
-    done = warploom("run", "lossy.loom", "--target=interpreter", "--in=x=1e9", "--check", status=1)
-    assert "is 0, not 1" in done.stdout
+    # In f32 the square overflows; the reference, in f64, keeps it.
+    (tmp_path / "lossy.loom").write_text("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] * x[i] / x[i] }")
+    done = warploom("run", "lossy.loom", "--target=interpreter", "--in=x=1e30", "--check", status=1)
+    assert "is inf, not 1.0" in done.stdout
 
 
 @pytest.mark.parametrize("form", ["ir", "json"])

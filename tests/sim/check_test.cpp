@@ -80,10 +80,10 @@ TEST(Check, AnElementCostsOnlyWhatItNeeds) {
 
 TEST(Check, FindsWrongElementsEvenInASample) {
   Trial trial("kernel k(x: f16[N]) -> (y: f32[N]) { y[i] = x[i] + 1 }", 1000);
-  trial.run().spoil(0, 3.005);
+  trial.run();
   EXPECT_TRUE(trial.last().passed());
-  trial.spoil(0, 3.02);
-  EXPECT_THAT(describe(trial.last()), testing::HasSubstr("over all 1000 elements: FAILED, y[0] is 3.01"));
+  trial.spoil(0, 3.00002);
+  EXPECT_THAT(describe(trial.last()), testing::HasSubstr("over all 1000 elements: FAILED, y[0] is 3.00002"));
   for (const double wrong : {std::nan(""), 1e6}) {
     trial.run().spoil(777, wrong);
     const Comparison sampled = trial.last({.operations = 20});

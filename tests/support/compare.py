@@ -4,20 +4,12 @@ import re
 
 import numpy as np
 
+from bench.tolerance import TOLERANCES, shares
 from tests.support.paths import INTERPRETER, Path
 from warploom import _native
 from warploom._libraries import numpy_dtype
 
 CHECKED_OPERATIONS = 2_000_000  # Past so many of the interpreter's stores, a result is sampled.
-TOLERANCES = {
-    "f8e4m3": 2**-6,
-    "f8e5m2": 2**-6,
-    "bf16": 2**-6,
-    "f16": 2**-9,
-    "tf32": 2**-9,
-    "f32": 2**-12,
-    "f64": 2**-40,
-}
 
 
 def tolerance_of(text):
@@ -26,16 +18,20 @@ def tolerance_of(text):
     return max((TOLERANCES[word] for word in words & TOLERANCES.keys()), default=TOLERANCES["f32"])
 
 
-def assert_close(result, reference, tolerance=0.0, name="the result"):
-    """`max|error| <= tolerance * max|reference|`, with NaN and infinities in the same places. Integers are exact."""
+def assert_close(result, reference, tolerance=0.0, name="the result", terms=None):
+    """Each element is within `tolerance` of its own size or its row's, as `bench.tolerance.shares` says.
+
+    Integers are exact. Where a whole row cancels, `terms` gives the size of what was added. For a kernel's text,
+    `assert_matches_interpreter` is tighter.
+    """
     result, reference = np.asarray(result), np.asarray(reference)
     assert result.shape == reference.shape, f"{name} has shape {result.shape}, not {reference.shape}"
     if result.dtype.kind in "biu":
         wrong = result != reference
     else:
         result, reference = result.astype(np.float64), reference.astype(np.float64)
-        bound = tolerance * np.abs(reference[np.isfinite(reference)]).max(initial=0)
-        wrong = ~np.isclose(result, reference, rtol=0, atol=bound, equal_nan=True)
+        with np.errstate(over="ignore"):
+            wrong = shares(result, reference, tolerance, terms=terms) > 1
     if wrong.any():
         places = np.argwhere(np.atleast_1d(wrong))
         first = tuple(places[0].tolist())

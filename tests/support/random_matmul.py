@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from tests.support.compare import TOLERANCES
+from bench.tolerance import TOLERANCES, shares
 from tests.support.paths import Path
 
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
@@ -177,6 +177,14 @@ class Problem:
                 return [F.relu(product), product * extra[0][:, None]]
         return [product]
 
+    def terms(self):
+        """The root of the sum of the squares of each element's terms, for each result."""
+        a, b, *extra = (array.view.double() for array in self.inputs)
+        product = ((a * a) @ (b * b)).sqrt()
+        if self.family.epilogue == "gelu":
+            return [product.hypot(extra[0])]
+        return [product, product * extra[0][:, None].abs()] if self.family.epilogue == "pair" else [product]
+
     def fault(self, kernel, exact):
         """What went wrong in two calls on random data, or on small whole numbers; None if nothing did."""
         generator = torch.Generator(self.device).manual_seed(self.seed)
@@ -196,23 +204,28 @@ class Problem:
             self.call(kernel)
             runs.append([array.take() for array in self.results])
         exact = exact and self.family.epilogue != "gelu"
-        for reference, (first, clean), (second, still_clean) in zip(references, *runs, strict=True):
+        for reference, terms, (first, clean), (second, still_clean) in zip(
+            references, self.terms(), *runs, strict=True
+        ):
             if not (clean and still_clean):
                 return "wrote outside the result"
-            if fault := mismatch(first, reference, 0 if exact else TOLERANCES[self.family.type]):
+            if fault := mismatch(first, reference, terms, exact):
                 return fault + " on whole numbers" * exact
             if not torch.equal(first, second):
                 return "the second call differs from the first"
         return None
 
 
-def mismatch(result, reference, tolerance):
-    if not reference.numel():
-        return None
-    if tolerance == 0:
-        reference = reference.to(result.dtype).double()
-    # The data is of order 1, and a lone result may be near 0 by chance.
-    wrong = ~((result.double() - reference).abs() <= tolerance * reference.abs().max().clamp(min=1))
+def mismatch(result, reference, terms, exact):
+    if exact:
+        wrong = result != reference.to(result.dtype)
+    else:
+        # Sums are in f32. A result of 16 bits may also use approximate functions, and f16's small numbers are coarse.
+        tolerance, rounding = (
+            TOLERANCES["f32" if result.dtype == torch.float32 else "f16"],
+            torch.finfo(result.dtype).eps / 2,
+        )
+        wrong = shares(result.double(), reference, tolerance, rounding=rounding, terms=terms + 2**-14) > 1
     if not wrong.any():
         return None
     places = wrong.nonzero()
