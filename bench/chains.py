@@ -16,7 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench.timing import Inputs
-from bench.workloads import TOLERANCES, Compute, Workload
+from bench.tolerance import TOLERANCES
+from bench.workloads import Compute, Workload
 
 FOLDER = Path(__file__).parent / "chains"
 LAYER_SCALE = 0.09
@@ -209,6 +210,7 @@ def suite() -> list[Workload]:
             lambda s: 2 * s.M * 128 * (64 + 128 + 16),
             lambda s: (rand(s.M, 64), rand(128, 64), rand(128, 128), rand(16, 128)),
             lambda x, a, b, c: ((x @ a.T).relu() @ b.T).relu() @ c.T,
+            2 * TOLERANCES["bf16"],  # Among a million short rows, some are small by chance.
         ),
         chain(
             "adapter",
@@ -268,6 +270,6 @@ def suite() -> list[Workload]:
             lambda s: 2 * s.M * s.D * s.F,
             lambda s: (rand(s.M, s.D), rand(s.M, s.F), expert_starts(s.M, s.E)),
             expert_gradient,
-            {"grouped_mm": lambda x, dy, starts: torch._grouped_mm(dy.T, x, ends_of(starts))},
+            peers={"grouped_mm": lambda x, dy, starts: torch._grouped_mm(dy.T, x, ends_of(starts))},
         ),
     ]
