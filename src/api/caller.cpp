@@ -48,12 +48,13 @@ class Waiting {
 
 bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 16 == 0; }
 
-/// Everything about a call but its addresses, its data and its float scalars.
+/// Everything about a call but its addresses, its data, and the values of float scalars that their types hold.
 void write_key(const Kernel& kernel, std::span<const Argument> arguments, const Integers* sizes,
                std::vector<std::int64_t>& key) {
   key.assign({tuned_generation(), std::ssize(arguments)});
   for (std::size_t index = 0; index < std::min(arguments.size(), kernel.parameters.size()); ++index) {
     const Argument& argument = arguments[index];
+    const Type type = kernel.parameters[index].buffer.type;
     key.push_back(static_cast<std::int64_t>(argument.index()));
     if (const auto* tensor = std::get_if<Tensor>(&argument)) {
       key.insert(
@@ -63,7 +64,9 @@ void write_key(const Kernel& kernel, std::span<const Argument> arguments, const 
       key.insert(key.end(), tensor->shape.begin(), tensor->shape.end());
       key.insert(key.end(), tensor->strides.begin(), tensor->strides.end());
     } else if (const auto* integer = std::get_if<std::int64_t>(&argument)) {
-      if (!is_float(kernel.parameters[index].buffer.type)) key.push_back(*integer);
+      key.push_back(is_float(type) ? std::int64_t{overflows(type, static_cast<double>(*integer))} : *integer);
+    } else if (const auto* real = std::get_if<double>(&argument)) {
+      key.push_back(std::int64_t{is_float(type) && overflows(type, *real)});
     }
   }
   if (sizes == nullptr) return;

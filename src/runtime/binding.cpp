@@ -47,7 +47,11 @@ void bind_scalar(const Buffer& scalar, const Argument& argument, Integers& value
   if (integer == nullptr && !std::holds_alternative<double>(argument)) {
     throw Error(fmt::format("'{}' is a scalar of type {}, so it takes a number", scalar.name, name_of(scalar.type)));
   }
-  if (is_float(scalar.type)) return;
+  if (is_float(scalar.type)) {
+    const double value = integer != nullptr ? static_cast<double>(*integer) : std::get<double>(argument);
+    if (!overflows(scalar.type, value)) return;
+    throw Error(fmt::format("'{}' is of type {}, which cannot hold {}", scalar.name, name_of(scalar.type), value));
+  }
   if (integer == nullptr) {
     throw Error(fmt::format("'{}' is of type {}, so it takes a whole number, not the float {}", scalar.name,
                             name_of(scalar.type), std::get<double>(argument)));

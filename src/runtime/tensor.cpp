@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
 #include "ir/error.h"
+#include "ir/number.h"
 
 namespace warploom {
 namespace {
@@ -120,6 +122,14 @@ ByteRange footprint_of(const Tensor& tensor) {
     (reach < 0 ? footprint.begin : footprint.end) += reach;
   }
   return footprint;
+}
+
+bool overflows(Type type, double value) {
+  if (!(std::abs(value) > 256)) return false;  // Every type reaches this far.
+  const double rounded = round_to(type, value);
+  if (std::isinf(rounded)) return std::isfinite(value);
+  // Half the value rounds to the same digits, unless one of the two saturates.
+  return rounded != 2 * round_to(type, value / 2);
 }
 
 std::string describe(Type type, const Extents& shape) {

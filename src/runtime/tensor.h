@@ -88,6 +88,9 @@ struct ByteRange {
 };
 ByteRange footprint_of(const Tensor& tensor);
 
+/// Whether `value` is past the range of the float `type`, so that a cast would saturate or make it infinite.
+bool overflows(Type type, double value);
+
 /// `f32[2, 3]`
 std::string describe(Type type, const Extents& shape);
 /// `host`, `cuda:0`
