@@ -8,8 +8,10 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <optional>
 #include <random>
 #include <system_error>
+#include <utility>
 
 #include "ir/error.h"
 
@@ -24,7 +26,8 @@ namespace fs = std::filesystem;
 
 class Descriptor {
  public:
-  Descriptor(const fs::path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const fs::path& path, int flags, mode_t mode = 0)
+      : number_(::open(path.c_str(), flags | O_CLOEXEC, mode)) {}
   ~Descriptor() {
     if (number_ >= 0) ::close(number_);
   }
@@ -32,23 +35,50 @@ class Descriptor {
   Descriptor& operator=(const Descriptor&) = delete;
 
   int number() const { return number_; }
+  /// A network file system may report only now that a write failed.
+  bool close() { return ::close(std::exchange(number_, -1)) == 0; }
 
  private:
   int number_;
 };
 
-/// 0, or why it failed.
-int write_parts(const fs::path& path, int flags, const std::vector<std::string_view>& parts) {
-  const Descriptor file(path, O_WRONLY | flags);
-  if (file.number() < 0) return errno;
+void write_parts(int descriptor, const fs::path& path, const std::vector<std::string_view>& parts) {
+  constexpr std::size_t most_at_once = std::size_t{16} << 20U;  // Removing a file waits for the write in progress.
   for (std::string_view rest : parts) {
     while (!rest.empty()) {
-      const ssize_t written = ::write(file.number(), rest.data(), rest.size());
-      if (written < 0 && errno != EINTR) return errno;
+      const ssize_t written = ::write(descriptor, rest.data(), std::min(rest.size(), most_at_once));
+      if (written < 0 && errno != EINTR) fail_to("write", path, errno);
       if (written > 0) rest.remove_prefix(written);
     }
   }
-  return 0;
+}
+
+std::optional<struct stat> status_of(const fs::path& path) {
+  struct stat status = {};
+  return ::stat(path.c_str(), &status) == 0 ? std::optional(status) : std::nullopt;
+}
+
+bool is_standard_output(const struct stat& file) {
+  struct stat output = {};
+  return ::fstat(STDOUT_FILENO, &output) == 0 && output.st_dev == file.st_dev && output.st_ino == file.st_ino;
+}
+
+/// Where the group cannot be kept, its rights do not pass to another.
+void take_permissions(int descriptor, const fs::path& path, const struct stat& old) {
+  const bool keeps_group = ::fchown(descriptor, old.st_uid, old.st_gid) == 0 ||
+                           ::fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
+  // A file system without modes says EPERM.
+  if (::fchmod(descriptor, old.st_mode & (keeps_group ? 0777U : 0707U)) != 0 && errno != EPERM)
+    fail_to("write", path, errno);
+}
+
+fs::path make_temporary_folder() {
+  std::error_code error;
+  const fs::path parent = fs::temp_directory_path(error);
+  if (error) throw Error("there is no temporary folder; check TMPDIR: " + error.message());
+  std::string pattern = parent / "warploom-XXXXXX";
+  if (::mkdtemp(pattern.data()) == nullptr) fail_to("make a temporary folder in", parent, errno);
+  return pattern;
 }
 
 }  // namespace
@@ -71,36 +101,56 @@ std::string read_file(const fs::path& path, std::size_t limit) try {
   fail_to("read", path, ENOMEM);
 }
 
+fs::path destination_of(const fs::path& path) {
+  constexpr int most_links = 40;
+  std::error_code error;
+  fs::path found = fs::absolute(path, error);
+  // The standard functions stop at a link whose target is yet to be made.
+  for (int links = 0; fs::is_symlink(found, error); ++links) {
+    if (links == most_links) fail_to("write", path, ELOOP);
+    found = found.parent_path() / fs::read_symlink(found, error);
+  }
+  const fs::path folder = fs::canonical(found.parent_path(), error);
+  return error ? found : folder / found.filename();
+}
+
+void check_writable(const fs::path& path) {
+  if (const auto old = status_of(path)) {
+    if (is_standard_output(*old)) return;
+    if (S_ISDIR(old->st_mode)) fail_to("write", path, EISDIR);
+    if (::access(path.c_str(), W_OK) != 0) fail_to("write", path, errno);
+    if (!S_ISREG(old->st_mode)) return;
+  }
+  if (::access((destination_of(path).parent_path() / ".").c_str(), W_OK) != 0) fail_to("write", path, errno);
+}
+
 void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {
-  std::error_code ignored;
-  // A device or a pipe, such as /dev/stdout, is written in place.
-  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
-    if (const int code = write_parts(path, 0, parts)) fail_to("write", path, code);
+  check_writable(path);
+  const auto old = status_of(path);
+  // Replacing the file behind /dev/stdout would lose what it has gathered so far.
+  if (old && is_standard_output(*old)) {
+    write_parts(STDOUT_FILENO, path, parts);
     return;
   }
-  const fs::path resolved = fs::canonical(path, ignored);
-  const fs::path& destination = resolved.empty() ? path : resolved;
-  std::random_device random;
-  const fs::path partial = destination.parent_path() / fmt::format(".{:08x}{:08x}.partial", random(), random());
-  int code = write_parts(partial, O_CREAT | O_EXCL, parts);
-  if (code == 0 && ::rename(partial.c_str(), destination.c_str()) != 0) code = errno;
-  if (code == 0) return;
-  fs::remove(partial, ignored);
-  fail_to("write", path, code);
+  if (old && !S_ISREG(old->st_mode)) {
+    const Descriptor device(path, O_WRONLY);
+    if (device.number() < 0) fail_to("write", path, errno);
+    write_parts(device.number(), path, parts);
+    return;
+  }
+  const fs::path destination = destination_of(path);
+  std::optional<Descriptor> file;
+  const Leftover partial([&] {
+    std::random_device random;
+    fs::path name = destination.parent_path() / fmt::format(".{:08x}{:08x}.partial", random(), random());
+    if (file.emplace(name, O_WRONLY | O_CREAT | O_EXCL, old ? 0600 : 0666).number() < 0) fail_to("write", path, errno);
+    return name;
+  });
+  if (old) take_permissions(file->number(), path, *old);
+  write_parts(file->number(), path, parts);
+  if (!file->close() || ::rename(partial.path().c_str(), destination.c_str()) != 0) fail_to("write", path, errno);
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::error_code error;
-  const fs::path parent = fs::temp_directory_path(error);
-  if (error) throw Error("there is no temporary folder; check TMPDIR: " + error.message());
-  std::string pattern = parent / "warploom-XXXXXX";
-  if (::mkdtemp(pattern.data()) == nullptr) fail_to("make a temporary folder in", parent, errno);
-  path_ = pattern;
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
+TemporaryFolder::TemporaryFolder() : Leftover(make_temporary_folder) {}
 
 }  // namespace warploom
