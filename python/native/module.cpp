@@ -210,6 +210,8 @@ Object tune_program(Arguments a) {
   }};
   const Tuning tuning = ask(
       a, [&](const Program& /*program*/, const Example& example) { return tune(program, example, options, samples); });
+  const char* unsaved = "the cache cannot be written, so this tuning result lasts only as long as the process";
+  if (!tuning.stored && PyErr_WarnEx(PyExc_RuntimeWarning, unsaved, 2) != 0) throw Raised();
   return to_pairs(tuning.trials[tuning.winner].settings);
 }
 

@@ -68,7 +68,7 @@ class Tuner {
     }
     Tuning tuning = {.winner = final_round()};
     for (const Entrant& entrant : entrants_) tuning.trials.push_back(entrant.trial);
-    tuning.stored = write_tuned(pipeline_.tuning_entry(backend_, problem_), tuning.trials[tuning.winner].settings);
+    tuning.stored = write_tuned(pipeline_.tuning_entries(backend_, problem_), tuning.trials[tuning.winner].settings);
     return tuning;
   }
 

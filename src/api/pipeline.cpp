@@ -72,7 +72,9 @@ ProgramOptions options_for(const Kernel& kernel, ProgramOptions options) {
 Pipeline::Pipeline(Kernel kernel, ProgramOptions options)
     : kernel_(std::move(kernel)),
       options_(options_for(kernel_, std::move(options))),
-      digest_(digest({print(kernel_)})) {
+      digests_{digest({print(kernel_)})} {
+  if (kernel_.span.file && !kernel_.span.file->text.empty())
+    digests_.push_back(digest({kernel_.name, kernel_.span.file->text}));
   if (kernel_.stage == Stage::loops && options_.target != "interpreter") fixed_names_ = sizes_to_fix(kernel_);
 }
 
@@ -103,12 +105,15 @@ Problem Pipeline::visible(Problem problem) const {
 }
 
 Choice Pipeline::choose(const Backend& backend, const Problem& problem) const {
-  if (const auto tuned = options_.use_tuned ? read_tuned(tuning_entry(backend, problem)) : std::nullopt) {
+  if (const auto tuned =
+          options_.use_tuned ? read_tuned(tuning_entries(backend, problem), kernel_.name) : std::nullopt) {
     try {
+      reject_unknown_settings(*tuned);
       Choice choice = choose(backend, problem, *tuned);
       choice.tuned = true;
       return choice;
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another version stored what this one refuses.
+    } catch (const Error& error) {
+      report_unusable_tuning(kernel_.name, error.what());
     }
   }
   return choose(backend, problem, options_.settings);
@@ -133,12 +138,15 @@ std::vector<Settings> Pipeline::candidates(const Backend& backend, const Problem
   return found;
 }
 
-std::string Pipeline::tuning_entry(const Backend& backend, const Problem& problem) const {
+std::vector<std::string> Pipeline::tuning_entries(const Backend& backend, const Problem& problem) const {
+  // Stored results are found by this text, so its form must not change.
   std::string text = fmt::format("{} {} {}", describe(backend), options_.settings, visible(problem).sizes);
   for (const auto& [name, array] : problem.arrays) {
     text += fmt::format(" {} {} {}", name, array.strides, array.address_alignment);
   }
-  return digest({digest_, text}) + ".tuned";
+  std::vector<std::string> names = digests_;
+  for (std::string& name : names) name = digest({name, text}) + ".tuned";
+  return names;
 }
 
 Kernel Pipeline::tiles(const Choice& choice) const {

@@ -40,8 +40,9 @@ class Pipeline {
   Choice choose(const Backend& backend, const Problem& problem) const;
   Choice choose(const Backend& backend, const Problem& problem, const Settings& settings) const;
   std::vector<Settings> candidates(const Backend& backend, const Problem& problem) const;
-  /// The cache entry that holds the tuner's settings for this problem.
-  std::string tuning_entry(const Backend& backend, const Problem& problem) const;
+  /// The cache entries that hold the tuner's settings for this problem. The first goes by the kernel's IR, and outlasts
+  /// an edit to a comment. The second goes by its source text, and outlasts a release that translates that differently.
+  std::vector<std::string> tuning_entries(const Backend& backend, const Problem& problem) const;
 
   Kernel tiles(const Choice& choice) const;
   const Generated& code(const Choice& choice) const;
@@ -58,7 +59,7 @@ class Pipeline {
   Kernel kernel_;
   ProgramOptions options_;
   std::vector<std::string> fixed_names_;
-  std::string digest_;
+  std::vector<std::string> digests_;
   mutable OnceMap<std::vector<std::int64_t>, Kernel> analysed_;
   mutable OnceMap<std::string, Generated> code_;
   mutable OnceMap<std::pair<const Device*, std::string>, std::shared_ptr<const Module>> modules_;

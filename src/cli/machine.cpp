@@ -40,10 +40,14 @@ int targets_command(const Request& /*request*/) {
 }
 
 int cache_command(const Request& request) {
-  if (request.clear) clear_cache();
-  const CacheUsage usage = cache_usage();
+  if (request.clear) clear_cache(EntryKind::code);
+  if (request.clear_tuned) clear_cache(EntryKind::tuning);
+  const CacheUsage usage = cache_usage(EntryKind::code);
   fmt::print("{}\n{} entries, {:.1f} of {} MiB\n", cache_folder().string(), usage.entries,
              static_cast<double>(usage.bytes) / (1 << 20), cache_limit() >> 20U);
+  if (const std::int64_t tuned = cache_usage(EntryKind::tuning).entries) {
+    fmt::print("{} entries of tuning results, which only --clear-tuned removes\n", tuned);
+  }
   return 0;
 }
 

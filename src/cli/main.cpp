@@ -5,6 +5,7 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "runtime/leftovers.h"
 
 namespace warploom::cli {
 namespace {
@@ -21,7 +22,7 @@ void add_kernel_flags(CLI::App& app, Request& request) {
   app.add_option("FILE", request.file, "A .loom file, or what --emit ir or --emit json wrote")->type_name("");
   CLI::Option* einsum =
       app.add_option("-e,--einsum", request.einsum, "In place of FILE, such as 'ik,kj->ij'")->type_name("SUBSCRIPTS");
-  app.add_option("--dtype", request.dtype, "The type of -e's operands (default: bf16)")
+  app.add_option("--dtype", request.dtype, "The type of -e's operands (default: their files', else bf16)")
       ->type_name("TYPE")
       ->needs(einsum);
   app.add_option("--kernel", request.kernel, "Picks one of the file's kernels")->type_name("NAME")->excludes(einsum);
@@ -34,8 +35,9 @@ void add_kernel_flags(CLI::App& app, Request& request) {
 
 void add_input_flags(CLI::App& app, Request& request) {
   add_kernel_flags(app, request);
-  add_list(app, "--in", request.inputs, "NAME=PATH|NUMBER",
-           "A .npy or .safetensors file, or a number (default: random)");
+  add_list(
+      app, "--in", request.inputs, "NAME=PATH|NUMBER",
+      "A .npy, .npz or .safetensors file, a shard index, a number, or `random` (the default, if no file is given)");
   app.add_option("--seed", request.seed, "Of the random inputs")->type_name("N");
 }
 
@@ -80,7 +82,9 @@ int dispatch(int count, char** words) {
       ->type_name("N")
       ->check(CLI::Range(1, 100000));
   add("targets", "Lists the targets, and which of them run here", targets_command);
-  add("cache", "Shows the cache of compiled kernels", cache_command).add_flag("--clear", request.clear, "Empties it");
+  CLI::App& cache = add("cache", "Shows the cache of compiled kernels and tuning results", cache_command);
+  cache.add_flag("--clear", request.clear, "Removes the compiled kernels");
+  cache.add_flag("--clear-tuned", request.clear_tuned, "Removes the tuning results");
 
   try {
     app.parse(count, words);
@@ -104,6 +108,7 @@ int fail(const char* message, int status) {
 int main(int count, char** words) {
   using namespace warploom::cli;
   try {
+    warploom::remove_leftovers_on_signals();
     const int status = dispatch(count, words);
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? status : fail("cannot write to standard output", 1);
   } catch (const UsageError& error) {

@@ -16,7 +16,7 @@ class UsageError : public std::runtime_error {
 struct Request {
   std::string file;
   std::string einsum;
-  std::string dtype = "bf16";
+  std::string dtype;
   std::string kernel;
   std::string target = "auto";
   std::vector<std::string> sizes;
@@ -37,6 +37,7 @@ struct Request {
   std::string html;
   std::size_t candidates = 48;
   bool clear = false;
+  bool clear_tuned = false;
 };
 
 struct Assignment {

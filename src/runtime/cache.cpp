@@ -40,12 +40,13 @@ struct Entry {
 };
 
 /// Includes what a killed writer left behind, so that it too counts and goes.
-std::vector<Entry> list_entries() {
+std::vector<Entry> list_entries(EntryKind kind) {
   std::vector<Entry> entries;
   const fs::path folder = entries_folder();
   if (!is_private(folder)) return entries;
   std::error_code error;
   for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
+    if ((file->path().extension() == ".tuned") != (kind == EntryKind::tuning)) continue;
     std::error_code gone;
     const auto bytes = static_cast<std::int64_t>(file->file_size(gone));
     if (!gone) entries.push_back({file->path(), bytes, file->last_write_time(gone)});
@@ -54,7 +55,7 @@ std::vector<Entry> list_entries() {
 }
 
 void evict(std::int64_t limit) {
-  std::vector<Entry> entries = list_entries();
+  std::vector<Entry> entries = list_entries(EntryKind::code);
   std::ranges::sort(entries, std::greater(), &Entry::used);
   std::int64_t kept = 0;
   std::error_code ignored;
@@ -112,6 +113,8 @@ std::optional<std::string> read_cache(const std::string& name) {
   return contents;
 }
 
+fs::path cache_path(const std::string& name) { return entries_folder() / name; }
+
 bool write_cache(const std::string& name, std::string_view contents) {
   const fs::path folder = entries_folder();
   std::error_code ignored;
@@ -124,7 +127,7 @@ bool write_cache(const std::string& name, std::string_view contents) {
     return false;
   }
   keep_within_limit(std::ssize(contents));
-  return fs::exists(folder / name, ignored);  // The limit may leave no room for it.
+  return true;
 }
 
 std::string cached(const std::string& name, const std::function<std::string()>& make) {
@@ -134,9 +137,9 @@ std::string cached(const std::string& name, const std::function<std::string()>& 
   return made;
 }
 
-CacheUsage cache_usage() {
+CacheUsage cache_usage(EntryKind kind) {
   CacheUsage usage;
-  for (const Entry& entry : list_entries()) {
+  for (const Entry& entry : list_entries(kind)) {
     ++usage.entries;
     usage.bytes += entry.bytes;
   }
@@ -153,8 +156,8 @@ std::int64_t cache_limit() {
   return std::int64_t{megabytes} << 20U;
 }
 
-void clear_cache() {
-  for (const Entry& entry : list_entries()) {
+void clear_cache(EntryKind kind) {
+  for (const Entry& entry : list_entries(kind)) {
     std::error_code error;
     fs::remove(entry.path, error);
     if (error) throw Error(fmt::format("cannot remove {}: {}", entry.path.string(), error.message()));

@@ -21,19 +21,24 @@ std::filesystem::path cache_folder();
 
 /// An entry's name is a digest and an extension that says what it holds, such as `.cubin`.
 std::optional<std::string> read_cache(const std::string& name);
+/// Where the entry is, or would be.
+std::filesystem::path cache_path(const std::string& name);
 /// False if it could not be stored.
 bool write_cache(const std::string& name, std::string_view contents);
 /// The entry `name`, which `make` produces if it is missing.
 std::string cached(const std::string& name, const std::function<std::string()>& make);
 
+/// Code can be made again, so it may be evicted. Tuning results, whose extension is `.tuned`, are the user's work.
+enum class EntryKind : std::uint8_t { code, tuning };
+
 struct CacheUsage {
   std::int64_t entries = 0;
   std::int64_t bytes = 0;
 };
-CacheUsage cache_usage();
-/// `$WARPLOOM_CACHE_MB` in bytes, else 1 GiB. Past it, the entries that were used longest ago go.
+CacheUsage cache_usage(EntryKind kind);
+/// `$WARPLOOM_CACHE_MB` in bytes, else 1 GiB. Past it, the code that was used longest ago goes.
 std::int64_t cache_limit();
-/// Removes the entries, and nothing else that may be in the folder.
-void clear_cache();
+/// Removes the entries of one kind, and nothing else that may be in the folder.
+void clear_cache(EntryKind kind);
 
 }  // namespace warploom

@@ -111,11 +111,6 @@ def test_past_its_limit_the_least_recently_used_entries_go(cache):
     assert [entry.name for entry in cache.entries() if entry.name.startswith("old")] == ["old0", "old1"]
 
 
-def test_tune_says_when_the_limit_leaves_no_room_for_its_winner(cache):
-    done = warploom("tune", *cache.words[1:], env=cache.env | {"WARPLOOM_CACHE_MB": 0}, status=1)
-    assert "cannot store the winner" in done.stderr
-
-
 def test_the_command_shows_and_clears_only_its_entries(cache):
     cache.run()
     (cache.folder / "notes.txt").write_text("mine")

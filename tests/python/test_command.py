@@ -136,7 +136,7 @@ def test_tune_stores_a_winner_for_those_sizes_alone(tmp_path):
     cache = {"WARPLOOM_CACHE": tmp_path / "cache"}
     common = ["axpy.loom", "--target=cpu", "--size=N=4096"]
     assert "the cost model's choice" in warploom("tune", *common, "--candidates=2", env=cache).stdout
-    (entry,) = tmp_path.glob("cache/*/*.tuned")
+    entry = next(tmp_path.glob("cache/*/*.tuned"))
     assert entry.read_text().startswith("warploom tuning, version 1\n")
     assert "tuned:" in warploom("explain", *common, env=cache).stdout
     assert "tuned:" not in warploom("explain", *common, "--untuned", env=cache).stdout
