@@ -85,6 +85,13 @@ def written_arrays(kernel, path, inputs, sizes=None):
     return {p.name: array for p, array in pairs if p.passing in ("inout", "out")}
 
 
+def assert_passes_check(kernel, inputs, args, results, sizes=None, context=""):
+    """Holds what `run_on_copies` returned to the meaning of `kernel`, as `--check` does."""
+    before = tuple(inputs[p.name] for p in kernel.parameters if p.passing != "out")
+    mismatches = _native.mismatches(kernel._program, args, results, sizes or {}, before, CHECKED_OPERATIONS)
+    assert not mismatches, context + "; ".join(mismatches)
+
+
 def assert_matches_interpreter(text, path, inputs=None, *, name=None, exact=False, seed=0, **sizes):
     """Runs `text` on `path` (a `Path`, or a target's name) and holds all that it writes to the rule of `--check`.
 
@@ -102,8 +109,5 @@ def assert_matches_interpreter(text, path, inputs=None, *, name=None, exact=Fals
         for array, result in written_arrays(kernel, path, inputs, sizes).items():
             assert_close(result, expected[array], name=f"'{array}' on {path}")
     else:
-        args, results = run_on_copies(kernel, path, inputs, sizes)
-        before = tuple(inputs[name] for name in names)
-        mismatches = _native.mismatches(kernel._program, args, results, sizes, before, CHECKED_OPERATIONS)
-        assert not mismatches, f"on {path}: {'; '.join(mismatches)}"
+        assert_passes_check(kernel, inputs, *run_on_copies(kernel, path, inputs, sizes), sizes, f"on {path}: ")
     return kernel
