@@ -44,7 +44,10 @@ endif()
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(warploom ${cli_sources})
 target_compile_definitions(warploom PRIVATE WARPLOOM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(warploom PRIVATE warploom_core nlohmann_json::nlohmann_json)
+# Linked in, so that a copy of the command needs no library that the Python package does not bring.
+find_library(MINIZIP_LIBRARY libminizip.a REQUIRED)
+find_library(ZLIB_LIBRARY libz.a REQUIRED)
+target_link_libraries(warploom PRIVATE warploom_core nlohmann_json::nlohmann_json ${MINIZIP_LIBRARY} ${ZLIB_LIBRARY})
 
 precompile_common_headers(warploom_core)
 compile_by_folder(warploom_core)

@@ -16,7 +16,8 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache binutils python3-dev python3-venv libisl-dev libfmt-dev \
-  nlohmann-json3-dev libcli11-dev libdlpack-dev libxxhash-dev libutfcpp-dev libboost-context-dev libgtest-dev libgmock-dev
+  nlohmann-json3-dev libcli11-dev libdlpack-dev libxxhash-dev libutfcpp-dev libboost-context-dev libminizip-dev \
+  zlib1g-dev libgtest-dev libgmock-dev
 # The newest clang that this system offers, if 22 is not among them.
 CLANG = $(firstword $(foreach v,22 21 20 19,$(shell apt-cache show clang-$(v) >/dev/null 2>&1 && echo $(v))))
 # Ubuntu has Chromium only as a snap; the test that needs it then reports a skip.

@@ -13,7 +13,7 @@ endforeach()
 
 # The last four are header-only. GMP's notice refers to the two licence texts.
 file(MAKE_DIRECTORY ${folder}/notices)
-foreach(package libisl-dev libgmp-dev libfmt-dev libboost-context-dev libxxhash-dev
+foreach(package libisl-dev libgmp-dev libfmt-dev libboost-context-dev libminizip-dev zlib1g-dev libxxhash-dev
                 nlohmann-json3-dev libcli11-dev libdlpack-dev libutfcpp-dev)
   if(EXISTS /usr/share/doc/${package}/copyright)
     file(COPY_FILE /usr/share/doc/${package}/copyright ${folder}/notices/${package} ONLY_IF_DIFFERENT)

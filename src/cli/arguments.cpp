@@ -3,67 +3,62 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <cstring>
 #include <set>
 
-#include "cli/npy.h"
-#include "cli/safetensors.h"
+#include "cli/array_file.h"
+#include "cli/stored_array.h"
 #include "ir/number.h"
 #include "runtime/binding.h"
-#include "runtime/files.h"
 #include "runtime/staging.h"
 
 namespace warploom::cli {
 namespace {
 
-constexpr std::string_view safetensors_suffix = ".safetensors";
+/// As the value of `--in`, asks for seeded random data.
+constexpr std::string_view random_word = "random";
 
-/// `--in weights.safetensors`, with no parameter's name.
-bool is_whole_file(const std::string& text) {
-  return text.ends_with(safetensors_suffix) && text.find('=') == std::string::npos;
+/// `x.npy`; `FILE:KEY`; or a file of several arrays, for the one of the buffer's name or the only one.
+Array load_array(const std::string& text, const Buffer& buffer) {
+  const ArraySource source = parse_source(text);
+  const Catalogue arrays = open_arrays(source.path);
+  const std::string key = source.key.value_or(buffer.name);
+  const auto found = !source.key && arrays.size() == 1 ? arrays.begin() : arrays.find(key);
+  if (found != arrays.end()) return found->second(buffer.type);
+  std::vector<std::string> names;
+  for (const auto& entry : arrays) names.push_back(names.size() < 10 ? entry.first : "...");
+  names.resize(std::min<std::size_t>(names.size(), 11));
+  throw Error(fmt::format("cannot use {}: it has no tensor '{}'; write FILE:KEY with one of: {}", source.path.string(),
+                          key, fmt::join(names, ", ")));
 }
 
-template <class Read>
-auto reading(const std::string& path, Read read) {
-  const std::string file = read_file(path);
-  try {
-    return read(file);
-  } catch (const Error& error) {
-    throw Error(fmt::format("cannot use {}: {}", path, error.what()));
-  }
+std::optional<std::int64_t> parse_truth_or_integer(const std::string& text) {
+  if (text == "true" || text == "True") return 1;
+  return text == "false" || text == "False" ? 0 : parse_integer(text);
 }
 
-/// `x.npy`; `model.safetensors:KEY`; or `model.safetensors`, for the tensor of the buffer's name or the only one.
-Array load_array(const std::string& source, const Buffer& buffer) {
-  const std::size_t keyed = source.rfind(std::string(safetensors_suffix) + ':');
-  if (keyed == std::string::npos && !source.ends_with(safetensors_suffix)) {
-    return reading(source, [&](const std::string& file) { return convert(parse_npy(file), buffer.type); });
-  }
-  const std::string path = keyed == std::string::npos ? source : source.substr(0, keyed + safetensors_suffix.size());
-  const std::string key = keyed == std::string::npos ? buffer.name : source.substr(path.size() + 1);
-  return reading(path, [&](const std::string& file) {
-    const auto arrays = parse_safetensors(file);
-    const auto found = keyed == std::string::npos && arrays.size() == 1 ? arrays.begin() : arrays.find(key);
-    if (found != arrays.end()) return convert(found->second, buffer.type);
-    std::vector<std::string> names;
-    for (const auto& entry : arrays) names.push_back(names.size() < 10 ? entry.first : "...");
-    names.resize(std::min<std::size_t>(names.size(), 11));
-    throw Error(fmt::format("it has no tensor '{}'; write FILE:KEY with one of: {}", key, fmt::join(names, ", ")));
-  });
+bool names_a_file(const std::string& value) {
+  return value != random_word && !parse_truth_or_integer(value) && !parse_real(value);
 }
 
 /// One element that holds a number from the command line.
-std::optional<Array> number_as(const std::string& text, const Buffer& buffer) {
-  const auto integer = text == "true" ? 1 : text == "false" ? 0 : parse_integer(text);
-  const auto real = parse_real(text);
-  if (!integer && !real) return std::nullopt;
-  const char* bytes = integer ? reinterpret_cast<const char*>(&*integer) : reinterpret_cast<const char*>(&*real);
+Array number_as(const std::string& text, const Buffer& buffer) {
+  const auto integer = parse_truth_or_integer(text);
+  const double real = parse_real(text).value_or(0);
+  const auto refusal = [&] {
+    return Error(fmt::format("'{}' is of type {}, which cannot hold {}", buffer.name, name_of(buffer.type), text));
+  };
+  // From here on, a double does not say which whole number was written.
+  if (!integer && !is_float(buffer.type) && std::abs(real) >= 0x1p53) throw refusal();
+  const bool as_integer = integer && !(is_float(buffer.type) && std::signbit(real) && real == 0);
+  const char* bytes = as_integer ? reinterpret_cast<const char*>(&*integer) : reinterpret_cast<const char*>(&real);
   const Encoding encoding =
-      integer ? Encoding{Encoding::Kind::signed_integer, 8} : Encoding{Encoding::Kind::real, 8, Type::f64};
+      as_integer ? Encoding{Encoding::Kind::signed_integer, 8} : Encoding{Encoding::Kind::real, 8, Type::f64};
   try {
     return convert({.encoding = encoding, .data = {bytes, 8}}, buffer.type);
   } catch (const Error&) {
-    throw Error(fmt::format("'{}' is of type {}, which cannot hold {}", buffer.name, name_of(buffer.type), text));
+    throw refusal();
   }
 }
 
@@ -74,26 +69,31 @@ class InputReader {
   }
 
   void read(const std::string& text) {
-    if (is_whole_file(text)) {
-      reading(text, [&](const std::string& file) { take_matching(parse_safetensors(file)); });
+    if (names_no_parameter(text)) {
+      take_matching(text);
       return;
     }
     const Assignment input = parse_assignment(text, "--in");
     const std::size_t index = parameter_index(kernel_, input.name);
     const Parameter& parameter = kernel_.parameters[index];
     if (parameter.passing == Passing::out) throw Error(fmt::format("'{}' is a result; use --out", input.name));
-    const auto number = number_as(input.value, parameter.buffer);
-    if (number && parameter.passing != Passing::value) {
+    if (names_a_file(input.value)) {
+      take(index, load_array(input.value, parameter.buffer));
+      has_file_ = true;
+    } else if (input.value == random_word) {
       claim(index);
-      fills_[index] = *number;
+    } else if (parameter.passing == Passing::value) {
+      take(index, number_as(input.value, parameter.buffer));
     } else {
-      take(index, number ? *number : load_array(input.value, parameter.buffer));
+      claim(index);
+      fills_[index] = number_as(input.value, parameter.buffer);
     }
   }
 
   Inputs finish(const Request& request, DefaultSize default_size) {
     const Integers known = bind_known_sizes(kernel_, call_.arguments, given_);
     Example example = with_strides(request, kernel_, assume_sizes(kernel_, known, default_size));
+    if (has_file_) refuse_to_make_up(known);
     // Sizes that were assumed may contradict a file, as where its extent is `M + N`.
     bind_known_sizes(kernel_, call_.arguments, example.problem.sizes);
     const HostArguments loaded = call_;
@@ -102,7 +102,11 @@ class InputReader {
     for (const auto& [name, placement] : example.problem.arrays) {
       const std::size_t index = parameter_index(kernel_, name);
       if (const auto* data = std::get_if<Tensor>(&loaded.arguments[index])) {
-        copy_elements(std::get<Tensor>(call_.arguments[index]), *data);
+        const Tensor& placed = std::get<Tensor>(call_.arguments[index]);
+        copy_elements(placed, *data);
+        if (element_bytes(placed, placed.type) != element_bytes(*data, data->type)) {
+          throw Error(fmt::format("--strides puts elements of '{}' in one place, but they differ in its file", name));
+        }
       }
     }
     for (const auto& [index, number] : fills_) {
@@ -114,6 +118,22 @@ class InputReader {
   }
 
  private:
+  /// A result from real data and random data would look as real as any other.
+  void refuse_to_make_up(const Integers& known) const {
+    std::vector<std::string> missing;
+    for (std::size_t index = 0; index < kernel_.parameters.size(); ++index) {
+      const Parameter& parameter = kernel_.parameters[index];
+      const bool is_known = parameter.passing == Passing::value && known.contains(parameter.buffer.name);
+      if (parameter.passing != Passing::out && !claimed_.contains(index) && !is_known) {
+        missing.push_back(parameter.buffer.name);
+      }
+    }
+    if (missing.empty()) return;
+    throw Error(fmt::format(
+        "other inputs come from files, but nothing gives '{}'\n  hint: add --in {}=FILE, a number, or --in {}=random",
+        fmt::join(missing, "', '"), missing.front(), missing.front()));
+  }
+
   void claim(std::size_t index) {
     if (!claimed_.insert(index).second)
       throw UsageError("--in gives '" + kernel_.parameters[index].buffer.name + "' twice");
@@ -135,16 +155,20 @@ class InputReader {
     }
   }
 
-  void take_matching(const std::map<std::string, StoredArray>& arrays) {
+  void take_matching(const std::string& path) {
+    const Catalogue arrays = open_arrays(path);
+    has_file_ = true;
     const std::size_t before = claimed_.size();
     for (std::size_t index = 0; index < kernel_.parameters.size(); ++index) {
       const Parameter& parameter = kernel_.parameters[index];
       const auto found = arrays.find(parameter.buffer.name);
       if (found != arrays.end() && parameter.passing != Passing::out) {
-        take(index, convert(found->second, parameter.buffer.type));
+        take(index, found->second(parameter.buffer.type));
       }
     }
-    if (claimed_.size() == before) throw Error("none of its tensors has a parameter's name; write NAME=FILE:KEY");
+    if (claimed_.size() == before) {
+      throw Error(fmt::format("cannot use {}: none of its tensors has a parameter's name; write NAME=FILE:KEY", path));
+    }
   }
 
   const Kernel& kernel_;
@@ -152,6 +176,7 @@ class InputReader {
   HostArguments call_;
   std::set<std::size_t> claimed_;
   std::map<std::size_t, Array> fills_;
+  bool has_file_ = false;
 };
 
 }  // namespace
@@ -162,47 +187,29 @@ Inputs gather_inputs(const Request& request, const Program& program, DefaultSize
   return reader.finish(request, default_size);
 }
 
-std::optional<std::vector<std::int64_t>> input_shape(const Request& request, const Buffer& buffer) {
+std::optional<Array> input_array(const Request& request, const Buffer& buffer) {
   for (const std::string& text : request.inputs) {
-    if (!text.starts_with(buffer.name + '=')) continue;
-    const std::string source = parse_assignment(text, "--in").value;
-    if (number_as(source, buffer)) break;
-    const Extents shape = load_array(source, buffer).tensor.shape;
-    return std::vector(shape.begin(), shape.end());
+    const bool whole = names_no_parameter(text);
+    if (whole ? !open_arrays(text).contains(buffer.name) : parse_assignment(text, "--in").name != buffer.name) continue;
+    const std::string source = whole ? text : parse_assignment(text, "--in").value;
+    if (!names_a_file(source)) break;
+    return load_array(source, buffer);
   }
   return std::nullopt;
 }
 
-Outputs requested_outputs(const Request& request, const Kernel& kernel) {
-  Outputs outputs;
-  for (const std::string& text : request.outputs) {
-    if (is_whole_file(text)) {
-      for (std::size_t index = 0; index < kernel.parameters.size(); ++index) {
-        if (is_written(kernel.parameters[index])) outputs[text].push_back(index);
-      }
-      continue;
-    }
-    const Assignment output = parse_assignment(text, "--out");
-    const std::size_t index = parameter_index(kernel, output.name);
-    if (!is_written(kernel.parameters[index])) {
-      throw Error(fmt::format("'{}' is only read; --out takes a result or an inout array", output.name));
-    }
-    outputs[output.value].push_back(index);
-    if (outputs[output.value].size() > 1 && !output.value.ends_with(safetensors_suffix)) {
-      throw UsageError(fmt::format("--out names {} twice, and a .npy file holds one array", output.value));
-    }
+std::vector<std::filesystem::path> input_files(const Request& request) {
+  std::vector<std::filesystem::path> files;
+  for (const std::string& text : request.inputs) {
+    const std::string value = names_no_parameter(text) ? text : parse_assignment(text, "--in").value;
+    if (names_a_file(value)) std::ranges::copy(files_behind(parse_source(value).path), std::back_inserter(files));
   }
-  return outputs;
+  return files;
 }
 
-void save_outputs(const Outputs& outputs, const Kernel& kernel, const HostArguments& call) {
-  for (const auto& [path, indices] : outputs) {
-    std::map<std::string, Tensor> tensors;
-    for (const std::size_t index : indices) {
-      tensors[kernel.parameters[index].buffer.name] = std::get<Tensor>(call.arguments[index]);
-    }
-    write_file(path, {path.ends_with(safetensors_suffix) ? to_safetensors(tensors) : to_npy(tensors.begin()->second)});
-  }
+bool names_no_parameter(const std::string& text) {
+  const Format format = format_named_by(text);
+  return format != Format::npy && format != Format::unknown && text.find('=') == std::string::npos;
 }
 
 }  // namespace warploom::cli

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "api/example.h"
 #include "cli/request.h"
 
@@ -10,15 +12,16 @@ struct Inputs {
   HostArguments call;  ///< Complete, results included.
 };
 
-/// Reads what `--in` names, settles the sizes, and makes up the rest.
+/// Reads what `--in` names, settles the sizes, and makes up the rest, unless something came from a file.
 Inputs gather_inputs(const Request& request, const Program& program, DefaultSize default_size);
 
-/// The shape in the file that `--in` names for `buffer`, if it names one.
-std::optional<std::vector<std::int64_t>> input_shape(const Request& request, const Buffer& buffer);
+/// The array in the file that `--in` names for `buffer`, if it names one.
+std::optional<Array> input_array(const Request& request, const Buffer& buffer);
 
-/// For each file that `--out` names, the parameters that go into it.
-using Outputs = std::map<std::string, std::vector<std::size_t>>;
-Outputs requested_outputs(const Request& request, const Kernel& kernel);
-void save_outputs(const Outputs& outputs, const Kernel& kernel, const HostArguments& call);
+/// The files that `--in` reads arrays from.
+std::vector<std::filesystem::path> input_files(const Request& request);
+
+/// Whether the word after `--in` or `--out` is a whole file of arrays, such as `weights.safetensors`.
+bool names_no_parameter(const std::string& text);
 
 }  // namespace warploom::cli

@@ -85,7 +85,7 @@ Encoding parse_descriptor(std::string_view descriptor) {
   if (descriptor.find_first_of("<>|=") == 0) descriptor.remove_prefix(1);
   if (descriptor.starts_with('O')) throw Error("it holds pickled Python objects; save an array of numbers");
   if (descriptor.starts_with('c')) throw Error("it holds complex numbers, which are not supported");
-  if (descriptor == "b1") return {Kind::unsigned_integer, 1};
+  if (descriptor == "b1") return {Kind::boolean, 1};
   const int bytes = descriptor.size() == 2 ? descriptor[1] - '0' : 0;
   if (bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8) {
     const Type real = bytes == 8 ? Type::f64 : bytes == 4 ? Type::f32 : bytes == 2 ? Type::f16 : Type::f8e5m2;
@@ -132,7 +132,8 @@ std::string_view take(std::string_view& rest, std::size_t bytes) {
 
 StoredArray parse_npy(std::string_view file) {
   if (file.empty()) throw Error("it is empty");
-  if (file.starts_with("PK")) throw Error("it is a zip archive (.npz or .pt); save each array with numpy.save");
+  if (file.starts_with("PK"))
+    throw Error("it is a zip archive (.npz or .pt); an archive from numpy.savez must be named .npz");
   if (file.starts_with('\x80')) throw Error("it is a Python pickle; save the array with numpy.save");
   if (!file.starts_with(magic.substr(0, file.size()))) throw Error("it is not a .npy file; save it with numpy.save");
   const int version = static_cast<unsigned char>(take(file, magic.size() + 2)[magic.size()]);

@@ -5,6 +5,7 @@
 
 #include <charconv>
 #include <filesystem>
+#include <set>
 #include <sstream>
 
 #include "api/explain.h"
@@ -23,9 +24,12 @@ std::string_view trimmed(std::string_view text) {
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   text = trimmed(text);
-  if (text.starts_with('+')) text.remove_prefix(1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   Number value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (std::is_floating_point_v<Number> && error == std::errc::result_out_of_range && end == text.data() + text.size()) {
+    throw Error(fmt::format("{} is out of the range of every type", text));
+  }
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
@@ -52,15 +56,27 @@ void refuse_to_overwrite_kernel(const Request& request) {
   }
 }
 
+/// For an einsum whose files have these types, so that none of them is rounded.
+Type type_for_all(const std::set<Type>& stored) {
+  if (stored.size() <= 1) return stored.empty() ? Type::bf16 : *stored.begin();
+  return stored.contains(Type::f64) || stored.contains(Type::i64) ? Type::f64 : Type::f32;
+}
+
 Kernel requested_kernel(const Request& request) {
   if (request.file.empty() == request.einsum.empty()) throw UsageError("give either a FILE or -e SUBSCRIPTS");
   if (!request.file.empty()) return load_kernel(request.file, request.kernel);
-  const auto type = type_named(request.dtype);
-  if (!type || *type < Type::boolean) throw UsageError(fmt::format("--dtype {} is not a type", request.dtype));
-  std::vector<EinsumOperand> operands(count_einsum_operands(request.einsum), {*type});
+  const auto given = request.dtype.empty() ? Type::none : type_named(request.dtype).value_or(Type::none);
+  if (!request.dtype.empty() && given < Type::boolean)
+    throw UsageError(fmt::format("--dtype {} is not a type", request.dtype));
+  std::vector<EinsumOperand> operands(count_einsum_operands(request.einsum));
+  std::set<Type> stored;
   for (std::size_t index = 0; index < operands.size(); ++index) {
-    operands[index].shape = input_shape(request, {.name = fmt::format("x{}", index), .type = *type});
+    const auto array = input_array(request, {.name = fmt::format("x{}", index), .type = given});
+    if (!array) continue;
+    operands[index].shape = std::vector(array->tensor.shape.begin(), array->tensor.shape.end());
+    stored.insert(array->tensor.type);
   }
+  for (EinsumOperand& operand : operands) operand.type = given != Type::none ? given : type_for_all(stored);
   return select_kernel(parse(einsum_source(request.einsum, operands, std::nullopt, given_sizes(request)), "<einsum>"),
                        {});
 }

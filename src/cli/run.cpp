@@ -4,6 +4,7 @@
 #include "api/measure.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/outputs.h"
 #include "ir/number.h"
 #include "sim/emulator/emulator.h"
 
@@ -40,14 +41,14 @@ int run_command(const Request& request) {
   if (request.check && kernel.stage != Stage::loops) {
     throw Error("--check needs a kernel that the interpreter can run, and this one is already scheduled");
   }
-  const Outputs outputs = requested_outputs(request, kernel);
+  const std::vector<OutputFile> outputs = requested_outputs(request, kernel);
   const Inputs inputs = gather_inputs(request, program, default_size);
   const Integers& sizes = inputs.example.problem.sizes;
   announce(request, program, inputs.example);
 
   HostArguments after = request.check ? with_written_copied(kernel, inputs.call) : inputs.call;
   program.call(after.arguments, {.sizes = &sizes});
-  save_outputs(outputs, kernel, after);
+  save_outputs(outputs, after);
   for (std::size_t index = 0; index < kernel.parameters.size() && outputs.empty(); ++index) {
     const Parameter& parameter = kernel.parameters[index];
     if (!is_written(parameter)) continue;

@@ -2,11 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "cli/stored_array.h"
 #include "ir/error.h"
 #include "ir/json_limits.h"
+#include "ir/number.h"
 
 namespace warploom::cli {
 namespace {
@@ -16,6 +17,7 @@ using Kind = Encoding::Kind;
 
 constexpr std::uint64_t largest_header = 16 << 20;
 constexpr int deepest_header = 4;
+constexpr int deepest_index = 32;  ///< Its metadata is free in form.
 constexpr std::size_t most_header_values = 2'000'000;
 
 struct TypeRow {
@@ -40,7 +42,7 @@ constexpr auto type_rows = std::to_array<TypeRow>({{"F64", Type::f64, Kind::real
                                                    {"U32", Type::none, Kind::unsigned_integer, 4},
                                                    {"U16", Type::none, Kind::unsigned_integer, 2},
                                                    {"U8", Type::u8, Kind::unsigned_integer, 1},
-                                                   {"BOOL", Type::boolean, Kind::unsigned_integer, 1}});
+                                                   {"BOOL", Type::boolean, Kind::boolean, 1}});
 
 Extents counts_in(const Json& list) {
   if (!list.is_array()) throw Error("its header is damaged: a list of numbers is missing");
@@ -53,7 +55,15 @@ Extents counts_in(const Json& list) {
   return counts;
 }
 
-StoredArray parse_entry(const std::string& name, const Json& entry, std::string_view data) {
+std::string bytes_at(std::istream& file, std::int64_t offset, std::size_t count) {
+  std::string bytes(count, '\0');
+  file.clear();
+  if (!file.seekg(offset).read(bytes.data(), std::ssize(bytes))) throw Error("reading it failed");
+  return bytes;
+}
+
+/// The tensors' data lies in `file` from `begin` to `end`.
+Array read_tensor(const std::string& name, const Json& entry, std::istream& file, ByteRange data, Type wanted) {
   const auto type = entry.at("dtype").get<std::string>();
   const auto* row = std::ranges::find(type_rows, type, &TypeRow::name);
   if (row == type_rows.end()) throw Error(fmt::format("tensor {:?} has type {:?}, which is not supported", name, type));
@@ -64,32 +74,62 @@ StoredArray parse_entry(const std::string& name, const Json& entry, std::string_
   if (offsets.size() != 2 || offsets[1] - offsets[0] != static_cast<std::int64_t>(bytes)) {
     throw Error(fmt::format("the offsets of tensor {:?} do not match its shape", name));
   }
-  if (offsets[1] > std::ssize(data)) throw Error(fmt::format("it is cut off, inside tensor {:?}", name));
-  array.data = data.substr(offsets[0], bytes);
-  return array;
+  if (offsets[1] > data.end - data.begin) throw Error(fmt::format("it is cut off, inside tensor {:?}", name));
+  const std::string stored = bytes_at(file, data.begin + offsets[0], bytes);
+  array.data = stored;
+  try {
+    return convert(array, wanted);
+  } catch (const Error& error) {
+    throw Error(fmt::format("tensor {:?}: {}", name, error.what()));
+  }
+}
+
+template <class Action>
+auto in_json(const char* part, Action action) {
+  try {
+    return action();
+  } catch (const Json::exception& error) {
+    throw Error(fmt::format("its {} is damaged: {}", part, error.what()));
+  }
 }
 
 }  // namespace
 
-std::map<std::string, StoredArray> parse_safetensors(std::string_view file) {
-  std::uint64_t header_bytes = 0;
-  if (file.size() <= sizeof header_bytes || file[sizeof header_bytes] != '{')
-    throw Error("it is not a .safetensors file");
-  std::memcpy(&header_bytes, file.data(), sizeof header_bytes);
-  file.remove_prefix(sizeof header_bytes);
+Catalogue parse_safetensors(const std::shared_ptr<std::istream>& file) {
+  constexpr std::int64_t prefix = sizeof(std::uint64_t);
+  const std::int64_t size = file->seekg(0, std::ios::end).tellg();
+  if (size <= prefix || bytes_at(*file, prefix, 1) != "{") throw Error("it is not a .safetensors file");
+  const std::uint64_t header_bytes = read_bits(Type::i64, bytes_at(*file, 0, prefix).data());
   if (header_bytes > largest_header) throw Error("its header is over the limit of 16 MiB");
-  if (header_bytes > file.size()) throw Error("it is cut off, inside its header");
-  check_json_limits(file.substr(0, header_bytes), deepest_header, most_header_values);
-  try {
-    const Json header = Json::parse(file.substr(0, header_bytes));
-    std::map<std::string, StoredArray> arrays;
-    for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
-      if (name != "__metadata__") arrays[name] = parse_entry(name, entry, file.substr(header_bytes));
-    }
-    return arrays;
-  } catch (const Json::exception& error) {
-    throw Error(fmt::format("its header is damaged: {}", error.what()));
+  const ByteRange data = {prefix + static_cast<std::int64_t>(header_bytes), size};
+  if (data.begin > size) throw Error("it is cut off, inside its header");
+  const std::string text = bytes_at(*file, prefix, header_bytes);
+  check_json_limits(text, deepest_header, most_header_values);
+  const auto header = std::make_shared<const Json>(in_json("header", [&] { return Json::parse(text); }));
+  Catalogue arrays;
+  for (const auto& entry : header->items()) {
+    if (entry.key() == "__metadata__") continue;
+    arrays[entry.key()] = [file, header, data, name = entry.key()](Type type) {
+      return in_json("header", [&] { return read_tensor(name, header->at(name), *file, data, type); });
+    };
   }
+  return arrays;
+}
+
+std::map<std::string, std::string> parse_safetensors_index(std::string_view text) {
+  check_json_limits(text, deepest_index, most_header_values);
+  return in_json("JSON", [&] {
+    const Json index = Json::parse(text);
+    if (!index.contains("weight_map")) throw Error("it is not the index of a sharded model: it has no weight_map");
+    auto shards = index.at("weight_map").get<std::map<std::string, std::string>>();
+    for (const auto& [name, shard] : shards) {
+      const std::filesystem::path path = std::filesystem::path(shard).lexically_normal();
+      if (path.empty() || path.is_absolute() || *path.begin() == "..") {
+        throw Error(fmt::format("its shard {:?} is not inside its folder", shard));
+      }
+    }
+    return shards;
+  });
 }
 
 std::string to_safetensors(const std::map<std::string, Tensor>& tensors) {

@@ -26,12 +26,15 @@ template <class Number>
 }
 
 void store_integer(std::int64_t value, Type type, std::byte* to) {
-  if (!is_float(type) && wrap_to(type, value) != value) refuse(value, type);
+  if (is_float(type) ? overflows(type, static_cast<double>(value)) : wrap_to(type, value) != value) refuse(value, type);
   write_integer(type, to, value);
 }
 
 void store_real(double value, Type type, std::byte* to) {
-  if (is_float(type)) {
+  if (type == Type::f8e5m2 && std::isinf(value)) {
+    *to = static_cast<std::byte>(encode(Type::f16, value) >> 8U);  // The type has infinities, but a cast saturates.
+  } else if (is_float(type)) {
+    if (overflows(type, value)) refuse(value, type);
     write_real(type, to, value);
   } else if (value == std::floor(value) && std::abs(value) < 0x1p63) {
     store_integer(static_cast<std::int64_t>(value), type, to);
@@ -44,6 +47,8 @@ void store(std::uint64_t bits, const Encoding& encoding, Type type, std::byte* t
   const int unused_bits = 64 - 8 * encoding.bytes;
   if (encoding.kind == Kind::raw || encoding.real == type) {
     std::memcpy(to, &bits, encoding.bytes);
+  } else if (encoding.kind == Kind::boolean) {
+    store_integer(bits != 0 ? 1 : 0, type, to);
   } else if (encoding.kind == Kind::real) {
     store_real(decode(encoding.real, bits), type, to);
   } else if (encoding.kind == Kind::signed_integer) {
@@ -53,6 +58,11 @@ void store(std::uint64_t bits, const Encoding& encoding, Type type, std::byte* t
   } else {
     store_real(static_cast<double>(bits), type, to);
   }
+}
+
+Type own_type(const Encoding& encoding) {
+  if (encoding.kind == Kind::raw) return encoding.bytes == 1 ? Type::f8e4m3 : Type::bf16;
+  return encoding.kind == Kind::real ? encoding.real : Type::i64;
 }
 
 /// The same memory, with the axes in the opposite order.
@@ -73,10 +83,13 @@ std::size_t stored_bytes(const Encoding& encoding, const Extents& shape) {
 
 Array convert(const StoredArray& stored, Type type) {
   const Encoding& encoding = stored.encoding;
-  // This is how NumPy saves the types of ml_dtypes.
-  const bool lacks_numpy_name = type == Type::bf16 || type == Type::f8e4m3 || type == Type::f8e5m2;
+  if (type == Type::none) type = own_type(encoding);
+  // This is how NumPy saves two types of ml_dtypes. It saves `float8_e5m2` as a float of one byte.
+  const bool lacks_numpy_name = type == Type::bf16 || type == Type::f8e4m3;
   if (encoding.kind == Kind::raw && !(lacks_numpy_name && encoding.bytes == bytes_of(type))) {
-    throw Error(fmt::format("it holds raw {}-byte records, which cannot be read as {}", encoding.bytes, name_of(type)));
+    throw Error(fmt::format(
+        "it holds raw {}-byte records, as NumPy saves bfloat16 and float8_e4m3fn, which cannot be read as {}",
+        encoding.bytes, name_of(type)));
   }
   Array array = make_array(type, stored.shape);
   const char* from = stored.data.data();

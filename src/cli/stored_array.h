@@ -9,7 +9,7 @@ namespace warploom::cli {
 
 /// How a file holds one element.
 struct Encoding {
-  enum class Kind : std::uint8_t { real, signed_integer, unsigned_integer, raw };
+  enum class Kind : std::uint8_t { real, signed_integer, unsigned_integer, boolean, raw };
   Kind kind = Kind::real;
   int bytes = 4;
   Type real = Type::none;  ///< Which float, for `Kind::real`.
@@ -27,7 +27,8 @@ struct StoredArray {
 /// The bytes that the shape needs. Throws an `Error` if that overflows.
 std::size_t stored_bytes(const Encoding& encoding, const Extents& shape);
 
-/// A dense array of `type`. Floats are rounded; a value that an integer type cannot hold is an `Error`.
+/// A dense array of `type`. Floats are rounded; a value that the type cannot hold is an `Error`.
+/// `Type::none` asks for a float's own type, or `i64`.
 Array convert(const StoredArray& stored, Type type);
 
 /// The elements of a host tensor, dense and little-endian, as `type`.

@@ -2,8 +2,10 @@
 // nothing else. What it accepts must be written back and read again.
 
 #include <cstdlib>
+#include <sstream>
 
 #include "cli/npy.h"
+#include "cli/npz.h"
 #include "cli/safetensors.h"
 #include "frontend/einsum.h"
 #include "frontend/parse.h"
@@ -39,16 +41,28 @@ void read_npy(const std::string& file) {
   }
 }
 
-void read_safetensors(const std::string& file) {
-  for (const auto& [name, stored] : cli::parse_safetensors(file)) {
-    const Array array = cli::convert(stored, Type::f32);
-    must_succeed([&] { cli::parse_safetensors(cli::to_safetensors({{"x", array.tensor}})); });
+template <cli::Catalogue (*open)(const std::shared_ptr<std::istream>&)>
+void read_arrays(const std::string& file) {
+  for (const auto& [name, read] : open(std::make_shared<std::istringstream>(file))) {
+    const Array array = read(Type::f32);
+    must_succeed([&] {
+      const std::string saved = cli::to_safetensors({{"x", array.tensor}});
+      cli::parse_safetensors(std::make_shared<std::istringstream>(saved)).at("x")(Type::f32);
+    });
   }
 }
 
+void read_index(const std::string& text) { cli::parse_safetensors_index(text); }
+
 const std::map<std::string, void (*)(const std::string&)> readers = {
-    {"language", read_kernels}, {"ir", read_kernels}, {"json", read_kernels},
-    {"einsum", read_einsum},    {"npy", read_npy},    {"safetensors", read_safetensors}};
+    {"language", read_kernels},
+    {"ir", read_kernels},
+    {"json", read_kernels},
+    {"einsum", read_einsum},
+    {"npy", read_npy},
+    {"npz", read_arrays<cli::parse_npz>},
+    {"safetensors", read_arrays<cli::parse_safetensors>},
+    {"index", read_index}};
 
 }  // namespace
 }  // namespace warploom

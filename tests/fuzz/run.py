@@ -11,12 +11,18 @@ from pathlib import Path
 import numpy as np
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.loom"))
-READERS = ["language", "ir", "json", "einsum", "npy", "safetensors"]
+READERS = ["language", "ir", "json", "einsum", "npy", "npz", "safetensors", "index"]
 
 
 def npy(array, version):
     file = io.BytesIO()
     np.lib.format.write_array(file, array, version)
+    return file.getvalue()
+
+
+def npz(save):
+    file = io.BytesIO()
+    save(file, x=np.ones((2, 3), "f4"), y=np.arange(3))
     return file.getvalue()
 
 
@@ -40,6 +46,10 @@ def seeds(reader, command):
     if reader == "npy":
         arrays = [np.ones((2, 3), ">f4", order="F"), np.float16(1), np.zeros((0, 2), "u8"), np.ones(3, bool)]
         return [npy(np.asarray(array), (version, 0)) for array in arrays for version in (1, 2, 3)]
+    if reader == "npz":
+        return [npz(np.savez), npz(np.savez_compressed)]
+    if reader == "index":
+        return [b'{"metadata": {"total_size": 8}, "weight_map": {"x": "a.safetensors", "w": "b.safetensors"}}']
     if reader == "safetensors":
         return [safetensors("BF16", [2, 3], 12), safetensors("I64", [], 8), safetensors("F8_E4M3", [0], 0)]
     return emitted(command, reader)
