@@ -36,6 +36,21 @@ struct bf16 {
   }
 };
 
+//@ tf32
+struct tf32 {
+  u32 bits;
+  tf32() = default;
+  WL_INLINE explicit tf32(f32 x) {
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#else
+    const u32 wide = bit_cast<u32>(x);
+    bits = (x != x ? 0x7FFFFFFF : wide + 0xFFF + (wide >> 13 & 1)) & ~0x1FFFu;
+#endif
+  }
+  WL_INLINE explicit operator f32() const { return bit_cast<f32>(bits); }
+};
+
 //@ f8e4m3
 struct f8e4m3 {
   u8 bits;

@@ -112,9 +112,27 @@ Spread spread_for(const TileLaunch& tiles, const Copy& copy) {
   throw Error(fmt::format("one side of the copy to {} must be a tile", print(copy.target.element)));
 }
 
-}  // namespace
+/// Whether the shared tile may hold the bits of an `f32`. Only the bulk engine rounds as it copies.
+bool is_unrounded(const TileLaunch& tiles, const Expr& element) {
+  bool found = false;
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    const auto* copy = as<Copy>(stmt);
+    if (found || copy == nullptr || copy->target.element->name != element->name) return;
+    found = copy->engine != Engine::bulk && copy->source.element->type == Type::f32;
+  });
+  return found;
+}
 
-Block expand_copy(TileLaunch& tiles, const Copy& copy) {
+/// Matrix instructions ignore the low bits of a `tf32`, which would truncate it.
+Block round_to_tf32(TileLaunch& tiles, const Expr& tile) {
+  const Spread spread = spread_of(tiles, tile);
+  return unrolled(tiles, "i", slots_of(spread.layout), [&](const Expr& slot) -> Block {
+    const Expr element = at_slot(tiles, tile, spread, slot);
+    return {{Store{element, cast(Type::tf32, cast(Type::f32, element))}}};
+  });
+}
+
+Block move_tile(TileLaunch& tiles, const Copy& copy) {
   if (copy.source.where && copy.target.where) throw Error("only one side of a copy may be clipped");
   if (copy.engine == Engine::realigned) throw Error("a realigned copy must fill a shared tile");
   const Spread spread = spread_for(tiles, copy);
@@ -142,6 +160,18 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy) {
   }
   if (in_space(tiles, copy.target, Space::registers)) return moves;
   return {only_if(is_first_holder(tiles, spread.layout), std::move(moves))};
+}
+
+}  // namespace
+
+Block expand_copy(TileLaunch& tiles, const Copy& copy) {
+  Block block = move_tile(tiles, copy);
+  const Expr& target = copy.target.element;
+  if (target->type == Type::tf32 && in_space(tiles, copy.target, Space::registers) &&
+      in_space(tiles, copy.source, Space::shared) && is_unrounded(tiles, copy.source.element)) {
+    append(block, round_to_tf32(tiles, target));
+  }
+  return block;
 }
 
 }  // namespace warploom

@@ -60,7 +60,7 @@ TileForm staged_form(const TileForm& form, const Operand& operand);
 bool read_group(const std::vector<Index>& indices, const Facts& facts, const Integers& values, Group& group);
 /// The position of the form's operand for `factor`, which is added if it is new.
 std::size_t add_operand(TileForm& form, const Expr& factor, std::size_t side);
-/// Sees through `x[...] if inside else 0`, and through `tf32(x[...])`, which the matrix unit does itself.
+/// Sees through `x[...] if inside else 0`, and through `tf32(x[...])`, which is rounded on its way to the matrix unit.
 View source_of(const Expr& factor);
 
 bool has_scale(const TileForm& form);
