@@ -52,6 +52,17 @@ Block each_slot(TileLaunch& tiles, const Map& map, const Spread& spread) {
   });
 }
 
+/// A clip on float values seldom holds, so one branch skips all of a thread's slots.
+Expr holds_for_any_slot(const TileLaunch& tiles, const Expr& where, const Spread& spread) {
+  std::vector<Expr> cases;
+  Expr any = boolean(false);
+  for (std::int64_t slot = 0; slot < slots_of(spread.layout); ++slot) {
+    const Expr here = at_slot(tiles, where, spread, slot);
+    if (std::ranges::count(cases, here) == 0) any = binary(Op::bit_or, any, cases.emplace_back(here));
+  }
+  return any;
+}
+
 /// Folds a thread's own slots into a copy of the target, then the lanes that hold the folded axes.
 Block reduce(TileLaunch& tiles, const Map& map, const Spread& spread, const Spread& kept) {
   Buffer partial = buffer_of(tiles, map.target.element);
@@ -88,6 +99,9 @@ Block expand_map(TileLaunch& tiles, const Map& map) {
   if (map.combine && map.target.element->args.size() < spread.axes.size()) {
     return reduce(tiles, map, spread, spread_of(tiles, map.target.element));
   }
+  const Expr& where = map.target.where;
+  if (where && contains(where, [](const Expr& node) { return is_float(node->type); }))
+    return {only_if(holds_for_any_slot(tiles, where, spread), each_slot(tiles, map, spread))};
   return converts_in_pairs(tiles, map, spread) ? convert_pairs(tiles, map, spread) : each_slot(tiles, map, spread);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/terms.h"
 #include "schedule/tile/launch_builder.h"
 
 namespace warploom {
@@ -60,8 +61,8 @@ Held hold_for_step(TileBuilder& builder, const DepthStep& step, std::size_t at, 
 /// Works out a slice of a computed operand from its shared tile. Terms past the end are zero.
 Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at, Held held, const Slice& slice,
                     const Expr& into);
-/// Fetches what a product's scale reads in this step, and returns the scale in terms of tiles.
-Expr hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block);
+/// Fetches what a product's scale reads in this step, and returns its factors in terms of tiles.
+Factors hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block);
 
 struct Epilogue {
   Block before;  ///< Loads that go ahead of the main loop.

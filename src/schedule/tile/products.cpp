@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "schedule/tile/builder.h"
 
 namespace warploom {
@@ -90,6 +92,31 @@ void multiply_in_flight(TileBuilder& builder, const Slices& slices, Products& pr
   }
 }
 
+/// Adds a step's scaled sum to the whole. Scales meet the sum one by one, since their product may be out of range
+/// where no term is. If they are the same all along a row, only such a row need pay for that.
+Block add_scaled(const TileBuilder& builder, const Expr& whole, const Expr& step_sum, Factors scale) {
+  const Type type = whole->type;
+  const Expr sum = scale.negated ? unary(Op::negate, cast(type, step_sum)) : cast(type, step_sum);
+  const auto divided = [&](Expr value) {
+    for (const Expr& divisor : scale.divisors) value = binary(Op::div, value, divisor);
+    return value;
+  };
+  const Expr all = divided(product_of(scale.factors, type));
+  const Expr first = scale.factors.front();
+  const Expr last = scale.factors.back();
+  scale.factors.pop_back();
+  scale.factors.insert(scale.factors.begin(), sum);
+  const Expr in_turn = fused_multiply_add(divided(product_of(scale.factors, type)), last, whole);
+  if (all == last || type != Type::f32 || mentions(all, builder.axes[1]->name)) return {{Map{{whole}, in_turn}}};
+
+  const Expr size = unary(Op::abs, all);
+  // Rows past the edge have a scale of zero. Operators that short-circuit would become branches.
+  const Expr too_small = binary(Op::bit_and, less(size, real_constant(type, std::numeric_limits<float>::min())),
+                                binary(Op::not_equal, first, 0));
+  const Expr is_out = binary(Op::bit_or, less(real_constant(type, std::numeric_limits<float>::max()), size), too_small);
+  return {{Map{{whole, is_out}, in_turn}}, {Map{{whole}, fused_multiply_add(sum, select(is_out, 0, all), whole)}}};
+}
+
 }  // namespace
 
 Products build_products(TileBuilder& builder, const DepthStep& step) {
@@ -110,8 +137,9 @@ Products build_products(TileBuilder& builder, const DepthStep& step) {
     Expr& sum = slices.sums[at];
     sum = declare_tile(builder, products.step, "short_sum", atom.accumulator, Space::registers, sum->args);
     products.step.push_back({Map{{sum}, constant(sum->type, 0)}});
-    const Expr value = scale ? cast(scale->type, sum) * hold_scale(builder, step, scale, products.step) : sum;
-    promotions.push_back({Map{{builder.accumulators[at]}, value, Op::add}});
+    const Expr& whole = builder.accumulators[at];
+    append(promotions, scale ? add_scaled(builder, whole, sum, hold_scale(builder, step, scale, products.step))
+                             : Block{{Map{{whole}, sum, Op::add}}});
   }
   if (atom.reads_shared) {
     multiply_in_flight(builder, slices, products);

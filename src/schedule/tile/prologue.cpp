@@ -89,7 +89,7 @@ Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at,
   return block;
 }
 
-Expr hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block) {
+Factors hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block) {
   const TileForm& form = builder.schedule->form;
   // The scale is the same for all of a step's terms.
   Frame frame = step.frame;
@@ -98,8 +98,14 @@ Expr hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, 
   Held held;
   for (const Expr& element : sure_loads(scale, form))
     held.emplace_back(element, hold(builder, block, element, frame, {builder.axes[0], builder.axes[1]}));
-  const Expr value = over_tiles(scale, frame, builder.facts.ranges, held);
-  return clipped(clip_for_memory(builder, value, {form.sides.data(), &form.sides[1]}), value);
+  Factors parts = factors_of(scale);
+  for (std::vector<Expr>* list : {&parts.factors, &parts.divisors}) {
+    for (Expr& part : *list) {
+      const Expr value = over_tiles(part, frame, builder.facts.ranges, held);
+      part = clipped(clip_for_memory(builder, value, {form.sides.data(), &form.sides[1]}), value);
+    }
+  }
+  return parts;
 }
 
 }  // namespace warploom
