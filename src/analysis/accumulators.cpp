@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "analysis/bounds.h"
 #include "analysis/dependence.h"
@@ -123,61 +124,114 @@ class Promoter {
     bracket.after.push_back({Store{element, scalar, only_updated ? write.combine : std::nullopt}, write.span});
   }
 
-  /// A term of a sum, as `outside * sum(inside)`.
+  /// A term of a sum: `inside` is summed, and then meets each of `outside` in turn.
   struct Term {
-    Factors outside;
     Expr inside;
+    std::vector<std::pair<Op, Expr>> outside;
+    bool negated = false;
   };
 
-  [[nodiscard]] std::optional<Term> split(const Expr& term, const std::set<std::string>& varying,
-                                          const Site& site) const {
-    const auto stays = [&](const Expr& factor) { return mentions_any(factor, varying) || !safe_anyway(factor, site); };
-    const Factors all = factors_of(term);
-    Term parts{.outside = {.negated = all.negated}};
-    std::vector<Expr> inside;
-    for (const Expr& factor : all.factors) (stays(factor) ? inside : parts.outside.factors).push_back(factor);
-    if (inside.size() < 2) return std::nullopt;
-    parts.inside = product_of(inside, term->type);
-    for (const Expr& divisor : all.divisors) {
-      if (stays(divisor)) {
-        parts.inside = binary(Op::div, parts.inside, divisor);
-      } else {
-        parts.outside.divisors.push_back(divisor);
+  /// The term without its steady factors. They keep their order and their brackets, so no product of them is formed
+  /// that the formula does not have: that might overflow where the formula is finite.
+  static Expr take_factors(const Expr& expr, const std::function<bool(const Expr&)>& is_steady, Term& term) {
+    const std::vector<Expr>& args = expr->args;
+    if (expr->op == Op::negate) {
+      term.negated = !term.negated;
+      return take_factors(args[0], is_steady, term);
+    }
+    if (expr->op != Op::mul && expr->op != Op::div) return expr;
+    for (std::size_t at = expr->op == Op::mul ? 0 : 1; at < 2; ++at) {
+      if (!is_steady(args[at])) continue;
+      Expr rest = take_factors(args[1 - at], is_steady, term);
+      term.outside.emplace_back(expr->op, args[at]);
+      return rest;
+    }
+    const Expr left = take_factors(args[0], is_steady, term);
+    return binary(expr->op, left, expr->op == Op::mul ? take_factors(args[1], is_steady, term) : args[1]);
+  }
+
+  /// With only its sign outside.
+  static Term whole_term(const Expr& value) {
+    Term term;
+    term.inside = take_factors(value, [](const Expr&) { return false; }, term);
+    return term;
+  }
+
+  static bool has_index_beyond(const Expr& factor, const Expr& other, const std::set<std::string>& maps) {
+    return std::ranges::any_of(maps, [&](const std::string& i) { return mentions(factor, i) && !mentions(other, i); });
+  }
+
+  /// Absent unless the term is a product of two matrices. Factors leave it only if matrix units need that, since a sum
+  /// without them may overflow, or meet an infinite one when it has no terms.
+  [[nodiscard]] std::optional<Term> split(const Expr& value, const std::set<std::string>& varying,
+                                          const std::set<std::string>& maps, const Site& site) const {
+    Term term;
+    term.inside =
+        take_factors(value, [&](const Expr& e) { return !mentions_any(e, varying) && safe_anyway(e, site); }, term);
+    const auto has_narrow_part = [](const Expr& factor) {
+      return contains(factor, [](const Expr& node) { return is_narrow(node->type); });
+    };
+    bool is_product = false;
+    bool must_leave = !is_float(value->type);
+    const std::vector<Expr> factors = factors_of(term.inside).factors;
+    for (auto a = factors.begin(); a != factors.end(); ++a) {
+      for (auto b = a + 1; b != factors.end(); ++b) {
+        if (!has_index_beyond(*a, *b, maps) || !has_index_beyond(*b, *a, maps)) continue;
+        const auto fits_neither = [&](const auto& factor) {
+          return has_index_beyond(factor.second, *a, maps) && has_index_beyond(factor.second, *b, maps);
+        };
+        is_product = true;
+        must_leave = must_leave || (has_narrow_part(*a) && has_narrow_part(*b)) ||
+                     std::ranges::any_of(term.outside, fits_neither);
       }
     }
-    return parts;
+    if (!is_product) return std::nullopt;
+    if (must_leave) return term;
+    return whole_term(value);
   }
 
-  static Expr scaled(Expr sum, const Factors& by) {
-    if (!by.factors.empty()) sum = product_of(by.factors, sum->type) * sum;
-    for (const Expr& divisor : by.divisors) sum = binary(Op::div, sum, divisor);
-    return by.negated ? unary(Op::negate, sum) : sum;
+  /// An empty sum stays 0 whatever its factors are.
+  static Expr scaled(const Expr& sum, const Term& term, const Expr& has_terms) {
+    Expr value = sum;
+    bool keeps_zero = true;
+    for (const auto& [op, factor] : term.outside) {
+      value = op == Op::mul ? factor * value : binary(op, value, factor);
+      keeps_zero = keeps_zero && factor->op == Op::constant && std::isnormal(factor->real);
+    }
+    if (term.negated) value = unary(Op::negate, value);
+    return keeps_zero || !is_float(sum->type) ? value : select(has_terms, value, 0);
   }
 
-  /// Gives each product in a sum its own accumulator, and takes out the factors that are constant over the sum.
+  /// Gives each matrix product in a sum its own accumulator, and takes out the factors that are constant over the sum.
   void isolate_products(Stmt& stmt, const Site& site, Bracket& bracket) {
     std::set<std::string> maps;
     for (const For* loop : site.loops) {
       if (loop->kind == LoopKind::map) maps.insert(loop->index->name);
     }
+    std::set<std::string> varying = definitions_in(stmt);
+    const std::set<std::string> own = varying;
     For* innermost = as<For>(stmt);
+    Expr has_terms = boolean(true);
     while (true) {
-      // A ragged sum is no matrix product, and an empty one must stay 0 whatever its factors are.
-      if (bounds_load(*innermost) || bounds_mention(*innermost, maps)) return;
+      // A ragged sum is no matrix product.
+      if (bounds_load(*innermost) || bounds_mention(*innermost, maps) || bounds_mention(*innermost, own)) return;
+      const std::int64_t step = as_integer(innermost->step).value_or(0);
+      if (step == 0) return;
+      has_terms =
+          both(has_terms, step > 0 ? less(innermost->begin, innermost->end) : less(innermost->end, innermost->begin));
       if (innermost->body.size() != 1 || as<For>(innermost->body.front()) == nullptr) break;
       innermost = as<For>(innermost->body.front());
     }
-    std::set<std::string> varying = definitions_in(stmt);
-    const std::set<std::string> own = varying;
     varying.merge(effects_of(stmt).writes);
     Block body;
     Block totals;
     for (Stmt& inner : innermost->body) {
-      const std::vector<Term> terms = terms_to_isolate(inner, own, varying, site);
+      const std::vector<Term> terms = terms_to_isolate(inner, own, varying, maps, site);
+      if (!terms.empty() && implies(site.premises, has_terms)) has_terms = boolean(true);
       for (const Term& term : terms) {
         const Expr sum = declare("acc", constant(term.inside->type, 0), inner.span, bracket.before);
         body.push_back({Store{sum, term.inside, Op::add}, inner.span});
-        totals.push_back({Store{as<Store>(inner)->target, scaled(sum, term.outside), Op::add}, inner.span});
+        totals.push_back({Store{as<Store>(inner)->target, scaled(sum, term, has_terms), Op::add}, inner.span});
       }
       if (terms.empty()) body.push_back(std::move(inner));
     }
@@ -185,21 +239,24 @@ class Promoter {
     bracket.after.insert(bracket.after.begin(), totals.begin(), totals.end());
   }
 
-  /// None if the statement is not a sum of products, or is a plain one already.
+  /// None if the statement is not a sum of matrix products, or is a plain one already.
   [[nodiscard]] std::vector<Term> terms_to_isolate(const Stmt& stmt, const std::set<std::string>& own,
-                                                   const std::set<std::string>& varying, const Site& site) const {
+                                                   const std::set<std::string>& varying,
+                                                   const std::set<std::string>& maps, const Site& site) const {
     const auto* store = as<Store>(stmt);
     if (store == nullptr || store->combine != Op::add || !store->target->args.empty()) return {};
     if (own.contains(store->target->name)) return {};
     std::vector<Term> terms;
+    bool any_matrices = false;
     for (const Expr& term : terms_of(store->value)) {
-      const std::optional<Term> parts = split(term, varying, site);
-      if (!parts || terms.size() == most_accumulators) return {};
-      terms.push_back(*parts);
+      const std::optional<Term> parts = split(term, varying, maps, site);
+      // Beside a matrix product, a sum of other products can be a contraction too.
+      if ((!parts && factors_of(term).factors.size() < 2) || terms.size() == most_accumulators) return {};
+      any_matrices = any_matrices || parts;
+      terms.push_back(parts ? *parts : whole_term(term));
     }
-    const Factors& outside = terms.front().outside;
-    const bool plain = terms.size() == 1 && outside.factors.empty() && outside.divisors.empty() && !outside.negated;
-    return plain ? std::vector<Term>() : terms;
+    const bool plain = terms.size() == 1 && terms.front().outside.empty() && !terms.front().negated;
+    return plain || !any_matrices ? std::vector<Term>() : terms;
   }
 
   std::map<std::string, Buffer> buffers_;

@@ -52,10 +52,11 @@ Kernel distribute_loops(Kernel kernel);
 /// Moves map loops outside the reductions around them, and with `past` = `sequential` outside recurrences too.
 Kernel hoist_maps(Kernel kernel, LoopKind past);
 
-/// Holds in a private scalar an element that a loop keeps returning to, and leaves only products in a sum of products.
+/// Holds in a private scalar an element that a loop keeps returning to, and leaves only the two matrices in a
+/// product of narrow ones.
 ///
 ///   before: for k in 0..K { c[i, j] += alpha * a[i, k] * b[k, j] }
-///   after:  decl acc; acc = 0; for k in 0..K { acc += a[i, k] * b[k, j] }; c[i, j] += alpha * acc
+///   after:  decl acc; acc = 0; for k in 0..K { acc += a[i, k] * b[k, j] }; c[i, j] += alpha * acc if 0 < K else 0
 Kernel promote_accumulators(Kernel kernel);
 
 /// Gives a reduction its own nest and temporary, if a loop around it only repeats it, or if it is a product of narrow

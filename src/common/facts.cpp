@@ -106,6 +106,19 @@ Kernel with_tiny_sizes_fixed(Kernel kernel, const Integers& sizes) {
   return kernel;
 }
 
+/// Drops the choices that the sizes decide, such as whether a sum has terms.
+Block with_choices_decided(Block body, const Ranges& ranges) {
+  return map_expressions(std::move(body), [&](const Expr& expr) {
+    return rewrite(expr, [&](const Expr& node) {
+      if (node->op != Op::select || !is_float(node->type)) return node;
+      const auto is_size = [&](const Expr& part) { return part->name.empty() || ranges.contains(part->name); };
+      if (contains(node->args[0], std::not_fn(is_size))) return node;
+      const auto holds = as_integer(simplify(node->args[0], ranges));
+      return holds ? node->args[*holds != 0 ? 1 : 2] : node;
+    });
+  });
+}
+
 /// The parameters that are arrays, and the temporaries that the host's statements share.
 std::vector<Buffer> host_buffers(const Kernel& kernel) {
   std::vector<Buffer> buffers;
@@ -180,7 +193,7 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
   for (const Buffer& buffer : buffers) {
     if (has_small_span(buffer, values) && !is_checked_small(buffer, kernel)) kernel.body.push_back(check_small(buffer));
   }
-  append(kernel.body, std::move(checks));
+  append(kernel.body, with_choices_decided(std::move(checks), stated_ranges(kernel)));
   return kernel;
 }
 
