@@ -27,13 +27,19 @@ std::int64_t floor_remainder(std::int64_t x, std::int64_t y) {
   return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
 }
 
-std::int64_t floor_quotient(std::int64_t x, std::int64_t y) {
+std::int64_t integer_quotient(std::int64_t x, std::int64_t y) {
   if (y == 0) return 0;
   if (y == -1) return integer_operation(Op::negate, x);
   return x / y - (floor_remainder(x, y) != x % y ? 1 : 0);
 }
 
 }  // namespace
+
+double floor_quotient(double x, double y, double quotient) {
+  const double whole = std::floor(quotient);
+  const double rest = std::fma(-whole, y, x);
+  return (y < 0 ? rest > 0 : rest < 0) ? whole - 1 : whole;
+}
 
 double real_operation(Op op, double x) {
   switch (op) {
@@ -69,7 +75,7 @@ double real_operation(Op op, double x, double y) {
     case Op::sub: return x - y;
     case Op::mul: return x * y;
     case Op::div: return x / y;
-    case Op::floor_div: return std::floor(x / y);
+    case Op::floor_div: return floor_quotient(x, y, x / y);
     case Op::floor_mod: return floor_remainder(x, y);
     case Op::min: return std::isnan(x) || x < y ? x : y;
     case Op::max: return std::isnan(x) || x > y ? x : y;
@@ -97,7 +103,7 @@ std::int64_t integer_operation(Op op, std::int64_t x, std::int64_t y, int width)
     case Op::sub: return static_cast<std::int64_t>(a - b);
     case Op::mul: return static_cast<std::int64_t>(a * b);
     case Op::udiv:
-    case Op::floor_div: return floor_quotient(x, y);
+    case Op::floor_div: return integer_quotient(x, y);
     case Op::umod:
     case Op::floor_mod: return floor_remainder(x, y);
     case Op::min: return std::min(x, y);

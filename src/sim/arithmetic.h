@@ -8,6 +8,8 @@ namespace warploom::sim {
 
 double real_operation(Op op, double x);
 double real_operation(Op op, double x, double y);
+/// `x // y`, given `x / y`, which may have been rounded up to a whole number.
+double floor_quotient(double x, double y, double quotient);
 std::int64_t integer_operation(Op op, std::int64_t x);
 /// `width` is the operands', in bits.
 std::int64_t integer_operation(Op op, std::int64_t x, std::int64_t y, int width);

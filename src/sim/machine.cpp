@@ -87,7 +87,8 @@ Value apply(Op op, Type type, Value x, Value y) {
   if (!is_float(type)) {
     return {.integer = wrap_to(type, integer_operation(op, x.integer, y.integer, type == Type::i64 ? 64 : 32))};
   }
-  if (op == Op::floor_div) return apply(Op::floor, type, apply(Op::div, type, x, y));
+  if (op == Op::floor_div)
+    return {.real = round_to(type, floor_quotient(x.real, y.real, round_to(type, x.real / y.real)))};
   return {.real = round_to(type, real_operation(op, x.real, y.real))};
 }
 
@@ -241,6 +242,15 @@ Machine::Action Machine::prepare_declaration(const Buffer& buffer, const SourceS
 }
 
 Machine::Action Machine::prepare_store(const Store& store, const SourceSpan& span) {
+  if (const auto sum = sums_.find(store.target->name); sum != sums_.end()) {
+    return [this, sum = sum->second, memory = buffers_.at(store.target->name),
+            offset = prepare_offset(store.target, span), formula = prepare(term_of(store), span)] {
+      const double term = formula().real;
+      const std::int64_t at = offset();
+      memory->store(at, {.real = sum->add(at, memory->load(at).real, term)});
+      ++stores_;
+    };
+  }
   return [this, &store, type = carried(store.target->type), memory = buffers_.at(store.target->name),
           offset = prepare_offset(store.target, span), formula = prepare(store.value, span)] {
     const Value value = formula();
@@ -276,12 +286,25 @@ Machine::Action Machine::prepare_loop(const For& loop, const SourceSpan& span) {
   };
 }
 
+Machine::Action Machine::prepare_sums(const Stmt& loop) {
+  std::map<std::string, std::shared_ptr<LongSum>> own;
+  for (const auto& [name, type] : precision_ == Precision::declared ? sums_over(loop) : std::map<std::string, Type>()) {
+    if (!sums_.contains(name)) own[name] = sums_[name] = std::make_shared<LongSum>(type);
+  }
+  Action run = prepare_loop(*as<For>(loop), loop.span);
+  if (own.empty()) return run;
+  for (const auto& [name, sum] : own) sums_.erase(name);
+  return [own, run = std::move(run)] {
+    for (const auto& [name, sum] : own) sum->start();
+    run();
+  };
+}
+
 Machine::Action Machine::prepare(const Stmt& stmt) {
   const SourceSpan& span = stmt.span;
   return match(
       stmt, [&](const Decl& decl) { return prepare_declaration(decl.buffer, span); },
-      [&](const Store& store) { return prepare_store(store, span); },
-      [&](const For& loop) { return prepare_loop(loop, span); },
+      [&](const Store& store) { return prepare_store(store, span); }, [&](const For&) { return prepare_sums(stmt); },
       [&](const Let& let) -> Action {
         return [formula = prepare(let.value, span), value = &define(let.name)] { *value = formula(); };
       },

@@ -7,6 +7,7 @@
 #include "ir/kernel.h"
 #include "runtime/tensor.h"
 #include "sim/error_bounds.h"
+#include "sim/long_sum.h"
 
 namespace warploom::sim {
 
@@ -65,6 +66,8 @@ class Machine {
   Action prepare_declaration(const Buffer& buffer, const SourceSpan& span);
   Action prepare_store(const Store& store, const SourceSpan& span);
   Action prepare_loop(const For& loop, const SourceSpan& span);
+  /// A loop, and what keeps the sums over it from drifting.
+  Action prepare_sums(const Stmt& loop);
   Type carried(Type type) const { return precision_ == Precision::f64 && type == Type::f32 ? Type::f64 : type; }
 
   const Kernel& kernel_;
@@ -73,6 +76,7 @@ class Machine {
   std::map<std::string, Value*> variables_;
   std::map<std::string, Memory*> buffers_;
   std::map<const For*, const std::int64_t*> pins_;
+  std::map<std::string, std::shared_ptr<LongSum>> sums_;  ///< Of the loops around the statement being prepared.
   std::deque<Value> values_;
   std::int64_t stores_ = 0;
 };
