@@ -33,6 +33,16 @@ WL_INLINE i32 report_fault(i32* faults, i32 code) {
   return 0;
 }
 
+//@ multiply_add
+// Rounded once, unless the processor has no instruction for that: the library's would be ten times slower.
+#if defined(__FMA__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
+WL_INLINE f32 multiply_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+WL_INLINE f64 multiply_add(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
+#else
+WL_INLINE f32 multiply_add(f32 a, f32 b, f32 c) { return a * b + c; }
+WL_INLINE f64 multiply_add(f64 a, f64 b, f64 c) { return a * b + c; }
+#endif
+
 //@ Lane
 // Integer sums wrap.
 template <class T>
@@ -46,8 +56,11 @@ struct Lane<i32> {
 
 //@ outer_products
 // Adds to `sums` the outer product of each of `steps` columns of `a` with that row of `b`, all in vector registers.
+// Vectors have no function for a fused multiply-add, so here alone the compiler is told to fuse.
 template <int Rows, int Columns, int Stride, class T>
-WL_INLINE void outer_products(T* sums, const T* a, const T* b, i64 steps, bool accumulate) {
+__attribute__((optimize("fp-contract=fast"))) void outer_products(T* sums, const T* a, const T* b, i64 steps,
+                                                                  bool accumulate) {
+#pragma clang fp contract(fast)
   using Scalar = typename Lane<T>::type;
   typedef Scalar Vector __attribute__((vector_size(Columns / 2 * sizeof(T)), aligned(sizeof(T))));
   Vector left[Rows] = {}, right[Rows] = {};

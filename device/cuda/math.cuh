@@ -1,5 +1,14 @@
 // NVIDIA's own math library, which NVRTC has built in, and the hardware's approximations.
 
+//@ mul
+// Unless told otherwise, nvcc fuses a plain product with a sum in some places and not in others.
+WL_INLINE f32 mul(f32 a, f32 b) { return __fmul_rn(a, b); }
+WL_INLINE f64 mul(f64 a, f64 b) { return __dmul_rn(a, b); }
+
+//@ multiply_add
+WL_INLINE f32 multiply_add(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
+WL_INLINE f64 multiply_add(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
+
 //@ min
 // A NaN on either side wins.
 template <class T>
@@ -166,5 +175,5 @@ WL_INLINE f32 fast_reciprocal(f32 x) {
 //@ fast_gelu_tanh
 WL_INLINE f32 fast_gelu_tanh(f32 x) {
   const f32 half = 0.5f * x;
-  return half * fast_tanh(x * (0.797884561f + 0.0356774081f * x * x)) + half;
+  return multiply_add(half, fast_tanh(x * multiply_add(0.0356774081f * x, x, 0.797884561f)), half);
 }

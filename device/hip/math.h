@@ -7,7 +7,6 @@ struct Wide {
   f64 high, low;
 };
 WL_INLINE Wide exact_sum(f64 a, f64 b) {
-#pragma clang fp contract(off)
   const f64 sum = a + b, part = sum - a;
   return {sum, (a - (sum - part)) + (b - part)};
 }
@@ -16,9 +15,8 @@ WL_INLINE Wide wide_sum(Wide a, Wide b) {
   return exact_sum(sum.high, sum.low + a.low + b.low);
 }
 WL_INLINE Wide wide_product(Wide a, Wide b) {
-#pragma clang fp contract(off)
   const f64 high = a.high * b.high;
-  return {high, __builtin_fma(a.high, b.high, -high) + (a.high * b.low + a.low * b.high)};
+  return {high, __builtin_fma(a.high, b.high, -high) + multiply_add(a.high, b.low, a.low * b.high)};
 }
 
 //@ ln2
@@ -29,15 +27,15 @@ constexpr Wide ln2 = {0.6931471805599453, 2.3190468138462996e-17};
 WL_INLINE f64 expm1_near_zero_f64(f64 r) {
   f64 sum = 1;
 #pragma unroll
-  for (int k = 14; k > 2; --k) sum = 1 + r * (1.0 / k) * sum;
-  return r + 0.5 * r * r * sum;
+  for (int k = 14; k > 2; --k) sum = multiply_add(r * (1.0 / k), sum, 1.0);
+  return multiply_add(0.5 * r * r, sum, r);
 }
 
 //@ wide_exp
 WL_INLINE f64 wide_exp(Wide x) {
   if (!(abs_f64(x.high) < 750)) return x.high < 0 ? 0 : x.high * f64(infinity());
   const f64 n = round_f64(x.high * 1.4426950408889634);
-  const f64 r = __builtin_fma(-n, ln2.high, x.high) + (x.low - n * ln2.low);
+  const f64 r = __builtin_fma(-n, ln2.high, x.high) + multiply_add(-n, ln2.low, x.low);
   return __builtin_ldexp(1 + expm1_near_zero_f64(r), i32(n));
 }
 
@@ -51,7 +49,8 @@ WL_INLINE f64 exp2_f64(f64 x) { return wide_exp(wide_product({x, 0}, ln2)); }
 WL_INLINE f64 expm1_f64(f64 x) {
   if (!(abs_f64(x) < 40)) return exp_f64(x) - 1;
   const f64 n = round_f64(x * 1.4426950408889634), scale = __builtin_ldexp(1.0, i32(n));
-  return __builtin_fma(scale, expm1_near_zero_f64(__builtin_fma(-n, ln2.high, x) - n * ln2.low), scale - 1);
+  return __builtin_fma(scale, expm1_near_zero_f64(multiply_add(-n, ln2.low, __builtin_fma(-n, ln2.high, x))),
+                       scale - 1);
 }
 
 //@ tanh_f64
@@ -68,11 +67,12 @@ WL_INLINE Wide wide_log(f64 x) {
   if (m < 0.7071) m *= 2, --e;
   const Wide divisor = exact_sum(m, 1);
   const f64 rough = (m - 1) / divisor.high;
-  const Wide s = {rough, (__builtin_fma(-rough, divisor.high, m - 1) - rough * divisor.low) / divisor.high};
+  const Wide s = {rough, multiply_add(-rough, divisor.low, __builtin_fma(-rough, divisor.high, m - 1)) / divisor.high};
   const Wide square = wide_product(s, s);
   f64 tail = 0;
 #pragma unroll
-  for (int k = 27; k > 3; k -= 2) tail = square.high * (2.0 / k + tail);
+  for (int k = 27; k > 3; k -= 2) tail = multiply_add(square.high, tail, 2.0 / k);
+  tail *= square.high;
   const Wide series = wide_product(square, wide_sum({0.6666666666666666, 3.700743415417188e-17}, {tail, 0}));
   return wide_sum(wide_product({f64(e), 0}, ln2), wide_product(s, wide_sum({2, 0}, series)));
 }
@@ -121,8 +121,8 @@ WL_INLINE f64 fmod_f64(f64 x, f64 y) {
 WL_INLINE f64 erf_near_zero(f64 x) {
   f64 sum = 0;
 #pragma unroll
-  for (int k = 18; k > 0; --k) sum = x * x * (-1.0 / k) * (1.0 / (2 * k + 1) + sum);
-  return __builtin_fma(x, 0.1283791670955126 + 1.1283791670955126 * sum, x);
+  for (int k = 18; k > 0; --k) sum = multiply_add(x * x * (-1.0 / (k + 1)), sum, 1.0 / (2 * k + 1));
+  return __builtin_fma(x, multiply_add(-1.1283791670955126 * (x * x), sum, 0.1283791670955126), x);
 }
 
 //@ erfc_f64
@@ -196,10 +196,11 @@ WL_INLINE Angle reduce_angle(f64 size) {
 //@ sine_of
 WL_INLINE f64 sine_of(i32 quarters, f64 r) {
   const bool cosine = (quarters & 1) != 0;
-  f64 sum = 0;  // Taylor's series, without its first term.
+  f64 sum = 1;  // Taylor's series, from its second term on and divided by that.
 #pragma unroll
-  for (int k = 18; k > 0; k -= 2) sum = r * r * (cosine ? -1.0 / (k * (k - 1)) : -1.0 / (k * (k + 1))) * (1 + sum);
-  const f64 value = cosine ? 1 + sum : r + r * sum;
+  for (int k = 18; k > 2; k -= 2)
+    sum = multiply_add(r * r * (cosine ? -1.0 / (k * (k - 1)) : -1.0 / (k * (k + 1))), sum, 1.0);
+  const f64 first = cosine ? 1 : r, value = multiply_add(first * (r * r) * (cosine ? -0.5 : -1.0 / 6), sum, first);
   return (quarters & 2) != 0 ? -value : value;
 }
 

@@ -1,6 +1,8 @@
 // Attributes, vectors and conversions. Nothing here needs HIP's headers, and all of it may follow them.
 
 //@ WL_INLINE
+// Each product and each sum rounds by itself, which hipcc's defaults would not have.
+#pragma clang fp contract(off)
 #define WL_INLINE __attribute__((device, always_inline)) inline
 #ifndef __global__
 #define __global__ __attribute__((global))

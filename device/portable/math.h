@@ -6,11 +6,23 @@
 
 namespace wl {
 
+//@ mul
+// A product that the compiler will not fuse with a sum.
+template <class T>
+WL_INLINE T mul(T a, T b) {
+  return a * b;
+}
+
+//@ multiply_add
+// a * b + c, rounded once.
+WL_INLINE f32 multiply_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+WL_INLINE f64 multiply_add(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
+
 //@ polynomial
 // The coefficients run from the highest power down.
 template <class T, class... Rest>
 WL_INLINE T polynomial(T x, T sum, Rest... rest) {
-  ((sum = sum * x + rest), ...);
+  ((sum = multiply_add(sum, x, rest)), ...);
   return sum;
 }
 
@@ -32,22 +44,27 @@ WL_INLINE f32 times_power_of_two(f32 x, i32 n) { return x * power_of_two(n >> 1)
 // For |x| < 2^22: the sum's last place is 1, so adding rounds.
 WL_INLINE i32 nearest_integer(f32 x) { return i32(bit_cast<u32>(x + 12582912.0f) - 0x4B400000); }
 
+//@ doublings_in
+// The integer that is nearest to x / ln(2).
+WL_INLINE i32 doublings_in(f32 x) { return i32(bit_cast<u32>(multiply_add(x, 1.44269504f, 12582912.0f)) - 0x4B400000); }
+
 //@ expm1_near_zero
 // Taylor's series, for |r| <= ln(2) / 2.
 WL_INLINE f32 expm1_near_zero(f32 r) {
-  const f32 tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
-  return r + r * r * (0.5f + r * (1.0f / 6 + r * tail));
+  return multiply_add(r * r, polynomial(r, 1.0f / 5040, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f), r);
 }
 
 //@ minus_ln2_times
 // x - n * ln(2). The first product is exact.
-WL_INLINE f32 minus_ln2_times(f32 x, i32 n) { return x - f32(n) * 0.693145751953125f - f32(n) * 1.42860682e-6f; }
+WL_INLINE f32 minus_ln2_times(f32 x, i32 n) {
+  return multiply_add(f32(n), -1.42860682e-6f, multiply_add(f32(n), -0.693145751953125f, x));
+}
 
 //@ exp
 WL_INLINE f32 exp(f32 x) {
   const f32 inside =
       choose(x < -104.0f, 0.0f, choose(x > 89.0f, 89.0f, x));  // Underflowing arithmetic is slow on a CPU.
-  const i32 n = nearest_integer(inside * 1.44269504f);
+  const i32 n = doublings_in(inside);
   return choose(x < -104.0f, 0.0f, times_power_of_two(1.0f + expm1_near_zero(minus_ln2_times(inside, n)), n));
 }
 
@@ -61,10 +78,10 @@ WL_INLINE f32 exp2(f32 x) {
 //@ expm1
 WL_INLINE f32 expm1(f32 x) {
   const f32 inside = choose(x < -20.0f, -20.0f, choose(x > 88.75f, 88.75f, x));
-  const i32 n = nearest_integer(inside * 1.44269504f);
+  const i32 n = doublings_in(inside);
   const f32 half = power_of_two(n - 1);
   const f32 near = expm1_near_zero(minus_ln2_times(inside, n));
-  return choose(n == 0, near, 2.0f * (half * near + (half - 0.5f)));
+  return choose(n == 0, near, 2.0f * multiply_add(half, near, half - 0.5f));
 }
 
 //@ tanh
@@ -96,7 +113,8 @@ WL_INLINE f32 log(f32 x) {
   const u32 bits = bit_cast<u32>(choose(subnormal, x * 0x1p24f, x));
   const i32 shift = i32(bits - 0x3F3504F3) >> 23;  // That is the square root of a half.
   const f32 f = bit_cast<f32>(bits - (u32(shift) << 23)) - 1.0f, s = f / (2.0f + f);
-  const f32 near = f - s * (f - s * s * polynomial(s * s, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3));
+  const f32 near =
+      multiply_add(-s, multiply_add(-(s * s), polynomial(s * s, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3), f), f);
   const f32 special = choose(x == 0, -infinity(), choose(x < 0, not_a_number(), x));
   return choose((x > 0) & (x < infinity()), minus_ln2_times(near, 24 * i32(subnormal) - shift), special);
 }
@@ -126,9 +144,11 @@ WL_INLINE f32 normal_tail_ratio(f32 a) {
 //@ erf
 WL_INLINE f32 erf(f32 x) {
   const f32 size = abs(x) > 4.0f ? 4.0f : abs(x);
-  const f32 near = size + size * polynomial(size * size, 7.87587506e-05f, -0.000801686429f, 0.00518908742f,
-                                            -0.026854212f, 0.112835947f, -0.376126267f, 0.128379166f);
-  const f32 far = 1.0f - 2.0f * exp(-size * size) * normal_tail_ratio(1.41421356f * size);
+  const f32 near = multiply_add(size,
+                                polynomial(size * size, 7.87587506e-05f, -0.000801686429f, 0.00518908742f,
+                                           -0.026854212f, 0.112835947f, -0.376126267f, 0.128379166f),
+                                size);
+  const f32 far = multiply_add(-2.0f * exp(-size * size), normal_tail_ratio(1.41421356f * size), 1.0f);
   return __builtin_copysignf(size < 1.0f ? near : far, x);
 }
 
@@ -202,7 +222,11 @@ WL_INLINE f64 pow_f64(f64 x, f64 y) { return __builtin_pow(x, y); }
 WL_INLINE f64 fmod_f64(f64 x, f64 y) { return __builtin_fmod(x, y); }
 
 //@ floor_quotient
-WL_INLINE f32 floor_quotient(f32 a, f32 b) { return floor(a / b); }
+// The quotient may have been rounded up to a whole number, as in 1.0 // 0.1, which is 9.
+WL_INLINE f32 floor_quotient(f32 a, f32 b) {
+  const f32 whole = floor(a / b), rest = fma(-whole, b, a);
+  return (b < 0 ? rest > 0 : rest < 0) ? whole - 1 : whole;
+}
 
 //@ floor_remainder
 WL_INLINE f32 floor_remainder(f32 a, f32 b) {
@@ -211,7 +235,10 @@ WL_INLINE f32 floor_remainder(f32 a, f32 b) {
 }
 
 //@ floor_quotient_f64
-WL_INLINE f64 floor_quotient_f64(f64 a, f64 b) { return floor_f64(a / b); }
+WL_INLINE f64 floor_quotient_f64(f64 a, f64 b) {
+  const f64 whole = floor_f64(a / b), rest = fma_f64(-whole, b, a);
+  return (b < 0 ? rest > 0 : rest < 0) ? whole - 1 : whole;
+}
 
 //@ floor_remainder_f64
 WL_INLINE f64 floor_remainder_f64(f64 a, f64 b) {
@@ -236,6 +263,12 @@ WL_INLINE f32 fast_rsqrt(f32 x) { return rsqrt(x); }
 
 //@ fast_reciprocal
 WL_INLINE f32 fast_reciprocal(f32 x) { return 1.0f / x; }
+
+//@ corrected_quotient
+WL_INLINE f32 corrected_quotient(f32 a, f32 b) {
+  const f32 reciprocal = fast_reciprocal(b), rough = mul(a, reciprocal);
+  return abs(rough) < infinity() ? fma(fma(-rough, b, a), reciprocal, rough) : rough;
+}
 
 //@ fast_exp
 WL_INLINE f32 fast_exp(f32 x) { return fast_exp2(x * 1.44269504f); }

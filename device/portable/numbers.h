@@ -2,6 +2,12 @@
 #pragma once
 
 //@ WL_INLINE
+// Each product and each sum rounds by itself, whatever the compiler's flags.
+#ifdef __clang__
+#pragma clang fp contract(off)
+#elif !defined(WARPLOOM_EMULATOR)
+#pragma GCC optimize("fp-contract=off")
+#endif
 #define WL_INLINE inline __attribute__((always_inline))
 //@
 

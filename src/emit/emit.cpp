@@ -36,7 +36,7 @@ std::string describe_shape(const Launch& launch, const Identifiers& names) {
 }
 
 std::string pointer_type(const LaunchArgument& argument) {
-  return (argument.is_written ? "" : "const ") + type_name(argument.type) + "*";
+  return (argument.is_written ? "" : "const ") + element_type_name(argument.type) + "*";
 }
 
 std::string gpu_parameter(const LaunchArgument& argument, const Launch& launch) {

@@ -158,28 +158,34 @@ Code integer_operation(const Expr& expr, const Operands& operands, bool wraps) {
   }
 }
 
-Code approximate_quotient(const Expr& expr, const Operands& operands) {
+/// The other dialects have a pragma that keeps a product from being fused with a sum. CUDA has only a function.
+Code float_product(const Code& a, const Code& b, Dialect dialect) {
+  return dialect == Dialect::cuda ? applied("mul", {a, b}) : infix(a, "*", b, Precedence::product);
+}
+
+Code approximate_quotient(const Expr& expr, const Operands& operands, Dialect dialect) {
   const Expr& dividend = expr->args[0];
   const Expr& divisor = expr->args[1];
   if (divisor->op == Op::constant) {
     if (!std::isnormal(static_cast<float>(1 / divisor->real))) return plain_operation(expr, operands);
-    return infix(operands[0], "*", real_literal(Type::f32, 1 / divisor->real), Precedence::product);
+    return float_product(operands[0], real_literal(Type::f32, 1 / divisor->real), dialect);
   }
   Code reciprocal = applied("fast_reciprocal", {operands[1]});
   if (dividend->op == Op::constant && dividend->real == 1) return reciprocal;
-  return infix(operands[0], "*", reciprocal, Precedence::product);
+  return float_product(operands[0], reciprocal, dialect);
 }
 
-Code float_operation(const Expr& expr, const Operands& operands, bool approximate) {
-  const bool fast = approximate && expr->type == Type::f32;
+Code float_operation(const ExpressionPrinter& printer, const Expr& expr, const Operands& operands) {
+  const bool fast = printer.approximate && expr->type == Type::f32;
   const auto function = [&](std::string_view name) {
     return applied(std::string(name) + (expr->type == Type::f64 ? "_f64" : ""), operands);
   };
   switch (expr->op) {
-    case Op::div: return fast ? approximate_quotient(expr, operands) : plain_operation(expr, operands);
+    case Op::div: return fast ? approximate_quotient(expr, operands, printer.dialect) : plain_operation(expr, operands);
+    case Op::mul: return float_product(operands[0], operands[1], printer.dialect);
+    case Op::fma: return applied("multiply_add", operands);
     case Op::add:
     case Op::sub:
-    case Op::mul:
     case Op::negate:
     case Op::min:
     case Op::max:
@@ -230,21 +236,29 @@ Code node(const ExpressionPrinter& printer, const Expr& expr, const Operands& op
     case Op::constant:
       return is_float(expr->type) ? real_literal(expr->type, expr->real) : integer_literal(expr->type, expr->integer);
     case Op::variable: return {printer.names[expr->name]};
-    case Op::load: return element(printer, expr, operands);
+    case Op::load: {
+      const Code held = element(printer, expr, operands);
+      return expr->type == Type::boolean && !printer.scalars.contains(expr->name) ? applied("bool", {held}) : held;
+    }
     case Op::address: return prefixed("&", element(printer, expr, operands));
     case Op::call: return primitive_call(expr, operands);
     case Op::cast: return converted(expr->type, expr->args[0]->type, operands[0]);
     case Op::select: return chosen(operands);
     default:
       if (expr->type == Type::boolean) return boolean_operation(expr, operands);
-      return is_float(expr->type) ? float_operation(expr, operands, printer.approximate)
-                                  : integer_operation(expr, operands, wraps);
+      return is_float(expr->type) ? float_operation(printer, expr, operands) : integer_operation(expr, operands, wraps);
   }
 }
 
 }  // namespace
 
 std::string type_name(Type type) { return type == Type::tensor_map ? "TensorMap" : std::string(name_of(type)); }
+
+std::string element_type_name(Type type) { return type_name(type == Type::boolean ? Type::u8 : type); }
+
+std::string ExpressionPrinter::target(const Expr& element) const {
+  return text(load(element->name, Type::u8, element->args));
+}
 
 Code ExpressionPrinter::code(const Expr& expr, bool to_data) const {
   Operands operands;

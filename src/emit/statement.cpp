@@ -44,7 +44,8 @@ class BodyWriter {
         out_(out),
         flow_(data_flow_of(launch)),
         // A CPU has no approximate instructions, and its plain functions are as fast as any.
-        printer_{.names = names, .flow = flow_, .approximate = kernel.approximate && on_gpu_},
+        printer_{
+            .names = names, .flow = flow_, .approximate = kernel.approximate && on_gpu_, .dialect = target.dialect},
         non_negative_(kernel.sizes.begin(), kernel.sizes.end()) {}
 
   void write(const Block& block) {
@@ -69,7 +70,7 @@ class BodyWriter {
 
   void write(const Decl& decl) {
     const Buffer& buffer = decl.buffer;
-    const std::string type = type_name(buffer.type);
+    const std::string type = element_type_name(buffer.type);
     const std::string& name = names_[buffer.name];
     if (on_gpu_ && buffer.space == Space::shared) {
       if (buffer.offset < 0) internal_error("the shared buffer " + buffer.name + " has no offset");
@@ -77,7 +78,7 @@ class BodyWriter {
                             element_count(buffer)));
     } else if (buffer.shape.empty()) {
       printer_.scalars.insert(buffer.name);
-      out_.line(fmt::format("{} {};", type, name));
+      out_.line(fmt::format("{} {};", type_name(buffer.type), name));
     } else {
       out_.line(fmt::format("alignas({}) {} {}[{}];", on_gpu_ ? 16 : 64, type, name, element_count(buffer)));
     }
@@ -102,7 +103,7 @@ class BodyWriter {
   }
 
   void write(const Store& store) {
-    const std::string target = printer_.text(store.target);
+    const std::string target = printer_.target(store.target);
     const bool to_data = flow_.to_data.contains(store.target->name);
     const Type type = store.target->type;
     if (!on_gpu_ && is_float(type) && type != wide(type)) {
@@ -112,7 +113,7 @@ class BodyWriter {
       out_.line(fmt::format("{}.bits = {}.bits;", target, whole));
       return;
     }
-    const bool has_sign = store.combine == Op::add || store.combine == Op::mul;
+    const bool has_sign = store.combine == Op::add || (store.combine == Op::mul && !(on_gpu_ && is_float(type)));
     const bool wraps = is_integer(type) && (to_data || flow_.from_data.contains(store.target->name));
     if (has_sign && !wraps && type != Type::boolean) {
       out_.line(fmt::format("{} {}= {};", target, reduction_of(*store.combine), printer_.text(store.value, to_data)));
@@ -120,13 +121,7 @@ class BodyWriter {
     }
     const Expr value =
         store.combine ? Expr({.op = *store.combine, .type = type, .args = {store.target, store.value}}) : store.value;
-    const std::string text = printer_.text(value, to_data);
-    if (!on_gpu_ && is_float(type) && type != wide(type)) {
-      // GCC does not vectorise the assignment of a whole struct.
-      out_.line(fmt::format("{}.bits = {}.bits;", target, value->op == Op::select ? "(" + text + ")" : text));
-      return;
-    }
-    out_.line(fmt::format("{} = {};", target, text));
+    out_.line(fmt::format("{} = {};", target, printer_.text(value, to_data)));
   }
 
   void write(const If& first) {
@@ -225,9 +220,9 @@ class BodyWriter {
     std::map<std::string, Op> accumulators;
     visit(loop.body, [&](const Stmt& stmt) {
       const auto* store = as<Store>(stmt);
-      if (store != nullptr && store->combine && printer_.scalars.contains(store->target->name)) {
-        accumulators.emplace(store->target->name, *store->combine);
-      }
+      if (store == nullptr || !printer_.scalars.contains(store->target->name)) return;
+      const bool adds_product = store->value->op == Op::fma && store->value->args[2] == store->target;
+      if (store->combine || adds_product) accumulators.emplace(store->target->name, store->combine.value_or(Op::add));
     });
     std::string clauses;
     for (const auto& [name, op] : accumulators) {

@@ -23,6 +23,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"atomic_max", "wv"},
     {"count_arrival", "wv"},                    // (counter, count): release, add one, acquire; true for the last, who resets it
     {"misalignment", "r", 1, Scope::thread, true},  // <bytes>(element): its address % bytes, as i32; it need not exist
+    {"corrected_quotient", "vv", 0, Scope::thread, true},  // f32 (a, b): by an approximate reciprocal, but exact where a / b is
     // Every target.
     {"copy_bytes", "wr", 1},                    // <bytes>(to, from), both aligned to that power of two
     {"zero_bytes", "w", 1},

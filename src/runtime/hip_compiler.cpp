@@ -28,6 +28,7 @@ std::vector<std::string> flags_for(const std::string& source, const Target& targ
   std::vector<std::string> flags = {"-xhip",
                                     "-std=c++17",
                                     "-O3",
+                                    "-ffp-contract=off",
                                     "-w",
                                     "--offload-device-only",
                                     "--offload-arch=" + target.architecture,

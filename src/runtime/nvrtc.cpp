@@ -158,7 +158,7 @@ fs::path find_nvrtc() {
 
 std::string compile_cuda(const std::string& source, const Target& target, Artifact artifact) {
   std::vector<std::string> flags = environment_defines();
-  flags.insert(flags.end(), {"-arch=" + target.architecture, "-std=c++17"});
+  flags.insert(flags.end(), {"-arch=" + target.architecture, "-std=c++17", "--fmad=false"});
   if (source.find("#include <mma.h>") != std::string::npos) flags.push_back("-I" + toolkit_headers().string());
   const std::string identity = file_identity(find_nvrtc());
   std::vector<std::string_view> key = {identity, source};

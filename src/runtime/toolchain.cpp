@@ -67,7 +67,7 @@ std::string compile_cpu(const std::string& source, Artifact artifact) {
 #if defined(__x86_64__)
                "-mprefer-vector-width=512",
 #endif
-               "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fno-strict-aliasing", "-w",
+               "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-fno-strict-aliasing", "-w",
                "-fPIC", artifact == Artifact::binary ? "-shared" : "-S"});
 }
 

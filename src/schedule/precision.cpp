@@ -1,6 +1,8 @@
 #include "schedule/precision.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "ir/traverse.h"
 #include "schedule/settings.h"
@@ -12,6 +14,53 @@ bool has_only_narrow_results(const Kernel& kernel) {
   return std::ranges::all_of(kernel.parameters, [](const Parameter& parameter) {
     return !is_written(parameter) || parameter.buffer.type == Type::f16 || parameter.buffer.type == Type::bf16;
   });
+}
+
+bool may_be_approximated(const Expr& node) {
+  constexpr std::array ops = {Op::div,  Op::exp,     Op::exp2, Op::sqrt, Op::rsqrt,
+                              Op::tanh, Op::sigmoid, Op::silu, Op::gelu, Op::gelu_tanh};
+  return node->type == Type::f32 && std::ranges::count(ops, node->op) > 0;
+}
+
+/// Whether the smallest error in an operand can change the result by a whole step, as in `floor(6.0 / 3.0)`.
+bool is_step(const Expr& node) {
+  if (node->op == Op::cast) return is_integer(node->type) && is_float(node->args[0]->type);
+  if (!is_comparison(node->op)) {
+    return node->op == Op::floor_div || node->op == Op::floor_mod || (node->op >= Op::floor && node->op <= Op::round);
+  }
+  // An approximation keeps a value's sign, and whether it is infinite or NaN.
+  const auto is_landmark = [](const Expr& side) {
+    const Expr& size = side->op == Op::negate ? side->args[0] : side;
+    return size->op == Op::constant && (size->real == 0 || std::isinf(size->real));
+  };
+  return node->args[0] != node->args[1] && std::ranges::none_of(node->args, is_landmark);
+}
+
+bool approximation_would_reach_step(const Block& body) {
+  std::set<std::string> inexact;
+  const std::function<bool(const Expr&)> is_inexact = [&](const Expr& expr) {
+    if (!is_float(expr->type)) return false;
+    return may_be_approximated(expr) || inexact.contains(expr->name) || std::ranges::any_of(expr->args, is_inexact);
+  };
+  for (bool grew = true; grew;) {
+    grew = false;
+    visit(body, [&](const Stmt& stmt) {
+      if (const auto* let = as<Let>(stmt); let != nullptr && is_inexact(let->value))
+        grew |= inexact.insert(let->name).second;
+      const auto* store = as<Store>(stmt);
+      if (store != nullptr && is_inexact(store->value)) grew |= inexact.insert(store->target->name).second;
+    });
+  }
+  bool found = false;
+  visit_expressions(
+      body, [&](const Expr& node) { found = found || (is_step(node) && std::ranges::any_of(node->args, is_inexact)); });
+  return found;
+}
+
+bool is_count(const Expr& divisor) {
+  if (divisor->op == Op::cast) return is_integer(divisor->args[0]->type);
+  if (divisor->op == Op::mul || divisor->op == Op::sub) return std::ranges::all_of(divisor->args, is_count);
+  return divisor->op == Op::constant && divisor->real == std::floor(divisor->real) && divisor->real < 0x1p63;
 }
 
 /// Whether the statement is `sum += a * b` in `f32`, with `a` and `b` both read from arrays.
@@ -36,10 +85,27 @@ Block round_factors_to_tf32(Stmt stmt) {
 }  // namespace
 
 Kernel choose_precision(Kernel kernel, const Settings& settings) {
-  kernel.approximate =
-      word_setting(settings, "math", {"fast", "precise"}) != "precise" && has_only_narrow_results(kernel);
+  kernel.approximate = word_setting(settings, "math", {"fast", "precise"}) != "precise" &&
+                       has_only_narrow_results(kernel) && !approximation_would_reach_step(kernel.body);
   if (switch_setting(settings, "tf32").value_or(false)) kernel.body = rewrite(kernel.body, round_factors_to_tf32);
   return kernel;
+}
+
+Block with_exact_means(const Block& body) {
+  std::set<std::string> sums;
+  visit(body, [&](const Stmt& stmt) {
+    const auto* store = as<Store>(stmt);
+    if (store != nullptr && store->combine == Op::add) sums.insert(store->target->name);
+    if (store != nullptr && sums.contains(store->value->name)) sums.insert(store->target->name);
+    if (const auto* let = as<Let>(stmt); let != nullptr && sums.contains(let->value->name)) sums.insert(let->name);
+  });
+  return map_expressions(body, [&](const Expr& expr) {
+    return rewrite(expr, [&](const Expr& node) {
+      const bool is_mean = node->op == Op::div && node->type == Type::f32 && sums.contains(node->args[0]->name) &&
+                           is_count(node->args[1]);
+      return is_mean ? call("corrected_quotient", Type::f32, node->args) : node;
+    });
+  });
 }
 
 }  // namespace warploom

@@ -58,7 +58,7 @@ scale_kernel(f32 alpha, const bf16* __restrict__ x, f32* y, i64 N) {
   for (i32 j = 0; j < 2; ++j) {
     const i64 i = i64(first + j * 128);
     if (i < N) {
-      y[i] = alpha * (f32(x[i]) - 1.0f);
+      y[i] = mul(alpha, f32(x[i]) - 1.0f);
     } else {
       xs[first & 255] = bf16{};
     }

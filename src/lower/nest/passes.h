@@ -21,6 +21,12 @@ Kernel allocate_shared(const Kernel& kernel, const Target& target);
 /// then narrows to `i32` wherever the kernel's checks prove that it fits.
 Kernel flatten_accesses(const Kernel& kernel, const Target& target);
 
+/// Fuses each product that scheduling has marked with the sum that takes it.
+///
+///   before: s += fma(a, b, -0.0)
+///   after:  s = fma(a, b, s)
+Kernel fuse_marked_products(Kernel kernel);
+
 /// Replaces each `if true` and each loop of one trip by its body, renaming what would clash.
 Kernel merge_scopes(const Kernel& kernel);
 

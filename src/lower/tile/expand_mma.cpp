@@ -45,8 +45,9 @@ Block multiply_elements(TileLaunch& tiles, const Mma& mma) {
   return unrolled(tiles, "t", atom.k, [&](const Expr& term) {
     return for_each_atom(tiles, mma, [&](const AtomPosition& at) {
       return unrolled(tiles, "e", run * run, [&](const Expr& slot) -> Block {
-        const Expr product = element(at.a, term * run + udiv(slot, run)) * element(at.b, term * run + umod(slot, run));
-        return {{Store{element(at.accumulator, slot), product, Op::add}}};
+        const Expr sum = element(at.accumulator, slot);
+        return {{Store{sum, fused_multiply_add(element(at.a, term * run + udiv(slot, run)),
+                                               element(at.b, term * run + umod(slot, run)), sum)}}};
       });
     });
   });

@@ -13,7 +13,7 @@ namespace {
 using Lanes = BandPlan::Lanes;
 
 constexpr std::int64_t most_stack_bytes = 48 << 10;
-/// A shared reduction is cut into so many parts, which also keeps each part's rounding error small.
+/// A shared reduction is cut into so many parts, whatever the number of threads that take them.
 constexpr std::int64_t least_parts = 256;
 /// Keeps the rows of a tile from falling into the same sets of the cache.
 constexpr std::int64_t tile_padding = 16;
@@ -49,8 +49,8 @@ Block replaced(const Block& block, const Expr& from, const Expr& to) {
 
 class Applier {
  public:
-  Applier(const BandPlans& plans, int threads, const Facts& facts, Names& names, Block& host)
-      : next_(plans.begin()), threads_(threads), facts_(facts), names_(names), host_(host) {}
+  Applier(const BandPlans& plans, int threads, const Facts& facts, const SumContext& sums, Block& host)
+      : next_(plans.begin()), threads_(threads), facts_(facts), sums_(sums), names_(sums.names), host_(host) {}
 
   Block apply(const Block& block) {
     Block result;
@@ -74,7 +74,7 @@ class Applier {
   Block apply_band(const Stmt& stmt, const BandPlan& plan) {
     const std::vector<const For*> nest = perfect_nest(stmt);
     const Block& original = nest[plan.order.size() - 1]->body;
-    Block body = plan.lanes == Lanes::in_step ? original : apply(original);
+    Block body = plan.lanes == Lanes::in_step ? sum_in_blocks(original, sums_) : apply(original);
     std::vector<For> loops;
     for (const std::size_t depth : plan.order) {
       const For& loop = *nest[depth];
@@ -201,6 +201,7 @@ class Applier {
   BandPlans::const_iterator next_;
   int threads_;
   const Facts& facts_;
+  const SumContext& sums_;
   Names& names_;
   Block& host_;
   std::set<std::string> locals_;  ///< Buffers that the launch declares.
@@ -208,10 +209,11 @@ class Applier {
 
 }  // namespace
 
-Block apply_bands(const Block& nest, const BandPlans& plans, int threads, const Facts& facts, Names& names,
+Block apply_bands(const Block& nest, const BandPlans& plans, int threads, const Facts& facts, const SumContext& sums,
                   Block& host) {
-  Applier applier(plans, threads, facts, names, host);
-  return applier.with_workspace(applier.apply(nest), {0, 1});
+  Applier applier(plans, threads, facts, sums, host);
+  const Block placed = applier.apply(sum_in_f64(with_products_marked(nest), sums));
+  return applier.with_workspace(sum_in_blocks(placed, sums), {0, 1});
 }
 
 }  // namespace warploom

@@ -2,6 +2,7 @@
 
 #include "ir/traverse.h"
 #include "schedule/cpu/costs.h"
+#include "schedule/sums.h"
 
 namespace warploom {
 
@@ -33,7 +34,7 @@ std::string describe(const BandPlans& plans);
 std::vector<Decision> explain_band(const Stmt& stmt, const BandPlan& plan, bool is_free);
 
 /// The body of a launch. Adds its workspace to `host`.
-Block apply_bands(const Block& nest, const BandPlans& plans, int threads, const Facts& facts, Names& names,
+Block apply_bands(const Block& nest, const BandPlans& plans, int threads, const Facts& facts, const SumContext& sums,
                   Block& host);
 
 /// The elements that a reduction's iterations share, with their operators, if each is one element that is updated

@@ -1,8 +1,13 @@
 #include "schedule/cpu/cpu.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <bit>
+
+#include "common/loops.h"
 #include "schedule/settings.h"
+#include "schedule/sums.h"
 #include "schedule/temporaries.h"
 
 namespace warploom {
@@ -23,6 +28,23 @@ Block prepared(const Block& nest, const Facts& facts) {
   });
 }
 
+/// Loops in different places may share an index, which is then short only if all of them are.
+Integers few_trips_in(const Block& nest, const Facts& facts, const Integers& values) {
+  Integers most;
+  visit(nest, [&](const Stmt& stmt) {
+    const auto* loop = as<For>(stmt);
+    if (loop == nullptr) return;
+    std::int64_t& trips = most[loop->index->name];
+    trips = std::max(trips, evaluate(trip_count(*loop, facts.ranges), values).value_or(Range::unbounded));
+  });
+  const auto only_maps = [&](const std::string& index) {
+    return !any_loop(nest, [&](const For& loop) { return loop.index->name == index && loop.kind != LoopKind::map; });
+  };
+  std::erase_if(most, [&](const auto& entry) { return entry.second > terms_in_a_block || only_maps(entry.first); });
+  for (auto& [index, trips] : most) trips = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(trips)));
+  return most;
+}
+
 }  // namespace
 
 CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings) {
@@ -38,6 +60,7 @@ CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& va
     schedule.decisions = decisions_of(*schedule.product);
   } else {
     schedule.bands = plan_bands(loops, costs, team);
+    schedule.few_trips = few_trips_in(loops, facts, values);
     schedule.layout = describe(schedule.bands);
     if (!uses_threads(schedule.bands)) schedule.threads = 1;
   }
@@ -52,12 +75,17 @@ std::vector<Decision> loops_of(const CpuSchedule& schedule) {
   return lines;
 }
 
+std::string details_of(const CpuSchedule& schedule) {
+  return fmt::format("{} {}", schedule.layout, schedule.few_trips);
+}
+
 Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& facts, const std::string& name,
                 Names& names) {
   const Block loops = prepared(nest, facts);
   Block host;
   Block body = schedule.product ? apply_packed_product(*schedule.product, facts, names, host)
-                                : apply_bands(loops, schedule.bands, schedule.threads, facts, names, host);
+                                : apply_bands(loops, schedule.bands, schedule.threads, facts,
+                                              {facts.ranges, names, schedule.few_trips}, host);
   host.push_back({Launch{.name = name, .body = std::move(body)}});
   return host;
 }

@@ -10,6 +10,7 @@ struct CpuSchedule {
   int threads = 1;
   std::optional<PackedProduct> product;
   BandPlans bands;
+  Integers few_trips;  ///< By index: a bound on the trips of each loop that is too short for its sums to drift.
   std::string layout;  ///< The choices that no setting spells, in words.
   std::vector<Decision> decisions;
 };
@@ -19,7 +20,7 @@ inline std::vector<Decision> decisions_of(const CpuSchedule& schedule) { return 
 /// Where each loop went.
 std::vector<Decision> loops_of(const CpuSchedule& schedule);
 /// What decides the code beyond the decisions and the facts.
-inline std::string details_of(const CpuSchedule& schedule) { return schedule.layout; }
+std::string details_of(const CpuSchedule& schedule);
 /// Host statements: workspace, then a launch called `name`.
 Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& facts, const std::string& name,
                 Names& names);

@@ -15,6 +15,7 @@
 #include "schedule/nest/folding.h"
 #include "schedule/nest/windows.h"
 #include "schedule/settings.h"
+#include "schedule/sums.h"
 #include "schedule/temporaries.h"
 
 namespace warploom {
@@ -72,6 +73,9 @@ NestSchedule NestChooser::choose() {
     choose_form();
     limit_blocks();
   }
+  // The last block to arrive adds a term for each of the others.
+  const double terms = std::max<double>(longest_sum(nest_, values_, target_.lanes) / schedule_.split, schedule_.split);
+  schedule_.long_sums = terms / schedule_.team > 2 * terms_in_a_block;
   schedule_.loops = explain_loops(nest_, draft_);
   return schedule_;
 }

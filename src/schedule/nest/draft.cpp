@@ -8,6 +8,7 @@
 #include "ir/print.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/windows.h"
+#include "schedule/sums.h"
 #include "schedule/temporaries.h"
 
 namespace warploom {
@@ -56,10 +57,11 @@ Stmt Draft::over_grid(Level level, const Expr& index, const Expr& blocks, Block 
 }
 
 Block prepared(const Block& nest, const Facts& facts) {
-  const Block simple = rewrite(simplify(with_windows_unrolled(nest, facts).nest, facts.ranges), [](Stmt stmt) -> Block {
-    if (auto* decl = as<Decl>(stmt)) decl->buffer.space = Space::registers;
-    return {std::move(stmt)};
-  });
+  const Block simple = rewrite(simplify(with_windows_unrolled(with_products_marked(nest), facts).nest, facts.ranges),
+                               [](Stmt stmt) -> Block {
+                                 if (auto* decl = as<Decl>(stmt)) decl->buffer.space = Space::registers;
+                                 return {std::move(stmt)};
+                               });
   return with_loads_unconditional(with_bounded_temporaries(simple, facts.ranges), facts);
 }
 

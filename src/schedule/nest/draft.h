@@ -31,8 +31,8 @@ class Draft {
   std::vector<std::pair<Expr, Expr>> computed_;
 };
 
-/// The nest as `choose_nest` and `apply_nest` both see it: simplified, with windows unrolled, and with temporaries
-/// private and of bounded size.
+/// The nest as `choose_nest` and `apply_nest` both see it: simplified, with products marked and windows unrolled, and
+/// with temporaries private and of bounded size.
 Block prepared(const Block& nest, const Facts& facts);
 
 /// A map loop that the user left outside bindings within a block takes the grid.

@@ -6,6 +6,8 @@
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/bins.h"
 #include "schedule/nest/room.h"
+#include "schedule/precision.h"
+#include "schedule/sums.h"
 
 namespace warploom {
 
@@ -13,7 +15,7 @@ std::string details_of(const NestSchedule& schedule) {
   const NestSchedule& s = schedule;
   return fmt::format("{} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins,
                      std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.columns,
-                                static_cast<int>(s.reduce), s.deterministic, s.small, s.most_blocks));
+                                static_cast<int>(s.reduce), s.deterministic, s.long_sums, s.small, s.most_blocks));
 }
 
 std::vector<Settings> alternatives_to(const NestSchedule& schedule) {
@@ -47,6 +49,11 @@ Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& f
     case Form::bound: build_bound(body, draft); break;
   }
   finish_across_grid(draft);
+  const SumContext sums = {
+      .ranges = draft.facts.ranges, .names = names, .on_gpu = true, .by_bindings = schedule.form == Form::bound};
+  if (schedule.long_sums) launch.body = sum_in_blocks(launch.body, sums);
+  if (schedule.form == Form::rows) launch.body = sum_in_pairs(launch.body, sums);
+  if (facts.approximate) launch.body = with_exact_means(launch.body);
   keep_bins_in_shared(draft);
   find_room(draft);
   // The host overlaps such launches, but their loads cannot be moved past stores: loops in order would lose more.

@@ -32,6 +32,7 @@ struct NestSchedule {
   std::map<std::string, int> bins;  ///< Small results of scatters that a block gathers first, and the room for each.
   Mechanism reduce = Mechanism::automatic;
   bool deterministic = true;
+  bool long_sums = false;        ///< A thread adds up so many floats that it takes them in blocks.
   bool small = false;            ///< Every collapsed loop has fewer than 2^30 iterations.
   std::int64_t most_blocks = 0;  ///< Beyond so many, blocks stride over the points; 0 for no limit.
 

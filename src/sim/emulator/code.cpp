@@ -80,11 +80,26 @@ std::string host_source(const Source& source, const Target& target) {
 
 std::string compile(const std::string& text) {
   // Without optimisation it compiles fastest, and each access of the source is made once, where it is written.
-  return compile_for_host(
-      text, {"-std=c++20", "-O0", "-g1", "-w", "-pipe", "-fwrapv", "-fno-exceptions", "-fasynchronous-unwind-tables",
-             "-fno-omit-frame-pointer", "-fno-stack-protector", "-ftrivial-auto-var-init=pattern",
-             "-fsanitize=thread,bounds,integer-divide-by-zero", "--param=tsan-instrument-func-entry-exit=0", "-fPIC",
-             "-fvisibility=hidden", "-shared", "-Wl,-Bsymbolic", "-nostdlib", "-lm"});
+  return compile_for_host(text, {"-std=c++20",
+                                 "-O0",
+                                 "-g1",
+                                 "-w",
+                                 "-pipe",
+                                 "-fwrapv",
+                                 "-ffp-contract=off",
+                                 "-fno-exceptions",
+                                 "-fasynchronous-unwind-tables",
+                                 "-fno-omit-frame-pointer",
+                                 "-fno-stack-protector",
+                                 "-ftrivial-auto-var-init=pattern",
+                                 "-fsanitize=thread,bounds,integer-divide-by-zero",
+                                 "--param=tsan-instrument-func-entry-exit=0",
+                                 "-fPIC",
+                                 "-fvisibility=hidden",
+                                 "-shared",
+                                 "-Wl,-Bsymbolic",
+                                 "-nostdlib",
+                                 "-lm"});
 }
 
 }  // namespace

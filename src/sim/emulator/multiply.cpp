@@ -62,7 +62,14 @@ void multiply_as(const Instruction& mma, Matrices& matrices, Widen widen) {
       std::byte* place = &matrices.c[(row * mma.n + first) * sizeof(Wide)];
       std::memcpy(sums.data(), place, sizeof sums);
       for (int k = 0; k < mma.k; ++k) {
-        for (int i = 0; i < 8; ++i) sums[i] += a[row * mma.k + k] * b[k * mma.n + first + i];
+        for (int i = 0; i < 8; ++i) {
+          // A product of narrower operands is exact.
+          if constexpr (std::is_floating_point_v<Stored>) {
+            sums[i] = std::fma(a[row * mma.k + k], b[k * mma.n + first + i], sums[i]);
+          } else {
+            sums[i] += a[row * mma.k + k] * b[k * mma.n + first + i];
+          }
+        }
       }
       std::memcpy(place, sums.data(), sizeof sums);
     }
