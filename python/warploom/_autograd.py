@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._compile import _disable_dynamo
 
 from warploom import _native
 from warploom._errors import Error
@@ -19,7 +20,7 @@ def is_recording() -> bool:
     keys = torch._C._TorchDispatchModeKey
     modes = [torch._C._get_dispatch_mode(key) for key in (keys.FAKE, keys.PROXY, keys.FUNCTIONAL)]
     modes.append(torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY))
-    return torch.jit.is_tracing() or any(mode is not None for mode in modes)
+    return torch._C._is_tracing() or any(mode is not None for mode in modes)
 
 
 def in_forward_mode() -> bool:
@@ -31,7 +32,7 @@ def _is_transformed(x: torch.Tensor) -> bool:
     return torch._C._functorch.is_functorch_wrapped_tensor(x)
 
 
-def _has_tangent(x: torch.Tensor) -> bool:
+def has_tangent(x: torch.Tensor) -> bool:
     return in_forward_mode() and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
 
 
@@ -40,7 +41,7 @@ def must_see(operands: Sequence[Any]) -> bool:
     tensors = [x for x in operands if isinstance(x, torch.Tensor)]
     if torch.compiler.is_compiling() or (tensors and is_recording()):
         return True
-    return any(_is_transformed(x) or _has_tangent(x) or (x.requires_grad and torch.is_grad_enabled()) for x in tensors)
+    return any(_is_transformed(x) or has_tangent(x) or (x.requires_grad and torch.is_grad_enabled()) for x in tensors)
 
 
 class _WithoutGradient(torch.autograd.Function):
@@ -73,7 +74,7 @@ def _refuse_transforms(name: str, tensors: Sequence[torch.Tensor]) -> None:
         raise Error(f"PyTorch cannot trace the kernel '{name}'. {_AS_OPERATOR}")
     if any(map(_is_transformed, tensors)):
         raise Error(f"the kernel '{name}' cannot take tensors from a torch.func transform, such as grad, jvp or vmap")
-    if any(map(_has_tangent, tensors)):
+    if any(map(has_tangent, tensors)):
         raise Error(f"the kernel '{name}' cannot take a dual tensor: it has no forward-mode gradient")
 
 
@@ -101,11 +102,12 @@ def _call(kernel: "Kernel", args: tuple[Any, ...], out: Any, sizes: "Sizes | Non
         results = _native.call(kernel._program, args, out, sizes)
     for written in (*updated, *_as_tuple(results)):
         if written.is_floating_point():
-            _WithoutGradient.apply(written, kernel.name, *(x for x in sources if x is not written))
+            others = [x for x in sources if x is not written]
+            _WithoutGradient.apply(written, kernel.name, *others)  # type: ignore[no-untyped-call]
     return results
 
 
-_call_outside_dynamo = torch._disable_dynamo(_call)
+_call_outside_dynamo = _disable_dynamo(_call)
 
 
 def watched_call(kernel: "Kernel", args: tuple[Any, ...], out: Any, sizes: "Sizes | None") -> Any:

@@ -151,13 +151,22 @@ class PyTorch(Library):
             raise Error(f"a kernel needs strided tensors, not {'nested' if array.is_nested else array.layout} ones")
         if array._is_zerotensor():
             return self.torch._C._to_dlpack(self.torch.zeros(array.shape, dtype=array.dtype, device=array.device))
-        if array.is_meta or not self.torch._C._has_storage(array) or self.torch._is_functional_tensor(array):
-            raise Error("a kernel cannot take a tensor with no memory of its own, such as a meta tensor")
-        last = array.storage_offset() + sum((n - 1) * step for n, step in zip(array.shape, array.stride(), strict=True))
-        needed, held = (last + 1) * array.element_size(), array.untyped_storage().nbytes()
-        if array.numel() and held < needed:
-            raise Error(f"a tensor has no memory for its elements: its storage was resized to {held} bytes of {needed}")
+        if array.numel():
+            self._require_memory(array)
         return self.torch._C._to_dlpack(array.resolve_neg())
+
+    def _require_memory(self, array: Any) -> None:
+        try:
+            storage = array.untyped_storage()
+            held = storage.nbytes() if storage.data_ptr() else 0
+        except RuntimeError:  # A wrapper of another tensor has no storage to ask.
+            held = 0
+        last = array.storage_offset() + sum((n - 1) * step for n, step in zip(array.shape, array.stride(), strict=True))
+        if held < (needed := (last + 1) * array.element_size()):
+            raise Error(
+                f"a tensor has no memory for its elements: they need {needed} bytes, and its storage holds {held}. "
+                "It may be a meta tensor, or its storage may have been freed"
+            )
 
     def before_write(self, array: Any) -> None:
         if array.is_neg() or array._is_zerotensor():

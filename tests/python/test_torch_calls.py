@@ -136,6 +136,12 @@ def test_compiled_functions_are_transformed(function, name, x):
     assert_close(compiled(lambda x: TRANSFORMS[name](lambda x: function(x) * 3, x))(x), expected)
 
 
+def test_a_compiled_backward_pass_refuses_dual_tensors(x):
+    y = torch.compile(lambda x: x * x, backend="warploom", options={"target": "interpreter"})(x.requires_grad_())
+    with pytest.raises(warploom.Error, match="dual tensors"):
+        dual_tangent(lambda weights: torch.autograd.grad(y, x, weights)[0], torch.ones(3))
+
+
 class Calling(torch.nn.Module):
     def __init__(self, function):
         super().__init__()

@@ -139,6 +139,13 @@ def test_batch_norm_trains(dtype):
     eager.check_batch_norm_trains(dtype, "cpu", INTERPRETED)
 
 
+def test_a_size_that_tracing_only_guessed_stays_with_pytorch():
+    value = torch.tensor(1.0, requires_grad=True)
+    function = compiled(lambda x, at, value: x.index_fill(1, at, value), INTERPRETED)
+    function(torch.ones(2, 5), torch.tensor([2, 1, 4, 2]), value).sum().backward()
+    assert value.grad == 6
+
+
 def test_a_small_resnet_trains_in_bf16():
     from bench.models import resnet18
 

@@ -15,7 +15,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
-from warploom._autograd import in_forward_mode
+from warploom._autograd import has_tangent, in_forward_mode
 from warploom._errors import Error
 from warploom._kernel import Settings
 from warploom.torch_backend.duplicates import merge_duplicates
@@ -23,7 +23,7 @@ from warploom.torch_backend.launch import launcher
 from warploom.torch_backend.products import fold_mask
 from warploom.torch_backend.regions import find_regions
 from warploom.torch_backend.reports import GraphReport, KernelReport, record
-from warploom.torch_backend.translation import first_result, obstacle, operator_name, translate
+from warploom.torch_backend.translation import first_result, mark_guessed_sizes, obstacle, operator_name, translate
 from warploom.torch_backend.views import is_view, move_views
 
 aten = torch.ops.aten
@@ -75,10 +75,16 @@ def _replace(graph: Graph, nodes: list[Node], options: _Options) -> KernelReport
     return KernelReport(operators, translation.text)
 
 
+def _prepare(graph: Graph) -> None:
+    """What needs the forward and the backward pass in one graph."""
+    merge_duplicates(graph)
+    mark_guessed_sizes(graph)
+
+
 def _compile(role: str, options: _Options, module: GraphModule, _inputs: Sequence[Any]) -> Any:
     graph = module.graph
     if role == "inference":  # `_partition` has done this to the other graphs
-        merge_duplicates(graph)
+        _prepare(graph)
     move_views(graph, options.exclude)
     calls = [node for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload) and not is_view(node)]
     obstacles = {node: "excluded" if operator_name(node) in options.exclude else obstacle(node) for node in calls}
@@ -96,11 +102,19 @@ def _compile(role: str, options: _Options, module: GraphModule, _inputs: Sequenc
     record(GraphReport(role, tuple(_replace(graph, nodes, options) for nodes in regions), dict(left)))
     graph.lint()
     module.recompile()
-    return make_boxed_func(module.forward)
+
+    def backward(*args: Any) -> Any:
+        if in_forward_mode() and any(isinstance(x, torch.Tensor) and has_tangent(x) for x in args):
+            raise Error(
+                "a compiled backward pass cannot take dual tensors: run the forward pass in the same dual_level"
+            )
+        return module.forward(*args)
+
+    return make_boxed_func(backward if role == "backward" else module.forward)
 
 
 def _partition(joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
-    merge_duplicates(joint.graph)
+    _prepare(joint.graph)
     with functorch_config.patch(cse=False):
         return min_cut_rematerialization_partition(joint, inputs, **options)
 

@@ -42,9 +42,9 @@ def _key(argument: Any) -> Hashable:
     if isinstance(argument, tuple | list):
         return tuple(map(_key, argument))
     if isinstance(argument, float):
-        return float, argument.hex(), math.copysign(1, argument)
+        return argument.hex(), math.copysign(1, argument)
     plain = isinstance(argument, int | complex | str | torch.dtype | torch.device | torch.layout | torch.memory_format)
-    return (type(argument), repr(argument)) if plain else id(argument)
+    return (type(argument).__name__, repr(argument)) if plain else id(argument)
 
 
 def merge_duplicates(graph: Graph) -> None:

@@ -74,7 +74,7 @@ def _gradient(
         for axis, label in enumerate(labels)
         if label in seen and x.shape[axis] != 1 and labels.index(label) == axis
     ]
-    total = _apply(_spelled(their_labels, kept), others, x.dtype, options)
+    total: torch.Tensor = _apply(_spelled(their_labels, kept), others, x.dtype, options)
     total = total[
         tuple(slice(None) if a in kept and labels.index(a) == axis else None for axis, a in enumerate(labels))
     ]
@@ -161,7 +161,7 @@ class _Transformable(torch.autograd.Function):
 
 
 # Dynamo would inline `forward` and leave the other rules out.
-_transformable = torch.compiler.disable(lambda *args: _Transformable.apply(*args))
+_transformable = torch.compiler.disable(lambda *args: _Transformable.apply(*args))  # type: ignore[no-untyped-call]
 
 
 def _apply(subscripts: str, operands: Sequence[torch.Tensor], dtype: torch.dtype | None, options: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from warploom._errors import Error
@@ -125,6 +125,13 @@ def translate(nodes: Sequence[Node]) -> Translation:
     return Translation(text, list(kernel.parameters), outputs)
 
 
+def mark_guessed_sizes(graph: Graph) -> None:
+    """PyTorch traces `_unique` by running it on zeros, so what follows from it may have another shape at a call."""
+    for node in graph.nodes:
+        if node.target is torch.ops.aten._unique.default or any("guessed" in x.meta for x in node.all_input_nodes):
+            node.meta["guessed"] = True
+
+
 def obstacle(node: Node) -> str | None:
     """Why `node` cannot be in a kernel, if it cannot."""
     if node.target not in RULES:
@@ -133,6 +140,7 @@ def obstacle(node: Node) -> str | None:
     tensors = [example for example in examples if isinstance(example, torch.Tensor)]
     try:
         require(isinstance(examples[0], torch.Tensor) and node.users, "it gives no tensor")
+        require("guessed" not in node.meta, "a size depends on data")
         require(len({tensor.device for tensor in tensors}) == 1, "its tensors are on several devices")
         require(tensors[0].device.type in ("cpu", "cuda"), f"it is on the device '{tensors[0].device.type}'")
         require(all(tensor.layout == torch.strided for tensor in tensors), "a tensor is not strided")
