@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.ma  # Now, since a child that is forked during a lazy import would wait for its lock for ever.
 
 from warploom._errors import Error
 

@@ -280,7 +280,8 @@ def shift_into(to, source):
 def test_arguments_that_overlap():
     compiled, a = warploom.jit(target="interpreter")(shift_into), np.arange(6.0)
     assert compiled(a, a).tolist() == [2, 4, 6, 8, 10, 12]
-    compiled(a[1:], a[:-1])
+    with pytest.raises(warploom.OverlapError):
+        compiled(a[1:], a[:-1])
     assert a.tolist() == [1, 2, 3, 4, 5, 6]
 
 
@@ -353,7 +354,7 @@ def swaps_buffers(a):
 
 @refused
 def changes_type(a):
-    x = np.float32(1)
+    x = np.ones(6, np.float32)
     for i in range(6):
         x = a[i] * x  # must keep one type
 

@@ -9,20 +9,31 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 import numpy as np
 
 from warploom._errors import Error, OverlapError
+from warploom._jit.checks import explained
 from warploom._jit.source import frozen, refusal
 from warploom._jit.translation import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Translation, translate
+from warploom._jit.views import strides_of
 from warploom._kernel import Kernel, Settings, kernel
 from warploom._libraries import library_of, type_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _MOST_TRANSLATIONS = 1024
+_HARMLESS = "new init array_finalize array_priority doc module dict repr str reduce setstate"
+_HARMLESS_OVERRIDES = {f"__{name}__" for name in _HARMLESS.split()}
 
 
 def _same_array(a: Any, b: Any) -> bool:
     if type(a) is type(b) is np.ndarray and a is not b:
         return bool(a.shape == b.shape and a.__array_interface__ == b.__array_interface__)
     return a is b
+
+
+@functools.cache
+def _acts_as_ndarray(subclass: type) -> bool:
+    """Whether it leaves arithmetic, indexing and methods alone, as `numpy.matrix` and masked arrays do not."""
+    own = {name for base in subclass.__mro__ if base not in (np.memmap, np.ndarray, object) for name in vars(base)}
+    return own.intersection(dir(np.ndarray)) <= _HARMLESS_OVERRIDES
 
 
 def _is_constant(value: Any) -> bool:
@@ -36,9 +47,14 @@ def _describe(value: Any, position: int, values: Sequence[Any]) -> Argument:
         type_name = type_of(value.dtype)
         return ScalarArgument(type_name, False, int(value.item()) if type_name == "i64" else None)
     if library_of(type(value)) is not None:
-        contiguous = value.flags.c_contiguous if hasattr(value, "flags") else False
+        if isinstance(value, np.ndarray) and type(value) is not np.ndarray and not _acts_as_ndarray(type(value)):
+            raise Error(
+                f"a {type(value).__name__} has rules of its own, which would be lost; pass numpy.asarray() of it"
+            )
+        strides = strides_of(value)
+        layout = None if strides is None else (1 if hasattr(value, "stride") else value.itemsize, *strides)
         first = next((n for n in range(position) if _same_array(values[n], value)), position)
-        return ArrayArgument(type_of(value.dtype), tuple(value.shape), contiguous, first)
+        return ArrayArgument(type_of(value.dtype), tuple(value.shape), layout, first)
     if _is_constant(constant := frozen(value)):
         return ConstantArgument(constant, repr(constant))
     if isinstance(value, int):
@@ -51,7 +67,7 @@ def _describe(value: Any, position: int, values: Sequence[Any]) -> Argument:
 def _copy(value: Any) -> Any:
     if hasattr(value, "clone"):
         return value.clone()
-    return value.copy() if hasattr(value, "copy") else value
+    return value.copy()
 
 
 class Function(Generic[_P, _R]):
@@ -65,17 +81,21 @@ class Function(Generic[_P, _R]):
         """The function as it was written."""
         self._signature = inspect.signature(function, follow_wrapped=False)
         self._kernel_of = functools.cache(functools.partial(kernel, target=target, emulate=emulate, set=settings))
-        self._translations: dict[tuple[Argument, ...], Translation] = {}
+        self._translations: dict[tuple[Argument | bool, ...], Translation] = {}
 
     def __call__(self, *args: _P.args, **named: _P.kwargs) -> _R:
         translation, values = self._translate(args, named)
         compiled = self._kernel_of(translation.text)
         try:
-            results = compiled(*(values[n] for n in translation.passed))
-        except OverlapError:
-            results = compiled(
-                *(values[n] if n in translation.written else _copy(values[n]) for n in translation.passed)
-            )
+            try:
+                results = compiled(*(values[n] for n in translation.passed))
+            except OverlapError:
+                results = compiled(
+                    *(_copy(values[n]) if n in translation.copyable else values[n] for n in translation.passed)
+                )
+            compiled.check()  # It waits only for a kernel that can fail on a GPU.
+        except Error as error:
+            raise explained(error, translation.faults) from None
         return cast(_R, translation.returned(values, results if isinstance(results, tuple) else (results,)))
 
     def __reduce__(self) -> str:
@@ -111,13 +131,19 @@ class Function(Generic[_P, _R]):
             except Error as error:
                 code = self.py_func.__code__
                 raise refusal(code, code.co_firstlineno, f"argument '{name}': {error}") from None
-        key = tuple(described.values())
+        translation = self._translation(described, rehearses=True)
+        if translation.rehearsal is not None and not translation.rehearsal.passes(values):
+            translation = self._translation(described, rehearses=False)
+        return translation, values
+
+    def _translation(self, described: dict[str, Argument], rehearses: bool) -> Translation:
+        key = (*described.values(), rehearses)
         translation = self._translations.get(key)
         if translation is None or not all(capture.holds() for capture in translation.captures):
             if len(self._translations) >= _MOST_TRANSLATIONS:
                 self._translations.clear()
-            translation = self._translations[key] = translate(self.py_func, described)
-        return translation, values
+            translation = self._translations[key] = translate(self.py_func, described, rehearses)
+        return translation
 
 
 @overload

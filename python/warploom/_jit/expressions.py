@@ -3,7 +3,7 @@
 import ast
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from warploom._errors import Error
-from warploom._jit import indexing, library, reductions
+from warploom._jit import indexing, library, mixed, reductions
+from warploom._jit.arithmetic import apply_operator
 from warploom._jit.memory import Memory
 from warploom._jit.source import Capture
-from warploom._jit.ufuncs import apply_operator, apply_ufunc, where
-from warploom._jit.values import Selection, as_array, common_type, converted, is_number, known_integer
+from warploom._jit.ufuncs import apply_ufunc
+from warploom._jit.values import Mixed, Selection, as_array, is_number, known_integer
 from warploom._jit.variables import Variables
 from warploom._text.array import Array, formula
-from warploom._text.writer import Block
 
 OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], np.ufunc]] = {
     ast.Add: (operator.add, np.add),
@@ -73,7 +73,12 @@ class Range:
 
 
 def is_symbolic(value: Any) -> bool:
-    return any(map(is_symbolic, value)) if isinstance(value, tuple) else isinstance(value, Array | Selection)
+    return any(map(is_symbolic, value)) if isinstance(value, tuple) else isinstance(value, Array | Selection | Mixed)
+
+
+def _arrays_among(values: Iterable[Any]) -> list[Array]:
+    arrays = (x.values if isinstance(x, Selection) else x for x in values)
+    return [x for x in arrays if isinstance(x, Array) and x.shape]
 
 
 def _known(value: Any) -> Any:
@@ -96,6 +101,10 @@ class Expressions:
         raise NotImplementedError
 
     def value(self, node: ast.expr | None) -> Any:
+        return mixed.settled(self.memory, self.exact_value(node))
+
+    def exact_value(self, node: ast.expr | None) -> Any:
+        """It may be a `Mixed`, or a tuple with some."""
         match node:
             case None:
                 return None
@@ -110,19 +119,24 @@ class Expressions:
             case ast.UnaryOp(ast.Not(), operand):
                 return self._negation(self.condition(operand))
             case ast.UnaryOp(op, operand):
-                return self.operate(op, self.value(operand))
+                return self.operate(op, self.exact_value(operand))
             case ast.BinOp(left, op, right):
-                return self.operate(op, self.value(left), self.value(right))
+                return self.operate(op, self.exact_value(left), self.exact_value(right))
             case ast.Compare(left, ops, rest):
-                return self._compare(self.value(left), ops, rest)
+                return self._compare(self.exact_value(left), ops, rest)
             case ast.BoolOp(op, operands):
-                return self._short_circuit(isinstance(op, ast.And), operands, self.value)
+                return self._short_circuit(isinstance(op, ast.And), operands, self.exact_value)
             case ast.IfExp(test, then, otherwise):
-                return self._choose(self.condition(test), lambda: self.value(then), lambda: self.value(otherwise))
+                return mixed.choose(
+                    self.memory,
+                    self.condition(test),
+                    lambda: self.exact_value(then),
+                    lambda: self.exact_value(otherwise),
+                )
             case ast.Attribute(owner, name):
                 return self._attribute(self.value(owner), name)
             case ast.Subscript(owner, key):
-                return self.item(self.value(owner), self.key(key))
+                return self.item(self.exact_value(owner), self.key(key))
             case ast.Call():
                 return self._call(node)
         raise unsupported(node)
@@ -130,7 +144,7 @@ class Expressions:
     def condition(self, node: ast.expr) -> Array | bool:
         if isinstance(node, ast.BoolOp):
             return self._truth(self._short_circuit(isinstance(node.op, ast.And), node.values, self.condition))
-        return self._truth(self.value(node))
+        return self._truth(self.exact_value(node))
 
     def key(self, node: ast.expr) -> Any:
         items = node.elts if isinstance(node, ast.Tuple) else [node]
@@ -143,12 +157,14 @@ class Expressions:
             if isinstance(key, slice):
                 return owner[slice(*_known((key.start, key.stop, key.step)))]
             return owner[known_integer(key, "a tuple's index")]
-        return indexing.get_item(self.memory, as_array(owner), key)
+        return indexing.get_item(self.memory, as_array(mixed.settled(self.memory, owner)), key)
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
         if type(op) not in OPERATORS:
             raise unsupported(op)
         python, ufunc = OPERATORS[type(op)]
+        if any(isinstance(x, Mixed) for x in operands):
+            return self._operate_on_mixed(op, operands)
         if not any(isinstance(x, Array | Selection) for x in operands):
             if any(isinstance(x, np.ndarray) for x in operands):
                 raise Error("an array from outside the function must be passed as an argument")
@@ -156,6 +172,24 @@ class Expressions:
         if ufunc is np.matmul:
             return reductions.matmul(self.memory, *operands)
         return apply_operator(self.memory, ufunc, *operands)
+
+    def _operate_on_mixed(self, op: ast.AST, operands: tuple[Any, ...]) -> Any:
+        operands = tuple(map(mixed.stand_in, operands, reversed(operands))) if len(operands) == 2 else operands
+        if arrays := _arrays_among(operands):
+            if isinstance(op, ast.cmpop):
+                return self.operate(op, *(mixed.for_comparison(x) for x in operands))
+            return self.operate(op, *mixed.settled(self.memory, operands, arrays))
+        operands = self.memory.hold(operands) if any(isinstance(x, Mixed) for x in operands) else operands
+        result = mixed.by_case(self.memory, partial(self.operate, op), operands)
+        wider = mixed.widest(result.cases) if isinstance(result, Mixed) else None
+        if wider in (("f32", False), ("f64", False)) and isinstance(
+            op, ast.Add | ast.Sub | ast.Mult | ast.Div | ast.USub
+        ):
+            # The float that stands in differs only by rounding, so its result need not ask which case holds.
+            floats = [x.cases.get(wider) if isinstance(x, Mixed) else x for x in operands]
+            if all(x is not None for x in floats):
+                return Mixed(result.tag, result.cases | {wider: self.operate(op, *floats)})
+        return result
 
     def _capture(self, owner: Any, name: str, is_attribute: bool) -> Any:
         value = Capture.read(owner, name, is_attribute)
@@ -165,7 +199,11 @@ class Expressions:
     def _values(self, nodes: list[ast.expr]) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
-            values += self.unpacked(self.value(node.value)) if isinstance(node, ast.Starred) else [self.value(node)]
+            values += (
+                self.unpacked(self.exact_value(node.value))
+                if isinstance(node, ast.Starred)
+                else [self.exact_value(node)]
+            )
         return values
 
     def unpacked(self, value: Any) -> tuple[Any, ...]:
@@ -175,19 +213,21 @@ class Expressions:
         return tuple(self.item(value, n) for n in range(count))
 
     def _truth(self, value: Any) -> Array | bool:
+        if isinstance(value, Mixed):
+            return self._truth(mixed.by_case(self.memory, self._truth, [value]))
         value = _known(value)
         if not isinstance(value, Array | Selection | np.ndarray):
             return bool(value)
         if as_array(value).shape:
             raise Error("the truth of an array is ambiguous; use any(), all() or numpy.where")
-        return replace(indexing.copy_of(converted(value, "bool")), weak=True)
+        return replace(indexing.copy_of(self.memory.converted(value, "bool")), weak=True)
 
     @staticmethod
     def _negation(truth: Array | bool) -> Array | bool:
         return replace(formula("(not {0})", "bool", (), truth), weak=True) if isinstance(truth, Array) else not truth
 
     def _compare(self, left: Any, ops: list[ast.cmpop], rest: list[ast.expr]) -> Any:
-        op, right = ops[0], self.value(rest[0])
+        op, right = ops[0], self.exact_value(rest[0])
         a, b = _known(left), _known(right)
         if isinstance(op, ast.Is | ast.IsNot) and (a is None or b is None or not is_symbolic((a, b))):
             result = (a is b) == isinstance(op, ast.Is)
@@ -201,39 +241,22 @@ class Expressions:
             result = self.operate(op, left, right)
         if len(ops) == 1:
             return result
-        return self._choose(self._truth(result), lambda: self._compare(right, ops[1:], rest[1:]), lambda: False)
+        return mixed.choose(
+            self.memory, self._truth(result), lambda: self._compare(right, ops[1:], rest[1:]), lambda: False
+        )
 
     def _short_circuit(self, is_and: bool, operands: list[ast.expr], evaluate: Callable[[ast.expr], Any]) -> Any:
         first = evaluate(operands[0])
         if len(operands) == 1:
             return first
         truth, rest = self._truth(first), partial(self._short_circuit, is_and, operands[1:], evaluate)
-        if isinstance(truth, Array) and first.type == "bool":
+        if isinstance(truth, Array) and isinstance(first, Array) and first.type == "bool" and first.weak:
             first = not is_and
-        return self._choose(truth, rest, lambda: first) if is_and else self._choose(truth, lambda: first, rest)
-
-    def _choose(self, truth: Array | bool, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        """Evaluates only the arm that is chosen, with any statements that it needs."""
-        if not isinstance(truth, Array):
-            return then() if truth else otherwise()
-        self.memory.read(truth)
-        arms, blocks = [], (Block(), Block())
-        for arm, block in zip((then, otherwise), blocks, strict=True):
-            with self.memory.inside(block):
-                arms.append(as_array(arm()))
-        if any(arm.shape for arm in arms):
-            raise Error("a condition on data can only choose between scalars here; use an if statement or numpy.where")
-        weak = all(arm.weak for arm in arms)
-        if not blocks[0].lines and not blocks[1].lines:
-            if truth.type == arms[0].type == arms[1].type and arms[1].at(()) == "false":
-                return replace(formula("({0} and {1})", "bool", (), truth, arms[0]), weak=weak)
-            return replace(where(self.memory, truth, *arms), weak=weak)
-        result = self.memory.declare("chosen", common_type(*arms), ())
-        for value, needed, block in zip(arms, blocks, self.memory.branch(truth), strict=True):
-            block.lines += needed.lines
-            with self.memory.inside(block):
-                self.memory.store(result, value.cast(result.type))
-        return replace(indexing.copy_of(result), weak=weak)
+        return (
+            mixed.choose(self.memory, truth, rest, lambda: first)
+            if is_and
+            else mixed.choose(self.memory, truth, lambda: first, rest)
+        )
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if not isinstance(owner, Array | Selection):
@@ -248,9 +271,9 @@ class Expressions:
         callee, args = self.value(node.func), self._values(node.args)
         if any(keyword.arg is None for keyword in node.keywords):
             raise Error("'**' arguments are not supported")
-        named = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        named = {str(keyword.arg): self.exact_value(keyword.value) for keyword in node.keywords}
         if callee is range:
-            return Range(tuple(self.memory.hold(bound, "bound") for bound in args))
+            return Range(tuple(self.memory.hold(bound, "bound") for bound in mixed.settled(self.memory, tuple(args))))
         name = ast.unparse(node.func)
         if isinstance(callee, Method):
             return self._translated(name, library.METHODS[callee.name], [callee.owner, *args], named)
@@ -258,6 +281,12 @@ class Expressions:
         if is_plain and args and all(map(is_number, args)) and not named and _folds(callee):
             return callee(*args)
         if (translation := _translation_of(callee)) is not None:
+            if callee in (min, max) and not named:
+                return translation(self.memory, *args)
+            if not named and not _arrays_among(args) and (callee in np.ScalarType or (is_plain and _folds(callee))):
+                return mixed.by_case(
+                    self.memory, lambda *cases: self._translated(name, translation, list(cases), {}), args
+                )
             return self._translated(name, translation, args, named)
         function = getattr(callee, "py_func", callee)
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] == "numpy":
@@ -265,6 +294,9 @@ class Expressions:
         return self.inline(function, node, args, named)
 
     def _translated(self, name: str, translation: Callable[..., Any], args: list[Any], named: dict[str, Any]) -> Any:
+        beside = [x for x in _arrays_among(args) if x.type != "bool"]
+        args = list(mixed.settled(self.memory, tuple(args), beside))
+        named = {key: mixed.settled(self.memory, value) for key, value in named.items()}
         out = named.pop("out", None)
         try:
             inspect.signature(translation).bind(self.memory, *args, **named)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from warploom._errors import Error
 from warploom._jit.memory import Memory
 from warploom._jit.ufuncs import where
-from warploom._jit.values import Selection, as_array, broadcast_shape, converted, describe, known_integer, require_same
+from warploom._jit.values import Selection, as_array, broadcast_shape, describe, known_integer, require_same
+from warploom._jit.views import steps_of, strides_along
 from warploom._text.array import Array, Subscripts, computed, is_float
 from warploom._text.index import Atom, Index, maximum, minimum, product
 from warploom._text.writer import axes_of
@@ -150,7 +152,7 @@ def set_item(memory: Memory, array: Array, key: Any, value: Any) -> None:
         value = value.values
     elif as_array(value).shape:
         raise Error("only a scalar, or what the same mask selects, can be assigned through a mask")
-    memory.update(array, where(memory, mask, converted(value, array.type), array))
+    memory.update(array, where(memory, mask, memory.converted(value, array.type), array))
 
 
 def permute(array: Array, order: Sequence[int]) -> Array:
@@ -173,7 +175,19 @@ def _matching_runs(old: Sequence[Index], new: Sequence[Index]) -> list[tuple[lis
     return runs
 
 
-def reshape(memory: Memory, array: Array, shape: Sequence[Index]) -> Array:
+def _merges_in_place(memory: Memory, array: Array, runs: list[list[int]], must_be_dense: bool) -> bool | None:
+    """Whether each run of axes has one stride, so that NumPy gives a view. None if that is not evident."""
+    if array.storage not in memory.strides or (steps := steps_of(array)) is None:
+        return None
+    unit, *known = memory.strides[array.storage]
+    strides = strides_along(steps, known)
+    if must_be_dense and any(strides[run[-1]] != unit for run in runs if run):
+        return False
+    return all(strides[a] == strides[b] * (array.shape[b].value or 0) for run in runs for a, b in pairwise(run))
+
+
+def reshape(memory: Memory, array: Array, shape: Sequence[Index], must_be_dense: bool = False) -> Array:
+    """`must_be_dense` is for `ravel`, which copies unless the elements are adjacent."""
     count = product(array.shape)
     free = [axis for axis, extent in enumerate(shape) if extent.value == -1]
     if len(free) == 1:
@@ -196,9 +210,15 @@ def reshape(memory: Memory, array: Array, shape: Sequence[Index]) -> Array:
 
     view = array.viewed(shape, subscripts)
     only_splits = all(len(olds) <= 1 for olds, _ in runs)
-    if array.storage is None or only_splits or (array.storage in memory.contiguous and is_whole(array)):
+    if array.storage is None or (only_splits and (not must_be_dense or (array.rank == 1 and _is_own(memory, array)))):
         return view
-    return replace(copy_of(view), borrowed=array.storage)
+    is_view = _merges_in_place(memory, array, [olds for olds, _ in runs], must_be_dense)
+    return view if is_view else replace(copy_of(view), borrowed=array.storage if is_view is None else None)
+
+
+def _is_own(memory: Memory, array: Array) -> bool:
+    """Whether it is all of an array that the function made."""
+    return array.storage not in memory.parameters and is_whole(array)
 
 
 def is_whole(array: Array) -> bool:

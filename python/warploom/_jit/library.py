@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from warploom._errors import Error
-from warploom._jit import indexing, reductions
+from warploom._jit import indexing, mixed, reductions
+from warploom._jit.arithmetic import apply_operator, math_function, python_integer
 from warploom._jit.memory import Memory
-from warploom._jit.ufuncs import apply_operator, apply_ufunc, elementwise, where
+from warploom._jit.ufuncs import apply_ufunc, elementwise, where
 from warploom._jit.values import (
     as_array,
     as_tuple,
     axes_named,
     axis_of,
     common_type,
-    converted,
     describe,
     require_same,
     type_named,
@@ -36,15 +36,18 @@ def _zeros(memory: Memory, shape: Any, dtype: Any = None) -> Array:
     extents = _shape(memory, shape)
     if any((extent.value or 0) < 0 for extent in extents):
         raise Error("an extent cannot be negative")
+    for extent in extents:
+        memory.require_at_least(extent, 0, "an extent cannot be negative")
     array = memory.declare("array", type_named(dtype, "f64"), extents)
     assert array.storage is not None
-    memory.contiguous.add(array.storage)
+    if all(extent.value is not None for extent in extents):
+        memory.strides[array.storage] = (1, *(product(extents[n + 1 :]).value or 0 for n in range(len(extents))))
     return array
 
 
 def _full(memory: Memory, shape: Any, fill_value: Any, dtype: Any = None) -> Array:
     array = _zeros(memory, shape, numpy_dtype(type_named(dtype, as_array(fill_value).type)))
-    memory.update(array, fill_value)
+    memory.update(array, memory.converted(fill_value, array.type))
     return array
 
 
@@ -58,7 +61,7 @@ def _zeros_like(memory: Memory, a: Any, dtype: Any = None) -> Array:
 
 def _full_like(memory: Memory, a: Any, fill_value: Any, dtype: Any = None) -> Array:
     array = _zeros_like(memory, a, dtype)
-    memory.update(array, fill_value)
+    memory.update(array, memory.converted(fill_value, array.type))
     return array
 
 
@@ -75,7 +78,7 @@ def _triangle(comparison: str, memory: Memory, m: Any, k: Any = 0) -> Array:
     x = as_array(m)
     if x.rank < 2:
         raise Error("triu and tril take two dimensions at least")
-    return where(memory, _band(memory, x.shape[-2:], comparison, k), x, converted(0, x.type))
+    return where(memory, _band(memory, x.shape[-2:], comparison, k), x, memory.converted(0, x.type))
 
 
 def _arange(memory: Memory, *bounds: Any, dtype: Any = None) -> Array:
@@ -97,7 +100,7 @@ def range_bounds(memory: Memory, bounds: tuple[Any, ...]) -> tuple[Index, Index,
 
 
 def _astype(memory: Memory, x: Any, dtype: Any) -> Array:
-    return indexing.copy_of(as_array(x).cast(type_named(dtype, "f64")))
+    return indexing.copy_of(memory.converted(as_array(x), type_named(dtype, "f64")))
 
 
 def _copy(memory: Memory, a: Any, dtype: Any = None) -> Array:
@@ -105,7 +108,7 @@ def _copy(memory: Memory, a: Any, dtype: Any = None) -> Array:
 
 
 def _asarray(memory: Memory, a: Any, dtype: Any = None) -> Array:
-    return converted(a, type_named(dtype, as_array(a).type))
+    return memory.converted(a, type_named(dtype, as_array(a).type))
 
 
 def _reshape(memory: Memory, a: Any, *shape: Any) -> Array:
@@ -207,16 +210,18 @@ def _scalar(value: Any) -> Array:
 
 
 def _python_number(type_name: str, memory: Memory, x: Any) -> Array:
-    return replace(_scalar(x).cast(type_name), weak=True)
+    if type_name == "i64":
+        return python_integer(memory, _scalar(x))
+    step = memory.rehearsed(float, [x]) if type_name == "f64" else None
+    return replace(_scalar(x).cast(type_name), weak=True, step=step)
 
 
 def _numpy_number(type_name: str, memory: Memory, x: Any) -> Array:
-    return converted(x, type_name)
+    return memory.converted(x, type_name)
 
 
-def _math(ufunc: np.ufunc, type_name: str, memory: Memory, *operands: Any) -> Array:
-    result = apply_ufunc(memory, ufunc, *(_scalar(x).cast("f64") for x in operands))
-    return _python_number(type_name, memory, result)
+def _math(name: str, memory: Memory, *operands: Any) -> Array:
+    return math_function(memory, name, tuple(map(_scalar, operands)))
 
 
 def _erf(memory: Memory, x: Any) -> Array:
@@ -225,17 +230,21 @@ def _erf(memory: Memory, x: Any) -> Array:
 
 def _python_extreme(ufunc: np.ufunc, memory: Memory, *operands: Any) -> Any:
     def better(a: Any, b: Any) -> Any:
-        x, y, type_name = _scalar(a), _scalar(b), common_type(a, b)
-        if not is_float(type_name):
+        x, y = _scalar(a), _scalar(b)
+        is_integer = x.type == y.type != "bool" and not is_float(x.type)
+        if is_integer and (x.weak == y.weak or (x.index is not None and y.index is not None)):
             return apply_operator(memory, ufunc, x, y)
-        # Unlike NumPy's, Python's keeps the first operand if either is NaN.
-        template = "({1} if {1} > {0} else {0})" if ufunc is np.maximum else "({1} if {1} < {0} else {0})"
-        result = elementwise(memory, template, type_name, x.cast(type_name), y.cast(type_name))
-        return replace(result, weak=x.weak and y.weak)
+        x, y = memory.reusable(x), memory.reusable(y)
+        # Unlike NumPy's, Python's gives one of its operands as it is, and the first if either is NaN.
+        beats = apply_ufunc(memory, np.greater if ufunc is np.maximum else np.less, y, x)
+        return mixed.choose(memory, beats, lambda: y, lambda: x)
+
+    def by_case(a: Any, b: Any) -> Any:
+        return mixed.by_case(memory, better, [a, b])
 
     if len(operands) == 1 and not isinstance(operands[0], tuple):
         raise Error("use numpy.max and numpy.min on arrays")
-    return reduce(better, operands[0] if len(operands) == 1 else operands)
+    return reduce(by_case, operands[0] if len(operands) == 1 else operands)
 
 
 def _len(memory: Memory, x: Any) -> Any:
@@ -270,7 +279,7 @@ _BOTH: dict[str, Callable[..., Any]] = {
     "round": _round,
     "copy": lambda memory, a: _copy(memory, a),
     "reshape": _reshape,
-    "ravel": lambda memory, a: _reshape(memory, a, -1),
+    "ravel": lambda memory, a: indexing.reshape(memory, as_array(a), [Index(-1)], must_be_dense=True),
     "transpose": _transpose,
     "swapaxes": _swapaxes,
     "squeeze": _squeeze,
@@ -299,15 +308,19 @@ _MATH = (
     "cosh",
     "tanh",
     "fabs",
+    "pow",
+    "floor",
+    "ceil",
+    "trunc",
+    "isnan",
+    "isinf",
+    "isfinite",
 )
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): translation for name, translation in _BOTH.items()},
     **{numpy_dtype(name).type: partial(_numpy_number, name) for name in DTYPE_NAMES},
-    **{getattr(math, name): partial(_math, getattr(np, name), "f64") for name in _MATH},
-    **{getattr(math, name): partial(_math, getattr(np, name), "i64") for name in ("floor", "ceil", "trunc")},
-    **{getattr(math, name): partial(_math, getattr(np, name), "bool") for name in ("isnan", "isinf", "isfinite")},
-    math.pow: partial(_math, np.power, "f64"),
+    **{getattr(math, name): partial(_math, name) for name in _MATH},
     math.erf: _erf,
     np.amax: _BOTH["max"],
     np.amin: _BOTH["min"],

@@ -1,7 +1,8 @@
 """Copies and in-place updates, with the aliasing that NumPy would have."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -9,28 +10,76 @@ from typing import Any
 import numpy as np
 
 from warploom._errors import Error
-from warploom._jit.values import Selection, as_array, broadcast_shape, converted, describe, require_same
-from warploom._text.array import Array, Storage, is_float
+from warploom._jit.checks import Checks, Rehearsal
+from warploom._jit.values import Mixed, Selection, as_array, broadcast_shape, describe, require_same
+from warploom._text.array import Array, Storage, Subscripts, is_float
 from warploom._text.index import Atom, Index
-from warploom._text.writer import Writer, axes_of
+from warploom._text.writer import axes_of
+
+_MOST_TRIPS = 2**48
+"""No run lasts for more iterations."""
 
 
-class Memory(Writer):
-    def __init__(self) -> None:
-        super().__init__()
-        self.contiguous: set[Storage] = set()
-        """Those that NumPy certainly holds in row-major order."""
+class Memory(Checks):
+    def __init__(self, rehearsal: Rehearsal | None) -> None:
+        super().__init__(rehearsal)
+        self.parameters: set[Storage] = set()
+        self.strides: dict[Storage, tuple[int, ...]] = {}
+        """Where it is certain how NumPy lays an array out: an element's size, then the strides."""
+        self.read_late: set[Storage] = set()
+        """Those that may be read after a parameter has been written."""
+        self.views: dict[int, Any] = {}
+        """What is copied into a carried array, and must be returned as itself: views of parameters, and a first 0."""
+        self.copied_views: dict[Storage, tuple[Array, frozenset[int]]] = {}
+        """A carried variable's tag, and which of those it may be."""
+        self._reads: list[Storage] = []
+        self._trips: list[int] = []
+        self._dispensable: set[str] = set()
         self._updates: dict[Storage, int] = {}
         self._unsure: dict[Storage, str] = {}
         self._loops: list[tuple[dict[Storage, int], set[Storage]]] = []
         self._indices: dict[tuple[Any, ...], Index] = {}
 
     @contextmanager
-    def loop(self, header: str) -> Iterator[None]:
+    def loop(self, header: str, most_trips: int) -> Iterator[None]:
         self._loops.append((dict(self._updates), set()))
+        self._trips.append(most_trips)
+        first_read = len(self._reads)
         with self.nested(header):
             yield
+        self._note_reads(self._reads[first_read:])
+        self._trips.pop()
         self._loops.pop()
+
+    def most_trips(self) -> int:
+        """How often the present statement may run."""
+        return min(math.prod(self._trips), _MOST_TRIPS)
+
+    def read(self, value: Array, at: Subscripts = ()) -> str:
+        self._reads += value.sources()
+        self._note_reads(list(value.sources()))
+        return super().read(value, at)
+
+    def _note_reads(self, storages: list[Storage]) -> None:
+        if any(parameter.version for parameter in self.parameters):
+            self.read_late.update(storages)
+
+    def dispensable(self, value: Array) -> Array:
+        """Leaves this named scalar out of the kernel, if nothing comes to read it."""
+        self._dispensable.add(value.at(()))
+        return value
+
+    def kernel(self, name: str, parameters: Sequence[str], results: Sequence[Storage]) -> str:
+        lines = super().kernel(name, parameters, results).split("\n")
+        # A line's first name is the one that it declares or writes.
+        names = [re.findall(r"\w+", re.sub(r"^ *(var|let) |#.*", "", line)) or [""] for line in lines]
+        kept = list(range(len(lines)))
+        while True:
+            read = {name for n in kept for name in names[n] if name != names[n][0]}
+            needed = [n for n in kept if names[n][0] not in self._dispensable or names[n][0] in read]
+            if len(needed) == len(kept):
+                return "\n".join(lines[n] for n in kept)
+            kept = needed
 
     def declare(self, stem: str, type_name: str, shape: Any) -> Array:
         array = super().declare(stem, type_name, shape)
@@ -54,6 +103,12 @@ class Memory(Writer):
         """`value` in a form that later statements cannot change, unless it is a view."""
         if isinstance(value, tuple):
             return tuple(self.hold(item, stem) for item in value)
+        if isinstance(value, Mixed):
+            tag, *cases = (self.copy(x, stem) for x in (value.tag, *value.cases.values()))
+            for x in (tag, *cases):
+                if x.index is None:
+                    self.dispensable(x)
+            return Mixed(tag, dict(zip(value.cases, cases, strict=True)))
         if isinstance(value, Selection):
             return Selection(self.copy(value.values, stem), self.copy(value.mask, "mask"))
         if not isinstance(value, Array) or (value.storage is not None and value.borrowed is None):
@@ -62,11 +117,6 @@ class Memory(Writer):
         if value.borrowed is not None and copy.storage is not None:
             self.unshare(value.borrowed, copy.storage)
         return copy
-
-    def reusable(self, value: Array) -> Array:
-        """`value` in a form that is cheap to mention many times in one statement."""
-        simple = re.fullmatch(r"\w+(\[[^\[\]]*\]|\([^\[\]()]*\))?", value.at(axes_of(value.shape)))
-        return value if simple or value.storage is not None else self.copy(value)
 
     def index(self, value: Any, what: str = "an index") -> Index:
         if isinstance(value, int | np.integer) and not isinstance(value, bool):
@@ -90,7 +140,7 @@ class Memory(Writer):
             raise Error("this is not a view of a named array, so it cannot be updated in place")
         if storage in self._unsure:
             raise Error(self._unsure[storage])
-        array = converted(value, target.type)
+        array = self.stored(value, target.type)
         while array.rank > target.rank and array.shape[0].value == 1:
             array = array.viewed(array.shape[1:], lambda at: [Index(0), *at])
         shapes = f"the shapes {describe(target.shape)} and {describe(array.shape)}"

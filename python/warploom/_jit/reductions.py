@@ -9,7 +9,7 @@ from warploom._errors import Error
 from warploom._jit.indexing import copy_of
 from warploom._jit.memory import Memory
 from warploom._jit.ufuncs import apply_ufunc, where
-from warploom._jit.values import Selection, as_array, axes_named, common_type, converted, require_same, type_named
+from warploom._jit.values import Selection, as_array, axes_named, common_type, require_same, type_named
 from warploom._text.array import Array, integer, is_float, wide
 from warploom._text.index import Index, product
 from warploom._text.labels import einsum_labels
@@ -21,8 +21,10 @@ def _carried(type_name: str) -> str:
 
 def _reduce(memory: Memory, name: str, x: Array, axis: Any, keepdims: Any, type_name: str) -> Array:
     axes = axes_named(axis, x.rank)
-    if name not in ("sum", "prod") and any(x.shape[a].value == 0 for a in axes):
-        raise Error(f"an empty array has no {name}")
+    for extent in [] if name in ("sum", "prod") else [x.shape[a] for a in axes]:
+        if extent.value == 0:
+            raise Error(f"an empty array has no {name}")
+        memory.require_at_least(extent, 1, f"an empty array has no {name}")
     carried = "i64" if name.startswith("arg") else _carried(x.type)
     operand = x if axes else x.cast(carried)
     return memory.copy(memory.reduce(name, operand, axes, carried, bool(keepdims)).cast(type_name), name)
@@ -34,7 +36,7 @@ def _whole(memory: Memory, a: Any, axis: Any, keepdims: Any, filler: int) -> Arr
         return as_array(a)
     if axis is not None or keepdims:
         raise Error("what a mask selects can only be reduced whole")
-    return where(memory, a.mask, a.values, converted(filler, a.values.type))
+    return where(memory, a.mask, a.values, memory.converted(filler, a.values.type))
 
 
 def accumulate(
@@ -45,7 +47,7 @@ def accumulate(
     if dtype is None and x.type == "u8":
         raise Error(f"the {name} of uint8 is uint64, which is not supported; pass dtype=np.int64")
     type_name = type_named(dtype, x.type if is_float(x.type) else "i64")
-    return _reduce(memory, name, x.cast(type_name), axis, keepdims, type_name)
+    return _reduce(memory, name, memory.cast(x, type_name), axis, keepdims, type_name)
 
 
 def extreme(name: str, memory: Memory, a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
@@ -77,7 +79,7 @@ def _average(memory: Memory, a: Any, axis: Any, dtype: Any, keepdims: Any, ddof:
     else:
         count = integer(product(x.shape[n] for n in axes_named(axis, x.rank)))
     divisor = apply_ufunc(memory, np.maximum, apply_ufunc(memory, np.subtract, count, ddof), 0)
-    return converted(apply_ufunc(memory, np.divide, total, converted(divisor, total.type)), type_name)
+    return memory.converted(apply_ufunc(memory, np.divide, total, memory.converted(divisor, total.type)), type_name)
 
 
 def mean(memory: Memory, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
@@ -134,25 +136,34 @@ def matmul(memory: Memory, x1: Any, x2: Any, /) -> Array:
 def dot(memory: Memory, a: Any, b: Any) -> Any:
     x, y = as_array(a), as_array(b)
     if not x.shape or not y.shape:
-        return apply_ufunc(memory, np.multiply, converted(x, x.type), converted(y, y.type))
+        return apply_ufunc(memory, np.multiply, memory.converted(x, x.type), memory.converted(y, y.type))
     left: list[Hashable] = [*range(x.rank - 1), "k"]
     right: list[Hashable] = [*range(2 - y.rank, 0), "k", "n"] if y.rank > 1 else ["k"]
     return _inner_product(memory, x, left, y, right, [label for label in left + right if label != "k"])
 
 
+def _relabelled(x: Array, labels: Sequence[Hashable], kept: Sequence[Hashable]) -> Array:
+    """A transpose or a diagonal, which NumPy gives as a view."""
+    extents: dict[Hashable, Index] = {}
+    for label, extent in zip(labels, x.shape, strict=True):
+        require_same(extents.setdefault(label, extent), extent, f"the operand's sizes along '{label}'")
+    return x.viewed([extents[label] for label in kept], lambda at: [at[kept.index(label)] for label in labels])
+
+
 def einsum(memory: Memory, subscripts: Any, /, *operands: Any, optimize: Any = False) -> Array:
     if not isinstance(subscripts, str):
         raise Error("einsum takes its subscripts as a string")
-    arrays = [converted(x, as_array(x).type) for x in operands]
+    arrays = [memory.converted(x, as_array(x).type) for x in operands]
     inputs, kept = einsum_labels(subscripts, [x.rank for x in arrays])
     factors: list[Factor] = list(zip(arrays, inputs, strict=True))
     type_name = common_type(*arrays)
+    if len(arrays) == 1 and kept and set(kept) == set(inputs[0]):
+        return _relabelled(arrays[0], inputs[0], kept)
+    # An intermediate result must not overflow where the last one does not.
+    working = wide(type_name) if is_float(type_name) and len(factors) > 2 else type_name
     while len(factors) > 2:
         later = {*kept, *(label for _, labels in factors[2:] for label in labels)}
         needed = [label for label in dict.fromkeys([*factors[0][1], *factors[1][1]]) if label in later]
-        factors[:2] = [(_contract(memory, factors[:2], needed, type_name), needed)]
-    result = _contract(memory, factors, kept, type_name)
-    source = arrays[0].storage
-    if len(arrays) == 1 and set(kept) == set(inputs[0]) and source is not None and result.storage is not None:
-        memory.unshare(source, result.storage)  # NumPy gives a view
+        factors[:2] = [(_contract(memory, factors[:2], needed, working), needed)]
+    result = _contract(memory, factors, kept, working).cast(type_name)
     return result if result.shape else copy_of(result)

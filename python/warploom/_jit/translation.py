@@ -1,19 +1,22 @@
 """One function, for one kind of call, as the text of a kernel."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from warploom._errors import Error
+from warploom._jit.cells import Carried, Restart
+from warploom._jit.checks import Faults, Rehearsal
 from warploom._jit.indexing import is_whole
 from warploom._jit.memory import Memory
+from warploom._jit.mixed import code_of
 from warploom._jit.source import Capture, definition_of, refusal
 from warploom._jit.statements import Call
-from warploom._jit.values import as_array, is_number
-from warploom._jit.variables import Carried, Restart
+from warploom._jit.values import Mixed, as_array, is_number
+from warploom._jit.views import origin_of, steps_of, view_of
 from warploom._text.array import Array, Storage, integer, scalar
 from warploom._text.index import Atom, Index, size
 
@@ -24,7 +27,8 @@ _SIZE_NAMES = "MNKLPQRS"
 class ArrayArgument(NamedTuple):
     type: str
     shape: tuple[int, ...]
-    contiguous: bool
+    layout: tuple[int, ...] | None
+    """An element's size and the strides, if the library has views."""
     same_as: int
     """The position of the first argument that is this very array."""
 
@@ -51,9 +55,13 @@ class Translation:
     text: str
     passed: tuple[int, ...]
     """The positions of the arguments that the kernel takes."""
-    written: frozenset[int]
+    copyable: frozenset[int]
+    """Those that are only read, and before any is written."""
     returned: Rebuild
     captures: tuple[Capture, ...]
+    faults: Faults
+    rehearsal: Rehearsal | None
+    """The text lacks some checks, and serves only the calls that pass this."""
 
 
 class _Signature:
@@ -65,6 +73,7 @@ class _Signature:
         self._sizes: dict[int, Index] = {}
         self.parameters: dict[int, Storage | str] = {}
         self.results: list[Storage] = []
+        self._has_views = all(x.layout is not None for x in arguments.values() if isinstance(x, ArrayArgument))
         names = [memory.fresh(name) for name in arguments]
         for argument in arguments.values():
             for extent in argument.shape if isinstance(argument, ArrayArgument) else ():
@@ -82,14 +91,16 @@ class _Signature:
             shape = tuple(self._sizes.get(extent, Index(extent)) for extent in argument.shape)
             storage = self.parameters.setdefault(argument.same_as, Storage(name, argument.type, shape))
             assert isinstance(storage, Storage)
-            if argument.contiguous:
-                self._memory.contiguous.add(storage)
+            self._memory.parameters.add(storage)
+            if argument.layout is not None:
+                self._memory.strides[storage] = argument.layout
             return storage.whole()
         if argument.integer in self._sizes:
             return integer(self._sizes[argument.integer], argument.weak)
         self.parameters[position] = f"{name}: {argument.type}"
         if argument.integer is None:
-            return scalar(name, argument.type, argument.weak)
+            rehearsal = self._memory.rehearsal
+            return replace(scalar(name, argument.type, argument.weak), step=rehearsal and rehearsal.add(None, position))
         return integer(Index.of(Atom(name, fixed=True, value=argument.integer)), argument.weak)
 
     def declarations(self) -> list[str]:
@@ -98,22 +109,46 @@ class _Signature:
             for p in self.parameters.values()
         ]
 
-    def returned(self, value: Any) -> Rebuild:
+    def returned(self, value: Any, among: Sequence[Storage | None]) -> Rebuild:
+        """`among` has the storage of each view that the function returns."""
+        if isinstance(value, Mixed):
+            return self._by_tag(value.tag, {code_of(case): x for case, x in value.cases.items()}, among)
         if isinstance(value, tuple):
-            parts = [self.returned(item) for item in value]
+            parts = [self.returned(item, among) for item in value]
             return lambda args, results: tuple(part(args, results) for part in parts)
         if value is None or is_number(value) or isinstance(value, str | np.dtype):
             return lambda args, results: value
         array = as_array(value)
         if array.index is not None and array.weak and (known := array.index.value) is not None:
             return lambda args, results: known
+        storage = array.storage
+        if storage in self._memory.copied_views and is_whole(array):
+            tag, codes = self._memory.copied_views.pop(storage)
+            if views := {code: view for code, view in self._memory.views.items() if code in codes}:
+                return self._by_tag(tag, {0: array, **views}, among)
         for position, parameter in self.parameters.items():
-            if parameter is array.storage and is_whole(array):
+            if parameter is storage and is_whole(array):
                 return lambda args, results: args[position]
+        is_shared = self._has_views and (storage in self._memory.parameters or among.count(storage) > 1)
+        if storage is not None and is_shared and not is_whole(array) and all(n.value for n in array.shape):
+            return self._view(array, self.returned(storage.whole(), ()))
         number = self._result(array)
         if array.weak:
             return lambda args, results: results[number].item()
         return lambda args, results: results[number][()] if array.is_scalar else results[number]
+
+    def _by_tag(self, tag: Array, values: dict[int, Any], among: Sequence[Storage | None]) -> Rebuild:
+        """The value for 0 serves for any tag that has none."""
+        number = self._result(replace(tag, storage=None))
+        options = {code: self.returned(value, among) for code, value in values.items()}
+        return lambda args, results: (options.get(results[number].item()) or options[0])(args, results)
+
+    def _view(self, view: Array, base: Rebuild) -> Rebuild:
+        if (steps := steps_of(view)) is None:
+            raise Error("the data decide this view's strides; return a .copy()")
+        origin = [self.returned(integer(index), ()) for index in origin_of(view)]
+        shape = [extent.value or 0 for extent in view.shape]
+        return lambda args, results: view_of(base(args, results), [at(args, results) for at in origin], steps, shape)
 
     def _result(self, array: Array) -> int:
         if not all(extent.fixed for extent in array.shape):
@@ -130,10 +165,16 @@ class _Signature:
         return self.results.index(storage)
 
 
-def translate(function: FunctionType, arguments: dict[str, Argument]) -> Translation:
+def _storages_in(value: Any) -> list[Storage]:
+    if isinstance(value, tuple):
+        return [storage for item in value for storage in _storages_in(item)]
+    return [value.storage] if isinstance(value, Array) and value.storage is not None else []
+
+
+def translate(function: FunctionType, arguments: dict[str, Argument], rehearses: bool) -> Translation:
     carried: Carried = {}
     while True:
-        memory = Memory()
+        memory = Memory(Rehearsal() if rehearses else None)
         captures: list[Capture] = []
         signature = _Signature(memory, arguments)
         try:
@@ -141,14 +182,20 @@ def translate(function: FunctionType, arguments: dict[str, Argument]) -> Transla
         except Restart:
             continue
         try:
-            returned = signature.returned(value)
+            returned = signature.returned(value, _storages_in(value))
         except Error as error:
             line = definition_of(function).body[-1].lineno
             raise refusal(function.__code__, line, f"this cannot be returned: {error}") from None
         return Translation(
             memory.kernel(function.__name__, signature.declarations(), signature.results),
             tuple(signature.parameters),
-            frozenset(n for n, p in signature.parameters.items() if isinstance(p, Storage) and p.version),
+            frozenset(
+                n
+                for n, p in signature.parameters.items()
+                if isinstance(p, Storage) and not p.version and p not in memory.read_late
+            ),
             returned,
             tuple({(id(c.owner), c.name, c.is_attribute): c for c in captures}.values()),
+            memory.faults,
+            memory.rehearsal if memory.relies_on_rehearsal else None,
         )

@@ -1,8 +1,8 @@
 """NumPy's elementwise functions. NumPy itself says which types each takes and gives."""
 
+import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from warploom._jit.values import (
     as_array,
     broadcast_shape,
     common_type,
-    converted,
     is_number,
 )
 from warploom._libraries import numpy_dtype, type_of
@@ -34,6 +33,10 @@ _COMPARISONS = {
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%"}
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _NAMESAKES = ("exp", "exp2", "expm1", "log", "log1p", "sqrt", "tanh", "sin", "cos", "floor", "ceil")
+# Half of `exp(abs(x))`, which is finite for a little longer than the whole.
+_HALF_EXP = "(exp(abs({0}) * 0.5) * 0.5 * exp(abs({0}) * 0.5))"
+# The inverse of the base's logarithm, a power of the base, and the exponents for which that is a normal `f64`.
+_LOGARITHMS = {"log2": (1 / math.log(2), "exp2({1})", 1022), "log10": (0.4342944819032518, "pow(10.0, {1})", 307)}
 
 _FORMULAS = {
     **{name: f"({{0}} {symbol} {{1}})" for name, symbol in (_COMPARISONS | _INFIX | _BITWISE).items()},
@@ -51,11 +54,9 @@ _FORMULAS = {
     "minimum": "min({0}, {1})",
     "fmax": "({0} if {0} > {1} or {1} != {1} else {1})",
     "fmin": "({0} if {0} < {1} or {1} != {1} else {1})",
-    "log2": "(log({0}) * 1.4426950408889634)",
-    "log10": "(log({0}) * 0.4342944819032518)",
     "tan": "(sin({0}) / cos({0}))",
-    "sinh": "((expm1({0}) - expm1(-{0})) * 0.5)",
-    "cosh": "((exp({0}) + exp(-{0})) * 0.5)",
+    "sinh": f"((1 if {{0}} > 0 else -1) * {_HALF_EXP} if abs({{0}}) > 80 else (expm1({{0}}) - expm1(-{{0}})) * 0.5)",
+    "cosh": f"({_HALF_EXP} if abs({{0}}) > 80 else (exp({{0}}) + exp(-{{0}})) * 0.5)",
     "isnan": "({0} != {0})",
     "isinf": "(abs({0}) == inf)",
     "isfinite": "(abs({0}) < inf)",
@@ -141,22 +142,25 @@ def _apply(memory: Memory, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Array:
     if name in _COMPARISONS and not any(is_float(x.type) for x in arrays) and any(x.weak for x in arrays):
         kinds = [np.dtype(np.int64)] * 2  # a Python integer compares exactly, whatever its size
     *inputs, output = map(type_of, ufunc.resolve_dtypes((*kinds, None)))
+    if name in _LOGARITHMS:
+        return _logarithm(memory, name, memory.converted(operands[0], output))
     template = _template(name, inputs[0], operands)
-    return elementwise(memory, template, output, *map(converted, operands, inputs))
+    if name == "power" and template == _FLOAT_POWERS[0.5] and arrays[0].is_scalar:
+        template = "(inf if {0} == -inf else abs(sqrt({0})))"  # Only an array takes a square root.
+    return elementwise(memory, template, output, *map(memory.converted, operands, inputs))
 
 
-def apply_operator(memory: Memory, ufunc: np.ufunc, *operands: Any) -> Any:
-    """As `apply_ufunc`, but Python numbers give a Python number."""
-    if any(isinstance(x, Selection) or not as_array(x).weak for x in operands):
-        return apply_ufunc(memory, ufunc, *operands)
-    if ufunc.__name__ not in _BITWISE:
-        operands = tuple(converted(x, "i64") if as_array(x).type == "bool" else x for x in operands)
-    if ufunc is np.power and is_number(operands[1]) and operands[1] < 0:
-        operands = (operands[0], float(operands[1]))
-    return replace(apply_ufunc(memory, ufunc, *operands), weak=True)
+def _logarithm(memory: Memory, name: str, x: Array) -> Array:
+    """Exact at each power of the base, as `int(math.log2(8))` needs."""
+    scale, power, most = _LOGARITHMS[name]
+    if x.type != "f64":
+        return elementwise(memory, f"f32(log(f64({{0}})) * {scale})", x.type, x)
+    x = memory.reusable(x)
+    whole = elementwise(memory, f"min(max(round(log({{0}}) * {scale}), -{most}), {most})", "f64", x)
+    return elementwise(memory, f"({{1}} + log({{0}} / {power}) * {scale})", "f64", x, whole)
 
 
 def where(memory: Memory, condition: Any, x: Any, y: Any) -> Array:
     type_name = common_type(x, y)
-    operands = converted(condition, "bool"), converted(x, type_name), converted(y, type_name)
+    operands = memory.converted(condition, "bool"), memory.converted(x, type_name), memory.converted(y, type_name)
     return elementwise(memory, "({1} if {0} else {2})", type_name, *operands)

@@ -1,16 +1,16 @@
 """What a Python expression stands for while a function is translated, and NumPy's rules for types and shapes.
 
-A value is an `Array`, a `Selection`, a tuple of values, or any Python object that is known at translation.
+A value is an `Array`, a `Selection`, a `Mixed`, a tuple of values, or any Python object that is known at translation.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from warploom._errors import Error
 from warploom._libraries import numpy_dtype, type_of
-from warploom._text.array import Array, Shape, integer, is_float, literal
+from warploom._text.array import Array, Shape, integer, literal
 from warploom._text.index import Index
 from warploom._text.writer import axes_of
 
@@ -30,6 +30,19 @@ class Selection:
             raise Error("selections can only be combined if they use the same mask")
 
 
+class Case(NamedTuple):
+    type: str
+    weak: bool
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """A scalar that has one of several types. The module `mixed` works on these."""
+
+    tag: Array
+    cases: dict[Case, Array]
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.generic)
 
@@ -42,22 +55,14 @@ def as_array(value: Any) -> Array:
     if isinstance(value, bool | float):
         return replace(literal(value, "bool" if isinstance(value, bool) else "f64"), weak=True)
     if isinstance(value, int):
-        return integer(Index(int(np.int64(value))))
+        if not -(2**63) <= value < 2**63:
+            raise Error(f"the integer {value} does not fit 64 bits")
+        return integer(Index(value)) if value > -(2**63) else replace(literal(value, "i64"), weak=True)
     if isinstance(value, Selection):
         raise Error("what a mask selects can only be used elementwise, reduced whole, or assigned through that mask")
     if isinstance(value, np.ndarray):
         raise Error("an array from outside the function must be passed as an argument")
     raise Error(f"expected a number or an array, not {type(value).__name__}")
-
-
-def converted(value: Any, type_name: str) -> Array:
-    """As NumPy converts an operand, or a value that it stores."""
-    if is_number(value):
-        return literal(numpy_dtype(type_name).type(value).item(), type_name)
-    array = as_array(value)
-    if array.weak and array.index is not None and array.index.value is not None and not is_float(type_name):
-        numpy_dtype(type_name).type(array.index.value)  # raises if it does not fit
-    return replace(array.cast(type_name), weak=False)
 
 
 def common_type(*values: Any) -> str:

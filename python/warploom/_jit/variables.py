@@ -1,39 +1,21 @@
 """Python's local variables, across the loops and branches that the kernel decides at run time.
 
 A name that such a statement rebinds is at first assumed to be dead outside it, so that iterations stay independent.
-Reading it proves otherwise: the translation starts again, and that name is then carried in a `var`.
+Reading it proves otherwise: the translation starts again, and that name is then carried in a cell.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from warploom._errors import Error
-from warploom._jit.indexing import copy_of
+from warploom._jit.cells import UNSET, ArrayCell, Carried, Cell, Kind, Restart, ScalarCell, Site, Tags, new_cell
 from warploom._jit.memory import Memory
-from warploom._jit.values import as_array, common_type, converted, describe
-from warploom._text.array import Array, Shape, Storage, scalar
+from warploom._jit.mixed import has_tag
+from warploom._jit.values import Mixed, as_array
+from warploom._text.array import Array, Storage
 from warploom._text.writer import Block
-
-Site = tuple[Hashable, ...]
-"""A statement, after the calls that lead to it."""
-
-
-@dataclass(frozen=True)
-class Kind:
-    """What a carried name holds. Everything widens the default."""
-
-    type: str = "bool"
-    weak: bool = True
-    shape: Shape = ()
-
-
-Carried = dict[tuple[Site, str], Kind]
-
-
-class Restart(Exception):
-    """`Carried` has changed, so the text so far is of no use."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +24,18 @@ class Dead:
 
 
 @dataclass(frozen=True)
-class Cell:
-    site: Site
-    array: Array
-    weak: bool
+class InCell:
+    cell: Cell
+    now: Tags = frozenset([UNSET])
+    is_open: bool = True
+    """Inside the cell's statement, where binding the name writes the cell."""
 
 
 def _views(value: Any, storage: Storage) -> bool:
     if isinstance(value, tuple):
         return any(_views(item, storage) for item in value)
+    if isinstance(value, InCell) and not value.is_open and isinstance(value.cell, ArrayCell):
+        value = value.cell.array
     return isinstance(value, Array) and value.storage is storage
 
 
@@ -69,6 +54,8 @@ class Variables:
 
     def holds_array(self, name: str) -> bool:
         value = self._names.get(name)
+        if isinstance(value, InCell):
+            return not value.is_open and isinstance(value.cell, ArrayCell)
         return isinstance(value, Array) and not value.is_scalar
 
     def get(self, name: str) -> Any:
@@ -76,15 +63,15 @@ class Variables:
         if isinstance(value, Dead):
             self._carried[value.site, name] = Kind()
             raise Restart
-        if not isinstance(value, Cell):
+        if not isinstance(value, InCell):
             return value
-        if value.array.shape:
-            return replace(value.array, borrowed=value.array.storage)  # rebinding the name overwrites it
-        return replace(copy_of(value.array), weak=value.weak)
+        if UNSET in value.now:
+            self._memory.fail_if(has_tag(value.cell.tag, UNSET), f"'{name}' is read before it is set")
+        return value.cell.read(value.now, not value.is_open)
 
     def set(self, name: str, value: Any) -> None:
-        if isinstance(cell := self._names.get(name), Cell):
-            self._store(name, cell, value)
+        if (held := self._open(name)) is not None:
+            self._names[name] = self._stored(held, value)
         else:
             self._names[name] = self._memory.hold(value, name)
 
@@ -92,10 +79,23 @@ class Variables:
         is_view = isinstance(value, Array) and value.storage is not None
         self._names[name] = value if is_view else self._memory.hold(value, name)
 
-    def accumulator(self, name: str) -> Array | None:
-        """The `var` that carries a scalar."""
-        cell = self._names.get(name)
-        return cell.array if isinstance(cell, Cell) and not cell.array.shape else None
+    def reduce(self, name: str, update: Callable[[ScalarCell, Tags], Tags | None]) -> bool:
+        """Tries an update of a carried scalar that the compiler can take for a reduction."""
+        held = self._open(name)
+        if held is None or not isinstance(held.cell, ScalarCell):
+            return False
+        now = update(held.cell, held.now)
+        self._names[name] = replace(held, now=now or held.now)
+        return now is not None
+
+    def note_update(self, name: str, operand: Any) -> None:
+        """After `+=` or its kin on an array."""
+        if (held := self._open(name)) is not None and isinstance(held.cell, ArrayCell):
+            self._names[name] = replace(held, now=held.cell.updated(held.now, bool(as_array(operand).shape)))
+
+    def _open(self, name: str) -> InCell | None:
+        value = self._names.get(name)
+        return value if isinstance(value, InCell) and value.is_open else None
 
     def _is_visible(self, storage: Storage, besides: str) -> bool:
         others = tuple(value for name, value in self._names.items() if name != besides)
@@ -103,76 +103,67 @@ class Variables:
             return True
         return self._caller is not None and self._caller._is_visible(storage, "")
 
-    def _fit(self, name: str, cell: Cell, value: Array) -> None:
-        """Widens what `cell` holds, if `value` needs that."""
-        held = replace(cell.array, weak=cell.weak)
-        if held.rank == value.rank and all(a.same_as(b) for a, b in zip(held.shape, value.shape, strict=True)):
-            shape = held.shape
-        elif (held.weak or value.weak) and all(extent.fixed for extent in value.shape):
-            shape = held.shape or value.shape
-        else:
-            raise Error(f"'{name}' must keep one shape across a loop or a branch, but takes {describe(value.shape)}")
-        if held.type != value.type and not (held.weak or value.weak):
-            raise Error(f"'{name}' must keep one type across a loop or a branch, but is {held.type} and {value.type}")
-        kind = Kind(common_type(held, value), held.weak and value.weak, shape)
-        if kind != Kind(held.type, held.weak, held.shape):
-            self._carried[cell.site, name] = kind
-            raise Restart
-
-    def _store(self, name: str, cell: Cell, value: Any) -> None:
-        if not isinstance(value, Array | int | float) and not hasattr(value, "itemsize"):
-            raise Error(f"only a number or an array can be carried across a loop or a branch, and '{name}' is neither")
-        array, storage = as_array(value), cell.array.storage
-        assert storage is not None
-        self._fit(name, cell, array)
-        shared = array.storage or array.borrowed
-        if shared is not None and shared is not storage and (array.borrowed or self._is_visible(shared, name)):
-            self._memory.unshare(shared, storage)
-        if array.shape and storage in array.sources():
-            value = self._memory.copy(array, name)
-        self._memory.store(cell.array, converted(value, cell.array.type))
+    def _stored(self, held: InCell, value: Any) -> InCell:
+        cell = held.cell
+        if not isinstance(value, Array | Mixed | int | float) and not hasattr(value, "itemsize"):
+            raise Error(
+                f"only a number or an array can be carried across a loop or a branch, and '{cell.name}' is neither"
+            )
+        if isinstance(value, Array) and (shared := value.storage or value.borrowed) is not None:
+            own = cell.array.storage if isinstance(cell, ArrayCell) else cell.tag.storage
+            assert own is not None
+            if shared is not own and (value.borrowed or self._is_visible(shared, cell.name)):
+                self._memory.unshare(shared, own)
+        return replace(held, now=cell.store(value, held.now))
 
     def _cells(self, site: Site, names: Iterable[str]) -> dict[str, Cell | None]:
         """A new cell for each of the names that is carried. Those in an outer loop's cells stay there."""
-        cells: dict[str, Cell | None] = {}
-        for name in names:
-            if not isinstance(self._names.get(name), Cell):
-                cells[name] = None
-                if kind := self._carried.get((site, name)):
-                    cells[name] = Cell(site, self._memory.declare(name, kind.type, kind.shape), kind.weak)
-        return cells
+        return {
+            name: new_cell(self._memory, self._carried, site, name) if (site, name) in self._carried else None
+            for name in names
+            if self._open(name) is None
+        }
 
-    def _fill(self, cells: dict[str, Cell | None]) -> None:
-        for name, cell in cells.items():
-            if cell is not None and name in self:
-                self._store(name, cell, self.get(name))
-
-    def _leave(self, site: Site, cells: dict[str, Cell | None]) -> None:
-        for name, cell in cells.items():
-            if cell is None:
-                self._names[name] = Dead(site)
-            else:
-                array = cell.array
-                self._names[name] = array if array.shape else scalar(array.at(()), array.type, cell.weak)
+    def _filled(self, cell: Cell) -> InCell:
+        """With what its name holds now. A name that may not be set is no fault until it is read."""
+        if cell.name not in self:
+            return InCell(cell)
+        source = self._names[cell.name]
+        if not isinstance(source, InCell):
+            return self._stored(InCell(cell), self.get(cell.name))
+        unset = source.now & {UNSET}
+        with self._memory.nested(f"if {source.cell.tag.at(())} != {UNSET}") if unset else nullcontext():
+            filled = self._stored(InCell(cell), source.cell.read(source.now, True))
+        return replace(filled, now=filled.now | unset)
 
     @contextmanager
-    def loop(self, site: Site, rebound: Iterable[str], header: str) -> Iterator[None]:
+    def loop(self, site: Site, rebound: list[str], header: str, trips: tuple[int, int]) -> Iterator[None]:
+        """`trips` is the fewest and the most."""
         cells = self._cells(site, rebound)
-        self._fill(cells)
-        self._names.update({name: cell or Dead(site) for name, cell in cells.items()})
-        with self._memory.loop(header):
+        self._names.update({name: self._filled(cell) if cell else Dead(site) for name, cell in cells.items()})
+        before = {name: held for name in rebound if (held := self._open(name))}
+        self._names.update({name: replace(held, now=held.now | held.cell.kind.tags) for name, held in before.items()})
+        with self._memory.loop(header, trips[1]):
             yield
-        self._leave(site, cells)
+        for name, held in before.items():
+            now = self._names[name].now | (held.now if trips[0] < 1 else frozenset())
+            self._names[name] = InCell(held.cell, now, name not in cells)
+        self._names.update({name: Dead(site) for name, cell in cells.items() if cell is None})
 
-    def branches(self, site: Site, rebound: Iterable[str], condition: Array) -> Iterator[bool]:
+    def branches(self, site: Site, rebound: list[str], condition: Array) -> Iterator[bool]:
         """Yields True, then False, with the kernel's text inside that branch."""
         cells = self._cells(site, rebound)
         blocks: tuple[Block, Block] = self._memory.branch(condition)
-        before = self._names
+        before, ends = self._names, []
         for taken, block in zip((True, False), blocks, strict=True):
             self._names = dict(before)
             with self._memory.inside(block):
                 yield taken
-                self._fill(cells)
+                ends.append(self._names | {name: self._filled(cell) for name, cell in cells.items() if cell})
         self._names = before
-        self._leave(site, cells)
+        for name in rebound:
+            if name in cells and cells[name] is None:
+                self._names[name] = Dead(site)
+            else:
+                a, b = (end[name] for end in ends)
+                self._names[name] = InCell(a.cell, a.now | b.now, name not in cells)

@@ -38,7 +38,7 @@ class Storage:
         return f"{self.name}[{', '.join(map(str, at))}]" if at else self.name
 
     def whole(self) -> Array:
-        return Array(self.shape, self.type, self.element, storage=self)
+        return Array(self.shape, self.type, self.element, storage=self, place=lambda at: at)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,12 @@ class Array:
     """An integer scalar's value."""
     borrowed: Storage | None = None
     """A copy, where NumPy might give a view of this."""
+    place: Callable[[Subscripts], Subscripts] | None = None
+    """From a view's subscripts to its storage's."""
+    span: tuple[int, int] | None = None
+    """Inclusive bounds of an integer, where they are tighter than its type's."""
+    step: int | None = None
+    """Where a scalar that the call's arguments decide is computed in Python too."""
 
     @property
     def rank(self) -> int:
@@ -71,7 +77,15 @@ class Array:
 
     def viewed(self, shape: Sequence[Index], subscripts: Callable[[Subscripts], Subscripts]) -> Array:
         """The same elements, arranged anew: `subscripts` maps the new subscripts to the old."""
-        return replace(self, shape=tuple(shape), at=lambda at: self.at(subscripts(at)), index=None, weak=False)
+        place = self.place
+        return replace(
+            self,
+            shape=tuple(shape),
+            at=lambda at: self.at(subscripts(at)),
+            index=None,
+            weak=False,
+            place=place and (lambda at: place(subscripts(at))),
+        )
 
     def broadcast(self, shape: Shape) -> Array:
         return self.viewed(shape, lambda at: _trailing(self.shape, at))
