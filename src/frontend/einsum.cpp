@@ -58,7 +58,14 @@ struct Factor {
   std::string name;
   Type type;
   std::vector<Label> labels;
+  std::optional<std::string> definition;  ///< Of an intermediate result that is not yet written.
+  std::optional<Type> cast;               ///< What each read of it is converted to.
 };
+
+/// Whether matrix units can multiply the two: a label is summed, and each side keeps one that the other lacks.
+bool is_matrix_product(const Labels& a, const Labels& b, const Labels& kept) {
+  return (a & b & ~kept).any() && (a & ~b & kept).any() && (b & ~a & kept).any();
+}
 
 /// The factors' labels that are in `wanted`, each once, in order of appearance.
 std::vector<Label> labels_among(const std::vector<Factor>& factors, Labels wanted) {
@@ -78,7 +85,10 @@ class Writer {
  public:
   Writer(std::vector<Factor> operands, std::vector<Label> output, Type working)
       : output_(std::move(output)), working_(working) {
-    for (Factor& operand : operands) pending_.emplace_back(std::move(operand));
+    for (Factor& operand : operands) {
+      if (wide(operand.type) != wide(working)) operand.cast = working;
+      pending_.emplace_back(std::move(operand));
+    }
   }
 
   std::string statements(const frontend::LabelExtents& extents) {
@@ -90,8 +100,13 @@ class Writer {
       operands.push_back(set_of(pending_[n]->labels));
     }
     std::vector<Factor> last;
+    Labels lengthy;
+    for (std::size_t label = 0; label < extents.size(); ++label) lengthy.set(label, extents.at(label) > 1);
     for (const auto& [left, right] : frontend::contraction_order(operands, set_of(output_), extents)) {
       last = {take(left), take(right)};
+      const bool on_matrix_units = is_matrix_product(set_of(last[0].labels) & lengthy, set_of(last[1].labels) & lengthy,
+                                                     needed_besides(std::nullopt));
+      write_definitions(last, on_matrix_units);
       if (pending_.size() + 2 < 2 * operands.size()) pending_.emplace_back(define(last));
     }
     if (last.empty()) last = {take(0)};
@@ -113,8 +128,7 @@ class Writer {
     std::vector<std::string> elements;
     for (const Factor& factor : factors) {
       const std::string element = fmt::format("{}[{}]", factor.name, listed(factor.labels, index_name));
-      const bool widens = wide(factor.type) != wide(working_);
-      elements.push_back(widens ? fmt::format("{}({})", name_of(working_), element) : element);
+      elements.push_back(factor.cast ? fmt::format("{}({})", name_of(*factor.cast), element) : element);
     }
     // As in NumPy, a sum of booleans is an `or`.
     const bool logical = working_ == Type::boolean;
@@ -128,16 +142,28 @@ class Writer {
   /// Contracts factors that have been taken into a temporary.
   Factor define(const std::vector<Factor>& factors) {
     const Labels kept = needed_besides(std::nullopt);
-    Factor result = {fmt::format("t{}", temporaries_++), working_, labels_among(factors, kept)};
-    const std::string value = contraction(factors, kept);
-    text_ += fmt::format("  let {}[{}] = {}\n", result.name, listed(result.labels, index_name),
-                         working_ == wide(working_) ? value : fmt::format("{}({})", name_of(working_), value));
-    return result;
+    return {fmt::format("t{}", temporaries_++), working_, labels_among(factors, kept), contraction(factors, kept)};
+  }
+
+  /// Writes the temporaries among two factors that are about to be multiplied. They stay wide unless matrix units read
+  /// them. An `f16` would overflow or underflow where the result does not, so those products take `tf32`, which has the
+  /// same digits and the range of `f32`. Integers wrap alike at any width.
+  void write_definitions(std::vector<Factor>& factors, bool on_matrix_units) {
+    const bool has_temporary =
+        std::ranges::any_of(factors, [](const Factor& factor) { return factor.definition.has_value(); });
+    const bool takes_tf32 = on_matrix_units && has_temporary && working_ == Type::f16;
+    const bool narrows = working_ != wide(working_) && (!is_float(working_) || (on_matrix_units && !takes_tf32));
+    for (Factor& factor : factors) {
+      if (takes_tf32) factor.cast = Type::tf32;
+      if (!factor.definition) continue;
+      text_ += fmt::format("  let {}[{}] = {}\n", factor.name, listed(factor.labels, index_name),
+                           narrows ? fmt::format("{}({})", name_of(working_), *factor.definition) : *factor.definition);
+    }
   }
 
   std::vector<std::optional<Factor>> pending_;
   std::vector<Label> output_;
-  Type working_;  ///< Of intermediate results. Keeping them narrow keeps the later products on matrix units.
+  Type working_;  ///< What matrix units multiply.
   std::string text_;
   int temporaries_ = 0;
 };
@@ -177,7 +203,10 @@ std::string einsum_source(std::string_view subscripts, std::span<const EinsumOpe
     common = promote(common, operands[n].type);
   }
   const Type result_type = result.value_or(fit_for_sums(common));
-  Writer writer(std::move(factors), equation.output, fit_for_sums(std::max(common, result_type)));
+  const Type working = fit_for_sums(std::max(common, result_type));
+  // A narrow float cannot hold a wide integer.
+  Writer writer(std::move(factors), equation.output,
+                common == Type::i32 || common == Type::i64 ? wide(working) : working);
   return fmt::format("kernel einsum({}) -> (y: {}[{}]) {{\n{}}}\n", fmt::join(parameters, ", "), name_of(result_type),
                      listed(equation.output, size_name), writer.statements(likely_extents(equation, sizes)));
 }
