@@ -14,6 +14,8 @@
 #include <memory>
 #include <unordered_map>
 
+#include "analysis/elimination.h"
+#include "ir/interrupt.h"
 #include "ir/traverse.h"
 
 namespace warploom {
@@ -22,6 +24,10 @@ namespace {
 /// isl's allocations and pivots for one question: some 30 ms, and a hundred times what a stencil needs.
 constexpr unsigned long operations_budget = 150'000;
 constexpr std::size_t longest_question = 8000;
+/// Past so many conditions, a question is made smaller first: isl's time grows with the cube of its dimensions.
+constexpr std::size_t most_plain_conditions = 24;
+/// Each choice doubles the cases that isl goes through. One that lies deeper in others may have any value.
+constexpr int deepest_choice = 10;
 constexpr std::size_t most_answers_kept = 50'000;
 /// A larger coefficient may wrap, which integer sets cannot follow.
 constexpr std::int64_t largest_coefficient = std::int64_t{1} << 31;
@@ -35,6 +41,7 @@ using Syntax = std::unique_ptr<isl_ast_expr, Release<isl_ast_expr_free>>;
 
 /// This thread's context, with a whole budget. Once that is spent, every isl function returns null or an error.
 isl_ctx* fresh_context() {
+  check_interrupt();
   thread_local const std::unique_ptr<isl_ctx, Release<isl_ctx_free>> context(isl_ctx_alloc());
   isl_options_set_on_error(context.get(), ISL_ON_ERROR_CONTINUE);
   isl_ctx_set_max_operations(context.get(), operations_budget);
@@ -162,10 +169,13 @@ class Encoder {
   }
 
   std::string choice(const Expr& expr, const Expr& test, const Expr& then, const Expr& otherwise) {
+    if (choice_depth_ == deepest_choice) return add_dimension(expr, false);
+    ++choice_depth_;
     const std::string holds = condition(test, true);
     const std::string fails = condition(test, false);
     const std::string first = value(then);
     const std::string second = value(otherwise);
+    --choice_depth_;
     std::string name = add_dimension(expr, true);
     definitions_ += fmt::format(" and (({1} and {0} = {2}) or ({3} and {0} = {4}))", name, holds, first, fails, second);
     return name;
@@ -178,6 +188,7 @@ class Encoder {
 
   std::vector<Dimension> dimensions_;
   std::string definitions_;
+  int choice_depth_ = 0;
   bool understood_ = true;
 };
 
@@ -238,8 +249,10 @@ Expr from_syntax(const Syntax& syntax, const Encoder& encoder) {
 }  // namespace
 
 Verdict may_hold(const std::vector<Expr>& conditions) {
+  check_interrupt();
   Encoder encoder;
-  const std::string constraints = encoder.encode(conditions);
+  const std::string constraints = encoder.encode(
+      conditions.size() > most_plain_conditions ? with_bounded_variables_eliminated(conditions) : conditions);
   thread_local std::unordered_map<std::string, Verdict> answers;
   if (const auto known = answers.find(constraints); known != answers.end()) return known->second;
 

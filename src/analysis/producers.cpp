@@ -13,6 +13,9 @@ constexpr int cost_if_read_once = 100;
 constexpr int cost_over_all_reads = 40;
 constexpr int cost_if_reused = 3;
 constexpr int cost_of_prologue = 12;
+/// In nodes. Subscripts cost little to compute, but one that names an index twice doubles at each link
+/// of a chain of temporaries.
+constexpr int largest_inlined_subscript = 100;
 
 /// A temporary whose every element is one expression of its subscripts.
 struct Producer {
@@ -63,7 +66,16 @@ void add_reads(const Stmt& stmt, const Producer& producer, std::vector<std::stri
   }
 }
 
+bool is_large_access(const Expr& element) {
+  if (element->op != Op::load) return false;
+  return std::ranges::any_of(element->args, [](const Expr& subscript) {
+    int nodes = 0;
+    return contains(subscript, [&](const Expr&) { return ++nodes > largest_inlined_subscript; });
+  });
+}
+
 bool worth_inlining(const Producer& producer, const Reads& reads) {
+  if (contains(producer.store.value, is_large_access)) return false;
   const int cost = cost_of(producer.store.value);
   if (reads.as_factor) {
     // A value that depends on a temporary is better computed once, by the nest that makes the temporary.

@@ -2,16 +2,31 @@
 
 #include <algorithm>
 
+#include "ir/linear.h"
 #include "schedule/nest/streams.h"
 
 namespace warploom {
 namespace {
+
+/// Each guarded access that becomes wide keeps a chunk in registers, and past so many they would spill.
+constexpr std::size_t most_decided_guards = 64;
 
 /// How the left side of an inequality gains on its right as `index` grows by one; absent for any other condition.
 std::optional<std::int64_t> slope_of(const Expr& condition, const std::string& index) {
   const bool orders = condition->op == Op::less || condition->op == Op::less_equal;
   if (!orders || condition->args[0]->type != Type::i64) return std::nullopt;
   return slope_along(condition->args[0] - condition->args[1], index);
+}
+
+/// By how much more the one inequality holds than the other, if that is a constant and both are on indices.
+std::optional<std::int64_t> excess_over(const Expr& a, const Expr& b) {
+  const auto is_on_indices = [](const Expr& each) {
+    return (each->op == Op::less || each->op == Op::less_equal) && each->args[0]->type == Type::i64 && !has_load(each);
+  };
+  if (!is_on_indices(a) || !is_on_indices(b)) return std::nullopt;
+  const auto slack = [](const Expr& each) { return each->args[1] - each->args[0] - (each->op == Op::less ? 1 : 0); };
+  const Linear difference = linear_form(slack(a) - slack(b));
+  return difference.terms.empty() ? std::optional(difference.constant) : std::nullopt;
 }
 
 }  // namespace
@@ -43,6 +58,7 @@ std::vector<Expr> conditions_to_decide(const Block& body, const std::string& ind
       });
     }
   }
+  if (guards.size() > most_decided_guards) return {};
   choices.resize(std::min<std::size_t>(choices.size(), 1));
   return guards.empty() ? choices : guards;
 }
@@ -70,7 +86,17 @@ Expr opposite_of(const Expr& condition, const std::string& index) {
 }
 
 Expr holds_throughout(const Expr& condition, const std::string& index, const Expr& first, int count) {
-  std::vector<Expr> terms = conjuncts(condition);
+  std::vector<Expr> terms;
+  for (const Expr& term : conjuncts(condition)) {
+    // The guards of a stencil differ by constants, and the tightest stands for all.
+    const auto alike =
+        std::ranges::find_if(terms, [&](const Expr& kept) { return excess_over(term, kept).has_value(); });
+    if (alike == terms.end()) {
+      terms.push_back(term);
+    } else if (excess_over(term, *alike) < 0) {
+      *alike = term;
+    }
+  }
   for (Expr& term : terms) term = substitute(term, {{index, slope_of(term, index) > 0 ? first + (count - 1) : first}});
   return all_of(terms);
 }
