@@ -11,6 +11,7 @@ enum class Operand : unsigned char { a, b, accumulator };
 struct Calls {
   void (*access)(const void* address, long bytes, long alignment, Use);
   void (*refuse)(const char* fault, const char* message);
+  void (*check_interrupt)();
   int (*index)(Index, int axis);
   void* (*shared_array)(long offset, long bytes, long alignment);
 

@@ -16,6 +16,8 @@
 
 namespace warploom::emulator {
 
+WL_UNWATCHED inline void check_interrupt() { WL_EMULATE.check_interrupt(); }
+
 template <class... Parameters>
 struct Launcher {
   template <int... Numbers>

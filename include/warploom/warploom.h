@@ -39,6 +39,7 @@ class Function {
   /// `cudaStream_t` or `hipStream_t`. `sizes` gives those that no shape binds.
   void operator()(const std::vector<Value>& arguments, void* stream = nullptr, const Sizes& sizes = {}) const;
   /// Waits for `stream`, and throws if an earlier call on device arrays met an index that was out of range.
+  /// After calls on several GPUs, it waits for all the work on each.
   void check(void* stream = nullptr) const;
 
   /// The shape of each result, given the parameters alone.

@@ -98,7 +98,7 @@ Object Call::run(const Program& program, const Integers& sizes) {
     Device& device =
         location_.platform == Platform::cuda ? cuda_device(location_.ordinal) : hip_device(location_.ordinal);
     unlocked([&] {
-      device.synchronise(nullptr);
+      device.for_stream(nullptr)->synchronise(nullptr);
       program.check();
     });
   }
@@ -106,6 +106,16 @@ Object Call::run(const Program& program, const Integers& sizes) {
   if (results.empty()) return none();
   if (results.size() == 1) return std::move(results[0].array);
   return to_tuple(results, [](const Held& held) { return Object::borrowed(held.array.get()); });
+}
+
+void Call::begin_wait(bool may_be_long) {
+  if (may_be_long) ctrl_c_.emplace();
+  thread_ = PyEval_SaveThread();
+}
+
+void Call::end_wait() noexcept {
+  PyEval_RestoreThread(thread_);
+  ctrl_c_.reset();
 }
 
 void* Call::allocate_result(std::size_t parameter, const Tensor& result) {

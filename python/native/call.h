@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "api/program.h"
 #include "array_library.h"
+#include "ctrl_c.h"
 
 namespace warploom::python {
 
@@ -23,8 +25,8 @@ class Call final : public Allocator {
  private:
   void* allocate_result(std::size_t parameter, const Tensor& result) override;
   void* allocate_workspace(std::size_t bytes, Location location) override;
-  void begin_wait() override { thread_ = PyEval_SaveThread(); }
-  void end_wait() noexcept override { PyEval_RestoreThread(thread_); }
+  void begin_wait(bool may_be_long) override;
+  void end_wait() noexcept override;
 
   void bind_array(std::size_t parameter, PyObject* array);
   void bind_results(std::size_t first, PyObject* out);
@@ -42,6 +44,7 @@ class Call final : public Allocator {
   ArrayLibrary* library_ = nullptr;  ///< That of the first array.
   Location location_;
   PyThreadState* thread_ = nullptr;
+  std::optional<CtrlC> ctrl_c_;
 };
 
 }  // namespace warploom::python

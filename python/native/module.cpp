@@ -8,6 +8,7 @@
 #include "call.h"
 #include "frontend/einsum.h"
 #include "frontend/parse.h"
+#include "ir/interrupt.h"
 #include "ir/names.h"
 #include "ir/print.h"
 #include "runtime/nvrtc.h"
@@ -21,7 +22,7 @@ using Arguments = PyObject* const*;
 /// What a `Program` capsule holds.
 struct Handle {
   Program program;
-  const ArrayLibrary* last_library = nullptr;  ///< Of the last call, whose stream `check` waits for.
+  const ArrayLibrary* last_library = nullptr;  ///< Of the last call on a GPU, whose stream `check` waits for.
   Location last_location;
 };
 
@@ -36,7 +37,7 @@ Object make_program(PyObject* options, MakeKernel make_kernel) {
                                   .emulate = as_bool(attribute(options, "emulate").get()),
                                   .settings = as_map(attribute(options, "settings").get(), as_string),
                                   .use_tuned = as_bool(attribute(options, "use_tuned").get())};
-  auto handle = unlocked([&] { return std::make_unique<Handle>(Handle{Program(make_kernel(), settled)}); });
+  auto handle = interruptibly([&] { return std::make_unique<Handle>(Handle{Program(make_kernel(), settled)}); });
   return to_capsule(std::move(handle), capsule_name);
 }
 
@@ -82,8 +83,10 @@ Object extents(Arguments a) {
 Object call_program(Arguments a) {
   Handle& handle = handle_of(a[0]);
   Call call(handle.program.kernel(), a[1], a[2]);
-  handle.last_library = &call.library();
-  handle.last_location = call.location();
+  if (call.location().platform != Platform::host) {
+    handle.last_library = &call.library();
+    handle.last_location = call.location();
+  }
   return call.run(handle.program, as_map(a[3], as_integer));
 }
 
@@ -102,9 +105,9 @@ template <class Query>
 auto ask(Arguments a, Query query) {
   const Program& program = handle_of(a[0]).program;
   const Integers sizes = as_map(a[3], as_integer);
-  if (!has_arrays(a)) return unlocked([&] { return query(program, program.example(sizes)); });
+  if (!has_arrays(a)) return interruptibly([&] { return query(program, program.example(sizes)); });
   const Call call(program.kernel(), a[1], a[2]);
-  return unlocked([&] { return query(program, program.example(call.arguments(), sizes)); });
+  return interruptibly([&] { return query(program, program.example(call.arguments(), sizes)); });
 }
 
 Object output(Arguments a) {
@@ -254,6 +257,8 @@ PyObject* entry(PyObject* /*module*/, Arguments arguments, Py_ssize_t count) noe
     return function(arguments).release();
   } catch (const Raised&) {
     return nullptr;
+  } catch (const Interrupted&) {
+    if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
   } catch (const OverlapError& error) {
     set_error("OverlapError", error.what());
   } catch (const Error& error) {

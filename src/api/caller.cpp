@@ -2,7 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
+#include "ir/simplify.h"
+#include "ir/traverse.h"
 #include "runtime/binding.h"
+#include "runtime/fork.h"
 #include "runtime/staging.h"
 #include "runtime/tuned.h"
 #include "sim/interpreter.h"
@@ -24,6 +29,7 @@ struct Caller::Route {
   Device* device = nullptr;  ///< Null for the interpreter.
   std::optional<Plan> plan;  ///< Empty also for host arrays that must first go to the device.
   std::int32_t* fault_flag = nullptr;
+  bool may_be_long = true;
 };
 
 namespace {
@@ -33,8 +39,8 @@ constexpr std::size_t most_routes = 4096;
 
 class Waiting {
  public:
-  explicit Waiting(Allocator* allocator) : allocator_(allocator) {
-    if (allocator_ != nullptr) allocator_->begin_wait();
+  Waiting(Allocator* allocator, bool may_be_long) : allocator_(allocator) {
+    if (allocator_ != nullptr) allocator_->begin_wait(may_be_long);
   }
   ~Waiting() {
     if (allocator_ != nullptr) allocator_->end_wait();
@@ -46,12 +52,36 @@ class Waiting {
   Allocator* allocator_;
 };
 
+/// At most so many statements run, as far as the sizes tell.
+double most_statements_run(const Block& block, Ranges& ranges) {
+  double count = 0;
+  for (const Stmt& stmt : block) {
+    double trips = 1;
+    if (const auto* loop = as<For>(stmt)) {
+      const Range index = ranges[loop->index->name] = range_of(*loop, ranges);
+      trips = std::max(static_cast<double>(index.high) - static_cast<double>(index.low) + 1, 1.0);
+    }
+    if (const auto* let = as<Let>(stmt)) ranges[let->name] = {};
+    ++count;
+    for (const Block* inner : blocks_of(stmt)) count += trips * most_statements_run(*inner, ranges);
+  }
+  return count;
+}
+
+/// Whether a call is sure to end within a moment, even on the interpreter.
+bool is_brief(const Kernel& kernel, const Integers& sizes) {
+  constexpr double most_statements = 1 << 21;
+  Ranges ranges;
+  for (const auto& [name, value] : sizes) ranges[name] = {value, value};
+  return kernel.stage == Stage::loops && most_statements_run(kernel.body, ranges) <= most_statements;
+}
+
 bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % 16 == 0; }
 
 /// Everything about a call but its addresses, its data, and the values of float scalars that their types hold.
-void write_key(const Kernel& kernel, std::span<const Argument> arguments, const Integers* sizes,
+void write_key(const Kernel& kernel, std::span<const Argument> arguments, const Integers* sizes, const Device* device,
                std::vector<std::int64_t>& key) {
-  key.assign({tuned_generation(), std::ssize(arguments)});
+  key.assign({tuned_generation(), reinterpret_cast<std::intptr_t>(device), std::ssize(arguments)});
   for (std::size_t index = 0; index < std::min(arguments.size(), kernel.parameters.size()); ++index) {
     const Argument& argument = arguments[index];
     const Type type = kernel.parameters[index].buffer.type;
@@ -124,7 +154,15 @@ std::size_t Caller::KeyHash::operator()(const Key& key) const {
 }
 
 void Caller::call(std::span<Argument> arguments, const CallOptions& options) {
-  const std::shared_ptr<const Route> route = find_route(arguments, options);
+  std::shared_ptr<const Route> route = find_route(arguments, options);
+  if (route->device != nullptr) {
+    Device* device = route->device->for_stream(options.stream);
+    if (device == nullptr) {
+      throw Error(fmt::format("this call runs on {}, but its stream belongs to another GPU",
+                              describe(route->device->location())));
+    }
+    if (device != route->device) route = find_route(arguments, options, device);
+  }
   refuse_overlap(pipeline_.kernel(), route->slots, arguments);
   if (route->fault_flag != nullptr) raise_earlier_faults();
 
@@ -143,7 +181,7 @@ void Caller::call(std::span<Argument> arguments, const CallOptions& options) {
   } else if (route->location.platform != Platform::host) {
     queue(*route->plan, arguments, route->fault_flag, options.stream, options.allocator);
   } else {
-    const Waiting waiting(options.allocator);
+    const Waiting waiting(options.allocator, route->may_be_long);
     if (route->device == nullptr) {
       interpret(pipeline_.kernel(), arguments, route->sizes);
     } else if (route->plan) {
@@ -156,34 +194,35 @@ void Caller::call(std::span<Argument> arguments, const CallOptions& options) {
 
 void Caller::run_staged(const Route& route, std::span<Argument> arguments, const CallOptions& options) {
   Staging staging(*route.device, pipeline_.kernel(), arguments, options.stream, Staging::Layouts::packed);
-  const auto on_device = find_route(staging.arguments(), {.sizes = options.sizes});
+  const auto on_device = find_route(staging.arguments(), {.sizes = options.sizes}, route.device);
   run_and_wait(*on_device->plan, staging.arguments(), options.stream);
   staging.copy_out(arguments);
 }
 
-std::shared_ptr<const Caller::Route> Caller::find_route(std::span<const Argument> arguments,
-                                                        const CallOptions& options) {
+std::shared_ptr<const Caller::Route> Caller::find_route(std::span<const Argument> arguments, const CallOptions& options,
+                                                        Device* device) {
   // The emulator's machine can be changed between calls.
-  if (pipeline_.options().emulate) return make_route(arguments, options);
+  if (pipeline_.options().emulate) return make_route(arguments, options, device);
 
   thread_local Key key;
-  write_key(pipeline_.kernel(), arguments, options.sizes, key);
+  write_key(pipeline_.kernel(), arguments, options.sizes, device, key);
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (const auto found = routes_.find(key); found != routes_.end()) return found->second;
   }
   Key kept = key;
-  std::shared_ptr<const Route> route = make_route(arguments, options);
-  const std::lock_guard lock(mutex_);
+  std::shared_ptr<const Route> route = make_route(arguments, options, device);
+  const Lock lock(mutex_);
   if (routes_.size() >= most_routes) routes_.clear();
   routes_.emplace(std::move(kept), route);
   return route;
 }
 
-std::shared_ptr<const Caller::Route> Caller::make_route(std::span<const Argument> arguments,
-                                                        const CallOptions& options) {
+std::shared_ptr<const Caller::Route> Caller::make_route(std::span<const Argument> arguments, const CallOptions& options,
+                                                        Device* device) {
   const Kernel& kernel = pipeline_.kernel();
-  const Waiting waiting(options.allocator);
+  const Waiting waiting(options.allocator, true);
+  const DelayForks delay;
   auto route = std::make_shared<Route>();
   route->sizes = bind_sizes(kernel, arguments, options.sizes != nullptr ? *options.sizes : Integers());
   route->location = location_of(kernel, arguments);
@@ -203,7 +242,9 @@ std::shared_ptr<const Caller::Route> Caller::make_route(std::span<const Argument
     }
   }
 
-  const Backend backend = pipeline_.backend(route->location, Purpose::run);
+  route->may_be_long = pipeline_.options().emulate || !is_brief(kernel, route->sizes);
+  Backend backend = pipeline_.backend(route->location, Purpose::run);
+  if (device != nullptr) backend.device = device;
   route->device = backend.device;
   if (backend.device == nullptr || backend.device->location() != route->location) return route;
   const Problem problem = problem_of(kernel, arguments, route->sizes);
@@ -214,14 +255,14 @@ std::shared_ptr<const Caller::Route> Caller::make_route(std::span<const Argument
 
 std::int32_t* Caller::watch(const Executable& executable) {
   if (executable.threads->faults.empty()) return nullptr;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::int32_t*& flag = fault_flags_[{executable.device, executable.threads.get()}];
   if (flag == nullptr) flag = new_fault_flag(*executable.device);
   return flag;
 }
 
 void Caller::raise_earlier_faults() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& [owner, flag] : fault_flags_) {
     if (const std::int32_t code = take_fault(flag)) {
       throw Error(fmt::format("in an earlier call of {}: {}", owner.second->name, describe_fault(*owner.second, code)));
@@ -230,12 +271,18 @@ void Caller::raise_earlier_faults() {
 }
 
 void Caller::check(Stream stream) {
-  std::vector<Device*> devices;
+  std::set<Device*> gpus;
   {
-    const std::lock_guard lock(mutex_);
-    for (const auto& [owner, flag] : fault_flags_) devices.push_back(owner.first);
+    const Lock lock(mutex_);
+    for (const auto& [owner, flag] : fault_flags_) gpus.insert(&owner.first->primary());
   }
-  for (Device* device : devices) device->synchronise(stream);
+  for (Device* gpu : gpus) {
+    Device* device = gpu->for_stream(stream);
+    if (device != nullptr && device->identify(stream).capture != 0) break;  // Waiting would spoil the capture.
+    if (device != nullptr) device->synchronise(stream);
+    // One stream says nothing of the work on another GPU.
+    if (device == nullptr || gpus.size() > 1) gpu->synchronise_all();
+  }
   raise_earlier_faults();
 }
 

@@ -22,8 +22,11 @@ class Caller {
     std::size_t operator()(const Key& key) const;
   };
 
-  std::shared_ptr<const Route> find_route(std::span<const Argument> arguments, const CallOptions& options);
-  std::shared_ptr<const Route> make_route(std::span<const Argument> arguments, const CallOptions& options);
+  /// `device` stands in for the one that the target and the arrays choose.
+  std::shared_ptr<const Route> find_route(std::span<const Argument> arguments, const CallOptions& options,
+                                          Device* device = nullptr);
+  std::shared_ptr<const Route> make_route(std::span<const Argument> arguments, const CallOptions& options,
+                                          Device* device);
   std::int32_t* watch(const Executable& executable);
   void raise_earlier_faults();
   void run_staged(const Route& route, std::span<Argument> arguments, const CallOptions& options);

@@ -12,6 +12,7 @@
 #include "ir/print.h"
 #include "runtime/binding.h"
 #include "runtime/files.h"
+#include "runtime/fork.h"
 #include "runtime/toolchain.h"
 
 namespace warploom {
@@ -41,8 +42,11 @@ struct Program::State {
   Caller caller;
 };
 
-Program::Program(Kernel kernel, ProgramOptions options)
-    : state_(std::make_unique<State>(std::move(kernel), std::move(options))) {}
+Program::Program(Kernel kernel, ProgramOptions options) {
+  const DelayForks delay;
+  state_ = std::make_unique<State>(std::move(kernel), std::move(options));
+}
+
 Program::~Program() = default;
 Program::Program(Program&&) noexcept = default;
 Program& Program::operator=(Program&&) noexcept = default;
@@ -52,6 +56,7 @@ const Kernel& Program::kernel() const { return pipeline().kernel(); }
 const ProgramOptions& Program::options() const { return pipeline().options(); }
 
 std::string Program::target_name(Location location) const {
+  const DelayForks delay;
   const Backend backend = pipeline().backend(location, Purpose::inspect);
   return backend.target ? backend.target->name : "interpreter";
 }
@@ -63,27 +68,35 @@ void Program::call(std::span<Argument> arguments, const CallOptions& options) co
 void Program::check(Stream stream) const { state_->caller.check(stream); }
 
 Example Program::example(std::span<const Argument> arguments, const Integers& sizes) const {
+  const DelayForks delay;
   const Integers values = bind_sizes(kernel(), arguments, sizes);
   return {problem_of(kernel(), arguments, values), location_of(kernel(), arguments)};
 }
 
-Example Program::example(const Integers& sizes) const { return assume_sizes(kernel(), sizes); }
+Example Program::example(const Integers& sizes) const {
+  const DelayForks delay;
+  return assume_sizes(kernel(), sizes);
+}
 
 void Program::prepare(const Example& example) const {
+  const DelayForks delay;
   const Backend backend = pipeline().backend(example.location, Purpose::run);
   if (backend.device != nullptr) pipeline().plan(pipeline().choose(backend, example.problem), example.problem);
 }
 
 std::vector<RegionReport> Program::decisions(const Example& example) const {
+  const DelayForks delay;
   if (options().target == "interpreter" || kernel().stage != Stage::loops) return {};
   return report(*state_->inspect(example).schedule);
 }
 
 std::vector<Settings> Program::candidates(const Example& example) const {
+  const DelayForks delay;
   return pipeline().candidates(pipeline().backend(example.location, Purpose::inspect), example.problem);
 }
 
 std::string Program::output(Output what, const Example& example) const {
+  const DelayForks delay;
   if (what == Output::html) return to_html(pipeline(), explain_program(*this, example));
   if (what == Output::json) return to_json(pipeline().at_stage(kernel().stage, example));
   if (what == Output::loops) return print(pipeline().at_stage(Stage::loops, example));
@@ -95,7 +108,10 @@ std::string Program::output(Output what, const Example& example) const {
   return compile(source, *choice.backend.target, what == Output::binary ? Artifact::binary : Artifact::assembly);
 }
 
-std::string Program::explain(const Example& example) const { return to_text(explain_program(*this, example)); }
+std::string Program::explain(const Example& example) const {
+  const DelayForks delay;
+  return to_text(explain_program(*this, example));
+}
 
 Kernel select_kernel(std::vector<Kernel> kernels, const std::string& name) {
   if (kernels.empty()) throw Error("there is no kernel here; one starts `kernel NAME(...) { ... }`");

@@ -32,8 +32,8 @@ class Allocator {
   /// Null leaves it to the device's own stream-ordered allocator.
   virtual void* allocate_workspace(std::size_t /*bytes*/, Location /*location*/) { return nullptr; }
   /// Brackets compiling, and running on the host or on host arrays: the time to let go of an interpreter's lock.
-  /// Nothing is allocated in between.
-  virtual void begin_wait() {}
+  /// Nothing is allocated in between. Only work that `may_be_long` is worth making interruptible.
+  virtual void begin_wait(bool /*may_be_long*/) {}
   virtual void end_wait() noexcept {}
 };
 
@@ -70,6 +70,7 @@ class Program {
   /// On device arrays this only queues work on the stream; on host arrays the work is done when it returns.
   void call(std::span<Argument> arguments, const CallOptions& options = {}) const;
   /// Waits for `stream`, and throws if an earlier call on device arrays met an index that was out of range.
+  /// After calls on several GPUs, it waits for all the work on each.
   void check(Stream stream = nullptr) const;
 
   /// What `call` would compile for. The data is not read.

@@ -77,9 +77,11 @@ void open_gpu_function(const Launch& launch, const LaunchSignature& signature, c
   out.open(fmt::format("{}({})", signature.symbol, fmt::join(parameters, ", ")));
 }
 
-void open_cpu_function(const LaunchSignature& signature, Identifiers& names, Writer& out) {
+/// Returns the name of the flag that asks the call to stop.
+std::string open_cpu_function(const LaunchSignature& signature, Identifiers& names, Writer& out) {
   const std::string list = names.fresh("arguments");
-  out.open(fmt::format("extern \"C\" void {}(void** {})", signature.symbol, list));
+  std::string flag = names.fresh("interrupted");
+  out.open(fmt::format("extern \"C\" void {}(void** {}, const volatile int* {})", signature.symbol, list, flag));
   for (std::size_t at = 0; at < signature.arguments.size(); ++at) {
     const LaunchArgument& argument = signature.arguments[at];
     const std::string type = argument.is_buffer ? pointer_type(argument) : type_name(argument.type);
@@ -88,17 +90,19 @@ void open_cpu_function(const LaunchSignature& signature, Identifiers& names, Wri
                          type, list, at));
   }
   out.gap();
+  return flag;
 }
 
 void write_function(const Kernel& kernel, const Launch& launch, const LaunchSignature& signature, const Target& target,
                     Writer& out) {
   Identifiers names(names_in(launch));
+  std::string flag;
   if (is_gpu(target)) {
     open_gpu_function(launch, signature, target, names, out);
   } else {
-    open_cpu_function(signature, names, out);
+    flag = open_cpu_function(signature, names, out);
   }
-  write_body(kernel, launch, target, names, out);
+  write_body(kernel, launch, target, flag, names, out);
   out.close();
 }
 

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "emit/interrupts.h"
 #include "ir/evaluate.h"
 #include "ir/primitives.h"
 #include "ir/traverse.h"
@@ -38,8 +40,10 @@ std::string_view reduction_of(Op op) {
 
 class BodyWriter {
  public:
-  BodyWriter(const Kernel& kernel, const Launch& launch, const Target& target, Identifiers& names, Writer& out)
+  BodyWriter(const Kernel& kernel, const Launch& launch, const Target& target, const std::string& interrupt_flag,
+             Identifiers& names, Writer& out)
       : on_gpu_(is_gpu(target)),
+        interrupt_flag_(interrupt_flag),
         names_(names),
         out_(out),
         flow_(data_flow_of(launch)),
@@ -141,6 +145,34 @@ class BodyWriter {
   }
 
   void write(const For& loop) {
+    const Polling polling = interrupt_flag_.empty() || in_lanes_ ? Polling::never : polling_for(loop);
+    const bool was_in_lanes = std::exchange(in_lanes_, in_lanes_ || loop.level == Level::lane);
+    if (polling == Polling::each_strip) {
+      write_strips(loop);
+    } else {
+      write_loop(loop, polling == Polling::each_iteration);
+    }
+    in_lanes_ = was_in_lanes;
+  }
+
+  void write_strips(const For& loop) {
+    constexpr int strip = 1 << 16;
+    const std::string& index = names_[loop.index->name];
+    const std::string end = evaluated_once(loop.end, index + "_end");
+    const std::string first = names_.fresh(index + "_first");
+    const std::string last = names_.fresh(index + "_last");
+    const std::string type = type_name(loop.index->type);
+    out_.open(fmt::format("for ({0} {1} = {2}, {3}; {1} < {4} && !*{5}; {1} = {3})", type, first,
+                          printer_.text(loop.begin), last, end, interrupt_flag_));
+    out_.line(fmt::format("{0} = {1} - {2} > {3} ? {2} + {3} : {1};", last, end, first, strip));
+    write_pragma(loop);
+    out_.open(fmt::format("for ({0} {1} = {2}; {1} < {3}; ++{1})", type, index, first, last));
+    write(loop.body);
+    out_.close();
+    out_.close();
+  }
+
+  void write_loop(const For& loop, bool polls) {
     const std::string& index = names_[loop.index->name];
     // GCC forgets a loop's `ivdep` if its test has a branch.
     const bool branches = loop.level == Level::lane && contains(loop.end, [](const Expr& part) {
@@ -158,6 +190,9 @@ class BodyWriter {
     if (is_canonical) write_pragma(loop);
     out_.open(fmt::format("for ({} {} = {}; {}; {})", type_name(loop.index->type), index, printer_.text(loop.begin),
                           test, advance));
+    // OpenMP lets no thread break out of a parallel loop.
+    if (polls)
+      out_.line(fmt::format("if (*{}) {};", interrupt_flag_, loop.level == Level::grid_x ? "continue" : "break"));
     write(loop.body);
     out_.close();
   }
@@ -232,6 +267,8 @@ class BodyWriter {
   }
 
   bool on_gpu_;
+  const std::string& interrupt_flag_;
+  bool in_lanes_ = false;
   Identifiers& names_;
   Writer& out_;
   DataFlow flow_;
@@ -241,8 +278,9 @@ class BodyWriter {
 
 }  // namespace
 
-void write_body(const Kernel& kernel, const Launch& launch, const Target& target, Identifiers& names, Writer& out) {
-  BodyWriter(kernel, launch, target, names, out).write(launch.body);
+void write_body(const Kernel& kernel, const Launch& launch, const Target& target, const std::string& interrupt_flag,
+                Identifiers& names, Writer& out) {
+  BodyWriter(kernel, launch, target, interrupt_flag, names, out).write(launch.body);
 }
 
 }  // namespace warploom

@@ -1,18 +1,13 @@
-#include <pthread.h>
 #include <sched.h>
 
-#include <atomic>
-
+#include "ir/interrupt.h"
 #include "runtime/device.h"
+#include "runtime/fork.h"
 #include "runtime/library.h"
 #include "runtime/toolchain.h"
 
 namespace warploom {
 namespace {
-
-/// OpenMP's threads do not survive a fork, and a parallel loop in the child would wait for them for ever.
-std::atomic<bool> forked = false;
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 class CpuModule : public Module {
  public:
@@ -22,13 +17,16 @@ class CpuModule : public Module {
   }
 
   void launch(std::size_t index, const LaunchShape& /*shape*/, void** arguments, Stream /*stream*/) const override {
-    if (forked && set_threads_ != nullptr) set_threads_(1);
-    functions_[index](arguments);
+    // OpenMP's threads do not survive a fork, and a parallel loop in the child would wait for them for ever.
+    if (fork_generation() > 0 && set_threads_ != nullptr) set_threads_(1);
+    const InterruptFlag& flag = interrupt_flag();
+    functions_[index](arguments, &flag);
+    check_interrupt(flag);
   }
 
  private:
   void (*set_threads_)(int);
-  std::vector<void (*)(void**)> functions_;
+  std::vector<void (*)(void**, const InterruptFlag*)> functions_;
 };
 
 class CpuDevice : public HostDevice {

@@ -28,7 +28,7 @@ constexpr int launch_cluster_size = 4;
 constexpr int launch_dependent = 6;
 
 constexpr int capture_relaxed = 2;
-constexpr int capture_active = 1;
+constexpr int capture_none = 0;
 constexpr unsigned stream_non_blocking = 1;
 constexpr std::uintptr_t stream_per_thread = 2;
 constexpr unsigned host_portable_and_mapped = 3;
@@ -80,6 +80,9 @@ struct PoolProperties {
   F(cuDeviceGetAttribute, int, int*, int, int)                                                                 \
   F(cuDevicePrimaryCtxRetain, int, void**, int)                                                                \
   F(cuCtxGetCurrent, int, void**)                                                                              \
+  F(cuCtxGetDevice, int, int*)                                                                                 \
+  F(cuCtxGetId, int, void*, unsigned long long*)                                                               \
+  F(cuCtxSynchronize, int)                                                                                     \
   F(cuCtxPushCurrent_v2, int, void*)                                                                           \
   F(cuCtxPopCurrent_v2, int, void**)                                                                           \
   F(cuModuleLoadData, int, void**, const void*)                                                                \
@@ -98,6 +101,8 @@ struct PoolProperties {
   F(cuMemcpyAsync, int, void*, const void*, std::size_t, void*)                                                \
   F(cuStreamCreate, int, void**, unsigned)                                                                     \
   F(cuStreamDestroy_v2, int, void*)                                                                            \
+  F(cuStreamGetCtx, int, void*, void**)                                                                        \
+  F(cuStreamGetId, int, void*, unsigned long long*)                                                            \
   F(cuStreamSynchronize, int, void*)                                                                           \
   F(cuStreamGetCaptureInfo_v2, int, void*, int*, std::uint64_t*, void**, void**, std::size_t*)                 \
   F(cuThreadExchangeStreamCaptureMode, int, int*)                                                              \
@@ -135,6 +140,7 @@ struct Driver {
 };
 struct Nvrtc {
   WARPLOOM_NVRTC_FUNCTIONS(WARPLOOM_DECLARE)
+  WARPLOOM_DECLARE(nvrtcSetFlowCallback, int, void*, int (*)(void*, void*), void*)  // Null in older releases.
 };
 #undef WARPLOOM_DECLARE
 

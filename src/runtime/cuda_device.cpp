@@ -147,6 +147,15 @@ class CudaDevice : public Device {
     check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");
   }
 
+  /// The same GPU in a context that the caller made.
+  CudaDevice(CudaDevice& primary, void* context)
+      : ordinal_(primary.ordinal_),
+        device_(primary.device_),
+        capability_(primary.capability_),
+        has_pools_(primary.has_pools_),
+        context_(context),
+        primary_(&primary) {}
+
   std::string name() const override {
     std::array<char, 256> text = {};
     check(driver().cuDeviceGetName(text.data(), text.size() - 1, device_), "name the GPU");
@@ -230,7 +239,7 @@ class CudaDevice : public Device {
   }
 
   void* allocate_mapped(std::size_t bytes) override {
-    const InContext scope(context_);
+    const InContext scope(primary_->context_);  // The caller's own context may be destroyed, and its memory with it.
     const BesideCapture relaxed;
     void* memory = nullptr;
     check(driver().cuMemHostAlloc(&memory, bytes, cuda::host_portable_and_mapped), "map host memory");
@@ -270,21 +279,41 @@ class CudaDevice : public Device {
     check(driver().cuTensorMapReplaceAddress(&map, address), "move a tensor map");
   }
 
+  Device* for_stream(Stream stream) override {
+    void* context = nullptr;
+    // A default stream is the current context's, and the query fails if there is none.
+    if (driver().cuStreamGetCtx(stream, &context) != 0 || context == primary_->context_) return primary_;
+    if (Device* device = primary_->in_context(context)) return device;
+    return reinterpret_cast<std::uintptr_t>(stream) <= cuda::stream_per_thread ? primary_ : nullptr;
+  }
+
+  Device& primary() override { return *primary_; }
+
+  /// A destroyed stream's work goes on while a new stream has its handle, so streams are told apart by their ids.
   StreamIdentity identify(Stream stream) override {
-    StreamIdentity identity = {reinterpret_cast<std::uintptr_t>(stream)};
-    if (identity.stream == cuda::stream_per_thread) identity.stream = static_cast<std::uint64_t>(pthread_self());
-    if (stream == nullptr) return identity;  // The default stream cannot be captured.
+    if (stream == nullptr) return {};  // The default stream is neither captured nor destroyed.
     const InContext scope(context_);
     int status = 0;
     std::uint64_t id = 0;
     check(driver().cuStreamGetCaptureInfo_v2(stream, &status, &id, nullptr, nullptr, nullptr), "query the stream");
-    if (status == cuda::capture_active) identity.capture = id + 1;
-    return identity;
+    if (status != cuda::capture_none) {
+      // Asking for the stream's id would spoil the capture.
+      const auto handle = reinterpret_cast<std::uintptr_t>(stream);
+      return {handle == cuda::stream_per_thread ? static_cast<std::uint64_t>(pthread_self()) : handle, id + 1};
+    }
+    unsigned long long stream_id = 0;
+    check(driver().cuStreamGetId(stream, &stream_id), "query the stream");
+    return {stream_id + 1};
   }
 
   void synchronise(Stream stream) override {
     const InContext scope(context_);
     check(driver().cuStreamSynchronize(stream), "finish the work on the stream");
+  }
+
+  void synchronise_all() override {
+    const InContext scope(context_);
+    check(driver().cuCtxSynchronize(), "finish the work on the GPU");
   }
 
   /// Through a graph, so that the host's cost of launching is left out. The first replay also uploads it.
@@ -303,6 +332,19 @@ class CudaDevice : public Device {
   }
 
  private:
+  /// Null for a context of another GPU. Handles are used again after a context is destroyed, and ids are not.
+  Device* in_context(void* context) {
+    unsigned long long id = 0;
+    check(driver().cuCtxGetId(context, &id), "query the stream's context");
+    const auto open = [&]() -> std::unique_ptr<Device> {
+      const InContext scope(context);
+      int device = 0;
+      check(driver().cuCtxGetDevice(&device), "query the stream's context");
+      return device == device_ ? std::make_unique<CudaDevice>(*this, context) : nullptr;
+    };
+    return other_contexts_.get(id, open).get();
+  }
+
   int attribute(int which) const {
     int value = 0;
     check(driver().cuDeviceGetAttribute(&value, which, device_), "read the GPU's limits");
@@ -347,6 +389,8 @@ class CudaDevice : public Device {
   int capability_ = 0;
   bool has_pools_ = false;  ///< Some virtual GPUs lack them.
   void* context_ = nullptr;
+  CudaDevice* primary_ = this;
+  OnceMap<unsigned long long, std::unique_ptr<Device>> other_contexts_;
   OnceMap<std::string, void*> modules_;
   OnceMap<int, void*> pools_;
 };
@@ -364,6 +408,7 @@ int cuda_device_count() {
 }
 
 Device& cuda_device(int ordinal) {
+  const DelayForks delay;
   static auto* devices = new OnceMap<int, std::unique_ptr<Device>>;
   return *devices->get(ordinal, [&] { return std::make_unique<CudaDevice>(ordinal); });
 }

@@ -58,7 +58,7 @@ class Module {
 };
 
 /// Something that runs generated code: a GPU, the CPU or the emulator. Devices live as long as the process, may be
-/// used from many threads at once, and throw an `Error` on failure. Only `copy`, `synchronise` and `time_us` wait for
+/// used from many threads at once, and throw an `Error` on failure. Only `copy`, `synchronise*` and `time_us` wait for
 /// the device; everything else must work while a stream is being captured.
 class Device {
  public:
@@ -89,8 +89,15 @@ class Device {
   /// Changes only the address of an encoded map.
   virtual void repoint_tensor_map(EncodedTensorMap& map, void* address) = 0;
 
+  /// This device as `stream` sees it: code and memory belong to a CUDA context, so each context is a `Device` of its
+  /// own. Null if the stream is another GPU's.
+  virtual Device* for_stream(Stream stream) = 0;
+  /// This device in the context that lasts as long as the process.
+  virtual Device& primary() { return *this; }
   virtual StreamIdentity identify(Stream stream) = 0;
   virtual void synchronise(Stream stream) = 0;
+  /// Waits for every stream.
+  virtual void synchronise_all() = 0;
   /// The microseconds that the device spends on what `work` queues on the stream that it is given, which it may replay.
   virtual double time_us(const std::function<void(Stream)>& work) = 0;
 };
@@ -108,9 +115,11 @@ class HostDevice : public Device {
   /// These two throw unless overridden.
   EncodedTensorMap encode_tensor_map(const TensorMapShape& shape, void* address) override;
   void repoint_tensor_map(EncodedTensorMap& map, void* address) override;
+  Device* for_stream(Stream /*stream*/) override { return this; }
   /// The calling thread.
   StreamIdentity identify(Stream stream) override;
   void synchronise(Stream /*stream*/) override {}
+  void synchronise_all() override {}
   double time_us(const std::function<void(Stream)>& work) override;
 };
 

@@ -29,11 +29,13 @@ struct Properties {
   std::array<std::byte, 512> rest;
 };
 
-// Handles are `void*`, and enumerations `int`. Each returns a `hipError_t`.
+// Handles are `void*`, and enumerations `int`. All but `hipGetStreamDeviceId` return a `hipError_t`.
 #define WARPLOOM_HIP_FUNCTIONS(F)                                                                                      \
   F(hipGetDeviceCount, int*)                                                                                           \
   F(hipGetDevice, int*)                                                                                                \
   F(hipSetDevice, int)                                                                                                 \
+  F(hipDeviceSynchronize)                                                                                              \
+  F(hipGetStreamDeviceId, void*)                                                                                       \
   F(hipModuleLoadData, void**, const void*)                                                                            \
   F(hipModuleGetFunction, void**, void*, const char*)                                                                  \
   F(hipModuleLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, \

@@ -185,6 +185,14 @@ class HipDevice : public Device {
   EncodedTensorMap encode_tensor_map(const TensorMapShape& /*shape*/, void* /*address*/) override { no_tensor_maps(); }
   void repoint_tensor_map(EncodedTensorMap& /*map*/, void* /*address*/) override { no_tensor_maps(); }
 
+  Device* for_stream(Stream stream) override {
+    if (reinterpret_cast<std::uintptr_t>(stream) <= hip::stream_per_thread) return this;
+    const OnDevice scope(ordinal_);
+    const int owner = runtime().hipGetStreamDeviceId(stream);
+    return owner == ordinal_ || owner < 0 ? this : nullptr;  // The launch reports a handle that is no stream.
+  }
+
+  /// By its handle. ROCm destroys a stream only once its work is done, so a handle never stands for two busy streams.
   StreamIdentity identify(Stream stream) override {
     StreamIdentity identity = {reinterpret_cast<std::uintptr_t>(stream)};
     if (identity.stream == hip::stream_per_thread) identity.stream = static_cast<std::uint64_t>(pthread_self());
@@ -200,6 +208,11 @@ class HipDevice : public Device {
   void synchronise(Stream stream) override {
     const OnDevice scope(ordinal_);
     check(runtime().hipStreamSynchronize(stream), "finish the work on the stream");
+  }
+
+  void synchronise_all() override {
+    const OnDevice scope(ordinal_);
+    check(runtime().hipDeviceSynchronize(), "finish the work on the GPU");
   }
 
   /// Between two events, so it includes any time that the device waits for the host to launch.
@@ -241,6 +254,7 @@ int hip_device_count() {
 }
 
 Device& hip_device(int ordinal) {
+  const DelayForks delay;
   static auto* devices = new OnceMap<int, std::unique_ptr<Device>>;
   return *devices->get(ordinal, [&] { return std::make_unique<HipDevice>(ordinal); });
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "runtime/device.h"
+#include "runtime/fork.h"
 
 namespace warploom {
 
@@ -34,7 +35,10 @@ void HostDevice::repoint_tensor_map(EncodedTensorMap& /*map*/, void* /*address*/
   throw Error(name() + " has no tensor maps");
 }
 
-StreamIdentity HostDevice::identify(Stream /*stream*/) { return {static_cast<std::uint64_t>(pthread_self())}; }
+StreamIdentity HostDevice::identify(Stream /*stream*/) {
+  // A forked child may give a thread the identity of one that the fork left in the middle of a launch.
+  return {static_cast<std::uint64_t>(pthread_self()), fork_generation()};
+}
 
 double HostDevice::time_us(const std::function<void(Stream)>& work) {
   const auto start = std::chrono::steady_clock::now();

@@ -6,6 +6,7 @@
 #include <bit>
 #include <set>
 
+#include "ir/interrupt.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "runtime/binding.h"
@@ -118,6 +119,7 @@ class HostInterpreter {
     const std::int64_t step = value_of(loop.step);
     if (step == 0) throw Error(*span_, "this loop's step is 0");
     for (std::int64_t index = value_of(loop.begin); step > 0 ? index < end : index > end;) {
+      check_interrupt();
       define(loop.index->name, index);
       run(loop.body);
       if (__builtin_add_overflow(index, step, &index)) break;

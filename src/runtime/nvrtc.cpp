@@ -7,8 +7,10 @@
 #include <mutex>
 
 #include "ir/error.h"
+#include "ir/interrupt.h"
 #include "runtime/cache.h"
 #include "runtime/cuda_api.h"
+#include "runtime/fork.h"
 #include "runtime/library.h"
 #include "runtime/subprocess.h"
 #include "runtime/toolchain.h"
@@ -31,7 +33,7 @@ std::vector<fs::path> folders_to_search(int major) {
   }
   folders.emplace_back("/usr/local/cuda/lib64");
 
-  const std::lock_guard lock(packages_mutex);
+  const Lock lock(packages_mutex);
   std::vector<fs::path> packages = package_folders;
   // A wheel puts this code in site-packages/warploom or one folder below; `make` links its own NVRTC beside it.
   std::error_code ignored;
@@ -97,6 +99,7 @@ cuda::Nvrtc load_nvrtc(const fs::path& path) {
 #define WARPLOOM_BIND(name, ...) library.bind(nvrtc.name, #name);
   WARPLOOM_NVRTC_FUNCTIONS(WARPLOOM_BIND)
 #undef WARPLOOM_BIND
+  if (library.find("nvrtcSetFlowCallback") != nullptr) library.bind(nvrtc.nvrtcSetFlowCallback, "nvrtcSetFlowCallback");
   // NVRTC asks the loader for this by name alone, which fails in a folder that the loader does not search.
   const auto [major, minor] = version_of(nvrtc);
   Library::open({path.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)});
@@ -129,7 +132,12 @@ std::string compile(const cuda::Nvrtc& nvrtc, const std::string& source, const s
   for (const std::string& flag : flags) words.push_back(flag.c_str());
   // From 12.9 NVRTC starts the driver for a cache of its own, which takes time and rules out a later fork.
   if (version_of(nvrtc) >= std::pair(12, 9)) words.push_back("--no-cache");
+  if (is_interruptible() && nvrtc.nvrtcSetFlowCallback != nullptr) {
+    const auto cancels = [](void* flag, void*) { return *static_cast<const InterruptFlag*>(flag) != 0 ? 1 : 0; };
+    nvrtc.nvrtcSetFlowCallback(program, cancels, const_cast<InterruptFlag*>(&interrupt_flag()));
+  }
   status = nvrtc.nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  if (status != 0) check_interrupt();
   std::string result = artifact == Artifact::binary
                            ? fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
                            : without_terminator(fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX));
@@ -147,7 +155,7 @@ std::string compile(const cuda::Nvrtc& nvrtc, const std::string& source, const s
 }  // namespace
 
 void search_for_nvrtc_in(const fs::path& site_packages) {
-  const std::lock_guard lock(packages_mutex);
+  const Lock lock(packages_mutex);
   package_folders.push_back(site_packages);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/plan.h"
 
 #include "ir/number.h"
+#include "runtime/fork.h"
 #include "runtime/scratch.h"
 #include "runtime/small_buffer.h"
 
@@ -21,7 +22,7 @@ void point(Device& device, PlannedMap& map, void* address, EncodedTensorMap& res
   const auto bytes_to_skip = [](const void* start) { return (0 - reinterpret_cast<std::uintptr_t>(start)) % 16; };
   const std::size_t skipped = bytes_to_skip(address);
   void* aligned = static_cast<std::byte*>(address) + skipped;
-  const std::lock_guard lock(map.mutex);
+  const Lock lock(map.mutex);
   if (!map.encoded || skipped != bytes_to_skip(map.encoded_address)) {
     TensorMapShape shape = map.shape;
     shape.extents[0] -= std::min<std::uint64_t>(skipped / bytes_of(shape.type), shape.extents[0] - 1);

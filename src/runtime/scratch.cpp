@@ -5,6 +5,8 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/fork.h"
+
 namespace warploom {
 namespace {
 
@@ -39,7 +41,7 @@ Pools& pools_of(const Device& device) {
 
 void* arrival_counters(Device& device, Stream stream, std::size_t bytes) {
   const StreamIdentity identity = device.identify(stream);
-  const std::lock_guard lock(pools_mutex);
+  const Lock lock(pools_mutex);
   Pools& pools = pools_of(device);
   Run& slot = pools.slots[identity];
   if (slot.bytes < bytes) {
@@ -51,12 +53,12 @@ void* arrival_counters(Device& device, Stream stream, std::size_t bytes) {
 
 void abandon_arrival_counters(Device& device, Stream stream) {
   const StreamIdentity identity = device.identify(stream);
-  const std::lock_guard lock(pools_mutex);
+  const Lock lock(pools_mutex);
   pools_of(device).slots.erase(identity);
 }
 
 std::int32_t* new_fault_flag(Device& device) {
-  const std::lock_guard lock(pools_mutex);
+  const Lock lock(pools_mutex);
   const Run flag = pools_of(device).flags.take(sizeof(std::int32_t), 4096,
                                                [&](std::size_t chunk) { return device.allocate_mapped(chunk); });
   return reinterpret_cast<std::int32_t*>(flag.data);

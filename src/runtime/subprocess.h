@@ -12,7 +12,8 @@ struct Finished {
   std::string output;  ///< Standard output and standard error together.
 };
 
-/// Runs a program, with no shell and no input, and waits for it. Throws an `Error` if it cannot start.
+/// Runs a program, with no shell and no input, and waits for it. Throws an `Error` if it cannot start. An interrupt
+/// ends it.
 Finished run_program(const std::vector<std::string>& command);
 
 /// Looks a bare name up in `$PATH`; a name with a slash is taken as it is.

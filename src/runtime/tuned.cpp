@@ -9,6 +9,7 @@
 
 #include "ir/error.h"
 #include "runtime/cache.h"
+#include "runtime/fork.h"
 
 namespace warploom {
 namespace {
@@ -51,7 +52,7 @@ bool store_tuned(const std::string& name, const Settings& settings) {
 
 std::optional<Settings> read_tuned(const std::vector<std::string>& names, const std::string& kernel) {
   {
-    const std::lock_guard lock(unsaved_mutex);
+    const Lock lock(unsaved_mutex);
     if (const auto found = unsaved.find(names.front()); found != unsaved.end()) return found->second;
   }
   for (const std::string& name : names) {
@@ -71,7 +72,7 @@ std::optional<Settings> read_tuned(const std::vector<std::string>& names, const 
 
 bool write_tuned(const std::vector<std::string>& names, const Settings& settings) {
   const bool saved = std::ranges::all_of(names, [&](const std::string& name) { return store_tuned(name, settings); });
-  const std::lock_guard lock(unsaved_mutex);
+  const Lock lock(unsaved_mutex);
   unsaved.erase(names.front());
   if (!saved) unsaved[names.front()] = settings;
   ++generation;
@@ -81,7 +82,7 @@ bool write_tuned(const std::vector<std::string>& names, const Settings& settings
 void report_unusable_tuning(const std::string& kernel, const std::string& reason) {
   const std::string message =
       fmt::format("warploom: a tuning result for {} is not used: {}; tune again to replace it\n", kernel, reason);
-  const std::lock_guard lock(unsaved_mutex);
+  const Lock lock(unsaved_mutex);
   if (reported.insert(message).second) std::fputs(message.c_str(), stderr);
 }
 

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "ir/interrupt.h"
 #include "ir/names.h"
 #include "ir/number.h"
 #include "ir/traverse.h"
@@ -267,7 +268,7 @@ Machine::Action Machine::prepare_loop(const For& loop, const SourceSpan& span) {
   std::vector<Formula> range = prepare({loop.begin, loop.end, loop.step}, span);
   Value* index = &define(loop.index->name);
   const std::int64_t* pin = pins_.contains(&loop) ? pins_.at(&loop) : nullptr;
-  return [&span, index, pin, bounds = std::move(range), body = prepare(loop.body)] {
+  return [&span, index, pin, flag = &interrupt_flag(), bounds = std::move(range), body = prepare(loop.body)] {
     const std::int64_t begin = bounds[0]().integer;
     const std::int64_t end = bounds[1]().integer;
     const std::int64_t step = bounds[2]().integer;
@@ -280,6 +281,7 @@ Machine::Action Machine::prepare_loop(const For& loop, const SourceSpan& span) {
       return;
     }
     for (index->integer = begin;; index->integer += step) {
+      check_interrupt(*flag);
       body();
       if (distance(index->integer, end) <= distance(0, step)) break;
     }

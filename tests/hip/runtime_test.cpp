@@ -69,6 +69,26 @@ Tensor view(std::vector<T>& values, Type type, const Extents& shape) {
   return {.data = values.data(), .type = type, .shape = shape, .strides = dense_strides(shape)};
 }
 
+TEST_F(Hip, KeepsTwoGpusApart) {
+  const Program gather(parse("kernel k(at: i32[N]) -> (y: i32[N]) { y[i] = at[at[i]] }").front());
+  std::vector<std::int32_t> memory(8);
+  std::array<char, 2> streams = {};
+  hip_->owners = {{&streams[0], 0}, {&streams[1], 1}};
+  hip_->run = [](const StandIn::Launch&) {};
+  const auto call = [&](int gpu, Stream stream) {
+    std::vector<Argument> arguments = {Tensor{&memory[0], Type::i32, {4}, {1}, {Platform::hip, gpu}},
+                                       Tensor{&memory[4], Type::i32, {4}, {1}, {Platform::hip, gpu}}};
+    gather.call(arguments, {.stream = stream});
+  };
+  EXPECT_THAT([&] { call(0, &streams[1]); }, ThrowsMessage<Error>(HasSubstr("belongs to another GPU")));
+  call(0, &streams[0]);
+  gather.check(&streams[0]);
+  EXPECT_TRUE(hip_->waits.empty());
+  call(1, &streams[1]);
+  gather.check(&streams[1]);
+  EXPECT_EQ(hip_->waits[0], 1);
+}
+
 TEST_F(Hip, FindsEachDevicesTarget) {
   EXPECT_EQ(hip_device_count(), 3);
   EXPECT_EQ(hip_device(0).native_target(), "gfx942");

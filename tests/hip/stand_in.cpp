@@ -199,6 +199,15 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
   return stream != nullptr && stream == stand_in()->capturing ? hipErrorStreamCaptureUnsupported : hipSuccess;
 }
 
+hipError_t hipDeviceSynchronize() {
+  ++stand_in()->waits[stand_in()->current_device];
+  return hipSuccess;
+}
+
+int hipGetStreamDeviceId(hipStream_t stream) {
+  return stand_in()->owners.contains(stream) ? stand_in()->owners.at(stream) : stand_in()->current_device;
+}
+
 hipError_t hipStreamGetCaptureInfo(hipStream_t stream, hipStreamCaptureStatus* status, unsigned long long* id) {
   *status = stream == stand_in()->capturing ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
   *id = 0;

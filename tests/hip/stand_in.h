@@ -21,7 +21,9 @@ struct StandIn {
   std::function<void(const Launch&)> run;  ///< Device memory can be touched only while this, or a copy, runs.
   std::map<void*, std::size_t> sizes;      ///< Of the allocations, by address.
   std::size_t largest_allocation = std::numeric_limits<std::size_t>::max();
-  void* capturing = nullptr;  ///< A stream that is recording a graph.
+  void* capturing = nullptr;    ///< A stream that is recording a graph.
+  std::map<void*, int> owners;  ///< The device of each stream that is not the current one's.
+  std::map<int, int> waits;     ///< Synchronisations of a whole device.
   int current_device = 0;
   int allocations = 0;  ///< Stream-ordered ones that are not yet freed.
   int handles = 0;      ///< Streams and events that are not yet destroyed.

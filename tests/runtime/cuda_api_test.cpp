@@ -47,6 +47,7 @@ TEST(CudaApi, ConstantsAreNvidias) {
       {error_not_initialized, CUDA_ERROR_NOT_INITIALIZED},
       {function_large_clusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED},
       {capture_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
+      {capture_none, CU_STREAM_CAPTURE_STATUS_NONE},
       {map_u8, CU_TENSOR_MAP_DATA_TYPE_UINT8},
       {map_i32, CU_TENSOR_MAP_DATA_TYPE_INT32},
       {map_i64, CU_TENSOR_MAP_DATA_TYPE_INT64},

@@ -115,6 +115,68 @@ TEST_F(CudaCall, AFirstCallCanBeCapturedAndEachCaptureAndStreamHasItsOwnZeroedCo
   EXPECT_EQ(counters_on(&streams[0]), 4);
 }
 
+TEST_F(CudaCall, ANewStreamWithAnOldHandleHasItsOwnCounters) {
+  call({.stream = &streams[0]});
+  const int* first = passed<int*>(Slot::arrived);
+  state().stream_ids[&streams[0]] = 77;
+  call({.stream = &streams[0]});
+  EXPECT_NE(passed<int*>(Slot::arrived), first);
+}
+
+TEST_F(CudaCall, RunsInTheContextOfItsStream) {
+  static stand_in::Context own = {.device = 0, .id = 100};
+  call();
+  const int* primary_counters = passed<int*>(Slot::arrived);
+  state().owners[&streams[0]] = &own;
+  call({.stream = &streams[0]});
+  EXPECT_EQ(state().launches.back().context, &own);
+  own.id = 101;  // Destroyed, and made again at the same address.
+  call({.stream = &streams[0]});
+  *passed<int*>(Slot::faults) = 1;
+  EXPECT_THAT([&] { program.check(&streams[0]); }, ThrowsMessage<Error>(HasSubstr("the index is wild")));
+  EXPECT_EQ(state().waits[&streams[0]], 1);
+
+  stand_in::make_current(&own);
+  call();
+  EXPECT_EQ(state().launches.back().context, &own) << "the default stream is the current context's";
+  EXPECT_NE(passed<int*>(Slot::arrived), primary_counters);
+  stand_in::make_current(&stand_in::primary_context(3));
+  call();
+  EXPECT_EQ(state().launches.back().context, &stand_in::primary_context(0)) << "unless that is on another GPU";
+  stand_in::make_current(nullptr);
+}
+
+TEST_F(CudaCall, CheckLeavesACaptureAlone) {
+  state().captures[&streams[0]] = 1;
+  call({.stream = &streams[0]});
+  program.check(&streams[0]);
+  EXPECT_FALSE(state().waits.contains(&streams[0]));
+}
+
+TEST_F(CudaCall, RefusesAStreamOfAnotherGpu) {
+  state().owners[&streams[0]] = &stand_in::primary_context(3);
+  EXPECT_THAT([&] { call({.stream = &streams[0]}); }, ThrowsMessage<Error>(HasSubstr("belongs to another GPU")));
+  EXPECT_TRUE(state().launches.empty());
+}
+
+TEST_F(CudaCall, CheckWaitsForEveryGpuThatWasCalled) {
+  call({.stream = &streams[0]});
+  program.check(&streams[0]);
+  EXPECT_TRUE(state().device_waits.empty());
+
+  state().owners[&streams[1]] = &stand_in::primary_context(3);
+  std::vector<Argument> arguments = {1.5, x, y.tensor};
+  for (const int array : {1, 2}) std::get<Tensor>(arguments[array]).location = {Platform::cuda, 3};
+  struct Lender : Allocator {
+    Array workspace = make_array(Type::u8, {256});
+    void* allocate_result(std::size_t, const Tensor&) override { return nullptr; }
+    void* allocate_workspace(std::size_t, Location) override { return workspace.tensor.data; }
+  } lender;
+  program.call(arguments, {.stream = &streams[1], .allocator = &lender});
+  program.check(&streams[1]);
+  EXPECT_EQ(state().device_waits[0], 1);
+}
+
 TEST_F(CudaCall, TakesResultsAndWorkspaceFromTheCaller) {
   struct Lender : Allocator {
     Array result = make_array(Type::f32, {5});

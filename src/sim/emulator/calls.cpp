@@ -1,3 +1,4 @@
+#include "ir/interrupt.h"
 #include "sim/emulator/operations.h"
 
 namespace warploom::emulator {
@@ -34,6 +35,7 @@ const Calls& calls() {
   static const Calls table = {
       .access = entry<access>,
       .refuse = entry<refuse>,
+      .check_interrupt = [] { check_interrupt(); },
       .index = entry<index>,
       .shared_array = entry<shared_array>,
       .shuffle = entry<shuffle>,

@@ -68,7 +68,10 @@ std::string host_prelude(const Source& source, const Target& target) {
 std::string entry_name(std::size_t launch) { return fmt::format("warploom_entry_{}", launch); }
 
 std::string host_source(const Source& source, const Target& target) {
-  std::string text = host_prelude(source, target) + "#line 1 \"generated source\"\n" + source.text + "\n";
+  // A loop may run for long without an access that the emulator would see.
+  constexpr const char* polling =
+      "#define for(...) for (__VA_ARGS__) if (warploom::emulator::check_interrupt(); true)\n";
+  std::string text = host_prelude(source, target) + polling + "#line 1 \"generated source\"\n" + source.text + "\n";
   for (std::size_t launch = 0; launch < source.launches.size(); ++launch) {
     std::vector<int> numbers(source.launches[launch].arguments.size());
     std::iota(numbers.begin(), numbers.end(), 0);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ir/traverse.h"
+#include "runtime/fork.h"
 #include "runtime/subprocess.h"
 #include "sim/emulator/counts.h"
 #include "sim/emulator/machine.h"
@@ -131,7 +132,7 @@ Device& emulator_device() {
 }
 
 EmulatorOptions emulator_options() {
-  const std::scoped_lock lock(options_mutex);
+  const Lock lock(options_mutex);
   if (!chosen_options) {
     EmulatorOptions options;
     read_setting("WARPLOOM_EMULATOR_SEED", options.seed);
@@ -145,7 +146,7 @@ void set_emulator_options(const EmulatorOptions& options) {
   if (options.multiprocessors < 0) {
     throw Error(fmt::format("an emulated device cannot have {} multiprocessors", options.multiprocessors));
   }
-  const std::scoped_lock lock(options_mutex);
+  const Lock lock(options_mutex);
   chosen_options = options;
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "runtime/fork.h"
 #include "sim/emulator/instructions.h"
 
 namespace warploom::emulator {
@@ -35,6 +36,7 @@ std::vector<float> float_table(int exponent_bits, int mantissa_bits, Specials sp
 }
 
 const std::vector<float>& byte_table(const Instruction& mma) {
+  const DelayForks delay;
   static const std::array tables = {float_table(4, 3, Specials::only_nan), float_table(4, 3, Specials::unsigned_zero),
                                     float_table(5, 2, Specials::ieee), float_table(5, 2, Specials::unsigned_zero)};
   return tables[(mma.operand == Type::f8e5m2 ? 2 : 0) + (mma.unsigned_zero ? 1 : 0)];
@@ -133,6 +135,7 @@ void multiply(const Instruction& instruction, Matrices& matrices) {
       return multiply_as<std::uint16_t>(instruction, matrices,
                                         [](std::uint32_t x) { return std::bit_cast<float>(x << 16); });
     case Type::f16: {
+      const DelayForks delay;
       static const std::vector<float> halves = float_table(5, 10, Specials::ieee);
       return multiply_as<std::uint16_t>(instruction, matrices, [](std::uint16_t x) { return halves[x]; });
     }

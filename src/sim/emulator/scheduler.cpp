@@ -9,6 +9,7 @@
 #include <random>
 #include <utility>
 
+#include "ir/interrupt.h"
 #include "sim/emulator/machine.h"
 
 namespace warploom::emulator {
@@ -243,7 +244,10 @@ void run(const Job& job, SiteCounts& counts) {
 
   Scheduler own(job);
   scheduler = &own;
-  for (const std::uint64_t cluster : order) own.run_cluster(cluster * shape.cluster);
+  for (const std::uint64_t cluster : order) {
+    check_interrupt();
+    own.run_cluster(cluster * shape.cluster);
+  }
   own.machine().traffic.add_to(counts);
 }
 

@@ -10,11 +10,21 @@ namespace {
 
 constexpr int most_shared_bytes = 232448;
 
-int context_token = 0;
 thread_local std::vector<CUcontext> contexts;
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
+stand_in::Context* current() {
+  return contexts.empty() ? nullptr : reinterpret_cast<stand_in::Context*>(contexts.back());
+}
+
+stand_in::Context* owner_of(CUstream stream) {
+  if (stream == nullptr) return current();
+  const auto found = stand_in::state().owners.find(stream);
+  return found != stand_in::state().owners.end() ? found->second : &stand_in::primary_context(0);
+}
+
 struct Function {
+  std::uint64_t context_id = 0;
   int allowed_shared_bytes = 48 << 10;
 };
 
@@ -52,6 +62,15 @@ stand_in::State& stand_in::state() {
   return state;
 }
 
+stand_in::Context& stand_in::primary_context(int device) {
+  static std::map<int, Context> primaries;
+  return primaries.try_emplace(device, Context{device, static_cast<std::uint64_t>(device)}).first->second;
+}
+
+void stand_in::make_current(Context* context) {
+  contexts.assign(context != nullptr ? 1 : 0, reinterpret_cast<CUcontext>(context));
+}
+
 bool stand_in::has_context() { return !contexts.empty(); }
 
 extern "C" {
@@ -62,7 +81,7 @@ CUresult cuGetErrorName(CUresult, const char** name) { return *name = "CUDA_ERRO
 CUresult cuGetErrorString(CUresult, const char** text) { return *text = "refused", CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { return *count = 8, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return *device = 0, ordinal < 8 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+  return *device = ordinal, ordinal < 8 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 CUresult cuDeviceGetName(char* name, int size, CUdevice) { return std::strncpy(name, "Stand-in", size), CUDA_SUCCESS; }
 
@@ -79,9 +98,14 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-  return *context = reinterpret_cast<CUcontext>(&context_token), CUDA_SUCCESS;
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return *context = reinterpret_cast<CUcontext>(&stand_in::primary_context(device)), CUDA_SUCCESS;
 }
+CUresult cuCtxGetDevice(CUdevice* device) { return *device = current()->device, CUDA_SUCCESS; }
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  return *id = reinterpret_cast<stand_in::Context*>(context)->id, CUDA_SUCCESS;
+}
+CUresult cuCtxSynchronize() { return ++stand_in::state().device_waits[current()->device], beside_capture(); }
 CUresult cuCtxGetCurrent(CUcontext* context) {
   return *context = contexts.empty() ? nullptr : contexts.back(), CUDA_SUCCESS;
 }
@@ -93,7 +117,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return create(module), beside_capture();
 }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {
-  return *function = reinterpret_cast<CUfunction>(new Function), in_context();
+  return *function = reinterpret_cast<CUfunction>(new Function{current()->id}), in_context();
 }
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
   return *value = 16, attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? in_context() : CUDA_ERROR_INVALID_VALUE;
@@ -108,10 +132,13 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {
   const int allowed = reinterpret_cast<Function*>(function)->allowed_shared_bytes;
   if (extra != nullptr || std::cmp_greater(config->sharedMemBytes, allowed)) return CUDA_ERROR_INVALID_VALUE;
+  if (reinterpret_cast<Function*>(function)->context_id != owner_of(config->hStream)->id)
+    return CUDA_ERROR_INVALID_HANDLE;
   stand_in::LaunchRecord launch = {.grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
                                    .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
                                    .shared_bytes = config->sharedMemBytes,
-                                   .stream = config->hStream};
+                                   .stream = config->hStream,
+                                   .context = current()};
   for (unsigned index = 0; index < config->numAttrs; ++index) {
     const CUlaunchAttribute& attribute = config->attrs[index];
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
@@ -165,6 +192,15 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream)
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return flags == CU_STREAM_NON_BLOCKING ? (create(stream), in_context()) : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  *context = reinterpret_cast<CUcontext>(owner_of(stream));
+  return *context != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  if (stand_in::state().captures.contains(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  const auto& ids = stand_in::state().stream_ids;
+  return *id = ids.contains(stream) ? ids.at(stream) : reinterpret_cast<std::uintptr_t>(stream), in_context();
 }
 CUresult cuStreamDestroy(CUstream) { return in_context(); }
 CUresult cuStreamSynchronize(CUstream stream) {

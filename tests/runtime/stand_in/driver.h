@@ -20,6 +20,11 @@ struct MapRecord {
   std::array<std::uint32_t, 2> box = {};
 };
 
+struct Context {
+  int device = 0;
+  std::uint64_t id = 0;
+};
+
 struct LaunchRecord {
   std::array<unsigned, 3> grid = {};
   std::array<unsigned, 3> block = {};
@@ -27,14 +32,18 @@ struct LaunchRecord {
   unsigned cluster = 1;
   bool dependent = false;
   void* stream = nullptr;
+  Context* context = nullptr;
   std::vector<std::string> arguments;  ///< The bytes of each.
 };
 
 struct State {
   std::vector<std::size_t> argument_bytes;  ///< Set by the test: what each launch should record.
   std::vector<LaunchRecord> launches;
-  std::map<void*, std::uint64_t> captures;  ///< The streams that are being captured, in the strictest mode.
-  std::map<void*, int> waits;               ///< Synchronisations, by stream.
+  std::map<void*, std::uint64_t> captures;    ///< The streams that are being captured, in the strictest mode.
+  std::map<void*, int> waits;                 ///< Synchronisations, by stream.
+  std::map<void*, std::uint64_t> stream_ids;  ///< For a handle that a new stream has taken. Others are their own id.
+  std::map<void*, Context*> owners;           ///< Streams of any other context than the first GPU's primary one.
+  std::map<int, int> device_waits;            ///< Synchronisations of a whole context, by GPU.
   int encodings = 0;
   int live_allocations = 0;  ///< From the stream-ordered allocator.
   int frees = 0;             ///< That are not stream-ordered.
@@ -44,6 +53,9 @@ struct State {
 };
 
 State& state();
+Context& primary_context(int device);
+/// Null makes none current.
+void make_current(Context* context);
 /// Whether a context is current on this thread.
 bool has_context();
 
