@@ -10,6 +10,7 @@
 #include "runtime/cache.h"
 #include "runtime/staging.h"
 #include "runtime/tuned.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
@@ -66,6 +67,7 @@ class Tuner {
       if (!entrants_.front().trial.failure.empty()) throw Error(entrants_.front().trial.failure);
       report("timing", index + 1);
     }
+    enter_combination();
     Tuning tuning = {.winner = final_round()};
     for (const Entrant& entrant : entrants_) tuning.trials.push_back(entrant.trial);
     tuning.stored = write_tuned(pipeline_.tuning_entries(backend_, problem_), tuning.trials[tuning.winner].settings);
@@ -164,6 +166,22 @@ class Tuner {
          check(pipeline_.kernel(), call_.arguments, after_.arguments, problem_.sizes, options)) {
       if (!comparison.passed()) throw Error("wrong result: " + describe(comparison));
     }
+  }
+
+  /// Each candidate changes one launch, so each launch's best are also tried together.
+  void enter_combination() {
+    std::multimap<double, Settings> faster;
+    for (const Entrant& entrant : entrants_) {
+      const Trial& trial = entrant.trial;
+      if (trial.failure.empty() && trial.us < entrants_.front().trial.us) faster.emplace(trial.us, trial.settings);
+    }
+    const std::optional<Settings> combined = combine_by_launch(pipeline_.options().settings, faster);
+    if (!combined) return;
+    attempt(entrants_.emplace_back(Entrant{{*combined}}), [&](Entrant& entrant) {
+      entrant.choice = pipeline_.choose(backend_, problem_, *combined);
+      entrant.plan.emplace(pipeline_.plan(entrant.choice, problem_));
+      check_and_time(entrant);
+    });
   }
 
   /// The best few and the cost model's choice are timed again in turns, so that a drifting clock favours none.

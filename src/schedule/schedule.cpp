@@ -32,9 +32,10 @@ struct Region {
 
 namespace {
 
-Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& values, const Settings& settings,
+Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& values, const Settings& all_settings,
                      const std::vector<Decision>& host_loops) {
   const Launch& launch = *as<Launch>(stmt);
+  const Settings settings = settings_for(launch.name, all_settings);
   Region region = {launch.name, stmt.span, launch.body, facts, host_loops, {}};
   if (!is_gpu(*facts.target)) {
     region.choice = choose_cpu(region.nest, facts, values, settings);
@@ -96,6 +97,39 @@ std::vector<Settings> alternatives_to(const Region& region) {
   return alternatives;
 }
 
+/// Adds a change to the settings, for one launch if it has a name. What is already set stays.
+Settings with_change(Settings settings, const std::string& launch, const Settings& change) {
+  // Alone, `sweep` changes which launches there are.
+  const bool is_for_all = launch.empty() || (change.size() == 1 && change.contains("sweep"));
+  const Settings fixed = settings_for(launch, settings);
+  for (const auto& [key, value] : change) {
+    if (!fixed.contains(key)) settings[is_for_all ? key : fmt::format("{}.{}", launch, key)] = value;
+  }
+  return settings;
+}
+
+double expected_microseconds(const Region& region) {
+  return std::visit(
+      [](const auto& schedule) -> double {
+        if constexpr (requires { schedule.choice.microseconds; }) return schedule.choice.microseconds;
+        return 0;
+      },
+      region.choice);
+}
+
+/// Nests are gathered before launches have names, so a launch's own settings cannot part them again.
+void reject_parted_launches(const Block& gathered, const std::vector<Region>& regions) {
+  visit(gathered, [&](const Stmt& stmt) {
+    const auto* launch = as<Launch>(stmt);
+    const auto region = launch != nullptr ? std::ranges::find(regions, launch->name, &Region::name) : regions.end();
+    if (region == regions.end() || !std::holds_alternative<NestSchedule>(region->choice)) return;
+    throw Error(
+        fmt::format("the settings of {} cannot hold: they would part it into several launches, which takes "
+                    "sweep=off without a launch's name",
+                    launch->name));
+  });
+}
+
 /// Walks the host's program, learning from it, and chooses for each launch.
 void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings,
                     const std::vector<Decision>& host_loops, std::vector<Region>& regions) {
@@ -131,10 +165,17 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   Schedule schedule = {.kernel = choose_precision(state_facts(analysed, problem, values), settings)};
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
-  const GatheredSweeps gathered = gather_sweeps(schedule.kernel, facts, values, settings, names);
-  schedule.host = cut_regions(gathered.kernel, facts, values, settings, names);
+  const Settings common = unqualified(settings);
+  const GatheredSweeps gathered = gather_sweeps(schedule.kernel, facts, values, common, names);
+  schedule.host = cut_regions(gathered.kernel, facts, values, common, names);
   std::vector<Region> regions;
   choose_regions(schedule.host, facts, values, settings, {}, regions);
+  if (common != settings) {
+    std::vector<std::string> launches;
+    std::ranges::transform(regions, std::back_inserter(launches), &Region::name);
+    reject_unknown_launches(settings, launches);
+    reject_parted_launches(gathered.kernel.body, regions);
+  }
   for (Region& region : regions) {
     region.declines_sweep = !std::holds_alternative<SweepSchedule>(region.choice) &&
                             meet(effects_of(region.nest).writes, gathered.declined);
@@ -163,7 +204,8 @@ std::vector<RegionReport> report(const Schedule& schedule) {
     loops.insert(loops.begin(), region->host_loops.begin(), region->host_loops.end());
     const auto* tiles = std::get_if<TileSchedule>(&region->choice);
     reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops),
-                       tiles != nullptr ? tiles->estimator : Estimator()});
+                       tiles != nullptr ? tiles->estimator : Estimator(), region->nest,
+                       expected_microseconds(*region)});
   }
   return reports;
 }
@@ -173,16 +215,18 @@ std::vector<Settings> tuning_candidates(const Kernel& analysed, const Target& ta
   const Schedule chosen = choose_schedule(analysed, target, problem, settings);
   std::set<std::string> seen = {schedule_key(chosen)};
   std::vector<Settings> candidates;
+  std::multimap<std::size_t, Settings> by_rank;
   for (const auto& region : chosen.regions) {
-    for (const Settings& change : alternatives_to(*region)) {
-      Settings candidate = settings;
-      candidate.insert(change.begin(), change.end());
-      try {
-        const Schedule other = choose_schedule(analysed, target, problem, candidate);
-        if (seen.insert(schedule_key(other)).second) candidates.push_back(std::move(candidate));
-      } catch (const Error&) {
-        continue;  // It cannot hold for this problem.
-      }
+    std::size_t rank = 0;
+    for (const Settings& change : alternatives_to(*region))
+      by_rank.emplace(rank++, with_change(settings, chosen.regions.size() > 1 ? region->name : "", change));
+  }
+  for (const auto& [rank, candidate] : by_rank) {
+    try {
+      const Schedule other = choose_schedule(analysed, target, problem, candidate);
+      if (seen.insert(schedule_key(other)).second) candidates.push_back(candidate);
+    } catch (const Error&) {
+      continue;  // It cannot hold for this problem.
     }
   }
   return candidates;

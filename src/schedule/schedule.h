@@ -30,10 +30,13 @@ struct RegionReport {
   std::vector<Decision> decisions;
   std::vector<Decision> loops;  ///< Where each loop went: `for i`, a level or `in order`, and why.
   Estimator estimator;          ///< Only for a tiled product.
+  Block nest;                   ///< Its statements, as analysed Loops.
+  double microseconds = 0;      ///< What the cost model of products expects of all its launches; 0 for a loop nest.
 };
 std::vector<RegionReport> report(const Schedule& schedule);
 
-/// Settings that are worth timing against the cost model's own choice, most promising first.
+/// Settings that are worth timing against the cost model's own choice, most promising first. Where there are
+/// several launches, they take turns, and each candidate changes one.
 std::vector<Settings> tuning_candidates(const Kernel& analysed, const Target& target, const Problem& problem,
                                         const Settings& settings);
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <set>
 
 namespace warploom {
 namespace {
@@ -51,13 +52,71 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "sweep",
 });
 
+struct QualifiedKey {
+  std::optional<std::string> launch;
+  std::string key;
+};
+
+QualifiedKey split_key(const std::string& text) {
+  const std::size_t dot = text.rfind('.');
+  if (dot == std::string::npos) return {std::nullopt, text};
+  return {text.substr(0, dot), text.substr(dot + 1)};
+}
+
+/// `explain` also shows a launch by its symbol.
+bool names_launch(const std::string& name, const std::string& launch) {
+  return name == launch || name == launch + "_kernel";
+}
+
 }  // namespace
 
 void reject_unknown_settings(const Settings& settings) {
-  for (const auto& [key, value] : settings) {
-    if (std::ranges::find(known_keys, key) != known_keys.end()) continue;
-    throw Error(fmt::format("there is no setting '{}'; choose from {}", key, fmt::join(known_keys, ", ")));
+  for (const auto& [text, value] : settings) {
+    const auto [launch, key] = split_key(text);
+    if (std::ranges::find(known_keys, key) == known_keys.end())
+      throw Error(fmt::format("there is no setting '{}'; choose from {}", key, fmt::join(known_keys, ", ")));
+    if (launch && (key == "math" || key == "tf32"))
+      throw Error(fmt::format("{}={} cannot hold: {} is set for a whole kernel, not for a launch", text, value, key));
   }
+}
+
+void reject_unknown_launches(const Settings& settings, const std::vector<std::string>& launches) {
+  for (const auto& [text, value] : settings) {
+    const std::optional<std::string> name = split_key(text).launch;
+    if (!name || std::ranges::any_of(launches, [&](const auto& launch) { return names_launch(*name, launch); }))
+      continue;
+    throw Error(fmt::format("{}={} cannot hold: no launch called '{}' takes settings at these sizes; choose from {}",
+                            text, value, *name, fmt::join(launches, ", ")));
+  }
+}
+
+Settings unqualified(const Settings& settings) {
+  Settings common = settings;
+  std::erase_if(common, [](const auto& setting) { return split_key(setting.first).launch.has_value(); });
+  return common;
+}
+
+Settings settings_for(const std::string& launch, const Settings& settings) {
+  Settings own = unqualified(settings);
+  for (const auto& [text, value] : settings) {
+    const auto [name, key] = split_key(text);
+    if (name && names_launch(*name, launch)) own[key] = value;
+  }
+  return own;
+}
+
+std::optional<Settings> combine_by_launch(const Settings& base, const std::multimap<double, Settings>& trials) {
+  Settings combined = base;
+  std::set<std::string> taken;
+  for (const auto& [time, trial] : trials) {
+    std::set<std::optional<std::string>> changed;
+    for (const auto& [text, value] : trial) {
+      if (!base.contains(text)) changed.insert(split_key(text).launch);
+    }
+    const std::optional<std::string> launch = changed.size() == 1 ? *changed.begin() : std::nullopt;
+    if (launch && taken.insert(*launch).second) combined.insert(trial.begin(), trial.end());
+  }
+  return taken.size() > 1 ? std::optional(combined) : std::nullopt;
 }
 
 std::optional<int> integer_setting(const Settings& settings, const std::string& key, int least, int most) {
