@@ -102,6 +102,10 @@ Object Call::run(const Program& program, const Integers& sizes) {
       program.check();
     });
   }
+  if (const std::string warning = program.take_warning(); !warning.empty()) {
+    const Object category = attribute(Object(PyImport_ImportModule("warploom._errors")).get(), "PerformanceWarning");
+    if (PyErr_WarnEx(category.get(), warning.c_str(), 2) != 0) throw Raised();
+  }
   const auto results = std::span(held_).subspan(input_count(kernel_));
   if (results.empty()) return none();
   if (results.size() == 1) return std::move(results[0].array);

@@ -8,3 +8,9 @@ class OverlapError(Error):
     """A written array overlaps itself or another argument. Nothing has run."""
 
     __module__ = "warploom"
+
+
+class PerformanceWarning(UserWarning):
+    """A large call is much slower, or takes much more memory, than it need. `Kernel.explain` says more."""
+
+    __module__ = "warploom"

@@ -248,7 +248,9 @@ std::shared_ptr<const Caller::Route> Caller::make_route(std::span<const Argument
   route->device = backend.device;
   if (backend.device == nullptr || backend.device->location() != route->location) return route;
   const Problem problem = problem_of(kernel, arguments, route->sizes);
-  route->plan.emplace(pipeline_.plan(pipeline_.choose(backend, problem), problem));
+  const Choice choice = pipeline_.choose(backend, problem);
+  route->plan.emplace(pipeline_.plan(choice, problem));
+  slow_calls_.inspect(pipeline_, choice, problem);
   if (route->location.platform != Platform::host) route->fault_flag = watch(route->plan->executable());
   return route;
 }

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "api/pipeline.h"
+#include "api/slow_calls.h"
 
 namespace warploom {
 
@@ -14,6 +15,7 @@ class Caller {
 
   void call(std::span<Argument> arguments, const CallOptions& options);
   void check(Stream stream);
+  std::string take_warning() { return slow_calls_.take(); }
 
  private:
   struct Route;
@@ -32,6 +34,7 @@ class Caller {
   void run_staged(const Route& route, std::span<Argument> arguments, const CallOptions& options);
 
   const Pipeline& pipeline_;
+  SlowCalls slow_calls_;
   std::mutex mutex_;
   std::unordered_map<Key, std::shared_ptr<const Route>, KeyHash> routes_;
   std::map<std::pair<Device*, const Kernel*>, std::int32_t*> fault_flags_;  ///< For calls that do not wait.

@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "ir/names.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "runtime/binding.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
@@ -34,7 +37,8 @@ std::vector<std::string> checks_in(const Kernel& analysed) {
   return checks;
 }
 
-void add_launches(const Pipeline& pipeline, Explanation& explanation) {
+/// Returns how often the host runs each launch of the text.
+std::vector<std::int64_t> add_launches(const Pipeline& pipeline, Explanation& explanation) {
   const Generated& code = pipeline.code(*explanation.choice);
   std::map<std::size_t, LaunchReport> launches;
   const Integers values = bind_placements(*code.threads, pipeline.kernel(), explanation.example.problem);
@@ -42,7 +46,12 @@ void add_launches(const Pipeline& pipeline, Explanation& explanation) {
     const std::string& symbol = code.source->launches.at(step.launch).symbol;
     ++launches.try_emplace(step.launch, LaunchReport{symbol, step.shape}).first->second.times;
   });
-  for (const auto& [index, launch] : launches) explanation.launches.push_back(launch);
+  std::vector<std::int64_t> times(code.source->launches.size());
+  for (const auto& [index, launch] : launches) {
+    explanation.launches.push_back(launch);
+    times.at(index) = launch.times;
+  }
+  return times;
 }
 
 using Row = Table::Row;
@@ -72,6 +81,39 @@ std::string dimensions(const std::array<std::uint32_t, 3>& sizes) {
   return fmt::format("{}", fmt::join(sizes.begin(), sizes.begin() + used, "x"));
 }
 
+std::string_view words_for(Bottleneck bottleneck) {
+  switch (bottleneck) {
+    case Bottleneck::launching: return "mostly the cost of a launch";
+    case Bottleneck::memory: return "bound by memory";
+    case Bottleneck::cache: return "bound by the caches";
+    case Bottleneck::instructions: return "bound by instructions";
+    case Bottleneck::latency: return "bound by latency";
+    case Bottleneck::products: return "by the cost model of products";
+  }
+  internal_error("unknown bottleneck");
+}
+
+std::vector<Row> time_rows(const CallEstimate& estimate, const Target& target) {
+  std::vector<Row> rows;
+  for (const LaunchEstimate& launch : estimate.launches) {
+    if (launch.times == 0) continue;
+    std::string note(words_for(launch.time.bottleneck));
+    if (launch.times > 1) note = fmt::format("{} x {}, {}", launch.times, spell_time(launch.time.microseconds), note);
+    rows.push_back({launch.name, spell_time(launch.total_us()), note});
+  }
+  if (rows.empty()) return rows;
+  const TimeFloor& floor = estimate.floor;
+  const double ratio = floor.microseconds() > 0 ? estimate.microseconds / floor.microseconds() : 0;
+  rows.push_back({"in all", spell_time(estimate.microseconds),
+                  ratio > 0 ? fmt::format("{:.{}f}x the floor", ratio, ratio < 100 ? 1 : 0) : ""});
+  rows.push_back(
+      {"the floor", spell_time(floor.microseconds()),
+       fmt::format("{} take {} at {}, and {} take {}{}", with_prefix(floor.bytes, "B"), spell_time(floor.memory_us),
+                   with_prefix(1e6 * target.memory_bytes_per_us, "B/s"), with_prefix(floor.operations, "FLOP"),
+                   spell_time(floor.arithmetic_us), floor.depends_on_data ? "; what depends on data is a guess" : "")});
+  return rows;
+}
+
 }  // namespace
 
 std::vector<std::string> idle_settings(const Pipeline& pipeline, const Example& example) {
@@ -83,8 +125,10 @@ std::vector<std::string> idle_settings(const Pipeline& pipeline, const Example& 
   Settings undecided = settings;
   for (const RegionReport& region : report(*schedule)) {
     for (const Decision& decision : region.decisions) {
-      const auto setting = undecided.find(decision.key);
-      if (setting != undecided.end() && setting->second == decision.value) undecided.erase(setting);
+      std::erase_if(undecided, [&](const auto& setting) {
+        const Settings own = settings_for(region.title, {setting});
+        return own.contains(decision.key) && own.at(decision.key) == decision.value;
+      });
     }
   }
   // Some settings act without being a decision, as `mma=none` does.
@@ -112,15 +156,26 @@ Explanation explain_program(const Program& program, const Example& example) {
                              .work = work_of(program, example.problem.sizes)};
   if (!explanation.backend.target) return explanation;
   explanation.choice = pipeline.choose(explanation.backend, example.problem);
-  if (const auto& schedule = explanation.choice->schedule) {
+  if (explanation.choice->schedule) {
     const Kernel& analysed = pipeline.analysed(example.problem.sizes);
     collect_loops(analysed.body, 0, explanation.loops);
     explanation.checks = checks_in(analysed);
-    explanation.regions = report(*schedule);
     explanation.idle = idle_settings(pipeline, example);
   }
-  add_launches(pipeline, explanation);
+  explain_speed(pipeline, explanation);
   return explanation;
+}
+
+void explain_speed(const Pipeline& pipeline, Explanation& explanation) {
+  const std::vector<std::int64_t> times = add_launches(pipeline, explanation);
+  const Choice& choice = *explanation.choice;
+  if (!choice.schedule) return;
+  const Target& target = *choice.backend.target;
+  const Kernel tiles = pipeline.tiles(choice);
+  const Integers values = bind_placements(tiles, pipeline.kernel(), explanation.example.problem);
+  explanation.regions = report(*choice.schedule);
+  explanation.estimate = estimate_call(*choice.schedule, explanation.regions, tiles, values, times, target);
+  explanation.warnings = find_warnings(*explanation.estimate, explanation.regions, pipeline.options().settings, target);
 }
 
 std::string title_of(const Explanation& explanation) {
@@ -156,8 +211,9 @@ std::vector<Table> tables_of(const Explanation& explanation) {
   for (const RegionReport& region : explanation.regions) {
     const std::string where = location(region.span);
     const std::string title = where.empty() ? region.title : fmt::format("{} ({})", region.title, where);
-    add(title, rows_of(region.decisions, [](const Decision& decision) {
-          return Row{decision.key + "=" + decision.value, decision.reason};
+    const std::string launch = explanation.regions.size() > 1 ? region.title + "." : "";
+    add(title, rows_of(region.decisions, [&](const Decision& decision) {
+          return Row{launch + decision.key + "=" + decision.value, decision.reason};
         }));
     add(title + ": loops",
         rows_of(region.loops, [](const Decision& loop) { return Row{loop.key, loop.value, loop.reason}; }));
@@ -169,6 +225,16 @@ std::vector<Table> tables_of(const Explanation& explanation) {
     launches.push_back({"workspace", with_prefix(static_cast<double>(explanation.scratch.workspace), "B")});
   }
   add("Launches", launches);
+  if (!explanation.estimate) return tables;
+  add("Estimated time", time_rows(*explanation.estimate, *explanation.backend.target));
+  add("Workspace by array", rows_of(explanation.estimate->workspace, [](const WorkspaceArray& array) {
+        return Row{array.name, with_prefix(array.bytes, "B"), array.type};
+      }));
+  std::vector<Row> warnings;
+  for (const Warning& warning : explanation.warnings) {
+    for (const auto& [label, line] : lines_of(warning)) warnings.push_back({label, line});
+  }
+  add("Warnings", warnings);
   return tables;
 }
 
@@ -191,6 +257,12 @@ std::string with_prefix(double value, std::string_view unit) {
   std::size_t prefix = 0;
   for (; value >= 999.5 && prefix + 1 < prefixes.size(); ++prefix) value /= 1000;
   return fmt::format("{:.3g} {}{}", value, prefixes.at(prefix), unit);
+}
+
+std::string spell_time(double microseconds) {
+  if (microseconds < 999.5) return fmt::format("{:.3g} us", std::round(microseconds * 100) / 100);
+  return microseconds < 999'500 ? fmt::format("{:.3g} ms", microseconds / 1e3)
+                                : fmt::format("{:.2f} s", microseconds / 1e6);
 }
 
 std::string describe(const LaunchReport& launch, const Target& target) {

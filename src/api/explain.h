@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/pipeline.h"
+#include "api/warnings.h"
 #include "api/work.h"
 
 namespace warploom {
@@ -33,13 +34,17 @@ struct Explanation {
   std::vector<std::string> idle;  ///< See `idle_settings`.
   std::vector<LaunchReport> launches;
   ScratchBytes scratch;
+  std::optional<CallEstimate> estimate;  ///< Empty if the kernel came already scheduled. It points into `regions`.
+  std::vector<Warning> warnings;
 };
 
-/// The program must outlive the result.
 /// The settings that nothing in this call's schedule depends on, each as `key=value`.
 std::vector<std::string> idle_settings(const Pipeline& pipeline, const Example& example);
 
+/// The program must outlive the result.
 Explanation explain_program(const Program& program, const Example& example);
+/// Adds the regions, the launches, the estimate and the warnings to an explanation that has its example and choice.
+void explain_speed(const Pipeline& pipeline, Explanation& explanation);
 
 struct Table {
   using Row = std::array<std::string, 3>;  ///< Cells that are not needed are empty.
@@ -58,6 +63,8 @@ std::string to_text(const Explanation& explanation);
 std::string describe(const Integers& sizes);
 /// Three digits and a prefix, such as `137 GFLOP`.
 std::string with_prefix(double value, std::string_view unit);
+/// Three digits, such as `88.4 us` or `1.36 ms`.
+std::string spell_time(double microseconds);
 /// `132 blocks of 384 threads, 32768 bytes of shared memory`
 std::string describe(const LaunchReport& launch, const Target& target);
 

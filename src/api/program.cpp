@@ -67,6 +67,8 @@ void Program::call(std::span<Argument> arguments, const CallOptions& options) co
 
 void Program::check(Stream stream) const { state_->caller.check(stream); }
 
+std::string Program::take_warning() const { return state_->caller.take_warning(); }
+
 Example Program::example(std::span<const Argument> arguments, const Integers& sizes) const {
   const DelayForks delay;
   const Integers values = bind_sizes(kernel(), arguments, sizes);

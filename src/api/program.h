@@ -72,6 +72,8 @@ class Program {
   /// Waits for `stream`, and throws if an earlier call on device arrays met an index that was out of range.
   /// After calls on several GPUs, it waits for all the work on each.
   void check(Stream stream = nullptr) const;
+  /// After the first large call for which `explain` has warnings, their text. Before it, and ever after, empty.
+  std::string take_warning() const;
 
   /// What `call` would compile for. The data is not read.
   Example example(std::span<const Argument> arguments, const Integers& sizes = {}) const;

@@ -58,10 +58,10 @@ std::string roofline_picture(const Kernel& tiles, const Target& target, const Wo
                         left, down(roof(std::pow(10, lowest))), across(ridge), down(peak), left + width,
                         across(intensity), down(roof(intensity)));
   const std::string caption = fmt::format(
-      "At {:.4g} operations a byte this kernel is bound by {}: at best {}, or {:.4g} µs a call. The roof is {} and {}, "
+      "At {:.4g} operations a byte this kernel is bound by {}: at best {}. The roof is {} and {}, "
       "from the target's table; `warploom bench` measures.",
       intensity, intensity < ridge ? "memory" : "arithmetic", with_prefix(roof(intensity), "FLOP/s"),
-      1e6 * work.operations / roof(intensity), with_prefix(bandwidth, "B/s"), with_prefix(peak, "FLOP/s"));
+      with_prefix(bandwidth, "B/s"), with_prefix(peak, "FLOP/s"));
   return "<h2>Roofline</h2>" + figure(caption, left + width + 24, height + 50, shapes);
 }
 
