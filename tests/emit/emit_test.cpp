@@ -74,7 +74,7 @@ scale_kernel(f32 alpha, const bf16* __restrict__ x, f32* y, i64 N) {
 
 TEST(Emit, KeepsTheGroupingOfOperands) {
   EXPECT_THAT(in_launch("y[0] = x[0] - (x[1] - x[2]) + x[3] / (x[4] * x[5]) + negate(negate(x[6]))"),
-              HasSubstr("x[0] - (x[1] - x[2]) + x[3] / (x[4] * x[5]) + -(-x[6]);"));
+              HasSubstr("x[0] - (x[1] - x[2]) + x[3] / mul(x[4], x[5]) + -(-x[6]);"));
   EXPECT_THAT(
       in_launch("if (N & 3) == 1 or N < 2 and not N < 1 { y[((N + 1) >> 2) ^ N] = 1.0 }"),
       testing::AllOf(HasSubstr("if ((N & 3) == 1 || (N < 2 && !(N < 1)))"), HasSubstr("y[((N + 1) >> 2) ^ N]")));
