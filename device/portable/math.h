@@ -231,7 +231,7 @@ WL_INLINE f32 floor_quotient(f32 a, f32 b) {
 //@ floor_remainder
 WL_INLINE f32 floor_remainder(f32 a, f32 b) {
   const f32 rest = fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  return rest == 0 ? (b < 0 ? -0.0f : 0.0f) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 //@ floor_quotient_f64
@@ -243,7 +243,7 @@ WL_INLINE f64 floor_quotient_f64(f64 a, f64 b) {
 //@ floor_remainder_f64
 WL_INLINE f64 floor_remainder_f64(f64 a, f64 b) {
   const f64 rest = fmod_f64(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  return rest == 0 ? (b < 0 ? -0.0 : 0.0) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 //@
@@ -262,7 +262,17 @@ WL_INLINE f32 fast_sqrt(f32 x) { return sqrt(x); }
 WL_INLINE f32 fast_rsqrt(f32 x) { return rsqrt(x); }
 
 //@ fast_reciprocal
-WL_INLINE f32 fast_reciprocal(f32 x) { return 1.0f / x; }
+// As in the instruction, a subnormal argument or result is zero.
+WL_INLINE f32 fast_reciprocal(f32 x) {
+  return 1.0f / (abs(x) < 0x1p-126f ? x * 0.0f : abs(x) > 0x1p126f ? x * infinity() : x);
+}
+
+//@ fast_quotient
+// The scale keeps the divisor and its reciprocal from being subnormal.
+WL_INLINE f32 fast_quotient(f32 a, f32 b) {
+  const f32 scale = abs(b) < 0x1p-126f ? 0x1p24f : abs(b) > 0x1p126f ? 0.25f : 1.0f;
+  return mul(a * scale, fast_reciprocal(b * scale));
+}
 
 //@ corrected_quotient
 WL_INLINE f32 corrected_quotient(f32 a, f32 b) {

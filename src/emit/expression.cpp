@@ -164,15 +164,10 @@ Code float_product(const Code& a, const Code& b, Dialect dialect) {
 }
 
 Code approximate_quotient(const Expr& expr, const Operands& operands, Dialect dialect) {
-  const Expr& dividend = expr->args[0];
   const Expr& divisor = expr->args[1];
-  if (divisor->op == Op::constant) {
-    if (!std::isnormal(static_cast<float>(1 / divisor->real))) return plain_operation(expr, operands);
-    return float_product(operands[0], real_literal(Type::f32, 1 / divisor->real), dialect);
-  }
-  Code reciprocal = applied("fast_reciprocal", {operands[1]});
-  if (dividend->op == Op::constant && dividend->real == 1) return reciprocal;
-  return float_product(operands[0], reciprocal, dialect);
+  if (divisor->op != Op::constant) return applied("fast_quotient", operands);
+  if (!std::isnormal(static_cast<float>(1 / divisor->real))) return plain_operation(expr, operands);
+  return float_product(operands[0], real_literal(Type::f32, 1 / divisor->real), dialect);
 }
 
 Code float_operation(const ExpressionPrinter& printer, const Expr& expr, const Operands& operands) {

@@ -18,7 +18,8 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 /// Has the sign of `y`.
 double floor_remainder(double x, double y) {
   const double remainder = std::fmod(x, y);
-  return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
+  if (remainder == 0) return std::copysign(0.0, y);
+  return (remainder < 0) != (y < 0) ? remainder + y : remainder;
 }
 
 std::int64_t floor_remainder(std::int64_t x, std::int64_t y) {

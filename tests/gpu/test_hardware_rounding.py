@@ -13,6 +13,7 @@ from tests.support import rounding
         rounding.check_any_byte_but_zero_is_true,
         rounding.check_factors_of_sums,
         rounding.check_steps_see_exact_quotients,
+        rounding.check_quotients_at_the_ends_of_the_range,
         rounding.check_floor_division,
     ],
 )
@@ -37,7 +38,5 @@ def test_block_scales_whose_product_is_out_of_range(path, block):
 
 @pytest.mark.parametrize("order", "CF")
 def test_tf32_is_rounded(path, order):
-    if not path.target.startswith("sm_"):
-        pytest.skip("needs NVIDIA's tf32 instructions")
     rounding.check_tf32_is_rounded(path, order)
     rounding.check_tf32_is_rounded(path.with_settings(mma="mma_sync"), order)

@@ -223,7 +223,7 @@ def mean_above(x, limit):
 @fails("math.log", FLOATS, 3)
 @fails("math.exp", FLOATS * 200, 4)
 def domains(x, i):
-    return math.sqrt(x[i]) + 0 * math.log(x[i]) + 0 * math.exp(x[i])
+    return math.sqrt(x[i]) + 0 * math.log(abs(x[i])) + 0 * math.exp(x[i])
 
 
 @same(4.0, 0.5)

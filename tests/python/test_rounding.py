@@ -23,6 +23,7 @@ everywhere = pytest.mark.parametrize("path", [INTERPRETER, CPU, SM_90, GFX942], 
         rounding.check_any_byte_but_zero_is_true,
         rounding.check_factors_of_sums,
         rounding.check_steps_see_exact_quotients,
+        rounding.check_quotients_at_the_ends_of_the_range,
         rounding.check_floor_division,
     ],
 )

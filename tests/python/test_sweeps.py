@@ -93,7 +93,7 @@ def test_a_declined_sweep_is_a_decision_that_tuning_keeps_or_reverses():
 
     candidates = SM_90.kernel(text)._candidates(sizes=sizes)
     assert candidates[0] == {"sweep": "on"}
-    tiled = [settings for settings in candidates if "tile" in settings]
+    tiled = [settings for settings in candidates if "f.tile" in settings]
     assert len(tiled) > 5
     assert all(len(SM_90.with_settings(**settings).kernel(text)._decisions(sizes=sizes)) == 2 for settings in tiled)
 

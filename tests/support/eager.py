@@ -42,7 +42,8 @@ def check_nan_in_scalars_and_ignored_operands(device, options):
     def function(x, bad):
         clamps = x.clamp(min=nan), x.clamp(max=nan), x.clamp(nan, 1), x.clamp_min(nan), bad.clamp(0, 1), F.hardtanh(bad)
         skipped = torch.addmm(x, bad, x, alpha=0), torch.addmm(bad, x, x, beta=0), bad.addmm(bad, x, beta=0, alpha=0)
-        return *clamps, *skipped, torch.baddbmm(x, bad[None], x[None], alpha=0), torch.add(x, bad, alpha=0)
+        skipped += torch.baddbmm(x, bad[None], x[None], alpha=0), torch.addmm(x, x[:, :0], x[:0], alpha=inf)
+        return *clamps, *skipped, torch.add(x, bad, alpha=0)
 
     x = torch.arange(9.0, device=device).view(3, 3)
     assert_as_eager(function, (x, torch.where(x > 4, nan, inf)), options)

@@ -67,6 +67,9 @@ def _outcome(function, arguments, backward, dtype=None, mode=None):
         )
 
     arguments = tree_map_only(torch.Tensor, copy, arguments)
+    arguments = tree_map_only(
+        torch.dtype, lambda named: dtype if dtype and named.is_floating_point else named, arguments
+    )
     torch.manual_seed(0)
     mode = mode or contextlib.nullcontext()
     with mode:

@@ -154,8 +154,17 @@ def check_steps_see_exact_quotients(path):
     np.testing.assert_array_equal(run(path, text, b, b), 1)
 
 
+def check_quotients_at_the_ends_of_the_range(path):
+    text = "kernel k(a: bf16[N], b: bf16[N]) -> (y: bf16[N], z: bf16[N]) { y[i] = a[i] / b[i]; z[i] = 1 / b[i] }"
+    a, b = 2.0 ** np.array([[127, 126, -130, -np.inf, -120, 0], [127, 127, -130, -133, -127, np.inf]])
+    y, z = run(path, text, a.astype(BF16), (-b).astype(BF16))
+    np.testing.assert_array_equal(y.astype(np.float64), -a / b)
+    np.testing.assert_array_equal(z.astype(np.float64), np.where(b < 2.0**-127, -np.inf, -1 / b))
+
+
 def check_floor_division(path):
-    text = "kernel k(a: TYPE[N], b: TYPE[N]) -> (y: TYPE[N]) { y[i] = a[i] // b[i] }"
+    text = "kernel k(a: TYPE[N], b: TYPE[N]) -> (y: TYPE[N], z: TYPE[N]) { y[i] = a[i] // b[i]; z[i] = a[i] % b[i] }"
     for name, dtype in [("f32", np.float32), ("f64", np.float64)]:
-        a, b = dtype([1, -1, 1, -1, 6, 7.5, -1e-30, 0]), dtype([0.1, -0.1, -0.1, 0.1, 3, -2, 1e30, 5])
-        np.testing.assert_array_equal(run(path, text.replace("TYPE", name), a, b), a // b)
+        a, b = dtype([1, -1, 1, -1, 6, 7.5, -1e-30, 0]), dtype([0.1, -0.1, -0.1, 0.1, -3, -2, 1e30, 5])
+        y, z = run(path, text.replace("TYPE", name), a, b)
+        np.testing.assert_array_equal([y, z, np.signbit(z)], [a // b, a % b, b < 0])

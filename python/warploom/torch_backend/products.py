@@ -27,6 +27,7 @@ def _add_matmul(context: Context, c: Array, a: Array, b: Array, beta: Any = 1, a
     require(is_float(context.type), "integers")
     # Whether an alpha of 0 hides a NaN in the product depends on the library that eager mode calls.
     require(all(isinstance(n, int | float) for n in (alpha, beta)) and alpha != 0, "alpha is 0, or a factor varies")
+    require(math.isfinite(alpha), "alpha is not finite, which eager mode ignores if the product is empty")
 
     def scaled(factor: Any, x: Array) -> Array:
         wide = x.cast(context.carried)
