@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "ir/traverse.h"
 #include "schedule/settings.h"
 
 namespace warploom {
@@ -63,6 +62,34 @@ bool is_count(const Expr& divisor) {
   return divisor->op == Op::constant && divisor->real == std::floor(divisor->real) && divisor->real < 0x1p63;
 }
 
+/// The scalars that only ever hold zero or a sum of exponentials.
+std::set<std::string> sums_of_exponentials(const Block& body) {
+  std::set<std::string> sums;
+  visit(body, [&](const Stmt& stmt) {
+    if (const auto* decl = as<Decl>(stmt); decl != nullptr && decl->buffer.shape.empty())
+      sums.insert(decl->buffer.name);
+    if (const auto* let = as<Let>(stmt)) sums.insert(let->name);
+  });
+  visit_expressions(body, [&](const Expr& node) {
+    if (node->op == Op::address) sums.erase(node->name);
+  });
+  const auto fits = [&](const Expr& term) {
+    if (term->type != Type::f32) return false;
+    if (term->op == Op::constant) return term->real == 0;
+    return term->op == Op::exp || term->op == Op::exp2 || sums.contains(term->name);
+  };
+  for (std::size_t before = 0; before != sums.size();) {
+    before = sums.size();
+    visit(body, [&](const Stmt& stmt) {
+      if (const auto* let = as<Let>(stmt); let != nullptr && !fits(let->value)) sums.erase(let->name);
+      const auto* store = as<Store>(stmt);
+      if (store != nullptr && (store->combine.value_or(Op::add) != Op::add || !fits(store->value)))
+        sums.erase(store->target->name);
+    });
+  }
+  return sums;
+}
+
 /// Whether the statement is `sum += a * b` in `f32`, with `a` and `b` both read from arrays.
 bool adds_product(const Store& store) {
   if (store.combine != Op::add || store.value->op != Op::mul || store.value->type != Type::f32) return false;
@@ -105,6 +132,25 @@ Block with_exact_means(const Block& body) {
                            is_count(node->args[1]);
       return is_mean ? call("corrected_quotient", Type::f32, node->args) : node;
     });
+  });
+}
+
+Block with_shared_reciprocals(const Block& body, Names& names) {
+  const std::set<std::string> sums = sums_of_exponentials(body);
+  std::map<std::string, std::string> inverses;
+  const Block multiplied = map_expressions(body, [&](const Expr& expr) {
+    return rewrite(expr, [&](const Expr& node) {
+      if (node->op != Op::div || node->args[1]->op != Op::variable || !sums.contains(node->args[1]->name)) return node;
+      std::string& inverse = inverses[node->args[1]->name];
+      if (inverse.empty()) inverse = names.fresh(node->args[1]->name + "_inverse");
+      return node->args[0] * variable(inverse, Type::f32);
+    });
+  });
+  return rewrite(multiplied, [&](Stmt stmt) -> Block {
+    const auto* let = as<Let>(stmt);
+    if (let == nullptr || !inverses.contains(let->name)) return {std::move(stmt)};
+    const Expr inverse = binary(Op::div, constant(Type::f32, 1), variable(let->name, Type::f32));
+    return {stmt, {Let{inverses.at(let->name), inverse}, stmt.span}};
   });
 }
 

@@ -94,6 +94,17 @@ def test_a_step_forbids_approximations():
         assert ("rcp.approx" in source) == approximate
 
 
+@pytest.mark.parametrize(("term", "shared"), [("exp(x[r, c])", True), ("exp(x[r, c]) * 1e-40", False)])
+def test_a_row_shares_a_reciprocal_only_if_it_cannot_overflow(term, shared):
+    text = f"""kernel k(x: bf16[R, C]) -> (y: bf16[R, C]) {{
+      let total[r] = sum({term} for c)
+      y[r, c] = {term} / total[r]
+    }}"""
+    x = np.zeros((3, 16), rounding.BF16)
+    assert ("total_inverse" in SM_90.kernel(text).source(x)) == shared
+    np.testing.assert_array_equal(rounding.run(SM_90, text, x), 1 / 16)
+
+
 GAP = "kernel gap(a: f32[N], b: f32[N]) -> (y: f32[N]) { y[i] = (a[i] * a[i] - b[i] * b[i]) + a[i] * b[i] }"
 
 

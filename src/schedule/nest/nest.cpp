@@ -49,6 +49,7 @@ Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& f
     case Form::bound: build_bound(body, draft); break;
   }
   finish_across_grid(draft);
+  if (facts.approximate) launch.body = with_shared_reciprocals(launch.body, names);
   const SumContext sums = {
       .ranges = draft.facts.ranges, .names = names, .on_gpu = true, .by_bindings = schedule.form == Form::bound};
   if (schedule.long_sums) launch.body = sum_in_blocks(launch.body, sums);
