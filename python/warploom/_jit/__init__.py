@@ -46,11 +46,10 @@ def _describe(value: Any, position: int, values: Sequence[Any]) -> Argument:
     if isinstance(value, np.generic):
         type_name = type_of(value.dtype)
         return ScalarArgument(type_name, False, int(value.item()) if type_name == "i64" else None)
-    if library_of(type(value)) is not None:
-        if isinstance(value, np.ndarray) and type(value) is not np.ndarray and not _acts_as_ndarray(type(value)):
-            raise Error(
-                f"a {type(value).__name__} has rules of its own, which would be lost; pass numpy.asarray() of it"
-            )
+    kind: type = type(value)
+    if library_of(kind) is not None:
+        if isinstance(value, np.ndarray) and kind is not np.ndarray and not _acts_as_ndarray(kind):
+            raise Error(f"a {kind.__name__} has rules of its own, which would be lost; pass numpy.asarray() of it")
         strides = strides_of(value)
         layout = None if strides is None else (1 if hasattr(value, "stride") else value.itemsize, *strides)
         first = next((n for n in range(position) if _same_array(values[n], value)), position)

@@ -100,7 +100,8 @@ class _Signature:
         self.parameters[position] = f"{name}: {argument.type}"
         if argument.integer is None:
             rehearsal = self._memory.rehearsal
-            return replace(scalar(name, argument.type, argument.weak), step=rehearsal and rehearsal.add(None, position))
+            step = None if rehearsal is None else rehearsal.add(None, position)
+            return replace(scalar(name, argument.type, argument.weak), step=step)
         return integer(Index.of(Atom(name, fixed=True, value=argument.integer)), argument.weak)
 
     def declarations(self) -> list[str]:
