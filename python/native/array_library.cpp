@@ -140,7 +140,7 @@ std::optional<Tensor> ArrayLibrary::exchanged_if_plain(PyObject* array) const {
 
 Tensor ArrayLibrary::view(PyObject* array, Object& owner, bool written) const {
   if (exchange_ != nullptr) {
-    if (std::optional<Tensor> tensor = exchanged_if_plain(array)) return std::move(*tensor);
+    if (std::optional<Tensor> tensor = exchanged_if_plain(array)) return *tensor;
   }
   owner = call(export_, array);
   return PyTuple_Check(owner.get()) ? described(owner.get()) : from_capsule(owner.get(), written);

@@ -224,7 +224,9 @@ class SumRewriter {
     return std::clamp(static_cast<double>(most), 1.0, unknown_count);
   }
 
-  double serial_trips(const For& loop) const { return trips_of(loop) / (is_simd(loop) ? simd_block_factor : 1); }
+  double serial_trips(const For& loop) const {
+    return trips_of(loop) / (is_simd(loop) ? double{simd_block_factor} : 1);
+  }
 
   /// The terms that the block adds to one element. A loop with more than `most` has blocks of its own, and counts as
   /// one.

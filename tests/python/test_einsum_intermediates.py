@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warploom
-from tests.support.paths import INTERPRETER
+from tests.support.paths import CPU, INTERPRETER, SM_90
 from warploom import _native
 
 
@@ -18,8 +18,9 @@ from warploom import _native
         ("ij,jk,k->i", [(2, 8), (8, 8), (8,)], [0.001, 200, 200]),
     ],
 )
-def test_what_feeds_no_matrix_product_stays_wide(subscripts, shapes, values):
-    assert_close_to_exact(INTERPRETER, subscripts, shapes, values)
+@pytest.mark.parametrize("path", [INTERPRETER, CPU, SM_90], ids=str)
+def test_what_feeds_no_matrix_product_stays_wide(path, subscripts, shapes, values):
+    assert_close_to_exact(path, subscripts, shapes, values)
 
 
 @pytest.mark.parametrize("values", [(200, 200, 2**-12), (2**-16, 2**-16, 6e4)], ids=["overflow", "underflow"])

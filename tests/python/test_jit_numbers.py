@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import warploom
+from tests.support.paths import CPU, INTERPRETER, SM_90
 
 BYTES = np.array([7, 250, 3, 90, 201, 0], np.uint8)
 FLOATS = np.array([0.5, -2.0, 3.0, 0.0, 8.0, 1.5])
@@ -280,28 +281,33 @@ def zero_or_array(x, n, limit):
     return total
 
 
-def assert_same(function, args, target):
+@pytest.fixture(params=[INTERPRETER, CPU, SM_90], ids=str)
+def options(request, long):
+    if request.param.is_gpu and not long:
+        pytest.skip("runs with --long")
+    return request.param.options
+
+
+def assert_same(function, args, options):
     ours, theirs = copies(args), copies(args)
     with warnings.catch_warnings(action="ignore"):
         expected = function(*theirs)
-    actual = warploom.jit(function, target=target)(*ours)
+    actual = warploom.jit(function, **options)(*ours)
     actual, expected = (x if isinstance(x, tuple) else (x,) for x in (actual, expected))
     for number, (a, b) in enumerate(zip([*actual, *ours], [*expected, *theirs], strict=True)):
         assert type(a) is type(b), f"value {number}"
         np.testing.assert_array_equal(a, b, f"value {number}", strict=True)
 
 
-@pytest.mark.parametrize("target", ["interpreter", "cpu"])
 @pytest.mark.parametrize(("function", "args"), SAME)
-def test_gives_pythons_value(function, args, target):
-    assert_same(function, args, target)
+def test_gives_pythons_value(function, args, options):
+    assert_same(function, args, options)
 
 
-@pytest.mark.parametrize("target", ["interpreter", "cpu"])
 @pytest.mark.parametrize(("function", "message", "args"), FAILS)
-def test_fails_with_the_line_and_the_reason(function, message, args, target):
+def test_fails_with_the_line_and_the_reason(function, message, args, options):
     with pytest.raises(warploom.Error, match=rf"test_jit_numbers\.py:\d+: .*{message}"):
-        warploom.jit(function, target=target)(*copies(args))
+        warploom.jit(function, **options)(*copies(args))
 
 
 def test_a_gpu_fails_alike(path):
@@ -311,14 +317,13 @@ def test_a_gpu_fails_alike(path):
         compiled(FLOATS, 99.0)
 
 
-@pytest.mark.parametrize("target", ["interpreter", "cpu"])
 @pytest.mark.parametrize(("dtype", "largest"), [(np.float64, 710.0), (np.float32, 89.2)])
-def test_hyperbolic_functions_overflow_no_sooner_than_numpys(dtype, largest, target):
+def test_hyperbolic_functions_overflow_no_sooner_than_numpys(dtype, largest, options):
     def both(x):
         return np.sinh(x), np.cosh(x)
 
     x = np.array([largest, -largest, 81, -79, 1e-8, 0, np.inf, -np.inf, np.nan], dtype)
-    np.testing.assert_allclose(warploom.jit(both, target=target)(x), both(x), rtol=8 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(warploom.jit(both, **options)(x), both(x), rtol=8 * np.finfo(dtype).eps)
 
 
 def test_what_is_evident_is_not_checked():

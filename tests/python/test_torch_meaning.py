@@ -91,8 +91,18 @@ def test_numbers_that_compare_equal_stay_apart(target, training):
 
 
 @HALVES
-def test_operands_are_promoted_as_in_eager(dtype):
-    eager.check_promotion(dtype, "cpu", INTERPRETED)
+@pytest.mark.parametrize("path", [paths.INTERPRETER, paths.CPU, paths.SM_90], ids=str)
+def test_operands_are_promoted_as_in_eager(dtype, path):
+    eager.check_promotion(dtype, "cpu", path.options)
+
+
+@pytest.mark.parametrize("path", [paths.CPU, paths.SM_90], ids=str)
+def test_a_scaled_softmax_of_a_masked_row_is_finite(path):
+    def function(x, bias):
+        return ((x + bias) * 0.3).softmax(-1), ((x + bias) / 0.3).log_softmax(-1)
+
+    args = torch.randn(3, 40), torch.tensor([[0], [-1e30], [1e30]])
+    assert_close(compiled(function, path.options)(*args), function(*args))
 
 
 def test_a_size_is_promoted_as_a_number():

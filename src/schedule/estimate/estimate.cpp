@@ -70,7 +70,8 @@ class CallEstimator {
       call_.regions.resize(regions_.size());
     }
     walk_host(tiles.body, values);
-    std::ranges::stable_sort(call_.workspace, std::greater(), &WorkspaceArray::bytes);
+    std::ranges::sort(call_.workspace, {},
+                      [](const WorkspaceArray& array) { return std::pair(-array.bytes, array.name); });
     time_products();
     hold_to_floor();
     return std::move(call_);
