@@ -107,6 +107,14 @@ WL_INLINE void pin_registers(void* registers) {
   for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(as_words(registers)[i])::"memory");
 }
 
+//@ claim_registers
+// Gives these registers a definition at no cost. Without one, ptxas may run the wgmmas that fill them one at a time.
+template <int Count>
+WL_INLINE void claim_registers(f32* registers) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) asm volatile("" : "=f"(registers[i])::"memory");
+}
+
 //@ grow_registers
 template <int Count>
 WL_INLINE void grow_registers() {

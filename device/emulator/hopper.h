@@ -65,6 +65,8 @@ WL_PRIMITIVE void wgmma_wait() {
 }
 template <int Count>
 WL_PRIMITIVE void pin_registers(void*) {}
+template <int Count>
+WL_PRIMITIVE void claim_registers(void*) {}
 
 /// The emulator expands these for each wgmma that a source names.
 #define WL_WGMMA(name, number)                                                                  \

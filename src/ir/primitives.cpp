@@ -34,6 +34,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     // NVIDIA.
     {"sync_group", "vv", 0, Scope::group},      // (barrier 1 to 15, threads)
     {"arrive_group", "vv", 0, Scope::group},    // the same, without waiting
+    {"sync_warpgroup_any", "v", 0, Scope::warpgroup}, // in Tiles only: lowering finds it a barrier
     {"sync_group_any", "vvv", 0, Scope::group}, // (barrier, threads, flag)
     {"copy_async", "wrv", 1},                   // <bytes>(shared, global, valid bytes): the rest is zeroed, not read
     {"copy_async_commit", ""},
@@ -67,6 +68,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"wgmma_rs_", "wrvv", 1, Scope::warpgroup}, // wgmma_rs_m64n64k16_bf16<b transposed>(accumulator, a, descriptor, accumulate)
     {"wgmma_", "wvvv", 2, Scope::warpgroup},    // wgmma_m64n64k16_bf16<a, b transposed>(accumulator, 2 descriptors, accumulate)
     {"pin_registers", "w", 1},                  // <4-byte registers>: keeps their uses on this side of a wait or fence
+    {"claim_registers", "w", 1},                // <f32 registers>: as pin_registers, for those whose contents are not needed
     {"grow_registers", "", 1, Scope::warpgroup},
     {"shrink_registers", "", 1, Scope::warpgroup},
     {"sync_cluster", "", 0, Scope::cluster},

@@ -172,6 +172,7 @@ TEST(Primitives, CompilesThoseOfHopper) {
     @load_matrices<2, 1>(&a[0], &tile[8 * t])
     @load_matrices<1, 0>(&a[0], &tile[8 * t])
     @pin_registers<4>(&a[0])
+    @claim_registers<8>(&acc[0])
     @wgmma_fence()
     @wgmma_rs_m64n16k16_bf16<1>(&acc[0], &a[0], @matrix_descriptor<16, 1024, 128>(&tile[0]):i64, true)
     @wgmma_commit()

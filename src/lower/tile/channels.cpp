@@ -120,10 +120,15 @@ Channel open_channel(TileLaunch& tiles, const Ring& ring, Block& setup, Block& i
   Channel channel = {ring};
   bool shifts = false;
   tiles.produced.insert(ring.tiles.begin(), ring.tiles.end());
+  std::set<std::string> seen;
   visit(tiles.launch.body, [&](const Stmt& stmt) {
     if (!fills(stmt, ring)) return;
     const Copy& copy = *as<Copy>(stmt);
     const Buffer& tile = buffer_of(tiles, copy.target.element);
+    const bool is_first = seen.insert(tile.name).second;
+    if (!is_first && copy.engine != Engine::bulk)
+      throw Error("only bulk copies may fill " + tile.name + " from several places");
+    if (!is_first) return;
     shifts |= copy.engine == Engine::realigned;
     if (copy.engine == Engine::bulk) {
       channel.bulk_bytes += *as_integer(tile.shape[1] * tile.shape[2]) * bytes_of(tile.type);

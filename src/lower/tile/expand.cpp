@@ -26,15 +26,31 @@ Block expand_release(const TileLaunch& tiles, const Expr& release) {
       {blocks == 1 ? effect("barrier_arrive", {barrier}) : effect("barrier_arrive_at", {barrier, tiles.lane})})};
 }
 
+/// Unless the vendor's compiler knows that a warp's lanes agree, it keeps no address in uniform registers afterwards.
+Expr any_in_group(const Expr& barrier, const Expr& threads, const Expr& flag) {
+  const Expr any = call("sync_group_any", Type::boolean, {barrier, threads, flag});
+  return binary(Op::not_equal, call("warp_uniform", Type::i32, {cast(Type::i32, any)}), 0);
+}
+
+Expr any_in_team(const TileLaunch& tiles, const Expr& flag) {
+  if (tiles.team_threads == tiles.launch.block[0]) return call("sync_block_any", Type::boolean, {flag});
+  return any_in_group(tiles.team + first_team_barrier, tiles.team_threads, flag);
+}
+
+/// To tile statements, the block is the team: a producer that lowering adds takes no part in their votes.
+Expr expand_vote(const TileLaunch& tiles, const Expr& condition) {
+  if (condition->op != Op::call) return condition;
+  if (condition->name == "sync_block_any") return any_in_team(tiles, condition->args[0]);
+  if (condition->name != "sync_warpgroup_any") return condition;
+  return any_in_group(udiv(tiles.warp, warps_per_store) + first_group_barrier, warps_per_store * tiles.target->lanes,
+                      condition->args[0]);
+}
+
 Block expand_arrival(TileLaunch& tiles, const Arrival& arrival) {
   const Expr is_last = call("count_arrival", Type::boolean, {arrival.counter, arrival.count});
   const Expr counted = both(equal(tiles.thread, 0), binary(Op::logical_or, equal(arrival.count, 1), is_last));
-  const Expr any =
-      tiles.team_threads == tiles.launch.block[0]
-          ? call("sync_block_any", Type::boolean, {counted})
-          : call("sync_group_any", Type::boolean, {tiles.team + first_team_barrier, tiles.team_threads, counted});
   const Expr last = variable(tiles.names->fresh("arrived_last"), Type::boolean);
-  return {sync_team(tiles), {Let{last->name, any}}, only_if(last, arrival.body)};
+  return {sync_team(tiles), {Let{last->name, any_in_team(tiles, counted)}}, only_if(last, arrival.body)};
 }
 
 Block expand_declaration(const TileLaunch& tiles, const Decl& decl, Block& shared) {
@@ -110,6 +126,8 @@ Expr in_shared(const TileLaunch& tiles, const Expr& element, bool swizzle) {
 
 void expand(TileLaunch& tiles) {
   Block shared;
+  defer_shuffles(tiles);
+  load_runs_by_lanes(tiles);
   const Block body = rewrite(tiles.launch.body, [&](Stmt stmt) -> Block {
     if (const auto* decl = as<Decl>(stmt)) return expand_declaration(tiles, *decl, shared);
     if (const auto* map = as<Map>(stmt)) return expand_map(tiles, *map);
@@ -118,8 +136,11 @@ void expand(TileLaunch& tiles) {
     if (const auto* copy = as<Copy>(stmt)) {
       return copy->engine == Engine::bulk ? expand_bulk_copy(tiles, *copy) : expand_copy(tiles, *copy);
     }
+    if (auto* branch = as<If>(stmt)) branch->condition = expand_vote(tiles, branch->condition);
     const auto* marker = as<Call>(stmt);
     if (marker != nullptr && marker->call->name == release_marker) return expand_release(tiles, marker->call);
+    if (marker != nullptr && marker->call->name == lanes_marker)
+      return tiles.lane_totals.at(marker->call->args[0]->name);
     return {std::move(stmt)};
   });
   Block prefetches;

@@ -16,6 +16,13 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy);
 Block store_realigned(TileLaunch& tiles, const Copy& copy, const Spread& spread);
 Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy);
 Block expand_map(TileLaunch& tiles, const Map& map);
+/// Finds the totals that nothing reads until all their terms are in, and marks that place. Till then each lane keeps a
+/// total of its own terms, so a loop's steps need no shuffles.
+void defer_shuffles(TileLaunch& tiles);
+constexpr const char* lanes_marker = "combine lanes";
+/// Where a loop reads an array a column at a time, the four lanes that hold a row each read one of the next four
+/// columns, and pass them round. Reading a column takes a cache access for each row, which the matrix units wait for.
+void load_runs_by_lanes(TileLaunch& tiles);
 Block expand_mma(TileLaunch& tiles, const Mma& mma);
 /// Loads an operand whose layout a library keeps to itself.
 Block load_fragments(TileLaunch& tiles, const Copy& copy);

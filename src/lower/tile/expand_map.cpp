@@ -63,6 +63,26 @@ Expr holds_for_any_slot(const TileLaunch& tiles, const Expr& where, const Spread
   return any;
 }
 
+/// Combines the element over the lanes that hold the axes which `kept` lacks.
+Block across_lanes(TileLaunch& tiles, const Map& map, const Expr& element, const Spread& spread, const Spread& kept) {
+  Block block;
+  for (std::size_t dimension = 0; dimension < spread.axes.size(); ++dimension) {
+    if (std::ranges::count(kept.axes, spread.axes[dimension]) > 0) continue;
+    for (const Digit& digit : spread.layout.dimensions[dimension]) {
+      if (digit.place == Place::slot) continue;
+      if (digit.place != Place::lane) {
+        throw Error(fmt::format("the reduction to {} would cross warps or fragments", print(map.target.element)));
+      }
+      for (std::int64_t distance = digit.stride; distance < digit.stride * digit.size; distance *= 2) {
+        append(
+            block,
+            each_slot(tiles, {{element}, call("shuffle_xor", element->type, {element, distance}), map.combine}, kept));
+      }
+    }
+  }
+  return block;
+}
+
 /// Folds a thread's own slots into a copy of the target, then the lanes that hold the folded axes.
 Block reduce(TileLaunch& tiles, const Map& map, const Spread& spread, const Spread& kept) {
   Buffer partial = buffer_of(tiles, map.target.element);
@@ -74,29 +94,60 @@ Block reduce(TileLaunch& tiles, const Map& map, const Spread& spread, const Spre
 
   Block block = {declaration};
   append(block, each_slot(tiles, {{element}, identity_of(*map.combine, partial.type)}, kept));
-  append(block, each_slot(tiles, {{element, map.target.where}, map.value, map.combine}, spread));
-  for (std::size_t dimension = 0; dimension < spread.axes.size(); ++dimension) {
-    if (std::ranges::count(kept.axes, spread.axes[dimension]) > 0) continue;
-    for (const Digit& digit : spread.layout.dimensions[dimension]) {
-      if (digit.place == Place::slot) continue;
-      if (digit.place != Place::lane) {
-        throw Error(fmt::format("the reduction to {} would cross warps or fragments", print(map.target.element)));
-      }
-      for (std::int64_t distance = digit.stride; distance < digit.stride * digit.size; distance *= 2) {
-        append(block, each_slot(tiles, {{element}, call("shuffle_xor", partial.type, {element, distance}), map.combine},
-                                kept));
-      }
-    }
+  const Expr& where = map.target.where;
+  const auto is_kept = [&](const std::string& axis) {
+    return std::ranges::count(kept.axes, axis) > 0 || !mentions(where, axis);
+  };
+  const Block fold = each_slot(tiles, {{element, where}, map.value, map.combine}, spread);
+  const bool clips_rows = where && std::ranges::all_of(spread.axes, is_kept);
+  append(block, clips_rows ? Block{only_if(holds_for_any_slot(tiles, where, spread), fold)} : fold);
+  if (const auto deferred = tiles.lane_totals.find(map.target.element->name); deferred != tiles.lane_totals.end()) {
+    deferred->second = across_lanes(tiles, map, map.target.element, spread, kept);
+  } else {
+    append(block, across_lanes(tiles, map, element, spread, kept));
   }
   append(block, each_slot(tiles, {{map.target.element}, element, map.combine}, kept));
+  return block;
+}
+
+/// The team shares out a shared tile's elements. Zeros go in whole vectors if the clip treats a line's elements alike.
+Block fill_shared(TileLaunch& tiles, const Map& map) {
+  constexpr int vector_bytes = 16;
+  const Expr& element = map.target.element;
+  const std::size_t rank = element->args.size();
+  const std::size_t inner = contiguous_dimension(buffer_of(tiles, element).layout);
+  const std::string along = axis_in(element->args[inner], tiles.scope);
+  const std::string across = axis_in(element->args[inner == rank - 1 ? rank - 2 : rank - 1], tiles.scope);
+  const Expr where = map.target.where ? map.target.where : boolean(true);
+  const int bytes = bytes_of(element->type);
+  const bool in_vectors = map.value == constant(element->type, 0) && !mentions(where, along) &&
+                          tiles.scope.axes.at(along) * bytes % vector_bytes == 0;
+  const int width = in_vectors ? vector_bytes / bytes : 1;
+  const std::int64_t per_line = tiles.scope.axes.at(along) / width;
+  const std::int64_t pieces = per_line * tiles.scope.axes.at(across);
+  const Expr piece = fresh_variable(tiles, "piece", {0, pieces - 1});
+  const Substitution axes = {{along, umod(piece, per_line) * width}, {across, udiv(piece, per_line)}};
+  const Expr target = in_shared(tiles, simplify(substitute(element, axes), tiles.scope.ranges));
+  const Stmt fill =
+      in_vectors ? effect("zero_bytes", {address_of(target)}, {vector_bytes}) : Stmt{Store{target, map.value}};
+  Block block = {{For{piece,
+                      tiles.thread,
+                      pieces,
+                      tiles.team_threads,
+                      {only_if(simplify(substitute(where, axes), tiles.scope.ranges), {fill})}}}};
+  // A channel orders a produced tile's readers after its copy, but not after this.
+  if (tiles.produced.contains(element->name)) append(block, {effect("fence_async_proxy"), sync_team(tiles)});
   return block;
 }
 
 }  // namespace
 
 Block expand_map(TileLaunch& tiles, const Map& map) {
+  const Buffer& target = buffer_of(tiles, map.target.element);
+  if (target.space == Space::shared && map.value->op == Op::constant && !map.combine) return fill_shared(tiles, map);
   const Spread spread = widest_spread(tiles, map);
-  if (map.combine && map.target.element->args.size() < spread.axes.size()) {
+  // A scalar is each thread's own, and takes in the elements that this thread holds.
+  if (map.combine && !target.shape.empty() && map.target.element->args.size() < spread.axes.size()) {
     return reduce(tiles, map, spread, spread_of(tiles, map.target.element));
   }
   const Expr& where = map.target.where;

@@ -22,6 +22,7 @@ struct TileLaunch {
   Expr lane;
   Expr positions;  ///< The array that holds each slot's `row * 16 + column` in an opaque fragment, if there are any.
   std::set<std::string> produced;                 ///< The shared tiles that a producer fills.
+  std::map<std::string, Block> lane_totals;       ///< See `defer_shuffles`. Each with the shuffles that it is owed.
   std::map<std::string, std::string> loop_names;  ///< Unrolled loops that do not nest reuse a name.
   Block host;                                     ///< What the host does before the launch.
 };

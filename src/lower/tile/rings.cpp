@@ -59,20 +59,26 @@ std::vector<Ring> rings_filled_in(TileLaunch& tiles, const Block& block) {
     }
     follows_a_fill = is_fill;
   }
-  for (Ring& ring : rings) ring.uses = load(tiles.names->fresh(ring.tiles[0] + "_uses"), Type::i32);
   return rings;
 }
 
 void make_rings(TileLaunch& tiles, Block& block, std::vector<Ring>& all) {
-  for (const Ring& ring : rings_filled_in(tiles, block)) {
+  for (Ring ring : rings_filled_in(tiles, block)) {
+    // Blocks that follow each other may fill the same tiles, and then take the ring's slots in turn.
+    const auto same = std::ranges::find(all, ring.tiles, &Ring::tiles);
+    const bool is_new = same == all.end();
+    ring.uses = is_new ? load(tiles.names->fresh(ring.tiles[0] + "_uses"), Type::i32) : same->uses;
+    if (!is_new && (same->depth != ring.depth || same->produced != ring.produced || same->releasers != ring.releasers))
+      throw Error(fmt::format("the copies that fill {} must agree in engine, depth and multicast", ring.tiles[0]));
     for (const std::string& name : ring.tiles) {
       Buffer& tile = tiles.buffers.at(name);
-      if (tile.shape.size() != 2) throw Error(fmt::format("{} must have two axes and one copy that fills it", name));
-      add_leading_dimension(tile, ring.depth);
+      if (is_new && tile.shape.size() != 2)
+        throw Error(fmt::format("{} must have two axes, and always be filled together with the same tiles", name));
+      if (is_new) add_leading_dimension(tile, ring.depth);
       block = with_leading_subscript(std::move(block), name, slot_of(ring));
     }
     block.push_back(count_use(ring));
-    all.push_back(ring);
+    if (is_new) all.push_back(ring);
   }
   for (Stmt& stmt : block) {
     for (Block* inner : blocks_of(stmt)) make_rings(tiles, *inner, all);

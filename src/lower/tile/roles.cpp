@@ -41,7 +41,9 @@ bool guard_readers(const TileLaunch& tiles, Block& block, const Channel& channel
   auto place = std::find_if(block.rbegin(), block.rend(), reads).base();
   const Mma* last = place == block.begin() ? nullptr : as<Mma>(*(place - 1));
   if (last != nullptr) {
-    place = std::find_if(place, end, [&](const Stmt& stmt) { return touches(stmt, last->accumulator->name); });
+    // Another product on the same sums does not wait for this one.
+    place = std::find_if(place, end,
+                         [&](const Stmt& stmt) { return !as<Mma>(stmt) && touches(stmt, last->accumulator->name); });
     if (place == end && may_be_late) return false;
   } else {
     place = block.insert(place == block.begin() ? end : place, effect("sync_warp")) + 1;

@@ -131,15 +131,23 @@ Block skew(TileLaunch& tiles, const For& loop, const Ring& ring) {
   return result;
 }
 
+/// Outer loops are looked at first, since filling a pipeline puts copies into the loop around it.
+Block skew_loops(TileLaunch& tiles, Block block, const Ring& ring) {
+  Block result;
+  for (Stmt& stmt : block) {
+    const auto* loop = as<For>(stmt);
+    if (loop != nullptr && std::ranges::any_of(loop->body, [&](const Stmt& inner) { return fills(inner, ring); })) {
+      append(result, skew(tiles, *loop, ring));
+      continue;
+    }
+    for (Block* inner : blocks_of(stmt)) *inner = skew_loops(tiles, std::move(*inner), ring);
+    result.push_back(std::move(stmt));
+  }
+  return result;
+}
+
 }  // namespace
 
-void run_ahead(TileLaunch& tiles, const Ring& ring) {
-  tiles.launch.body = rewrite(tiles.launch.body, [&](Stmt stmt) {
-    const auto* loop = as<For>(stmt);
-    const auto is_fill = [&](const Stmt& inner) { return fills(inner, ring); };
-    if (loop == nullptr || std::ranges::none_of(loop->body, is_fill)) return Block{std::move(stmt)};
-    return skew(tiles, *loop, ring);
-  });
-}
+void run_ahead(TileLaunch& tiles, const Ring& ring) { tiles.launch.body = skew_loops(tiles, tiles.launch.body, ring); }
 
 }  // namespace warploom

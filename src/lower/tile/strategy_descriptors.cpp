@@ -71,7 +71,11 @@ Block multiply_by_descriptors(TileLaunch& tiles, const Mma& mma) {
       a_is_held ? Described() : describe(tiles, mma.a, atom, udiv(group, mma.warps[1]) * (repeats.m * atom.m));
 
   Block block = {a_is_held ? pin(buffer_of(tiles, mma.a)) : a.definition, b.definition};
-  if (is_mapped(tiles, mma.accumulator->name)) block.push_back(pin(buffer_of(tiles, mma.accumulator)));
+  if (const Buffer& sums = buffer_of(tiles, mma.accumulator); is_mapped(tiles, sums.name)) {
+    const bool replaces = mma.accumulate && as_integer(mma.accumulate) == 0 && sums.type == Type::f32;
+    block.push_back(replaces ? effect("claim_registers", {address(sums.name, sums.type, {0})}, {slots_of(sums.layout)})
+                             : pin(sums));
+  }
   block.push_back(effect("wgmma_fence"));
   append(block, for_each_atom(tiles, mma, [&](const AtomPosition& at) -> Block {
            const Expr accumulates =
