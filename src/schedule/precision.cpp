@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "analysis/terms.h"
+#include "ir/traverse.h"
 #include "schedule/settings.h"
 
 namespace warploom {
@@ -109,12 +111,25 @@ Block round_factors_to_tf32(Stmt stmt) {
   return {std::move(stmt)};
 }
 
+/// The general power takes dozens of instructions, and is no more accurate for these exponents.
+Expr small_power_as_product(const Expr& node) {
+  constexpr int costliest_base = 64;
+  if (node->op != Op::pow || node->args[1]->op != Op::constant || cost_of(node->args[0]) > costliest_base) return node;
+  const Expr& base = node->args[0];
+  const double exponent = node->args[1]->real;
+  if (exponent == 2) return base * base;
+  if (exponent == 3) return base * base * base;
+  return exponent == 4 ? (base * base) * (base * base) : node;
+}
+
 }  // namespace
 
 Kernel choose_precision(Kernel kernel, const Settings& settings) {
   kernel.approximate = word_setting(settings, "math", {"fast", "precise"}) != "precise" &&
                        has_only_narrow_results(kernel) && !approximation_would_reach_step(kernel.body);
   if (switch_setting(settings, "tf32").value_or(false)) kernel.body = rewrite(kernel.body, round_factors_to_tf32);
+  kernel.body =
+      map_expressions(std::move(kernel.body), [](const Expr& expr) { return rewrite(expr, small_power_as_product); });
   return kernel;
 }
 
