@@ -50,6 +50,34 @@ std::pair<Expr, Expr> row_stored_by(const Stmt& nest, const std::map<std::string
   return !extent || any_statement({nest}, is_elsewhere) ? std::pair<Expr, Expr>() : std::pair(last->target, extent);
 }
 
+/// Adds the loads that the expression is sure to make, and that have `index` as a subscript.
+void add_sure_reads(const Expr& expr, const Expr& index, std::vector<Expr>& reads) {
+  if (expr->op == Op::load && std::ranges::count(expr->args, index) > 0) reads.push_back(expr);
+  const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
+  for (std::size_t at = 0; at < (is_lazy ? 1 : expr->args.size()); ++at) add_sure_reads(expr->args[at], index, reads);
+}
+
+/// The elements at the loop's index that each of its iterations reads, if all that it does is to reduce them.
+std::vector<Expr> reads_reduced_by(const Stmt& nest) {
+  const Expr& index = as<For>(nest)->index;
+  const std::set<std::string> own = definitions_in(nest);
+  const auto does_more = [&](const Stmt& stmt) {
+    const auto* store = as<Store>(stmt);
+    const auto* loop = as<For>(stmt);
+    if (store != nullptr)
+      return !own.contains(store->target->name) && (!store->combine || mentions(store->target, index->name));
+    return loop != nullptr ? bounds_load(*loop) || bounds_mention(*loop, own)
+                           : as<If>(stmt) != nullptr || as<Check>(stmt) != nullptr;
+  };
+  std::vector<Expr> reads;
+  if (any_statement(as<For>(nest)->body, does_more)) return reads;
+  visit(as<For>(nest)->body, [&](const Stmt& stmt) {
+    for (const Expr* expr : expressions_of(stmt)) add_sure_reads(*expr, index, reads);
+  });
+  std::erase_if(reads, [&](const Expr& read) { return own.contains(read->name); });
+  return reads;
+}
+
 class Guards {
  public:
   explicit Guards(const Kernel& kernel)
@@ -119,7 +147,10 @@ class Guards {
     const bool is_data = has_load(as_data(loop.begin)) || has_load(as_data(loop.end));
     if (!is_data || as_integer(loop.step) != 1 || bounds_mention(loop, written_)) return {};
     const auto [element, extent] = row_stored_by(stmt, buffers_);
-    if (!element) return {};
+    if (!element) {
+      for (const Expr& read : reads_reduced_by(stmt)) clamp_terms(loop, read, when);
+      return {};
+    }
     std::vector<Expr> inside = when;
     std::ranges::copy(range_conditions({loop.index, frozen(loop.begin), frozen(loop.end), loop.step}),
                       std::back_inserter(inside));
@@ -129,6 +160,23 @@ class Guards {
     loop.begin = maximum(loop.begin, 0);
     loop.end = minimum(loop.end, extent);
     return {{If{strays, {{Call{report(element)}, span_}}}, span_}};
+  }
+
+  /// Cuts a reduction's range to the axis that it reads. The report is part of the bound, so the terms need no guards.
+  void clamp_terms(For& loop, const Expr& read, const std::vector<Expr>& when) {
+    const Expr extent =
+        buffers_.at(read->name).shape.at(std::ranges::find(read->args, loop.index) - read->args.begin());
+    std::vector<Expr> inside = when;
+    std::ranges::copy(range_conditions({loop.index, frozen(loop.begin), frozen(loop.end), loop.step}),
+                      std::back_inserter(inside));
+    const Expr is_empty = less_equal(loop.end, loop.begin);
+    const auto checked = [&](const Expr& bound, const Expr& fits) {
+      return bound + select(binary(Op::logical_or, fits, is_empty), 0, report(read));
+    };
+    if (!implies(inside, less_equal(0, loop.index)))
+      loop.begin = maximum(checked(loop.begin, less_equal(0, loop.begin)), 0);
+    if (!implies(inside, less(loop.index, extent)))
+      loop.end = minimum(checked(loop.end, less_equal(loop.end, extent)), extent);
   }
 
   Stmt guarded_store(Stmt stmt, const std::vector<Expr>& when) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "analysis/dependence.h"
+#include "analysis/graph/factoring.h"
 #include "analysis/loop_forms.h"
 #include "analysis/segments.h"
 #include "ir/simplify.h"
@@ -17,51 +18,6 @@ namespace {
 constexpr int largest_value = 2000;
 /// Each is compared with all the others.
 constexpr std::size_t most_results = 32;
-
-bool has_own_index(const Expr& factor, const Expr& other, const std::vector<Index>& indices) {
-  return std::ranges::any_of(indices,
-                             [&](const Index& i) { return mentions(factor, i.name) && !mentions(other, i.name); });
-}
-
-/// `a if inside else 0` keeps the narrow type of `a`, if the other arm fits it.
-Expr narrowest(const Expr& factor) {
-  Expr inner = unwidened(factor);
-  if (inner->op != Op::select) return inner;
-  const Expr then = narrowest(inner->args[1]);
-  const Expr otherwise = narrowest(inner->args[2]);
-  const auto is_zero = [](const Expr& arm) { return arm == constant(arm->type, 0); };
-  if (then->type == otherwise->type) return select(inner->args[0], then, otherwise);
-  if (is_zero(otherwise)) return select(inner->args[0], then, constant(then->type, 0));
-  return is_zero(then) ? select(inner->args[0], constant(otherwise->type, 0), otherwise) : inner;
-}
-
-/// Sorts the factors of `term` into two sides, so that each side keeps an index of `outer` to itself if it can.
-std::optional<Product> as_product(const Expr& term, const std::vector<Index>& outer) {
-  const auto [factors, divisors, negated] = factors_of(term);
-  if (factors.size() < 2 || negated) return std::nullopt;
-  std::size_t first = 0;
-  std::size_t second = 1;
-  int best = -1;
-  for (std::size_t i = 0; i < factors.size(); ++i) {
-    for (std::size_t j = i + 1; j < factors.size(); ++j) {
-      const int own = (has_own_index(factors[i], factors[j], outer) ? 1 : 0) +
-                      (has_own_index(factors[j], factors[i], outer) ? 1 : 0);
-      if (own > best) std::tie(best, first, second) = std::tuple(own, i, j);
-    }
-  }
-  Expr a = factors[first];
-  Expr b = factors[second];
-  const auto join = [&](Op op, const Expr& factor) {
-    Expr& side = has_own_index(factor, a, outer) && !has_own_index(factor, b, outer) ? b : a;
-    side = binary(op, side, factor);
-  };
-  for (std::size_t i = 0; i < factors.size(); ++i) {
-    if (i != first && i != second) join(Op::mul, factors[i]);
-  }
-  for (const Expr& divisor : divisors) join(Op::div, divisor);
-  const bool alike = narrowest(a)->type == narrowest(b)->type && wide(narrowest(a)->type) == term->type;
-  return alike ? Product{.a = narrowest(a), .b = narrowest(b)} : Product{.a = a, .b = b};
-}
 
 /// Runs the body of a nest on symbols, so that each value is an expression of memory as it was before, and of sums.
 class Reader {

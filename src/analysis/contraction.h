@@ -1,23 +1,8 @@
 #pragma once
 
-#include "ir/stmt.h"
+#include "analysis/graph/factoring.h"
 
 namespace warploom {
-
-/// An `i64` variable that runs over `0..extent`; the extent depends on no other index of the contraction.
-struct Index {
-  std::string name;
-  Expr extent;
-};
-
-/// `sum = a * b`, summed over the depth indices.
-struct Product {
-  Expr sum;  ///< A variable of the wide type, which the epilogue reads.
-  /// The factors, of one type and not yet widened: a load, or any expression (a cast, a `pad`, a gather).
-  /// `a` mentions no column index and `b` no row index.
-  Expr a;
-  Expr b;
-};
 
 /// Says that the first batch index runs in order, and that for each of its values only `begin..end` of `index` exists.
 /// The bounds are data, and end within the index's extent.

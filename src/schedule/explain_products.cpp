@@ -9,16 +9,6 @@ namespace {
 
 std::string multiplier_of(const Atom& atom) { return atom.scalar ? "in order" : "matrix units"; }
 
-/// A sweep has a name of its own for that index. The user's is on the innermost map of that length.
-std::string written_name_of_width(const Sweep& sweep, const Block& nest) {
-  std::string name = sweep.width->name;
-  visit(nest, [&](const Stmt& stmt) {
-    const auto* loop = as<For>(stmt);
-    if (loop != nullptr && loop->kind == LoopKind::map && loop->end == sweep.width->extent) name = loop->index->name;
-  });
-  return name;
-}
-
 }  // namespace
 
 std::vector<Decision> loops_of(const TileSchedule& schedule, const Block& nest) {
@@ -36,22 +26,6 @@ std::vector<Decision> loops_of(const TileSchedule& schedule, const Block& nest) 
                "the product's sum, cut into parts for several blocks");
   } else {
     add_placed(lines, product.depth, multiplier_of(*schedule.atom), "the product's sum, taken a tile at a time");
-  }
-  return lines;
-}
-
-std::vector<Decision> loops_of(const SweepSchedule& schedule, const Block& nest) {
-  const Sweep& sweep = schedule.form.sweep;
-  const SweepChoice& choice = schedule.choice;
-  std::vector<Decision> lines;
-  add_placed(lines, sweep.batch, "grid", "a map over separate products");
-  add_placed(lines, sweep.rows, "grid, warp", "a map over the product's rows, cut into tiles");
-  lines.push_back(placed(sweep.column.name, choice.split > 1 ? "grid, in order" : "in order",
-                         "each tile of the product's columns is reduced at once, and never reaches memory"));
-  add_placed(lines, sweep.depth, multiplier_of(choice.first), "the product's sum");
-  if (sweep.width) {
-    lines.push_back(placed(written_name_of_width(sweep, nest), multiplier_of(choice.second),
-                           "a map over the columns of a second product, whose sums stay in registers"));
   }
   return lines;
 }

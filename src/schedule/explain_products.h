@@ -1,12 +1,10 @@
 #pragma once
 
-#include "schedule/sweep/sweep_schedule.h"
 #include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
 
 /// Where each loop of a matrix product went on a GPU. `nest` is what the schedule was chosen for.
 std::vector<Decision> loops_of(const TileSchedule& schedule, const Block& nest);
-std::vector<Decision> loops_of(const SweepSchedule& schedule, const Block& nest);
 
 }  // namespace warploom

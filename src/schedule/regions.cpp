@@ -4,6 +4,7 @@
 
 #include "analysis/loop_forms.h"
 #include "analysis/segments.h"
+#include "common/facts.h"
 #include "schedule/nest/costs.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/settings.h"
@@ -44,8 +45,14 @@ Block under_condition(const Block& block, const Expr& condition) {
 
 class Cutter {
  public:
-  Cutter(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings, Names& names)
-      : kernel_(kernel), facts_(facts), values_(values), settings_(settings), names_(names) {
+  Cutter(const Kernel& kernel, Facts facts, Integers values, const Settings& settings, Names& names,
+         Partition& partition)
+      : kernel_(kernel),
+        facts_(std::move(facts)),
+        values_(std::move(values)),
+        settings_(settings),
+        names_(names),
+        partition_(partition) {
     options_.deterministic = switch_setting(settings, "deterministic").value_or(true) &&
                              word_setting(settings, "reduce", {"register", "shared", "global"}) != "global";
   }
@@ -54,7 +61,9 @@ class Cutter {
     Block host;
     bool open = false;  // Whether the last launch may take more statements.
     const Block plain = without_device_values(block);
-    for (const Stmt& stmt : plain) {
+    const auto outer = std::pair(facts_, values_);
+    for (const Stmt& stmt : plain) learn_from(stmt, facts_, values_);
+    for (const Stmt& stmt : partition_block(plain, facts_, values_, settings_, kernel_.name, names_, partition_)) {
       if (is_tiled_in_segments(stmt)) {
         host.push_back({Launch{.name = names_.fresh(kernel_.name), .body = {stmt}}, stmt.span});
         open = false;
@@ -76,6 +85,7 @@ class Cutter {
       if (parallel) host.back().span = stmt.span;
       open = !alone;
     }
+    std::tie(facts_, values_) = outer;
     return share_values(std::move(host));
   }
 
@@ -123,7 +133,9 @@ class Cutter {
       const std::optional<std::string> reason = counted ? reason_for_host(*loop) : std::nullopt;
       if (!reason) return std::nullopt;
       loop->reason = *reason;
+      facts_.ranges[loop->index->name] = range_of(*loop, facts_.ranges);
       loop->body = cut(loop->body);
+      facts_.ranges.erase(loop->index->name);
     } else if (auto* branch = as<If>(stmt)) {
       if (!is_for_host(branch->condition) || !(has_parallel_loop(stmt) || needs_host({stmt}))) return std::nullopt;
       branch->then = cut(branch->then);
@@ -184,18 +196,30 @@ class Cutter {
   }
 
   const Kernel& kernel_;
-  const Facts& facts_;
-  const Integers& values_;
+  Facts facts_;
+  Integers values_;
   const Settings& settings_;
   Names& names_;
+  Partition& partition_;
   NestSchedule options_;
 };
 
 }  // namespace
 
 Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings,
-                  Names& names) {
-  return Cutter(kernel, facts, values, settings, names).cut(kernel.body);
+                  Names& names, Partition& partition) {
+  return Cutter(kernel, facts, values, settings, names, partition).cut(kernel.body);
+}
+
+void learn_from(const Stmt& stmt, Facts& facts, Integers& values) {
+  if (const auto* decl = as<Decl>(stmt); decl != nullptr && decl->buffer.space != Space::faults) {
+    Buffer& buffer = facts.buffers[decl->buffer.name] = decl->buffer;
+    buffer.alignment = alignment_of(buffer, facts.ranges);
+    buffer.strides = strides_of(buffer);
+  } else if (const auto* let = as<Let>(stmt)) {
+    facts.ranges[let->name] = range_of(let->value, facts.ranges);
+    if (const auto value = evaluate(let->value, values)) values[let->name] = *value;
+  }
 }
 
 }  // namespace warploom

@@ -1,17 +1,20 @@
 #pragma once
 
-#include "common/problem.h"
-#include "ir/traverse.h"
+#include "schedule/plan/partition.h"
 
 namespace warploom {
 
 /// Parts the host's work from the device's. The host keeps checks, integer lets, workspace, and the loops and
-/// conditions on sizes that surround parallel work. Everything else is wrapped in `Launch`es, not yet scheduled.
+/// conditions on sizes that surround parallel work. Everything else is wrapped in `Launch`es, which are not yet
+/// scheduled unless `partition` receives a plan for them.
 /// The `reason` of each loop that is left says why it is on the host.
 ///
 ///   before: for t in 0..T { for i in 0..N map { ... }; s = ... }
 ///   after:  for t in 0..T { launch { for i in 0..N map { ... } }; launch { s = ... } }
 Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings,
-                  Names& names);
+                  Names& names, Partition& partition);
+
+/// Adds what one of the host's declarations or lets says.
+void learn_from(const Stmt& stmt, Facts& facts, Integers& values);
 
 }  // namespace warploom

@@ -15,7 +15,6 @@
 #include "schedule/precision.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
-#include "schedule/sweep/sweep_schedule.h"
 #include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
@@ -26,14 +25,26 @@ struct Region {
   Block nest;
   Facts facts;                       ///< As they stand at the region, inside the host's loops.
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
-  std::variant<NestSchedule, CpuSchedule, TileSchedule, SweepSchedule> choice;
+  std::variant<NestSchedule, CpuSchedule, TileSchedule, LaunchPlan> choice;
   bool declines_sweep = false;
 };
 
 namespace {
 
+/// Nests are merged before launches have names, so a launch's own settings cannot part them again.
+LaunchPlan choose_again(const LaunchPlan& plan, const std::string& launch, const Facts& facts, const Integers& values,
+                        const Settings& settings) {
+  const bool parts = switch_setting(settings, "sweep") == false;
+  if (auto chosen = parts ? std::nullopt : choose_plan(plan.graph, plan.tiling, facts, values, settings))
+    return std::move(*chosen);
+  throw Error(
+      fmt::format("the settings of {} cannot hold: they would part it into several launches, which takes "
+                  "sweep=off without a launch's name",
+                  launch));
+}
+
 Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& values, const Settings& all_settings,
-                     const std::vector<Decision>& host_loops) {
+                     const std::vector<Decision>& host_loops, const Partition& partition) {
   const Launch& launch = *as<Launch>(stmt);
   const Settings settings = settings_for(launch.name, all_settings);
   Region region = {launch.name, stmt.span, launch.body, facts, host_loops, {}};
@@ -41,10 +52,13 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
     region.choice = choose_cpu(region.nest, facts, values, settings);
     return region;
   }
-  if (auto sweep = choose_sweep(region.nest, facts, values, settings)) {
-    region.choice = std::move(*sweep);
+  if (const auto plan = partition.plans.find(launch.name); plan != partition.plans.end()) {
+    region.choice = settings == unqualified(all_settings)
+                        ? *plan->second
+                        : choose_again(*plan->second, launch.name, facts, values, settings);
     return region;
   }
+  region.declines_sweep = meet(effects_of(region.nest).writes, partition.declined);
   const auto contraction = region.nest.size() == 1 ? product_to_tile(region.nest[0], facts) : std::nullopt;
   if (auto tiles = contraction ? choose_tiles(*contraction, facts, values, settings) : std::nullopt) {
     region.choice = std::move(*tiles);
@@ -62,28 +76,27 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
   }
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice))
     return apply_tiles(*tiles, facts, region.name, names);
-  if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice))
-    return apply_sweep(*sweep, facts, region.name, names);
+  if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return apply_plan(*plan, facts, region.name, names);
   return apply_nest(region.nest, std::get<NestSchedule>(region.choice), facts, region.name, names);
 }
 
 std::vector<Decision> decisions_of(const Region& region) {
   std::vector<Decision> decisions = std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
   if (region.declines_sweep)
-    decisions.insert(decisions.begin(), {"sweep", "off", "the product is stored, and a later launch reduces it"});
+    decisions.insert(decisions.begin(), {"sweep", "off", "one launch for this and its neighbours would be slower"});
   return decisions;
 }
 
 std::vector<Decision> loops_of(const Region& region) {
   if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) return loops_of(*cpu);
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return loops_of(*tiles, region.nest);
-  if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice)) return loops_of(*sweep, region.nest);
+  if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return loops_of(*plan);
   return std::get<NestSchedule>(region.choice).loops;
 }
 
 std::vector<Settings> alternatives_of_same_kind(const Region& region) {
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return tiles->alternatives;
-  if (const auto* sweep = std::get_if<SweepSchedule>(&region.choice)) return sweep->alternatives;
+  if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return plan->alternatives;
   const auto* nest = std::get_if<NestSchedule>(&region.choice);
   return nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>();
 }
@@ -117,42 +130,23 @@ double expected_microseconds(const Region& region) {
       region.choice);
 }
 
-/// Nests are gathered before launches have names, so a launch's own settings cannot part them again.
-void reject_parted_launches(const Block& gathered, const std::vector<Region>& regions) {
-  visit(gathered, [&](const Stmt& stmt) {
-    const auto* launch = as<Launch>(stmt);
-    const auto region = launch != nullptr ? std::ranges::find(regions, launch->name, &Region::name) : regions.end();
-    if (region == regions.end() || !std::holds_alternative<NestSchedule>(region->choice)) return;
-    throw Error(
-        fmt::format("the settings of {} cannot hold: they would part it into several launches, which takes "
-                    "sweep=off without a launch's name",
-                    launch->name));
-  });
-}
-
 /// Walks the host's program, learning from it, and chooses for each launch.
 void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings,
-                    const std::vector<Decision>& host_loops, std::vector<Region>& regions) {
+                    const std::vector<Decision>& host_loops, const Partition& partition, std::vector<Region>& regions) {
   for (const Stmt& stmt : host) {
     if (as<Launch>(stmt) != nullptr) {
-      regions.push_back(choose_region(stmt, facts, values, settings, host_loops));
+      regions.push_back(choose_region(stmt, facts, values, settings, host_loops, partition));
       continue;
     }
-    if (const auto* decl = as<Decl>(stmt)) {
-      Buffer& buffer = facts.buffers[decl->buffer.name] = decl->buffer;
-      buffer.alignment = alignment_of(buffer, facts.ranges);
-      buffer.strides = strides_of(buffer);
-    } else if (const auto* let = as<Let>(stmt)) {
-      facts.ranges[let->name] = range_of(let->value, facts.ranges);
-      if (const auto value = evaluate(let->value, values)) values[let->name] = *value;
-    }
+    learn_from(stmt, facts, values);
     Facts inside = facts;
     std::vector<Decision> around = host_loops;
     if (const auto* loop = as<For>(stmt)) {
       inside.ranges[loop->index->name] = range_of(*loop, facts.ranges);
       around.push_back(placed(*loop, "host, in order", loop->reason));
     }
-    for (const Block* block : blocks_of(stmt)) choose_regions(*block, inside, values, settings, around, regions);
+    for (const Block* block : blocks_of(stmt))
+      choose_regions(*block, inside, values, settings, around, partition, regions);
   }
 }
 
@@ -166,21 +160,16 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
   const Settings common = unqualified(settings);
-  const GatheredSweeps gathered = gather_sweeps(schedule.kernel, facts, values, common, names);
-  schedule.host = cut_regions(gathered.kernel, facts, values, common, names);
+  Partition partition;
+  schedule.host = cut_regions(schedule.kernel, facts, values, common, names, partition);
   std::vector<Region> regions;
-  choose_regions(schedule.host, facts, values, settings, {}, regions);
+  choose_regions(schedule.host, facts, values, settings, {}, partition, regions);
   if (common != settings) {
     std::vector<std::string> launches;
     std::ranges::transform(regions, std::back_inserter(launches), &Region::name);
     reject_unknown_launches(settings, launches);
-    reject_parted_launches(gathered.kernel.body, regions);
   }
-  for (Region& region : regions) {
-    region.declines_sweep = !std::holds_alternative<SweepSchedule>(region.choice) &&
-                            meet(effects_of(region.nest).writes, gathered.declined);
-    schedule.regions.push_back(std::make_shared<Region>(std::move(region)));
-  }
+  for (Region& region : regions) schedule.regions.push_back(std::make_shared<Region>(std::move(region)));
   return schedule;
 }
 

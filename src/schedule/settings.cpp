@@ -50,6 +50,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "persistent",
     "dependent",
     "sweep",
+    "overlap",
 });
 
 struct QualifiedKey {

@@ -72,12 +72,13 @@ def test_any_window(window):
     assert_matches_interpreter(text, SM_90.with_settings(tile="64x32x16"), {"window": window}, **sizes)
 
 
-def test_a_term_that_cannot_go_online_is_left_to_separate_kernels():
+def test_a_term_that_cannot_go_online_takes_a_second_pass():
     weights = """let top[b, h, i] = max(s[b, h, i, j] for j)
       let p[b, h, i, j] = tanh(s[b, h, i, j] - top[b, h, i])
       let total[b, h, i] = sum(p[b, h, i, j] for j)"""
-    kernel = SM_90.kernel(attention(SCORE, weights=weights))
-    assert all("sweep" not in region for region in kernel._decisions(sizes=sizes_for(kernel)))
+    text, path = attention(SCORE, weights=weights), SM_90.with_settings(sweep="on")
+    kernel = assert_matches_interpreter(text, path, **sizes_for(path.kernel(text), B=1, H=1, T=300))
+    assert len(kernel._decisions(sizes=sizes_for(kernel, **LONG))) == 1
 
 
 def test_a_declined_sweep_is_a_decision_that_tuning_keeps_or_reverses():

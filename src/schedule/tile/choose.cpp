@@ -324,7 +324,7 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
 }
 
 std::string details_of(const Fetch& fetch) {
-  return fmt::format(" {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed,
+  return fmt::format(" {} {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed, fetch.held,
                      fetch.depth_inner, fetch.pitch_bytes, fetch.has_small_offsets);
 }
 

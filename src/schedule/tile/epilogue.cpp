@@ -38,16 +38,6 @@ Expr fetch(TileBuilder& builder, Block& block, const Expr& element, const Chunk&
   return held;
 }
 
-void store(TileBuilder& builder, Block& block, const Expr& out, const View& result, StoreMode mode) {
-  const TileChoice& choice = builder.schedule->choice;
-  View from = {out};
-  if (mode != StoreMode::direct) {
-    from = {declare_tile(builder, block, result.element->name + "_tile", out->type, Space::shared, out->args)};
-    block.push_back({Copy{.target = from, .source = {out}, .depth = choice.chunk < choice.n ? 2 : 1}});
-  }
-  block.push_back({Copy{result, from, mode == StoreMode::bulk ? Engine::bulk : Engine::registers}});
-}
-
 Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& late, const Chunk& chunk) {
   const TileForm& form = builder.schedule->form;
   Block block;
@@ -62,7 +52,9 @@ Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& lat
   }
   for (std::size_t at = 0; at < outs.size(); ++at) {
     const View result = point_view(form.results[at].target, form, builder.frame, builder.facts.ranges);
-    store(builder, block, outs[at], in_chunk(builder, result, chunk), builder.schedule->stores[at]);
+    const TileChoice& choice = builder.schedule->choice;
+    store_tile(builder, block, outs[at], in_chunk(builder, result, chunk), builder.schedule->stores[at],
+               choice.chunk < choice.n ? 2 : 1);
   }
   return block;
 }

@@ -99,23 +99,6 @@ void sort_group(const TileForm& form, Group& group, const Facts& facts, const In
   });
 }
 
-/// Finds the load that a computed operand can be worked out from, once its tile is in shared memory.
-void find_raw(const TileForm& form, Operand& operand) {
-  constexpr std::int64_t most_packed = 8;
-  const std::string& term = form.depth[0].name;
-  std::vector<Expr> loads;
-  add_sure_loads(operand.factor, form, loads);
-  std::erase_if(loads, [&](const Expr& load) {
-    const std::int64_t period = period_along(load, term);
-    return period == 0 || period > most_packed || !mentions(load, form.sides.at(operand.side));
-  });
-  operand.raw = {};
-  if (operand.source.element || loads.size() != 1 || loads[0]->type == Type::boolean) return;
-  operand.packing = static_cast<int>(period_along(loads[0], term));
-  const bool is_plain = most_packed % operand.packing == 0 && per_period(loads[0], term, operand.packing);
-  if (is_plain && (operand.packing == 1 || form.depth.size() == 1)) operand.raw = loads[0];
-}
-
 /// Takes the products' factors as narrow as they can be, with scales that are constant along `index`. Returns false
 /// unless all are then of one type.
 bool add_products(TileForm& form, const Contraction& contraction, std::size_t first, const std::string& index,
@@ -150,6 +133,22 @@ bool has_long_axis(TileForm& form, const Facts& facts, const Integers& values) {
 }
 
 }  // namespace
+
+void find_raw(const TileForm& form, Operand& operand) {
+  constexpr std::int64_t most_packed = 8;
+  const std::string& term = form.depth[0].name;
+  std::vector<Expr> loads;
+  add_sure_loads(operand.factor, form, loads);
+  std::erase_if(loads, [&](const Expr& load) {
+    const std::int64_t period = period_along(load, term);
+    return period == 0 || period > most_packed || !mentions(load, form.sides.at(operand.side));
+  });
+  operand.raw = {};
+  if (operand.source.element || loads.size() != 1 || loads[0]->type == Type::boolean) return;
+  operand.packing = static_cast<int>(period_along(loads[0], term));
+  const bool is_plain = most_packed % operand.packing == 0 && per_period(loads[0], term, operand.packing);
+  if (is_plain && (operand.packing == 1 || form.depth.size() == 1)) operand.raw = loads[0];
+}
 
 View source_of(const Expr& factor) {
   if (factor->op == Op::load) return std::ranges::any_of(factor->args, has_load) ? View() : View{factor};

@@ -63,6 +63,9 @@ std::size_t add_operand(TileForm& form, const Expr& factor, std::size_t side);
 /// Sees through `x[...] if inside else 0`, and through `tf32(x[...])`, which is rounded on its way to the matrix unit.
 View source_of(const Expr& factor);
 
+/// Finds the load that a computed operand can be worked out from, once its tile is in shared memory.
+void find_raw(const TileForm& form, Operand& operand);
+
 bool has_scale(const TileForm& form);
 std::int64_t size_of(const Group& group);
 bool mentions(const Expr& expr, const Group& group);

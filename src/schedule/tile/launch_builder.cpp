@@ -50,6 +50,15 @@ Block repeat(LaunchBuilder& builder, const std::string& stem, std::int64_t count
   return {{For{.index = index, .begin = 0, .end = count, .step = 1, .body = body(index), .unrolled = true}}};
 }
 
+void store_tile(LaunchBuilder& builder, Block& block, const Expr& tile, const View& target, StoreMode mode, int slots) {
+  View from = {tile};
+  if (mode != StoreMode::direct) {
+    from = {declare_tile(builder, block, target.element->name + "_tile", tile->type, Space::shared, tile->args)};
+    block.push_back({Copy{.target = from, .source = {tile}, .depth = slots}});
+  }
+  block.push_back({Copy{target, from, mode == StoreMode::bulk ? Engine::bulk : Engine::registers}});
+}
+
 void check_count(LaunchBuilder& builder, const Expr& count) {
   const Expr holds = simplify(both(less(0, count), less(count, small_limit)), builder.facts.ranges);
   if (as_integer(holds) == 1) return;

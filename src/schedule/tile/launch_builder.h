@@ -28,6 +28,9 @@ Expr declare_counters(LaunchBuilder& builder, const Expr& tiles, const Expr& til
 Block repeat(LaunchBuilder& builder, const std::string& stem, std::int64_t count,
              const std::function<Block(const Expr&)>& body);
 
+/// Appends the copies that take a register tile to memory. Unless that is direct, a ring of `slots` stages it.
+void store_tile(LaunchBuilder& builder, Block& block, const Expr& tile, const View& target, StoreMode mode, int slots);
+
 /// Has the host check that a count is positive and fits an `i32`.
 void check_count(LaunchBuilder& builder, const Expr& count);
 /// Such a count that the host works out, as an `i32`.

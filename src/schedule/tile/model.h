@@ -37,8 +37,8 @@ bool can_copy_rows(const TileProblem& problem, const Atom& atom, std::size_t ope
 /// Of one operand's tile in shared memory.
 std::int64_t tile_bytes(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
 /// How much of a step a warp holds in registers at once: enough for the widest loads that it can make.
-int depth_slice(const Atom& atom, int k, const Target& target);
 /// An asynchronous atom with a computed operand takes at least two slices.
+int depth_slice(const Atom& atom, int k, const Target& target, bool computes);
 int depth_slice(const TileProblem& problem, const TileChoice& choice);
 /// Whether some product's scale changes from one of the atom's columns to the next.
 bool scales_each_column(const TileProblem& problem, const TileChoice& choice);

@@ -49,7 +49,8 @@ std::vector<Expr> read(TileBuilder& builder, Block& block, const Slices& slices,
     if (builder.schedule->fetches[at].computed) {
       append(block, compute_slice(builder, *slices.step, at, slices.held[at], slice, fragments[at]));
     } else if (fragments[at]) {
-      block.push_back({Copy{{fragments[at]}, {part}}});
+      block.push_back(builder.schedule->fetches[at].held ? Stmt{Map{{fragments[at]}, part}}
+                                                         : Stmt{Copy{{fragments[at]}, {part}}});
     } else {
       fragments[at] = part;
     }
@@ -131,6 +132,8 @@ Products build_products(TileBuilder& builder, const DepthStep& step) {
 
   // A sum that has a scale, or whose atom loses bits, starts anew in each step and is then added to the whole.
   Block promotions;
+  // Loads that went ahead of an asynchronous product would hold it up, and behind it they are hidden.
+  Block& scales = atom.reads_shared ? promotions : products.step;
   for (std::size_t at = 0; at < slices.sums.size(); ++at) {
     const Expr& scale = schedule.form.products[at].scale;
     if (!scale && atom.promote_every == 0) continue;
@@ -138,7 +141,7 @@ Products build_products(TileBuilder& builder, const DepthStep& step) {
     sum = declare_tile(builder, products.step, "short_sum", atom.accumulator, Space::registers, sum->args);
     products.step.push_back({Map{{sum}, constant(sum->type, 0)}});
     const Expr& whole = builder.accumulators[at];
-    append(promotions, scale ? add_scaled(builder, whole, sum, hold_scale(builder, step, scale, products.step))
+    append(promotions, scale ? add_scaled(builder, whole, sum, hold_scale(builder, step, scale, scales))
                              : Block{{Map{{whole}, sum, Op::add}}});
   }
   if (atom.reads_shared) {

@@ -102,7 +102,12 @@ Factors hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scal
   for (std::vector<Expr>* list : {&parts.factors, &parts.divisors}) {
     for (Expr& part : *list) {
       const Expr value = over_tiles(part, frame, builder.facts.ranges, held);
-      part = clipped(clip_for_memory(builder, value, {form.sides.data(), &form.sides[1]}), value);
+      const Expr inside = clip_for_memory(builder, value, {form.sides.data(), &form.sides[1]});
+      const Substitution corner = {{builder.axes[0]->name, 0}, {builder.axes[1]->name, 0}};
+      // What is the same for the whole tile is read once, and ahead of the product.
+      part = inside && substitute(value, corner) == value
+                 ? name_value(builder, block, "scale", clipped(substitute(inside, corner), value))
+                 : clipped(inside, value);
     }
   }
   return parts;

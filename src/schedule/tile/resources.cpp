@@ -171,15 +171,14 @@ bool scales_each_column(const TileProblem& problem, const TileChoice& choice) {
 }
 
 int depth_slice(const TileProblem& problem, const TileChoice& choice) {
-  const Atom& atom = *choice.atom;
-  const int k = choice.k;
-  for (std::size_t at = 0; atom.reads_shared && at < problem.form->operands.size(); ++at) {
-    if (fetch_for(problem, choice, at).computed) return k % (2 * atom.k) == 0 ? std::gcd(k / 2, 4 * atom.k) : atom.k;
-  }
-  return depth_slice(atom, k, *problem.target);
+  bool computes = false;
+  for (std::size_t at = 0; choice.atom->reads_shared && at < problem.form->operands.size(); ++at)
+    computes = computes || fetch_for(problem, choice, at).computed;
+  return depth_slice(*choice.atom, choice.k, *problem.target, computes);
 }
 
-int depth_slice(const Atom& atom, int k, const Target& target) {
+int depth_slice(const Atom& atom, int k, const Target& target, bool computes) {
+  if (atom.reads_shared && computes) return k % (2 * atom.k) == 0 ? std::gcd(k / 2, 4 * atom.k) : atom.k;
   if (atom.reads_shared) return k;
   if (target.matrix_load || atom.opaque || atom.scalar) return atom.k;
   int held = 1;

@@ -47,6 +47,7 @@ struct Fetch {
   Engine engine = Engine::registers;
   bool packed = false;            ///< A launch before this one writes it, aligned, to workspace.
   bool computed = false;          ///< The tile holds its raw load, and the factor is worked out in registers.
+  bool held = false;              ///< It is made in the registers that the atom takes it from, and has no shared tile.
   bool depth_inner = true;        ///< Else it is contiguous along its side.
   int pitch_bytes = 16;           ///< Divides a packed row.
   bool has_small_offsets = true;  ///< If packed.

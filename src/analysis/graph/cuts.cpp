@@ -1,0 +1,126 @@
+#include "analysis/graph/cuts.h"
+
+#include <algorithm>
+
+#include "analysis/graph/conditions.h"
+#include "analysis/graph/factoring.h"
+#include "analysis/graph/nodes.h"
+#include "analysis/terms.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+void add_live_nodes(const Graph& graph, const Expr& expr, std::set<std::string>& seen, std::vector<std::string>& live) {
+  for (const std::string& name : nodes_read_by(graph, expr)) {
+    if (!seen.insert(name).second) continue;
+    const Node& node = graph.nodes.at(name);
+    add_live_nodes(graph, node.body, seen, live);
+    if (node.initial) add_live_nodes(graph, node.initial, seen, live);
+    live.push_back(name);
+  }
+}
+
+Expr add_node(Graph& graph, Node node) {
+  Expr element = load(new_node_name(graph), node.body->type, variables_of(node.dims));
+  graph.nodes[element->name] = std::move(node);
+  return element;
+}
+
+}  // namespace
+
+std::vector<std::string> nodes_read_by(const Graph& graph, const Expr& expr) {
+  std::vector<std::string> names;
+  visit(expr, [&](const Expr& part) {
+    if (is_node(graph, part) && std::ranges::count(names, part->name) == 0) names.push_back(part->name);
+  });
+  return names;
+}
+
+std::vector<std::string> live_nodes(const Graph& graph) {
+  std::set<std::string> seen;
+  std::vector<std::string> live;
+  for (const Result& result : graph.results) add_live_nodes(graph, whole_of(result), seen, live);
+  return live;
+}
+
+bool is_product(const Node& node) {
+  return node.op == Op::add && !node.over.empty() && !node.initial &&
+         has_two_sides(unmasked(node.body, constant(node.body->type, 0)).term, node.dims);
+}
+
+bool holds_product(const Graph& graph, const std::string& node) {
+  std::set<std::string> seen;
+  std::vector<std::string> below = {node};
+  add_live_nodes(graph, graph.nodes.at(node).body, seen, below);
+  return std::ranges::any_of(below, [&](const std::string& name) { return is_product(graph.nodes.at(name)); });
+}
+
+bool may_be_cut(const Graph& graph) {
+  const auto reads_a_result = [&](const Expr& expr, const Expr& own) {
+    return contains(expr, [&](const Expr& part) {
+      return part->op == Op::load && part != own && std::ranges::any_of(graph.results, [&](const Result& result) {
+               return result.target->name == part->name;
+             });
+    });
+  };
+  return std::ranges::none_of(live_nodes(graph),
+                              [&](const std::string& name) {
+                                const Node& node = graph.nodes.at(name);
+                                return node.initial || reads_a_result(node.body, {});
+                              }) &&
+         std::ranges::none_of(graph.results,
+                              [&](const Result& result) { return reads_a_result(whole_of(result), result.target); });
+}
+
+Result replace_by_array(Graph& graph, const std::string& node, const std::string& array) {
+  const auto replace = [&](Expr& expr) {
+    expr = rewrite(expr, [&](const Expr& part) {
+      return part->op == Op::load && part->name == node ? load(array, part->type, part->args) : part;
+    });
+  };
+  for (auto& [name, reader] : graph.nodes) replace(reader.body);
+  for (Result& result : graph.results) {
+    replace(result.value);
+    replace(result.where);
+  }
+  const Node& own = graph.nodes.at(node);
+  const std::vector<Expr> point = variables_of(own.dims);
+  return {.indices = own.dims,
+          .target = load(array, own.body->type, point),
+          .value = own.over.empty() ? own.body : load(node, own.body->type, point),
+          .span = graph.results[0].span};
+}
+
+std::string separate_terms(Graph& graph, const std::string& node, const Index& kept) {
+  Node part = graph.nodes.at(node);
+  part.dims.push_back(kept);
+  std::erase_if(part.over, [&](const Index& index) { return index.name == kept.name; });
+  const Expr element = add_node(graph, std::move(part));
+  Node& whole = graph.nodes.at(node);
+  whole.over = {kept};
+  whole.body = element;
+  return element->name;
+}
+
+std::vector<std::string> separate_factors(Graph& graph, const std::string& product) {
+  Node node = graph.nodes.at(product);
+  std::vector<std::string> names;
+  for (const Expr& wide_factor : factors_of(unmasked(node.body, constant(node.body->type, 0)).term).factors) {
+    const Expr factor = unwidened(wide_factor);
+    const auto has_product = [&](const std::string& name) { return holds_product(graph, name); };
+    if (may_fault(factor) || std::ranges::none_of(nodes_read_by(graph, factor), has_product)) continue;
+    Node own = {.body = factor};
+    for (const std::vector<Index>* group : {&node.dims, &node.over}) {
+      std::ranges::copy_if(*group, std::back_inserter(own.dims),
+                           [&](const Index& index) { return mentions(factor, index.name); });
+    }
+    const Expr element = add_node(graph, std::move(own));
+    node.body = rewrite(node.body, [&](const Expr& part) { return part == factor ? element : part; });
+    names.push_back(element->name);
+  }
+  graph.nodes.at(product) = std::move(node);
+  return names;
+}
+
+}  // namespace warploom

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "analysis/graph/graph.h"
+
+namespace warploom {
+
+// Rewrites that let a graph be computed in several launches, with arrays between them.
+
+/// The names of the nodes that the expression reads itself, each once.
+std::vector<std::string> nodes_read_by(const Graph& graph, const Expr& expr);
+/// Those that the results need, each after the nodes that it reads.
+std::vector<std::string> live_nodes(const Graph& graph);
+bool is_product(const Node& node);
+/// Whether the node is a matrix product, or reads one.
+bool holds_product(const Graph& graph, const std::string& node);
+
+/// Whether the graph means the same when its results are stored one after the other, and it has no recurrence.
+bool may_be_cut(const Graph& graph);
+
+/// Makes the graph read `array` in place of the node. Returns the result that fills that array, whose shape is that of
+/// the node's `dims`.
+Result replace_by_array(Graph& graph, const std::string& node, const std::string& array);
+
+/// Gives the node's terms for each value of `kept` a node of their own, and returns its name.
+///
+///   before: sum(g(i, j) for i, j)
+///   after:  sum(part[i] for i), where part[i] = sum(g(i, j) for j)
+std::string separate_terms(Graph& graph, const std::string& node, const Index& kept);
+/// Gives a node to each factor of the product that is made of other products, and returns their names.
+std::vector<std::string> separate_factors(Graph& graph, const std::string& product);
+
+}  // namespace warploom

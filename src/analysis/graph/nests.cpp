@@ -1,0 +1,143 @@
+#include "analysis/graph/nests.h"
+
+#include <algorithm>
+
+#include "analysis/graph/conditions.h"
+#include "analysis/graph/cuts.h"
+#include "analysis/graph/nodes.h"
+
+namespace warploom {
+namespace {
+
+Block where_holds(const Expr& condition, Block body) {
+  return as_integer(condition) == 1 ? body : Block{{If{condition, std::move(body)}}};
+}
+
+class NestWriter {
+ public:
+  NestWriter(Graph graph, std::map<std::string, Buffer> buffers, const Ranges& ranges, Names& names)
+      : graph_(std::move(graph)), buffers_(std::move(buffers)), ranges_(ranges), names_(names) {}
+
+  Block write() {
+    Block block;
+    const std::set<std::string> stored = nodes_to_store();
+    for (const std::string& name : live_nodes(graph_)) {
+      if (!stored.contains(name)) continue;
+      const Node& node = graph_.nodes.at(name);
+      const Buffer array = array_over(node.dims, names_.fresh("reduced"), node.body->type);
+      buffers_[array.name] = array;
+      const Result result = replace_by_array(graph_, name, array.name);
+      block.push_back({Decl{array}, result.span});
+      append(block, loops_for(result));
+    }
+    for (const Result& result : graph_.results) append(block, loops_for(result));
+    return block;
+  }
+
+ private:
+  /// Those that are read at two places, or at one place again and again.
+  [[nodiscard]] std::set<std::string> nodes_to_store() const {
+    std::set<std::string> stored;
+    std::set<std::string> read;
+    const auto note_reads = [&](const Expr& expr, const std::vector<Index>& around) {
+      std::vector<Expr> elements;
+      visit(expr, [&](const Expr& part) {
+        if (!is_node(graph_, part) || std::ranges::count(elements, part) > 0) return;
+        elements.push_back(part);
+        const auto moves = [&](const Index& index) { return std::ranges::count(part->args, variable(index.name)) > 0; };
+        if (!read.insert(part->name).second || !std::ranges::all_of(around, moves)) stored.insert(part->name);
+      });
+    };
+    for (const Result& result : graph_.results) note_reads(whole_of(result), result.indices);
+    for (const std::string& name : live_nodes(graph_)) {
+      const Node& node = graph_.nodes.at(name);
+      std::vector<Index> around = node.dims;
+      around.insert(around.end(), node.over.begin(), node.over.end());
+      note_reads(node.body, around);
+    }
+    return stored;
+  }
+
+  /// Opens a loop for each index, and adds its variable to `point`.
+  void open(const std::vector<Index>& indices, Substitution& point) {
+    for (const Index& index : indices) {
+      open_.push_back({names_.fresh(written_name(index)), index.extent});
+      point[index.name] = variable(open_.back().name);
+    }
+  }
+
+  Block close(std::size_t count, Block body, LoopKind kind) {
+    for (; count > 0; --count) {
+      const Index index = open_.back();
+      open_.pop_back();
+      const Expr zero = constant(Type::i64, 0);
+      body = {{For{variable(index.name), zero, index.extent, constant(Type::i64, 1), std::move(body), kind}, span_}};
+    }
+    return body;
+  }
+
+  Block loops_for(const Result& result) {
+    span_ = result.span;
+    Substitution point;
+    open(result.indices, point);
+    Block body;
+    const Expr where = in_totals(substitute(result.where, point), body);
+    Block store;
+    const Expr value = in_totals(substitute(result.value, point), store);
+    store.push_back({Store{substitute(result.target, point), value}, span_});
+    append(body, where_holds(where, std::move(store)));
+    return close(result.indices.size(), std::move(body), LoopKind::map);
+  }
+
+  /// Appends the loops for the nodes that the expression reads, and returns it in terms of their totals.
+  Expr in_totals(const Expr& expr, Block& block) {
+    std::vector<std::pair<Expr, Expr>> totals;
+    const Expr value = rewrite(expr, [&](const Expr& part) {
+      if (part->op != Op::load) return part;
+      if (!is_node(graph_, part)) return padded_load(part, buffers_.at(part->name), open_, ranges_);
+      const auto known = std::ranges::find(totals, part, [](const auto& entry) { return entry.first; });
+      return known != totals.end() ? known->second : totals.emplace_back(part, total_of(part, block)).second;
+    });
+    return assuming(value, {});
+  }
+
+  Expr total_of(const Expr& element, Block& block) {
+    const Node& node = graph_.nodes.at(element->name);
+    Substitution point = at_point(node.dims, element->args);
+    open(node.over, point);
+    Expr total = load(names_.fresh("acc"), element->type);
+    const Expr identity = identity_of(node.op, total->type);
+    const Masked masked = unmasked(substitute(node.body, point), identity);
+    Block body;
+    const Expr counts = in_totals(all_of(masked.conditions), body);
+    Block update;
+    const Expr term = in_totals(masked.term, update);
+    update.push_back({Store{total, term, node.op}, span_});
+    append(body, where_holds(counts, std::move(update)));
+    block.push_back({Decl{{.name = total->name, .type = total->type, .space = Space::registers}}, span_});
+    block.push_back({Store{total, identity}, span_});
+    append(block, close(node.over.size(), std::move(body), LoopKind::reduction));
+    return total;
+  }
+
+  Graph graph_;
+  std::map<std::string, Buffer> buffers_;
+  const Ranges& ranges_;
+  Names& names_;
+  std::vector<Index> open_;  ///< The loops around the statement at hand.
+  SourceSpan span_;
+};
+
+}  // namespace
+
+Block nests_for(const Graph& graph, const std::map<std::string, Buffer>& buffers, const Ranges& ranges, Names& names) {
+  return NestWriter(graph, buffers, ranges, names).write();
+}
+
+Buffer array_over(const std::vector<Index>& indices, const std::string& name, Type type) {
+  Buffer array = {.name = name, .type = type};
+  for (const Index& index : indices) array.shape.push_back(index.extent);
+  return array;
+}
+
+}  // namespace warploom

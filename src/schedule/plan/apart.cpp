@@ -1,0 +1,107 @@
+#include "schedule/plan/apart.h"
+
+#include <algorithm>
+
+#include "analysis/contraction.h"
+#include "analysis/graph/conditions.h"
+#include "analysis/loop_forms.h"
+#include "common/facts.h"
+#include "ir/traverse.h"
+#include "schedule/estimate/counts.h"
+
+namespace warploom {
+namespace {
+
+constexpr double lone_launch_microseconds = 3;
+/// The shares of the peak that a product alone reaches, and that plain loops do.
+constexpr double product_efficiency = 0.8;
+constexpr double scalar_efficiency = 0.25;
+constexpr double scalar_operations_per_cycle = 128;
+/// A range from data is taken to be this long.
+constexpr double typical_trips = 256;
+
+bool multiplies(const Block& block, int depth) {
+  return std::ranges::any_of(block, [&](const Stmt& stmt) {
+    const auto* store = as<Store>(stmt);
+    if (store != nullptr)
+      return depth >= 3 && store->combine == Op::add &&
+             contains(store->value, [](const Expr& node) { return node->op == Op::mul; });
+    return std::ranges::any_of(blocks_of(stmt), [&](const Block* inner) {
+      return multiplies(*inner, depth + (as<For>(stmt) != nullptr ? 1 : 0));
+    });
+  });
+}
+
+struct Tally {
+  void add(const Stmt& stmt, double trips) {
+    for (const Expr* expr : expressions_of(stmt)) {
+      operations += trips * cost_of(*expr);
+      visit(*expr, [&](const Expr& node) { touch(node); });
+    }
+    if (const auto* store = as<Store>(stmt); store != nullptr && store->combine) terms += trips;
+    const auto* loop = as<For>(stmt);
+    if (loop != nullptr) {
+      loops.emplace_back(loop->index->name, mean_trips(*loop));
+      box.push_back({loop->index->name, has_load(loop->end) ? constant(Type::i64, 1) : loop->end});
+    }
+    for (const Block* block : blocks_of(stmt)) {
+      for (const Stmt& inner : *block) add(inner, loop != nullptr ? trips * loops.back().second : trips);
+    }
+    if (loop == nullptr) return;
+    loops.pop_back();
+    box.pop_back();
+  }
+
+  /// A range that moves with an outer index is taken to be half as long as it gets.
+  [[nodiscard]] double mean_trips(const For& loop) const {
+    if (bounds_load(loop) || as_integer(loop.step).value_or(0) == 0) return typical_trips;
+    const Expr trips = simplify(trip_count(loop));
+    const Expr most = mentions(trips, box) ? bound_over(trips, box, Extreme::greatest) : Expr();
+    return std::max(1.0, static_cast<double>(estimate(most ? most : trips, values)) / (most ? 2 : 1));
+  }
+
+  void touch(const Expr& node) {
+    const auto buffer = node->op == Op::load ? facts.buffers.find(node->name) : facts.buffers.end();
+    if (buffer == facts.buffers.end()) return;
+    double reached = 1;
+    for (const auto& [index, trips] : loops) reached *= mentions(node, index) ? trips : 1;
+    double& own = bytes[node->name];
+    own = std::max(own, std::min(reached * bytes_of(node->type), bytes_in(buffer->second, values)));
+  }
+
+  const Facts& facts;
+  const Integers& values;
+  std::vector<std::pair<std::string, double>> loops;
+  std::vector<Index> box;
+  std::map<std::string, double> bytes;  ///< By array.
+  double operations = 0;
+  double terms = 0;
+};
+
+}  // namespace
+
+bool may_hold_product(const Stmt& stmt) { return as<For>(stmt) != nullptr && multiplies({stmt}, 0); }
+
+double microseconds_alone(const Stmt& nest, const Facts& facts, const Integers& values) {
+  const Target& target = *facts.target;
+  Tally tally = {facts, values};
+  tally.add(nest, 1);
+  double cycles = tally.operations / scalar_operations_per_cycle / scalar_efficiency;
+  const std::optional<Contraction> product = may_hold_product(nest) ? match_contraction(nest) : std::nullopt;
+  if (product && !product->rows.empty() && !product->columns.empty()) {
+    // A factor that is only widened or scaled still reaches the narrow instructions.
+    Type type = product->products[0].a->type;
+    visit(product->products[0].a, [&](const Expr& node) {
+      if (type == Type::f32 && node->op == Op::load && bytes_of(node->type) == 1) type = Type::f16;
+    });
+    const auto atom = std::ranges::find(target.atoms, type, &Atom::operand);
+    if (atom != target.atoms.end()) cycles = tally.terms / atom->products_per_cycle / product_efficiency;
+  }
+  double bytes = 0;
+  for (const auto& [name, count] : tally.bytes) bytes += count;
+  const double compute = cycles / target.multiprocessors / target.cycles_per_us;
+  const double memory = bytes / target.memory_bytes_per_us;
+  return lone_launch_microseconds + std::max(compute, memory) + 0.25 * std::min(compute, memory);
+}
+
+}  // namespace warploom

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "schedule/plan/tiling.h"
+
+namespace warploom {
+
+// Conditions on indices say which tiles can be skipped, and which need no mask.
+
+/// Whether the condition reads no value, and no memory that varies within a tile.
+bool is_on_indices(const Expr& condition, const Tiling& tiling);
+
+/// A condition on indices that fails only where the task's terms change nothing.
+Expr support_of(const Tiling& tiling, std::size_t task);
+/// A condition on indices that fails only where no output reads a value.
+Expr demand_of(const Tiling& tiling);
+
+/// Each dimension that is placed, with its first and last value in the tile.
+using Extremes = std::map<std::string, std::pair<Expr, Expr>>;
+
+/// Whether the condition is an inequality that is linear in the tile's dimensions.
+bool is_linear_bound(const Expr& condition, const Extremes& tile, const Tiling& tiling, const Ranges& ranges);
+/// That such an inequality holds at every point of the tile.
+Expr holds_throughout(const Expr& condition, const Extremes& tile, const Ranges& ranges);
+/// The `begin..end` of `dim` outside which the condition fails throughout the tile.
+std::pair<Expr, Expr> range_where(const Expr& condition, const FormIndex& dim, Extremes tile, const Tiling& tiling,
+                                  const Ranges& ranges);
+
+/// About what share of all points meets the condition.
+double share_where(const Expr& condition, const Tiling& tiling, Integers values);
+
+}  // namespace warploom

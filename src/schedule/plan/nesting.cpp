@@ -1,0 +1,347 @@
+#include "schedule/plan/nesting.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/traverse.h"
+#include "schedule/plan/masks.h"
+
+namespace warploom {
+namespace {
+
+using Kind = PlanStep::Kind;
+
+/// A task that has to run in some scope.
+struct Pending {
+  std::size_t task = 0;
+  Bits loops = 0;      ///< That it has yet to enter.
+  bool starts = true;  ///< Else an outer scope holds its value.
+  Bits needs = 0;      ///< Tasks of this scope that must end before it.
+  Bits beside = 0;     ///< And that must share its loop.
+  int pass = 0;
+  bool is_placed = false;
+};
+
+struct OpenScope {
+  Bits axis = 0;  ///< None for the block's tile.
+  std::vector<PlanStep> steps;
+  std::vector<std::size_t> staged;
+};
+
+/// That some task of the loop may change.
+Expr support_of_members(const Tiling& tiling, const PlanStep& loop) {
+  std::vector<Expr> supports;
+  Expr any = boolean(false);
+  for (const std::size_t task : members_of(loop.members)) {
+    const Expr own = support_of(tiling, task);
+    if (as_integer(own) == 1) return own;
+    if (std::ranges::count(supports, own) == 0) any = binary(Op::logical_or, any, own);
+    supports.push_back(own);
+  }
+  return any;
+}
+
+class Nester {
+ public:
+  Nester(const Tiling& tiling, Bits grid, Bits loops, const Integers& values)
+      : tiling_(tiling), values_(values), nesting_{grid, loops} {}
+
+  std::optional<Nesting> nest() {
+    std::vector<Pending> outputs;
+    for (std::size_t at = tiling_.flow.values.size(); at < tiling_.tasks.size(); ++at)
+      outputs.push_back({at, tiling_.tasks[at].axes & nesting_.loops});
+    const auto has_loops = [](const Pending& output) { return output.loops != 0; };
+    const bool stores_early = std::ranges::any_of(outputs, has_loops);
+    if (stores_early && (may_leak(tiling_) || !tiling_.rereads.empty())) return std::nullopt;
+    if (!std::ranges::all_of(tiling_.rereads,
+                             [&](const auto& pair) { return stays_in_block(pair.first, pair.second); }))
+      return std::nullopt;
+    scopes_.resize(1);
+    nesting_.steps = arrange(std::move(outputs), 0, 0);
+    nesting_.once = std::move(scopes_[0].steps);
+    return holds_ ? std::optional(std::move(nesting_)) : std::nullopt;
+  }
+
+ private:
+  /// Whether only the block that writes the element reads it.
+  [[nodiscard]] bool stays_in_block(const Expr& element, const Expr& target) const {
+    Bits pinned = 0;
+    for (std::size_t axis = 0; axis < target->args.size(); ++axis) {
+      if (target->args[axis]->op == Op::variable && element->args[axis] == target->args[axis])
+        pinned |= dims_in(target->args[axis], tiling_.flow);
+    }
+    return std::ranges::all_of(members_of(nesting_.grid),
+                               [&](std::size_t axis) { return (tiling_.axes[axis].dim_set & ~pinned) == 0; });
+  }
+
+  /// States come first, so that all that reads them is inside their loop. Tiles are cut innermost.
+  [[nodiscard]] std::size_t outermost_of(Bits loops) const {
+    return std::ranges::min(members_of(loops), {}, [&](std::size_t axis) {
+      const auto carries = [&](std::size_t at) {
+        return is_kind(tiling_, at, TileValue::Kind::state) && has(tiling_.tasks[at].over, axis);
+      };
+      return std::pair(std::ranges::none_of(members_of(tiling_.live), carries), tiling_.axes[axis].is_tiled);
+    });
+  }
+
+  /// Finds what `task` reads that can be had with only `open` loops, looking through the values that cannot.
+  void link(Pending& item, std::size_t task, Bits open, Bits entered) {
+    const Task& own = tiling_.tasks[task];
+    for (const std::size_t at : members_of((own.needs | own.initial_needs | own.follows) & ~bit(task))) {
+      const Task& other = tiling_.tasks[at];
+      const Bits its_loops = other.over & nesting_.loops;
+      if ((other.axes & nesting_.loops & ~open) != 0) {
+        holds_ = holds_ && !is_kind(tiling_, at, TileValue::Kind::state);
+        if (holds_) link(item, at, open & ~other.over, entered);
+        continue;
+      }
+      const bool is_here = entered == 0 || (other.axes & entered) != 0;
+      if (is_here && has(own.needs | own.initial_needs, at)) item.needs |= bit(at);
+      if (!has(own.follows, at)) continue;
+      if (is_kind(tiling_, at, TileValue::Kind::state)) {
+        item.beside |= entered == 0 ? bit(at) : 0;
+      } else if (task == item.task && its_loops != 0) {
+        holds_ = holds_ && (is_here || !item.starts);
+        (item.loops != 0 ? item.beside : item.needs) |= bit(at);
+      } else {
+        holds_ = holds_ && its_loops == 0;
+        item.needs |= is_here ? bit(at) : 0;
+      }
+    }
+  }
+
+  static Pending& item_for(std::vector<Pending>& items, std::size_t task) {
+    return *std::ranges::find(items, task, &Pending::task);
+  }
+
+  /// A task's pass is later than that of each loop whose total it needs.
+  bool number_passes(std::vector<Pending>& items) const {
+    for (std::size_t round = 0; round <= 2 * items.size(); ++round) {
+      bool changed = false;
+      const auto raise = [&](Pending& item, int pass) {
+        changed = changed || pass > item.pass;
+        item.pass = std::max(item.pass, pass);
+      };
+      for (Pending& item : items) {
+        for (const std::size_t at : members_of(item.needs))
+          raise(item, item_for(items, at).pass + (item_for(items, at).loops != 0 ? 1 : 0));
+        for (const std::size_t at : members_of(item.beside)) {
+          Pending& other = item_for(items, at);
+          if (item.loops == 0 || other.loops == 0 || outermost_of(item.loops) != outermost_of(other.loops))
+            return false;
+          raise(item, other.pass);
+          raise(other, item.pass);
+        }
+      }
+      if (!changed) return true;
+    }
+    return false;
+  }
+
+  /// An extreme that others follow overwrites its terms, so it goes after other reductions, and before the products
+  /// that wait for it. A state is replaced, and memory written, after all reads.
+  [[nodiscard]] int lateness_of(std::size_t task) const {
+    if (is_output(tiling_, task)) return 3;
+    const TileValue& value = tiling_.flow.values[task];
+    if (value.kind != TileValue::Kind::reduction) return value.kind == TileValue::Kind::state ? 4 : 2;
+    return value.weight || value.online != Online::no ? 1 : 0;
+  }
+
+  std::vector<PlanStep> arrange(std::vector<Pending> items, Bits open, Bits entered) {
+    std::ranges::sort(items, {}, [&](const Pending& item) { return std::pair(lateness_of(item.task), item.task); });
+    const std::size_t wanted = items.size();
+    for (std::size_t at = 0; at < items.size() && holds_; ++at) {
+      link(items[at], items[at].task, open & ~items[at].loops, entered);
+      for (const std::size_t task : members_of(items[at].needs | items[at].beside)) {
+        if (std::ranges::count(items, task, &Pending::task) == 0)
+          items.push_back({task, tiling_.tasks[task].over & nesting_.loops});
+      }
+    }
+    holds_ = holds_ && number_passes(items);
+    scopes_.push_back({entered});
+    for (std::size_t at = 0; at < wanted && entered == 0; ++at) {
+      for (const std::size_t task : members_of(holds_ && items[at].loops == 0 ? items[at].needs : 0))
+        place(items, item_for(items, task), open);
+    }
+    for (std::size_t at = 0; at < wanted; ++at) place(items, items[at], open);
+    std::vector<PlanStep> steps = std::move(scopes_.back().steps);
+    scopes_.pop_back();
+    Bits started = 0;
+    for (const PlanStep& step : steps) started |= step.kind == Kind::start ? bit(step.item) : 0;
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      step->consumes = started & uses_of(tiling_, *step);
+      started &= ~step->consumes;
+    }
+    return steps;
+  }
+
+  void place(std::vector<Pending>& items, Pending& item, Bits open) {
+    if (!holds_ || item.is_placed) return;
+    const std::size_t axis = item.loops == 0 ? no_axis : outermost_of(item.loops);
+    std::vector<Pending> group;
+    for (Pending& other : items) {
+      const bool joins =
+          axis != no_axis && other.loops != 0 && other.pass == item.pass && outermost_of(other.loops) == axis;
+      if (&other != &item && !joins) continue;
+      other.is_placed = true;
+      group.push_back(other);
+    }
+    for (const Pending& member : group) {
+      for (const std::size_t task : members_of(member.needs)) place(items, item_for(items, task), open);
+    }
+    const auto mark = [&](Kind kind) {
+      for (const Pending& member : group) {
+        if (member.starts && !is_output(tiling_, member.task)) scopes_.back().steps.push_back({kind, member.task});
+      }
+    };
+    mark(Kind::start);
+    PlanStep step = axis == no_axis ? work_for(item.task) : loop_for(group, axis, open);
+    scopes_.back().steps.push_back(std::move(step));
+    mark(Kind::finish);
+  }
+
+  PlanStep loop_for(const std::vector<Pending>& group, std::size_t axis, Bits open) {
+    PlanStep loop = {Kind::loop, axis};
+    std::vector<Pending> inside;
+    for (const Pending& member : group) {
+      inside.push_back({member.task, member.loops & ~bit(axis), false});
+      loop.members |= bit(member.task);
+    }
+    loop.support = support_of_members(tiling_, loop);
+    if (const Expr demand = open == 0 ? demand_of(tiling_) : Expr();
+        demand && (axes_in(demand, tiling_) & ~nesting_.grid) == 0)
+      loop.support = both(demand, loop.support);
+    if (tiling_.axes[axis].dims.size() > 1) loop.support = boolean(true);
+    loop.share = share_where(loop.support, tiling_, values_);
+    loop.body = arrange(std::move(inside), open | bit(axis), bit(axis));
+    return loop;
+  }
+
+  PlanStep work_for(std::size_t task) {
+    PlanStep step = {is_output(tiling_, task) ? Kind::store : Kind::update, task};
+    if (!is_kind(tiling_, task, TileValue::Kind::product)) return step;
+    const std::size_t product = product_at(tiling_, task);
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (!tiling_.products[product].on_chip.at(side)) step.operands.at(side) = stage(product, side);
+    }
+    return step;
+  }
+
+  /// Fetches the operand in the outermost scope that it can, unless that has the same tile already.
+  std::size_t stage(std::size_t product, std::size_t side) {
+    const TiledProduct& own = tiling_.products[product];
+    const Expr& factor = own.form.operands[side].factor;
+    const Bits moves = axes_in(factor, tiling_) | axes_in(own.masks.at(side), tiling_) | bit(own.depth) |
+                       bit(axis_of_side(tiling_, own, side));
+    std::size_t level = scopes_.size() - 1;
+    while (level > 1 && (scopes_[level].axis & moves) == 0) --level;
+    if (level == 1 && (moves & nesting_.grid) == 0) level = 0;
+    OpenScope& scope = scopes_[level];
+    for (const std::size_t at : scope.staged) {
+      const StagedOperand& staged = nesting_.staged[at];
+      const TiledProduct& other = tiling_.products[staged.product];
+      if (staged.side == side && other.depth == own.depth && other.form.operands[side].factor == factor &&
+          other.masks.at(side) == own.masks.at(side)) {
+        return at;
+      }
+    }
+    using Rate = StagedOperand::Rate;
+    scope.staged.push_back(nesting_.staged.size());
+    scope.steps.push_back({Kind::fetch, nesting_.staged.size()});
+    nesting_.staged.push_back({product, side, level == 0 ? Rate::launch : level == 1 ? Rate::tile : Rate::step});
+    return scope.staged.back();
+  }
+
+  const Tiling& tiling_;
+  const Integers& values_;
+  Nesting nesting_;
+  std::vector<OpenScope> scopes_;  ///< The launch, the block's tile, and the loops around the step at hand.
+  bool holds_ = true;
+};
+
+bool is_product_update(const Tiling& tiling, const PlanStep& step) {
+  return step.kind == Kind::update && is_kind(tiling, step.item, TileValue::Kind::product);
+}
+
+bool has_product(const Tiling& tiling, const PlanStep& step) {
+  return is_product_update(tiling, step) ||
+         std::ranges::any_of(step.body, [&](const PlanStep& inner) { return has_product(tiling, inner); });
+}
+
+}  // namespace
+
+std::optional<Nesting> nest_tasks(const Tiling& tiling, Bits grid, Bits loops, const Integers& values) {
+  return Nester(tiling, grid, loops, values).nest();
+}
+
+Bits uses_of(const Tiling& tiling, const PlanStep& step) {
+  Bits uses = 0;
+  for (const PlanStep& inner : step.body) uses |= uses_of(tiling, inner);
+  if (step.kind == Kind::start) return tiling.tasks[step.item].initial_needs;
+  if (step.kind != Kind::update && step.kind != Kind::store) return uses;
+  const Task& task = tiling.tasks[step.item];
+  return task.needs | task.follows | (step.kind == Kind::store ? 0 : bit(step.item));
+}
+
+void visit(const std::vector<PlanStep>& steps, const std::function<void(const PlanStep&)>& visitor) {
+  for (const PlanStep& step : steps) {
+    visitor(step);
+    visit(step.body, visitor);
+  }
+}
+
+bool has_scattered_work(const Tiling& tiling, const Nesting& nesting) {
+  Bits masked = 0;
+  visit(nesting.steps, [&](const PlanStep& step) { masked |= axes_in(step.support, tiling); });
+  return std::popcount(masked & nesting.grid & tiled_axes(tiling)) > 1;
+}
+
+const PlanStep* splittable_loop(const Tiling& tiling, const Nesting& nesting) {
+  const auto is_loop = [](const PlanStep& step) { return step.kind == Kind::loop; };
+  const auto last = std::find_if(nesting.steps.rbegin(), nesting.steps.rend(), is_loop);
+  // Only the last block to arrive goes on, and a producer cannot know which that is.
+  if (last == nesting.steps.rend() ||
+      std::any_of(nesting.steps.rbegin(), last, [&](const PlanStep& step) { return has_product(tiling, step); })) {
+    return nullptr;
+  }
+  bool can_merge = std::ranges::none_of(members_of(last->members), [&](std::size_t task) {
+    return !is_output(tiling, task) && tiling.flow.values[task].initial;
+  });
+  visit(last->body, [&](const PlanStep& step) {
+    can_merge = can_merge && !(step.kind == Kind::finish && tiling.flow.values[step.item].may_leak);
+  });
+  return can_merge ? &*last : nullptr;
+}
+
+bool is_plain_product_loop(const Tiling& tiling, const PlanStep& loop) {
+  return loop.kind == Kind::loop && loop.body.size() == 3 && loop.body[0].kind == Kind::fetch &&
+         loop.body[1].kind == Kind::fetch && is_product_update(tiling, loop.body[2]) &&
+         tiling.products[product_at(tiling, loop.body[2].item)].depth == loop.item;
+}
+
+std::size_t leading_steps(const Tiling& tiling, const PlanStep& loop) {
+  std::size_t leading = 0;
+  for (std::size_t at = 0; at < loop.body.size(); ++at) {
+    const PlanStep& step = loop.body[at];
+    // The vendor's compiler runs products one at a time if one is in flight around a loop of others.
+    if (step.kind == Kind::loop || step.kind == Kind::store ||
+        (step.kind == Kind::update && is_kind(tiling, step.item, TileValue::Kind::state)))
+      return 0;
+    if (has_product(tiling, step) && !(is_product_update(tiling, step) && has(loop.members, step.item)))
+      leading = at + 1;
+  }
+  std::set<std::size_t> fetched_late;
+  bool trails = false;
+  for (std::size_t at = 0; at < loop.body.size(); ++at) {
+    const PlanStep& step = loop.body[at];
+    if (step.kind == Kind::fetch && at >= leading) fetched_late.insert(step.item);
+    if (!is_product_update(tiling, step) || !has(loop.members, step.item)) continue;
+    const TiledProduct& product = tiling.products[product_at(tiling, step.item)];
+    if (at < leading || product.on_chip != std::array{true, false} || !fetched_late.contains(step.operands[1]))
+      return 0;
+    trails = true;
+  }
+  return trails ? leading : 0;
+}
+
+}  // namespace warploom

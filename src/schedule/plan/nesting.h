@@ -1,0 +1,63 @@
+#pragma once
+
+#include "schedule/plan/tiling.h"
+
+namespace warploom {
+
+/// One thing that a block does.
+struct PlanStep {
+  enum class Kind : std::uint8_t {
+    start,   ///< Sets a value to where it starts.
+    fetch,   ///< Stages an operand in shared memory.
+    update,  ///< Adds this tile's terms to a value, or works out a state's next value.
+    finish,  ///< A value has had all its terms.
+    store,
+    loop,
+  };
+  Kind kind = Kind::start;
+  std::size_t item = 0;                      ///< A task, a staged operand, or a loop's axis.
+  std::array<std::size_t, 2> operands = {};  ///< Of a product's update: the staged ones, by side.
+  Bits consumes = 0;  ///< The values that no later step reads, so that this one may overwrite them.
+  std::vector<PlanStep> body;
+  Bits members = 0;  ///< The tasks that a loop is for.
+  Expr support;      ///< A condition on indices. A loop leaves out the steps in which it fails throughout.
+  double share = 1;  ///< Of all points, those that meet it.
+};
+
+/// An operand that passes through shared memory, and may serve several products.
+struct StagedOperand {
+  std::size_t product = 0;
+  std::size_t side = 0;
+  /// It is fetched for each step of a loop, for each of a block's tiles, or once.
+  enum class Rate : std::uint8_t { step, tile, launch } rate = Rate::step;
+};
+
+/// The order of a block's work, given what each axis is.
+struct Nesting {
+  Bits grid = 0;               ///< Axes that blocks share out.
+  Bits loops = 0;              ///< Axes that a block walks. One tile covers each of the others.
+  std::vector<PlanStep> once;  ///< Before a block's first tile.
+  std::vector<PlanStep> steps;
+  std::vector<StagedOperand> staged;
+};
+
+/// Computes each value in the outermost loop that it can, and lets reductions over one axis share a pass unless one
+/// needs another's total. Empty if that would break an online form or a state, or let blocks race.
+std::optional<Nesting> nest_tasks(const Tiling& tiling, Bits grid, Bits loops, const Integers& values);
+
+/// The values that the step and those inside it read or update.
+Bits uses_of(const Tiling& tiling, const PlanStep& step);
+/// Visits parents before children.
+void visit(const std::vector<PlanStep>& steps, const std::function<void(const PlanStep&)>& visitor);
+/// Whether masks make a tile's work depend on both its row and its column. No fixed order then shares it out evenly,
+/// so each tile gets a block of its own.
+bool has_scattered_work(const Tiling& tiling, const Nesting& nesting);
+/// The one outermost loop whose steps blocks may share, merging their totals after it; null if there is none.
+const PlanStep* splittable_loop(const Tiling& tiling, const Nesting& nesting);
+/// Whether the loop only streams operands through one product.
+bool is_plain_product_loop(const Tiling& tiling, const PlanStep& loop);
+/// Where the loop's body has products that feed others, how many of its steps come before the last such product ends.
+/// 0 unless the rest can run a step behind them.
+std::size_t leading_steps(const Tiling& tiling, const PlanStep& loop);
+
+}  // namespace warploom

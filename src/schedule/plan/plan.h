@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+
+#include "schedule/plan/nesting.h"
+
+namespace warploom {
+
+struct ProductChoice {
+  TileChoice tile;
+  std::array<Fetch, 2> fetches;  ///< By side. An operand on chip that is not `held` passes through shared memory.
+};
+
+struct StoreChoice {
+  int chunk = 0;  ///< Columns that are stored at a time.
+  std::vector<StoreMode> modes;
+};
+
+/// The choices that the cost model compares.
+struct PlanChoice {
+  const Atom* family = nullptr;  ///< Every product takes an atom of this one's strategy and shape.
+  std::vector<int> tiles;        ///< By axis.
+  int warps = 1;
+  int warp_columns = 1;  ///< Of those, at least so many lie side by side over a tile.
+  int teams = 1;
+  int cluster = 1;  ///< Blocks along the rows that fetch their common operands once.
+  int split = 1;    ///< Blocks that share the outermost loop's steps.
+
+  // What follows from those.
+  std::vector<ProductChoice> products;
+  std::vector<StoreChoice> stores;   ///< By group of outputs.
+  std::vector<std::size_t> buffers;  ///< By staged operand: the one whose shared tile it uses.
+  int stages = 0;                    ///< Slots for an operand that is fetched for each step.
+  int tile_stages = 1;               ///< And for one that is fetched for each tile.
+  bool overlaps = false;             ///< A loop's last products run a step late, beside the next step's arithmetic.
+  bool rotates = false;  ///< A plain product's loop reads one slice into registers while it multiplies the one before.
+  double microseconds = 0;
+};
+
+/// Every choice for one launch that computes a graph.
+struct LaunchPlan {
+  Graph graph;
+  Tiling tiling;
+  Nesting nesting;
+  PlanChoice choice;
+  std::vector<Boxes> boxes;  ///< By axis.
+  /// What the choice's atoms point to, since a plan may outlive its target.
+  std::vector<std::shared_ptr<const Atom>> atoms;
+  bool dependent = false;
+  Integers values;  ///< For scheduling the launches that repack.
+  std::vector<Decision> decisions;
+  std::vector<Settings> alternatives;
+};
+
+/// The fastest plan that the settings allow. Empty if the graph's tiles fit on chip in none.
+std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& facts, const Integers& values,
+                                      const Settings& settings);
+
+inline std::vector<Decision> decisions_of(const LaunchPlan& plan) { return plan.decisions; }
+/// What decides the code beyond the decisions and the facts.
+std::string details_of(const LaunchPlan& plan);
+/// Where each dimension went, for `explain`.
+std::vector<Decision> loops_of(const LaunchPlan& plan);
+/// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
+Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& name, Names& names);
+
+inline bool has_producer(const PlanChoice& choice) { return choice.products[0].tile.atom->reads_shared; }
+/// The axis that a cluster's blocks lie along.
+inline std::size_t main_rows(const Tiling& tiling) { return tiling.tasks.back().rows; }
+
+}  // namespace warploom

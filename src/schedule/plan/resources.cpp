@@ -1,0 +1,432 @@
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "analysis/terms.h"
+#include "ir/digits.h"
+#include "schedule/plan/masks.h"
+#include "schedule/plan/model.h"
+#include "schedule/tile/factors.h"
+
+namespace warploom {
+namespace {
+
+/// For addresses, counters and a chunk of a result.
+constexpr int spare_for_addresses = 32;
+/// For an atom that reads registers: a slice of each operand, and the addresses of their copies.
+constexpr int spare_for_fragments = 48;
+constexpr std::int64_t barrier_bytes = 512;
+constexpr std::int64_t tile_alignment = 1024;
+
+void add_effort(const Expr& expr, const Tiling& tiling, Bits tile, Effort& effort) {
+  std::set<std::string> seen;
+  // Only the few tiles on its edge evaluate a mask.
+  const Expr inside = rewrite(expr, [&](const Expr& node) {
+    return node->op == Op::select && is_on_indices(node->args[0], tiling) ? node->args[1] : node;
+  });
+  effort.operations += 1 + cost_of(inside) / 2.0;
+  visit(expr, [&](const Expr& node) {
+    if (node->op != Op::load || !seen.insert(node->name).second) return;
+    const Bits moves = axes_in(node, tiling) & tile;
+    effort.loads = true;
+    // A thread's rows share a vector along the columns.
+    if (moves == tile) effort.matrix_bytes += bytes_of(node->type);
+    if (moves != tile && moves != 0 && !has(moves, tiling.tasks.back().rows))
+      effort.matrix_bytes += (bytes_of(node->type) + 1) / 2;
+  });
+}
+
+Effort effort_of(const Tiling& tiling, std::size_t at) {
+  constexpr double operations_of_a_weight = 6;
+  const Task& task = tiling.tasks[at];
+  const Bits tile = bit(task.rows) | (task.columns == no_axis ? 0 : bit(task.columns));
+  Effort effort;
+  if (is_output(tiling, at)) {
+    for (const Store& result : group_of(tiling, at).form.results) add_effort(result.value, tiling, tile, effort);
+    // Results leave a chunk at a time.
+    effort.matrix_bytes = 0;
+  } else if (is_kind(tiling, at, TileValue::Kind::product)) {
+    const TiledProduct& product = tiling.products[product_at(tiling, at)];
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (product.on_chip.at(side))
+        add_effort(product.form.operands[side].factor, tiling,
+                   bit(axis_of_side(tiling, product, side)) | bit(product.depth), effort);
+    }
+  } else {
+    add_effort(tiling.flow.values[at].term, tiling, tile, effort);
+    effort.operations += tiling.flow.values[at].weight ? operations_of_a_weight : 0;
+  }
+  return effort;
+}
+
+/// Whether the threads that hold a tile of the atom's sums are those that it needs for the rows' operand.
+bool lines_up(const Atom& atom, bool swapped) {
+  const Layout& operand = swapped ? atom.b : atom.a;
+  const std::size_t rows = swapped ? 1 : 0;
+  return !operand.dimensions.empty() && same_threads(atom.c.dimensions[rows], operand.dimensions[0]) &&
+         same_threads(atom.c.dimensions[1 - rows], operand.dimensions[1]);
+}
+
+/// Rows that lie along lanes make a thread's own sums neighbours in a row.
+bool is_swapped(const Atom& atom) { return !atom.reads_shared && atom.c.dimensions[1].back().place == Place::lane; }
+
+/// Finds the product's atom, and how the warps cover its tile.
+bool cover_tile(const PlanProblem& problem, const Nesting& nesting, std::size_t at, const PlanChoice& choice,
+                TileChoice& tile) {
+  const Atom& family = *choice.family;
+  const TiledProduct& product = problem.tiling->products[at];
+  const Task& task = problem.tiling->tasks[product.value];
+  const int rows = choice.tiles[task.rows];
+  const int columns = choice.tiles[task.columns];
+  const bool swapped = is_swapped(family);
+  const int rows_of_a_warp = (swapped ? family.n : family.m) / family.warps;
+  const int down = std::min(choice.warps / choice.warp_columns, rows / rows_of_a_warp);
+  if (down == 0 || down % family.warps != 0 || choice.warps % down != 0 || rows % (down * rows_of_a_warp) != 0)
+    return false;
+  const int across = choice.warps / down;
+  const auto atom = std::ranges::find_if(problem.atoms[at], [&](const Atom* own) {
+    return (family.reads_shared ? own->n * across == columns : own->n == family.n) && own->m == family.m &&
+           own->strategy == family.strategy;
+  });
+  if (atom == problem.atoms[at].end() || columns % (across * (swapped ? (*atom)->m : (*atom)->n)) != 0) return false;
+  tile = {.atom = *atom,
+          .swapped = swapped,
+          .m = swapped ? columns : rows,
+          .n = swapped ? rows : columns,
+          .k = choice.tiles[product.depth],
+          .warps = swapped ? std::array{across, down} : std::array{down, across},
+          .packs_awkward = !product.form.operands[0].raw && !product.form.operands[1].raw};
+  const Expr& scale = product.form.products[0].scale;
+  if (scale && (period_along(scale, product.form.depth[0].name) % tile.k != 0 || !has(nesting.loops, product.depth)))
+    return false;
+  return tile.k % tile.atom->k == 0 && tile.k * bytes_of(product.form.type) % 32 == 0 &&
+         (tile.atom->promote_every == 0 || tile.k <= tile.atom->promote_every);
+}
+
+int warps_across(const TileChoice& tile) { return tile.warps.at(tile.swapped ? 0 : 1); }
+
+bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, ProductChoice& choice) {
+  const TiledProduct& product = problem.tiling->products[at];
+  const TileChoice& tile = choice.tile;
+  const Operand& operand = product.form.operands[side];
+  const std::size_t axis = axis_of_side(*problem.tiling, product, side);
+  Fetch& fetch = choice.fetches.at(side);
+  if (product.on_chip.at(side)) {
+    fetch = {.held = side == 0 && product.source_rows[0] == axis && warps_across(tile) == 1 &&
+                     lines_up(*tile.atom, tile.swapped)};
+    return fetch.held || product.has_tile.at(side);
+  }
+  fetch = fetch_for(problem.products[at], tile, side);
+  const int extent = extent_along(tile, side);
+  const std::int64_t lead =
+      fetch.depth_inner ? tile.k / (fetch.computed ? operand.packing : 1) : boxes_along(problem, axis, extent)[0];
+  const std::int64_t lead_bytes = lead * bytes_of(fetch.computed ? operand.raw->type : product.form.type);
+  if (!tile.atom->reads_shared) return lead_bytes % 16 == 0;
+  // An atom that reads across lines must start at the beginning of one.
+  const std::int64_t line = std::gcd<std::int64_t>(lead_bytes, 128) / bytes_of(product.form.type);
+  const bool starts_a_line =
+      fetch.depth_inner || fetch.computed || (side == 0 ? tile.atom->m : tile.atom->n) % line == 0;
+  return lead_bytes % 32 == 0 && starts_a_line && (!fetch.packed || packed_rank(product.form, operand) <= 5);
+}
+
+const TileChoice& tile_like(const Tiling& tiling, const PlanChoice& choice, const Task& task) {
+  const auto alike = std::ranges::find_if(tiling.products, [&](const TiledProduct& product) {
+    const Task& own = tiling.tasks[product.value];
+    return own.rows == task.rows && (task.columns == no_axis || own.columns == task.columns);
+  });
+  return choice.products[alike - tiling.products.begin()].tile;
+}
+
+/// Returns the shared memory that the stores take.
+std::int64_t choose_stores(const PlanProblem& problem, int chunk_bytes, PlanChoice& choice) {
+  const Tiling& tiling = *problem.tiling;
+  std::int64_t bytes = 0;
+  choice.stores.resize(tiling.groups.size());
+  for (std::size_t at = 0; at < tiling.groups.size(); ++at) {
+    const Task& task = tiling.tasks[tiling.flow.values.size() + at];
+    const std::vector<Store>& results = tiling.groups[at].form.results;
+    StoreChoice& store = choice.stores[at];
+    store = {task.columns == no_axis ? 0 : choice.tiles[task.columns], {results.size(), StoreMode::direct}};
+    if (task.columns == no_axis || !has_producer(choice)) continue;
+    TileChoice tile = tile_like(tiling, choice, task);
+    int element_bytes = 0;
+    for (const Store& result : results) element_bytes += bytes_of(result.target->type);
+    const bool in_chunks = warps_across(tile) == 1 && boxes_along(problem, task.columns, tile.n)[0] == tile.n;
+    const int widest =
+        std::max(16, static_cast<int>(std::bit_floor(static_cast<unsigned>(chunk_bytes / element_bytes))));
+    store.chunk = tile.chunk = in_chunks ? std::gcd(tile.n, widest) : tile.n;
+    const int groups = std::max(1, tile.warps[0] / 4);
+    for (std::size_t result = 0; result < results.size(); ++result) {
+      store.modes[result] = store_for(problem.groups[at], tile, result);
+      if (store.modes[result] == StoreMode::direct) continue;
+      const std::int64_t group_bytes = tile.m / groups * tile.chunk * bytes_of(results[result].target->type);
+      bytes += groups * round_up(group_bytes, tile_alignment) * (tile.chunk < tile.n ? 2 : 1) * choice.teams;
+    }
+  }
+  return bytes;
+}
+
+/// Loops that run one after the other, and stream tiles of one shape, do so through the same slots.
+void share_buffers(const PlanProblem& problem, const Nesting& nesting, const std::vector<PlanStep>& steps,
+                   PlanChoice& choice) {
+  const auto shape_of = [&](const PlanStep& fetch) {
+    const StagedOperand& operand = nesting.staged[fetch.item];
+    const ProductChoice& product = choice.products[operand.product];
+    const Fetch& own = product.fetches.at(operand.side);
+    const TiledProduct& tiled = problem.tiling->products[operand.product];
+    return std::tuple(operand.side, axis_of_side(*problem.tiling, tiled, operand.side), product.tile.k, tiled.form.type,
+                      own.depth_inner, own.engine,
+                      own.computed || own.engine == Engine::registers ? fetch.item : no_axis,
+                      is_shared_by_cluster(problem, operand));
+  };
+  for (auto loop = steps.begin(); loop != steps.end(); ++loop) {
+    share_buffers(problem, nesting, loop->body, choice);
+    if (!is_plain_product_loop(*problem.tiling, *loop)) continue;
+    const auto first = std::find_if(steps.begin(), loop, [&](const PlanStep& other) {
+      return is_plain_product_loop(*problem.tiling, other) && shape_of(other.body[0]) == shape_of(loop->body[0]) &&
+             shape_of(other.body[1]) == shape_of(loop->body[1]);
+    });
+    for (std::size_t at = 0; at < 2; ++at) choice.buffers[loop->body[at].item] = first->body[at].item;
+  }
+}
+
+/// `chunk_bytes` of each row of the results are staged at a time.
+bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk_bytes, PlanChoice& choice) {
+  const Tiling& tiling = *problem.tiling;
+  std::int64_t room = problem.target->shared_bytes - barrier_bytes - choose_stores(problem, chunk_bytes, choice);
+  for (std::size_t at = 0; at < tiling.products.size(); ++at) {
+    const ProductChoice& product = choice.products[at];
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (tiling.products[at].on_chip.at(side) && !product.fetches.at(side).held)
+        room -= round_up(tile_bytes(problem.products[at], product.tile, side), tile_alignment) * choice.teams;
+    }
+  }
+  choice.buffers.resize(nesting.staged.size());
+  std::iota(choice.buffers.begin(), choice.buffers.end(), 0);
+  share_buffers(problem, nesting, nesting.steps, choice);
+  std::array<std::int64_t, 3> bytes = {};
+  for (std::size_t at = 0; at < nesting.staged.size(); ++at) {
+    const auto& [product, side, rate] = nesting.staged[at];
+    if (choice.buffers[at] == at)
+      bytes.at(static_cast<std::size_t>(rate)) +=
+          round_up(tile_bytes(problem.products[product], choice.products[product].tile, side), tile_alignment);
+  }
+  const auto [each_step, each_tile, once] = bytes;
+  room -= once;
+  const bool produced = has_producer(choice);
+  const std::int64_t most = produced ? 6 : problem.target->async_copy ? 3 : 2;
+  // More slots for what a tile fetches let the producer start on the next one.
+  const std::int64_t tile_slots = each_tile == 0 ? 1 : (room - problem.stages.value_or(2) * each_step) / each_tile;
+  choice.tile_stages = static_cast<int>(std::clamp<std::int64_t>(tile_slots, 1,
+                                                                 !produced        ? 1
+                                                                 : each_step == 0 ? 4
+                                                                                  : 2));
+  room -= each_tile * choice.tile_stages;
+  choice.stages = problem.stages.value_or(static_cast<int>(each_step == 0 ? 2 : std::min(room / each_step, most)));
+  return choice.stages >= 2 && choice.stages * each_step <= room;
+}
+
+/// Follows which values are in registers at each step.
+class RegisterCount {
+ public:
+  RegisterCount(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice)
+      : problem_(problem),
+        tiling_(*problem.tiling),
+        nesting_(nesting),
+        choice_(choice),
+        threads_(choice.warps * problem.target->lanes) {}
+
+  /// `outer` are the values that are alive throughout.
+  [[nodiscard]] int most_in(const std::vector<PlanStep>& steps, Bits outer, Bits started) const {
+    int most = 0;
+    for (auto step = steps.begin(); step != steps.end(); ++step) {
+      if (step->kind == PlanStep::Kind::start) started |= bit(step->item);
+      if (step->kind != PlanStep::Kind::loop && step->kind != PlanStep::Kind::update &&
+          step->kind != PlanStep::Kind::store)
+        continue;
+      Bits alive = outer;
+      for (auto later = step; later != steps.end(); ++later) alive |= held_for(*later) & started;
+      most = std::max(most, step->kind == PlanStep::Kind::loop ? most_in(step->body, alive, 0)
+                                                               : held_by(alive) + working_for(*step));
+    }
+    return most;
+  }
+
+ private:
+  /// A weight takes the place of the terms that it is made of.
+  [[nodiscard]] Bits held_for(const PlanStep& step) const {
+    Bits uses = uses_of(tiling_, step);
+    for (const std::size_t at : members_of(step.kind == PlanStep::Kind::update ? tiling_.tasks[step.item].follows : 0))
+      uses |= is_kind(tiling_, at, TileValue::Kind::state) ? 0 : tiling_.tasks[at].needs;
+    return uses;
+  }
+
+  [[nodiscard]] int elements_of(std::size_t rows, std::size_t columns) const {
+    constexpr int lanes_down = 8;
+    return columns == no_axis ? std::max(1, choice_.tiles[rows] / choice_.warps / lanes_down)
+                              : choice_.tiles[rows] * choice_.tiles[columns] / threads_;
+  }
+
+  [[nodiscard]] int held_by(Bits values) const {
+    int registers = 0;
+    for (const std::size_t at : members_of(values)) {
+      const Task& task = tiling_.tasks[at];
+      const bool is_matrix = task.columns != no_axis && has(task.axes, task.columns);
+      registers += elements_of(task.rows, is_matrix ? task.columns : no_axis) *
+                   bytes_of(wide(tiling_.flow.values[at].total->type)) / 4;
+    }
+    return registers;
+  }
+
+  [[nodiscard]] int working_for(const PlanStep& step) const {
+    const std::size_t at = step.item;
+    const Task& task = tiling_.tasks[at];
+    // Only some layouts let two loaded elements share a register.
+    const int bytes = problem_.efforts[at].matrix_bytes * (has_producer(choice_) ? 1 : 2);
+    if (!is_kind(tiling_, at, TileValue::Kind::product)) {
+      const int elements = elements_of(task.rows, task.columns);
+      if (is_output(tiling_, at)) return 0;
+      // The vendor's compiler works on many of a reduction's terms at once.
+      const bool copies_terms = tiling_.flow.values[at].weight && (task.needs & step.consumes) == 0;
+      return elements * bytes / 4 + (copies_terms ? elements : elements / 8);
+    }
+    const std::size_t position = product_at(tiling_, at);
+    const TiledProduct& product = tiling_.products[position];
+    const auto& [tile, fetches] = choice_.products[position];
+    const bool is_promoted =
+        has_scale(product.form) || (tile.atom->promote_every != 0 && has(nesting_.loops, product.depth));
+    int registers = is_promoted ? elements_of(task.rows, task.columns) : 0;
+    for (std::size_t side = 0; side < 2; ++side) {
+      const int elements = elements_of(axis_of_side(tiling_, product, side), product.depth);
+      if (product.on_chip.at(side)) registers += elements * (bytes_of(product.form.type) + bytes) / 4;
+    }
+    const int fragments = fragment_registers(problem_.products[position], tile);
+    if (tile.atom->reads_shared) return registers + fragments;
+    // AMD's compiler reads all of a step's slices before it multiplies the first.
+    const Target& target = *problem_.target;
+    if (!target.async_copy)
+      return registers + fragments * tile.k / depth_slice(*tile.atom, tile.k, target, false) + spare_for_fragments;
+    return registers + std::max(fragments + spare_for_fragments / 2, spare_for_fragments);
+  }
+
+  const PlanProblem& problem_;
+  const Tiling& tiling_;
+  const Nesting& nesting_;
+  const PlanChoice& choice_;
+  int threads_;
+};
+
+bool fits_registers(const PlanProblem& problem, const Nesting& nesting, PlanChoice& choice) {
+  const Target& target = *problem.target;
+  const int threads = choice.warps * choice.teams * target.lanes;
+  int used = RegisterCount(problem, nesting, choice).most_in(nesting.steps, 0, 0) + spare_for_addresses;
+  // A tile that passes through registers on its way to shared memory is held for a whole step, as is its address.
+  for (const auto& [product, side, rate] : nesting.staged) {
+    const ProductChoice& own = choice.products[product];
+    if (rate == StagedOperand::Rate::step && own.fetches.at(side).engine == Engine::registers)
+      used += static_cast<int>(tile_bytes(problem.products[product], own.tile, side) / threads / 2);
+  }
+  if (!has_producer(choice)) {
+    const int spare = std::min(target.thread_registers, target.register_file / threads) - used;
+    choice.rotates =
+        spare >= fragment_registers(problem.products[0], choice.products[0].tile) && choice.products.size() == 1;
+    return spare >= 0;
+  }
+  // One instruction's registers must fit the equal share that each thread starts with.
+  const auto fits_share = [&](const ProductChoice& product) {
+    return product.tile.atom->n / 2 + spare_for_addresses <= target.register_file / (threads + 4 * target.lanes);
+  };
+  return used <= registers_beside_producer(target, threads) && std::ranges::all_of(choice.products, fits_share);
+}
+
+}  // namespace
+
+PlanProblem problem_of(const Tiling& tiling, const std::vector<Boxes>& boxes, const Facts& facts,
+                       const Settings& settings) {
+  PlanProblem problem = {.target = facts.target, .tiling = &tiling};
+  const bool always_packs = settings.contains("pack") && settings.at("pack") == "all";
+  for (const TiledProduct& product : tiling.products) {
+    const Task& task = tiling.tasks[product.value];
+    problem.products.push_back(
+        {.target = facts.target,
+         .form = &product.form,
+         .traits = traits_of(product.form, {boxes[task.rows], boxes[task.columns]}, boxes[product.depth], facts),
+         .always_packs = always_packs});
+    std::vector<const Atom*>& atoms = problem.atoms.emplace_back();
+    for (const Atom& atom : facts.target->atoms) {
+      if (atom.operand == product.form.type && !atom.opaque) atoms.push_back(&atom);
+    }
+    std::array<Bits, 2>& moves = problem.operand_axes.emplace_back();
+    for (std::size_t side = 0; side < 2; ++side)
+      moves.at(side) = axes_in(product.form.operands[side].factor, tiling) | bit(axis_of_side(tiling, product, side));
+  }
+  for (std::size_t at = 0; at < tiling.tasks.size(); ++at) {
+    const Task& task = tiling.tasks[at];
+    problem.efforts.push_back(is_output(tiling, at) || has(tiling.live, at) ? effort_of(tiling, at) : Effort());
+    if (!is_output(tiling, at)) continue;
+    const TileForm& form = group_of(tiling, at).form;
+    problem.groups.push_back({.target = facts.target, .form = &form});
+    if (task.columns != no_axis)
+      problem.groups.back().traits = traits_of(form, {boxes[task.rows], boxes[task.columns]}, {}, facts);
+  }
+  return problem;
+}
+
+const Boxes& boxes_along(const PlanProblem& problem, std::size_t axis, int tile) {
+  const auto [entry, is_new] = problem.boxes.try_emplace({axis, tile});
+  if (!is_new) return entry->second;
+  const Tiling& tiling = *problem.tiling;
+  // Rows in memory stay long enough for the bulk engine, and a product's terms lie along one dimension.
+  constexpr std::int64_t shortest_row = 16;
+  std::int64_t run = 1;
+  for (std::size_t at = 0; at < tiling.products.size(); ++at) {
+    const TiledProduct& product = tiling.products[at];
+    if (product.depth == axis) run = std::max<std::int64_t>(run, tile);
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (axis_of_side(tiling, product, side) == axis &&
+          (side == 1 || problem.products[at].traits.operands[0].inner == 0))
+        run = std::max(run, shortest_row);
+    }
+  }
+  return entry->second = boxes_for(tiling.axes[axis].dims, tile, run);
+}
+
+bool is_shared_by_cluster(const PlanProblem& problem, const StagedOperand& operand) {
+  return operand.rate == StagedOperand::Rate::step &&
+         !has(problem.operand_axes[operand.product].at(operand.side), main_rows(*problem.tiling));
+}
+
+bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& choice) {
+  const Tiling& tiling = *problem.tiling;
+  choice.products.resize(tiling.products.size());
+  for (std::size_t at = 0; at < tiling.products.size(); ++at) {
+    if (!cover_tile(problem, nesting, at, choice, choice.products[at].tile)) return false;
+  }
+  const Bits tiled = tiled_axes(tiling);
+  for (const std::size_t at : members_of(tiling.live)) {
+    const Task& task = tiling.tasks[at];
+    const bool crosses_lanes = is_kind(tiling, at, TileValue::Kind::reduction) && (task.over & tiled) != 0;
+    if (crosses_lanes && warps_across(tile_like(tiling, choice, task)) > 1) return false;
+  }
+  for (std::size_t at = 0; at < tiling.products.size(); ++at) {
+    if (!choose_fetch(problem, at, 0, choice.products[at]) || !choose_fetch(problem, at, 1, choice.products[at]))
+      return false;
+  }
+  choice.overlaps = false;
+  visit(nesting.steps, [&](const PlanStep& step) {
+    choice.overlaps = choice.overlaps || (step.kind == PlanStep::Kind::loop && leading_steps(tiling, step) > 0);
+  });
+  choice.overlaps = choice.overlaps && has_producer(choice) &&
+                    std::ranges::all_of(choice.products, [&](const ProductChoice& product) {
+                      return product.tile.atom->promote_every == 0 || !product.fetches[0].held;
+                    });
+  if (!fits_registers(problem, nesting, choice)) return false;
+  // Whole lines leave fastest, but not at the cost of a short pipeline.
+  constexpr int ample_stages = 4;
+  const int with_lines = choose_stages(problem, nesting, 128, choice) ? choice.stages : 0;
+  if (with_lines >= ample_stages || !has_producer(choice)) return with_lines > 0;
+  if (!choose_stages(problem, nesting, 64, choice)) return false;
+  return choice.stages > with_lines || choose_stages(problem, nesting, 128, choice);
+}
+
+}  // namespace warploom
