@@ -20,6 +20,8 @@ SHARES = 64
 # The error allowed in an element, relative to that element, and beyond it for sums that cancel.
 TOLERANCES = {torch.float64: (2**-44, 2**-44), torch.float32: (2**-19, 2**-19), torch.float16: (2**-9, 2**-16)}
 TOLERANCES[torch.bfloat16] = (2**-6, 2**-16)
+# The samples' scores reach the hundreds, and half a unit in the last place of a score is its weight's relative error.
+ATTENTION_TOLERANCE = 2**-15
 _COPIES = {torch.ops.aten.clone, torch.ops.aten._to_copy}
 _TAKEN = ({op.overloadpacket for op in RULES} | set(DECOMPOSED) | {torch.ops.aten.native_batch_norm}) - _COPIES
 _COPYING = {"clone", "contiguous", "to", "bfloat16", "bool", "byte", "char", "double", "float", "half", "int", "long"}
@@ -85,7 +87,7 @@ def _outcome(function, arguments, backward, dtype=None, mode=None):
     return [x.detach().to_dense() for x in (*results, *tensors, *gradients)]
 
 
-def _difference(actual, eager, exact):
+def _difference(actual, eager, exact, least):
     """Each element must be close to eager mode's, or about as close to `f64` as eager mode's are."""
     if (actual.dtype, actual.shape) != (eager.dtype, eager.shape):
         return f"is {actual.dtype}{list(actual.shape)}, not {eager.dtype}{list(eager.shape)}"
@@ -93,7 +95,7 @@ def _difference(actual, eager, exact):
         actual, eager, exact = *(torch.view_as_real(x.resolve_conj()) for x in (actual, eager)), None
     right = actual == eager
     if actual.dtype in TOLERANCES and actual.numel():
-        relative, absolute = TOLERANCES[actual.dtype]
+        relative, absolute = (max(tolerance, least) for tolerance in TOLERANCES[actual.dtype])
         right |= torch.isclose(actual.double(), eager.double(), relative, absolute, equal_nan=True)
         if exact is not None and exact.shape == eager.shape:
             eagers_error = (eager.double() - exact).abs().nan_to_num(0, 0).max().item()
@@ -105,13 +107,13 @@ def _difference(actual, eager, exact):
     return f"has {actual[~right][:3].tolist()} for {eager[~right][:3].tolist()}, in {int((~right).sum())} places"
 
 
-def _fault(function, arguments, backward, eager, exact, **options):
+def _fault(function, arguments, backward, eager, exact, least, **options):
     torch.compiler.reset()
     try:
         actual = _outcome(torch.compile(function, **options), arguments, backward)
     except Exception as error:
         return f"raises {type(error).__name__}: {str(error)[:300]}"
-    differences = enumerate(_difference(*triple) for triple in zip(actual, eager, exact, strict=True))
+    differences = enumerate(_difference(*triple, least) for triple in zip(actual, eager, exact, strict=True))
     return next((f"tensor {number} {difference}" for number, difference in differences if difference), None)
 
 
@@ -134,11 +136,12 @@ def _check_sample(op, sample, backward, options):
     if not any(torch.Tag.nondeterministic_seeded in f.tags and "attention" not in f.name() for f in calls.seen):
         with contextlib.suppress(RuntimeError):
             exact = _outcome(function, arguments, backward, torch.float64)
+    least = ATTENTION_TOLERANCE if "attention" in op.name else 0
     torch_backend.report()
-    fault = _fault(function, arguments, backward, eager, exact, backend="warploom", options=options)
+    fault = _fault(function, arguments, backward, eager, exact, least, backend="warploom", options=options)
     ran = any(graph.kernels for graph in torch_backend.report())
     # What goes wrong with no back end at all is PyTorch's own.
-    if fault and _fault(function, arguments, backward, eager, exact, backend="aot_eager"):
+    if fault and _fault(function, arguments, backward, eager, exact, least, backend="aot_eager"):
         return False, None
     return ran, fault
 
