@@ -14,6 +14,8 @@ option(WARPLOOM_PYTHON "Build the Python package" ON)
 # Nodes are built with designated initializers that leave most fields at their defaults.
 # A newer compiler's warning must not stop `pip install`, which builds no tests.
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${WARPLOOM_TESTS}>:-Werror> -Wno-missing-field-initializers)
+# Clang blames the caller of `stable_sort` for what libstdc++ 12 calls inside it.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
 include(cmake/build_speed.cmake)
 
