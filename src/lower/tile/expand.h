@@ -20,8 +20,8 @@ Block expand_map(TileLaunch& tiles, const Map& map);
 /// total of its own terms, so a loop's steps need no shuffles.
 void defer_shuffles(TileLaunch& tiles);
 constexpr const char* lanes_marker = "combine lanes";
-/// Where a loop reads an array a column at a time, the four lanes that hold a row each read one of the next four
-/// columns, and pass them round. Reading a column takes a cache access for each row, which the matrix units wait for.
+/// Where each step of a product reads its scales, the four lanes that hold a row each read those of one later step, and
+/// pass them round. That takes a quarter of the cache accesses, and none that a step must wait for.
 void load_runs_by_lanes(TileLaunch& tiles);
 Block expand_mma(TileLaunch& tiles, const Mma& mma);
 /// Loads an operand whose layout a library keeps to itself.
