@@ -29,6 +29,7 @@ class Binder {
     }
     if (!fits_) return std::nullopt;
     if (facts_.approximate) join_scales(flow_);
+    share_epilogues(flow_);
     return std::move(flow_);
   }
 

@@ -79,7 +79,7 @@ class StepWriter {
       case PlanStep::Kind::start: return start_value(builder_, block, step);
       case PlanStep::Kind::fetch: return sections.multiply->push_back(fetch_operand(builder_, step.item));
       case PlanStep::Kind::update: return update(step, sections, streams);
-      case PlanStep::Kind::finish: return finish(tiling_.flow.values[step.item], block);
+      case PlanStep::Kind::finish: return finish(step.item, block);
       case PlanStep::Kind::store: return append(block, store_outputs(builder_, step.item));
       case PlanStep::Kind::loop: return write_loop(step, block);
     }
@@ -96,9 +96,11 @@ class StepWriter {
     replacements_.push_back({Map{{tile_of(builder_, value.total)}, next}});
   }
 
-  void finish(const TileValue& value, Block& block) {
-    if (!value.may_leak || !is_float(value.total->type)) return;
-    block.push_back({Map{{builder_.leak}, cast(Type::f32, tile_of(builder_, value.total)), Op::max}});
+  void finish(std::size_t at, Block& block) {
+    const TileValue& value = tiling_.flow.values[at];
+    const Expr tile = tile_of(builder_, value.total);
+    if (value.may_leak && is_float(tile->type)) block.push_back({Map{{builder_.leak}, cast(Type::f32, tile), Op::max}});
+    if (value.epilogue) append(block, apply_epilogue(builder_, at));
   }
 
   /// A range from data has one edge less if its first tile starts with it, which tiles of whole rows can.

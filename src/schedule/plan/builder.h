@@ -83,6 +83,8 @@ void declare_staged(PlanBuilder& builder);
 Stmt fetch_operand(PlanBuilder& builder, std::size_t staged);
 /// `streams` says that the step is all that its loop does.
 void update_product(PlanBuilder& builder, const Sections& sections, const PlanStep& step, bool streams);
+/// Replaces a finished product by its epilogue.
+Block apply_epilogue(PlanBuilder& builder, std::size_t value);
 
 // outputs.cpp
 

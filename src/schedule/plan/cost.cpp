@@ -81,6 +81,9 @@ class TileCost {
     if (step.kind == PlanStep::Kind::loop) {
       add_all(tiling_, step, trips * steps_of(problem_, step, choice_));
       spent_.latency += trips * product_latency;
+    } else if (step.kind == PlanStep::Kind::finish) {
+      const Task& task = tiling_.tasks[step.item];
+      add_arithmetic(problem_.epilogues[step.item], elements_of(task.rows, task.columns), trips);
     } else if (step.kind == PlanStep::Kind::fetch) {
       const StagedOperand& operand = nesting_.staged[step.item];
       const auto bytes = static_cast<double>(
@@ -92,7 +95,7 @@ class TileCost {
       add_product(product_at(tiling_, step.item), trips, streams);
     } else if (step.kind == PlanStep::Kind::update || step.kind == PlanStep::Kind::store) {
       const Task& task = tiling_.tasks[step.item];
-      add_arithmetic(step.item, elements_of(task.rows, task.columns), trips);
+      add_arithmetic(problem_.efforts[step.item], elements_of(task.rows, task.columns), trips);
       spent_.arithmetic += trips * choice_.tiles[task.rows] * operations_per_row / operations_per_cycle;
       if (step.kind != PlanStep::Kind::store) return;
       for (const Store& result : group_of(tiling_, step.item).form.results) {
@@ -103,8 +106,7 @@ class TileCost {
     }
   }
 
-  void add_arithmetic(std::size_t task, double elements, double trips) {
-    const Effort& effort = problem_.efforts[task];
+  void add_arithmetic(const Effort& effort, double elements, double trips) {
     spent_.arithmetic += trips * elements * effort.operations / operations_per_cycle;
     spent_.bytes += trips * elements * effort.matrix_bytes;
     spent_.latency += effort.loads ? trips * load_latency : 0;
@@ -121,16 +123,19 @@ class TileCost {
     // Shared memory keeps up with wide tiles alone.
     const double operand_rows = 1.0 * tile.m * tile.warps[1] + 1.0 * tile.n * tile.warps[0];
     const bool reads_registers = fetches[0].held || fetches[0].computed;
-    const double cycles = atom.reads_shared
-                              ? ideal * std::max(1.0, reads_registers ? 0.75 + 32.0 / atom.n : 0.5 + 64.0 / atom.n)
-                              : std::max(ideal * std::max(1.0, 4.0 / choice_.warps),
-                                         operand_rows * tile.k * bytes_of(atom.operand) / shared_bytes_per_cycle);
+    const double cycles =
+        atom.reads_shared
+            ? ideal * (std::max(1.0, reads_registers ? 0.75 + 32.0 / atom.n : 0.5 + 64.0 / atom.n) + 4.0 / atom.n)
+            : std::max(ideal * std::max(1.0, 4.0 / choice_.warps),
+                       operand_rows * tile.k * bytes_of(atom.operand) / shared_bytes_per_cycle);
     spent_.matrix += trips * cycles;
     spent_.latency += trips * (streams ? product_latency / 3 : product_latency);
     const bool rescales = tiling_.flow.values[product.value].online != Online::no;
     if (rescales || has_scale(product.form) || (atom.promote_every != 0 && streams))
       spent_.arithmetic += trips * sums / operations_per_cycle;
     if (const Expr& scale = product.form.products[0].scale) {
+      // Each step waits for its sums, and only other warps fill that gap.
+      spent_.starved += trips * 2 * product_latency * 4 / choice_.warps;
       // A scale that changes along a tile's row is applied to each sum apart.
       const std::int64_t period = period_along(scale, product.form.sides[1][0].name);
       if (period % extent_along(tile, 1) != 0) spent_.arithmetic += 3 * trips * sums / operations_per_cycle;
@@ -141,7 +146,7 @@ class TileCost {
         spent_.arithmetic +=
             trips * elements * problem_.products[at].traits.operands[side].operations / operations_per_cycle;
       if (!product.on_chip.at(side)) continue;
-      add_arithmetic(product.value, elements, trips);
+      add_arithmetic(problem_.efforts[product.value], elements, trips);
       spent_.latency += fetches.at(side).held ? 0 : trips * 2 * barrier_latency;
     }
   }

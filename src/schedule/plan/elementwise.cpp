@@ -2,6 +2,7 @@
 
 #include "analysis/access.h"
 #include "analysis/graph/conditions.h"
+#include "analysis/terms.h"
 #include "common/facts.h"
 #include "schedule/plan/builder.h"
 
@@ -103,6 +104,23 @@ Expr guarded_value(const PlanBuilder& builder, const Expr& expr, const TileSite&
   return at_site(builder, guarded, site, loads);
 }
 
+/// Works out once for each row the costly parts that are the same all along it. The vendor's compiler would not, since
+/// functions have branches.
+void hold_row_parts(PlanBuilder& builder, Block& block, const Expr& expr, const TileSite& site) {
+  constexpr int cost_of_a_function = 4;
+  const Tiling& tiling = builder.plan->tiling;
+  const bool is_held = std::ranges::count(builder.held, expr, &Held::value_type::first) > 0;
+  if (site.columns == no_axis || is_held || expr->op == Op::load || cost_of(expr) < cost_of_a_function) return;
+  const Bits moves = axes_in(expr, tiling);
+  if (has(moves, site.columns) || !has(moves, site.rows) || expr->type != Type::f32 || may_fault(expr)) {
+    for (const Expr& arg : expr->args) hold_row_parts(builder, block, arg, site);
+    return;
+  }
+  const Expr vector = declare_registers(builder, block, "row_part", expr->type, {site.rows});
+  assign_tile(builder, block, vector, expr, {site.rows});
+  builder.held.emplace_back(expr, vector);
+}
+
 /// The conditions that are linear in the tile's dimensions, of the expression's choices.
 void add_masks(const PlanBuilder& builder, const Expr& expr, const Extremes& tile, std::vector<Expr>& masks) {
   const Tiling& tiling = builder.plan->tiling;
@@ -199,6 +217,7 @@ void evaluate_tiles(PlanBuilder& builder, Block& block, const std::vector<Expr>&
   Held loads;
   for (const Expr& expr : on_edge) {
     hold_loads(builder, block, expr, site, loads);
+    hold_row_parts(builder, block, expr, site);
     visit(expr, [&](const Expr& node) { hold_place(builder, block, node, site); });
   }
   const auto version = [&](Block& into, const std::vector<Expr>& known) {

@@ -93,6 +93,16 @@ bool is_match(const Expr& condition, const Flow& flow) {
          dims_in(condition->args[0], flow) != 0 && has_load(condition->args[1]);
 }
 
+void replace_everywhere(Flow& flow, const Expr& from, const Expr& to) {
+  const auto replace = [&](Expr& expr) {
+    expr = rewrite(expr, [&](const Expr& node) { return node == from ? to : node; });
+  };
+  for (FlowOutput& output : flow.outputs) replace(output.store.value);
+  for (TileValue& value : flow.values) {
+    for (Expr* expr : {&value.term, &value.initial, value.factors.data(), &value.factors[1]}) replace(*expr);
+  }
+}
+
 Expr add_value(Flow& flow, TileValue value) {
   value.dims |= (dims_in(value.term, flow) | dims_in(value.initial, flow)) & ~value.over;
   const Expr on_sum = value.op == Op::add ? split_into_factors(flow, value) : Expr();

@@ -36,6 +36,8 @@ struct TileValue {
   /// A mask could be applied to one factor only, so NaN or infinity behind it in the other makes the sum NaN.
   bool may_leak = false;
 
+  Expr epilogue;  ///< If present, what the finished product's tile is replaced by, in terms of `total`.
+
   Expr running;  ///< Stands for a state before the current step.
 
   Online online = Online::no;
@@ -75,6 +77,10 @@ Bits dims_in(const Expr& expr, const Flow& flow);
 bool is_match(const Expr& condition, const Flow& flow);
 /// A new stand-in for value number `at`, which varies along `dims`.
 Expr stand_in(const char* role, Type type, std::size_t at, Bits dims, const Flow& flow);
+
+void replace_everywhere(Flow& flow, const Expr& from, const Expr& to);
+/// Where all readers of a product first do the same to it, such as adding a bias, makes that its `epilogue`.
+void share_epilogues(Flow& flow);
 
 /// Adds a reduction, as a product if it is one, and returns the value's `total`.
 Expr add_value(Flow& flow, TileValue value);

@@ -50,7 +50,7 @@ Expr support_of(const Expr& expr, Op op, const Tiling& tiling) {
 }
 
 Expr support_of_weight(const TileValue& extreme, const Tiling& tiling) {
-  const Expr support = support_of(extreme.term, extreme.op, tiling);
+  Expr support = support_of(extreme.term, extreme.op, tiling);
   if (!extreme.sign || as_integer(support) == 1) return support;
   return either(support, negation_of(less(constant(extreme.sign->type, 0), extreme.sign)));
 }
@@ -205,13 +205,14 @@ double share_where(const Expr& condition, const Tiling& tiling, Integers values)
     const bool can_skip = margin ? std::ranges::all_of(margin->terms, is_linear) : part->op == Op::logical_or;
     if (can_skip) (has_load(part) ? on_data : known).push_back(part);
   }
-  constexpr int samples = 64;
+  constexpr int samples = 96;
   int hits = 0;
   for (int sample = 1; sample <= samples && !known.empty(); ++sample) {
     // Multiples of an irrational step spread evenly, and each dimension has its own.
     for (std::size_t at = 0; at < tiling.flow.dims.size(); ++at) {
       const FormIndex& dim = tiling.flow.dims[at];
-      const double step = std::cbrt(2.0 + 1.37 * static_cast<double>(at));
+      constexpr std::array primes = {2, 3, 5, 7, 11, 13, 19, 23, 29, 31, 41, 43};
+      const double step = std::sqrt(primes.at(at % primes.size()));
       values[dim.name] = static_cast<std::int64_t>(std::fmod(sample * step, 1.0) * static_cast<double>(dim.size));
     }
     hits += std::ranges::all_of(known, [&](const Expr& part) { return evaluate(part, values) != 0; }) ? 1 : 0;

@@ -18,6 +18,7 @@ struct PlanProblem {
   std::vector<TileProblem> products;
   std::vector<TileProblem> groups;
   std::vector<Effort> efforts;                    ///< By task. For a product, that of its operands on chip.
+  std::vector<Effort> epilogues;                  ///< By value.
   std::vector<std::vector<const Atom*>> atoms;    ///< By product: those of its type.
   std::vector<std::array<Bits, 2>> operand_axes;  ///< By product and side: the axes that move the operand.
   std::optional<int> stages;

@@ -107,7 +107,7 @@ class Factoring {
     const std::vector<Expr> known = conjuncts(all_of(masks_));
     const Expr x = assuming(top.term, known);
     const Expr gap = top.op == Op::max ? x - top.total : top.total - x;
-    const Expr shortfall = shortfall_variable(gap->type);
+    Expr shortfall = shortfall_variable(gap->type);
     const Expr own = assuming(exponent, known);
     Expr found = rewrite(own, [&](const Expr& node) {
       const Expr joined = with_common_factor(node);
@@ -135,7 +135,7 @@ class Factoring {
     };
     const std::vector<Expr> known = conjuncts(all_of(masks_));
     const Expr x = assuming(top.term, known);
-    const Expr shortfall = shortfall_variable(x->type);
+    Expr shortfall = shortfall_variable(x->type);
     Expr base;
     Expr found = rewrite(assuming(exponent, known), [&](const Expr& node) {
       if (base || node->op != Op::sub || node->args[0] != x || !covers(node->args[1]) || !is_steady(node->args[1]))
@@ -183,6 +183,33 @@ class Factoring {
   std::vector<Expr> masks_;  ///< Around the part at hand.
 };
 
+/// That the condition holds for some term of the extreme's row. Bounds say so at once, and other masks are counted.
+Expr has_terms(Flow& flow, const Expr& condition, const TileValue& top) {
+  const std::vector<std::size_t> over = members_of(top.over);
+  const FormIndex& dim = flow.dims[over[0]];
+  Expr first = constant(Type::i64, 0);
+  Expr end = dim.extent;
+  bool is_range = over.size() == 1;
+  for (const Expr& part : conjuncts(condition)) {
+    const std::optional<Linear> margin = margin_in(part);
+    const std::int64_t slope = margin ? coefficient_of(*margin, dim.name) : 0;
+    const Expr rest = margin ? simplify(to_expr(*margin, Type::i64) - variable(dim.name) * slope) : Expr();
+    // Arguments and data may be so large that the bounds wrap around.
+    const auto may_wrap = [&](const Expr& node) {
+      const bool is_free = node->op == Op::load || (node->op == Op::variable && dims_in(node, flow) == 0);
+      return is_free && node->type == Type::i64 && range_of(node, flow.ranges).high > std::int64_t{1} << 40;
+    };
+    is_range = is_range && std::abs(slope) == 1 && !mentions(rest, dim.name) && !contains(rest, may_wrap);
+    if (is_range && slope > 0) first = maximum(first, 1 - rest);
+    if (is_range && slope < 0) end = minimum(end, rest);
+  }
+  if (is_range) return less(first, end);
+  const Expr none = identity_of(Op::max, Type::i32);
+  // Counting in the extreme's own dimensions keeps the count a vector over its rows.
+  TileValue any = {.dims = top.dims, .over = top.over, .op = Op::max, .term = select(condition, 0, none)};
+  return binary(Op::not_equal, add_value(flow, std::move(any)), none);
+}
+
 Expr add_rescaled_sum(Flow& flow, const Expr& term, Bits over) {
   Factoring factoring(flow, over);
   const Expr inside = factoring.inside(term);
@@ -200,12 +227,7 @@ Expr add_rescaled_sum(Flow& flow, const Expr& term, Bits over) {
       add_value(flow, {.over = over, .term = inside, .online = Online::rescaled, .extreme = *factoring.extreme});
   if (!factoring.is_rebased) value = value + cast(value->type, end * zero);
   for (const auto& [op, factor] : factoring.masked) value = cast(value->type, binary(op, value, factor));
-  if (is_masked) {
-    const Expr none = identity_of(Op::max, Type::i32);
-    // Counting in the extreme's own dimensions keeps the count a vector over its rows.
-    TileValue any = {.dims = top.dims, .over = over, .op = Op::max, .term = select(factoring.present, 0, none)};
-    value = select(equal(add_value(flow, std::move(any)), none), constant(value->type, 0), value);
-  }
+  if (is_masked) value = select(has_terms(flow, factoring.present, top), value, constant(value->type, 0));
   for (const auto& [op, factor] : factoring.unmasked) value = cast(value->type, binary(op, value, factor));
   return value;
 }
@@ -247,16 +269,6 @@ Expr unscaled(const Expr& term, Op op, const Ranges& ranges, Expr& scale) {
     return args[1 - at];
   }
   return term;
-}
-
-void replace_everywhere(Flow& flow, const Expr& from, const Expr& to) {
-  const auto replace = [&](Expr& expr) {
-    expr = rewrite(expr, [&](const Expr& node) { return node == from ? to : node; });
-  };
-  for (FlowOutput& output : flow.outputs) replace(output.store.value);
-  for (TileValue& value : flow.values) {
-    for (Expr* expr : {&value.term, &value.initial, value.factors.data(), &value.factors[1]}) replace(*expr);
-  }
 }
 
 }  // namespace

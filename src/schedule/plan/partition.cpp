@@ -98,7 +98,7 @@ class Partitioner {
       }
     }
     for (std::size_t at = 1; at < units_.size(); ++at) {
-      for (std::size_t before = at; before-- > 0 && at - before <= most_statements;) {
+      for (std::size_t before = at - std::min(at, most_statements); before < at; ++before) {
         if (!may_share_product(units_[before], units_[at]) || !try_merging({before, at})) continue;
         at = before;
         break;

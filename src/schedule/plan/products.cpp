@@ -30,7 +30,7 @@ Expr make_operand(PlanBuilder& builder, const Sections& sections, std::size_t at
   const std::vector<Expr> axes = {builder.tile_axes[axis], builder.tile_axes[product.depth]};
   const Expr factor = without_masks_of_weight(builder, tiling.flow.values[product.value], product.depth,
                                               product.form.operands[side].factor);
-  const Expr terms = declare_tile(builder, builder.operands, "terms", factor->type, Space::registers, axes);
+  Expr terms = declare_tile(builder, builder.operands, "terms", factor->type, Space::registers, axes);
   const bool is_late = sections.hand_over != sections.compute;
   if (is_late && !(factor->op == Op::cast && value_in(factor->args[0]))) {
     // The product before still reads `terms`, so the arithmetic goes through a tile of its own.
@@ -143,6 +143,25 @@ void update_product(PlanBuilder& builder, const Sections& sections, const PlanSt
     (as<Decl>(stmt) != nullptr ? builder.operands : streams ? *sections.ahead : *sections.multiply).push_back(stmt);
   append(*sections.multiply, std::move(products.step));
   append(streams ? *sections.behind : *sections.multiply, std::move(products.after));
+}
+
+Block apply_epilogue(PlanBuilder& builder, std::size_t at) {
+  constexpr int chunk = 32;
+  const LaunchPlan& plan = *builder.plan;
+  const Task& task = plan.tiling.tasks[at];
+  const TileValue& value = plan.tiling.flow.values[at];
+  const auto apply = [&](const TileSite& site) {
+    Block block;
+    assign_tile(builder, block, at_site(builder, value.total, site), value.epilogue, site);
+    return block;
+  };
+  // A chunk at a time, what it loads fits in registers beside the sums.
+  const TileChoice& tile = plan.choice.products[product_at(plan.tiling, at)].tile;
+  if (!has_producer(plan.choice) || tile.warps[1] > 1 || tile.n % chunk != 0 || plan.boxes[task.columns].size() > 1)
+    return apply(site_of(task));
+  const Expr axis = add_axis(builder, builder.names->fresh("column"), chunk);
+  return repeat(builder, "chunk", tile.n / chunk,
+                [&](const Expr& index) { return apply({task.rows, task.columns, axis, index * chunk + axis}); });
 }
 
 }  // namespace warploom

@@ -217,7 +217,7 @@ void update_reduction(PlanBuilder& builder, Block& block, const PlanStep& step) 
     const auto is_matrix = [&](const Expr& node) {
       return node->op == Op::load && node->args.size() == 2 && !builder.facts.buffers.contains(node->name);
     };
-    if (crosses_lanes && !(has_terms ? contains(terms, is_matrix) : is_matrix(terms))) {
+    if (crosses_lanes && !contains(terms, is_matrix)) {
       terms = declare_registers(builder, into, "term", terms->type, site_of(task));
       into.push_back({Map{{terms}, values[0]}});
     }

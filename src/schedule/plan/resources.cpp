@@ -363,7 +363,12 @@ PlanProblem problem_of(const Tiling& tiling, const std::vector<Boxes>& boxes, co
   for (std::size_t at = 0; at < tiling.tasks.size(); ++at) {
     const Task& task = tiling.tasks[at];
     problem.efforts.push_back(is_output(tiling, at) || has(tiling.live, at) ? effort_of(tiling, at) : Effort());
-    if (!is_output(tiling, at)) continue;
+    if (!is_output(tiling, at)) {
+      Effort& effort = problem.epilogues.emplace_back();
+      if (const Expr& epilogue = tiling.flow.values[at].epilogue; epilogue && has(tiling.live, at))
+        add_effort(epilogue, tiling, bit(task.rows) | bit(task.columns), effort);
+      continue;
+    }
     const TileForm& form = group_of(tiling, at).form;
     problem.groups.push_back({.target = facts.target, .form = &form});
     if (task.columns != no_axis)
