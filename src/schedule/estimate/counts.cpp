@@ -90,8 +90,9 @@ class WorkCounter {
   /// Of a factor that carries its own mask.
   double nonzero_share(Expr factor) {
     while (factor->op == Op::cast) factor = factor->args[0];
-    if (factor->op != Op::select || !is_zero_constant(factor->args[2])) return 1;
-    const Guard mask = guards_of(factor->args[0], false)[0];
+    const bool is_choice = factor->op == Op::select && is_zero_constant(factor->args[2]);
+    if (!is_choice && factor->type != Type::boolean) return 1;
+    const Guard mask = guards_of(is_choice ? factor->args[0] : factor, false)[0];
     return mask.is_data ? 0 : mask.share;
   }
 
@@ -238,6 +239,11 @@ class WorkCounter {
   }
 
   void count(const Store& store, const SourceSpan& span) {
+    const Expr& sum = store.value->op == Op::negate ? store.value->args[0] : store.value;
+    if (const std::vector<Expr> terms = terms_of(sum); store.combine == Op::add && terms.size() > 1) {
+      for (const Expr& term : terms) count(Store{store.target, term, Op::add}, span);
+      return;
+    }
     count_access(store.target, counts_.bytes_written);
     if (store.combine) count_access(store.target, counts_.bytes_read);
     for (const Expr& subscript : store.target->args) count_reads(subscript);
