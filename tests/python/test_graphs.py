@@ -82,3 +82,9 @@ def test_a_sink_may_be_infinite_or_outweigh_every_score():
     inputs = random_inputs(path.kernel(case.text), sizes)
     inputs["sink"][:] = [-np.inf, np.inf, np.nan, 1e30, -1e30]
     assert_matches_interpreter(case.text, path, inputs, **sizes)
+
+
+@pytest.mark.parametrize("chunks", [0, 1, 3])
+def test_a_state_too_wide_for_registers_is_stored_for_each_step(chunks):
+    sizes = {"H": 1, "NC": chunks, "C": 16, "D": 272, "E": 16}
+    check_case("state_as_argument", SM_90.with_settings(sweep="on"), sizes)

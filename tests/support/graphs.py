@@ -38,7 +38,7 @@ def inputs_for(kernel, sizes):
             inputs[name][:] = generator.integers(0, sizes[limit], inputs[name].shape)
     if "starts" in inputs:
         inputs["starts"].sort()
-    if kernel.name in ("linear_attention", "retention"):
+    if kernel.name in ("linear_attention", "retention", "state_as_argument"):
         inputs["g"] = -np.abs(inputs["g"]) / 20
     return inputs | ({"scale": 0.1} if "scale" in inputs else {})
 

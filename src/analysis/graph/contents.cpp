@@ -38,6 +38,10 @@ std::optional<Writer> writer_of(const Result& store, const Expr& element, const 
   return writer;
 }
 
+bool mentions_other(const Expr& expr, const Expr& index, const GraphDraft& draft) {
+  return mentions(substitute(expr, {{index->name, constant(Type::i64, 0)}}), draft.indices);
+}
+
 /// The store's value at `point`. A reduction that is read where data says becomes a masked sum, so that it is still
 /// computed along with its neighbours.
 ///
@@ -49,7 +53,14 @@ Expr value_at(GraphDraft& draft, const Result& store, Substitution point) {
   for (const Index& index : store.indices) {
     const auto moves = [&](const Expr& node) { return is_node(draft.graph, node) && mentions(node, index.name); };
     const auto place = point.find(index.name);
-    if (place == point.end() || !has_load(place->second) || !contains(store.value, moves)) continue;
+    if (place == point.end() || !contains(store.value, moves)) continue;
+    // A diagonal, such as `z[i, i]`, is picked out along its later axis.
+    const auto follows_earlier = [&](const Index& other) {
+      const auto theirs = point.find(other.name);
+      return theirs != point.end() && theirs->second->op == Op::variable &&
+             mentions(place->second, theirs->second->name) && !mentions_other(place->second, theirs->second, draft);
+    };
+    if (!has_load(place->second) && std::none_of(store.indices.data(), &index, follows_earlier)) continue;
     if (may_fault(place->second) || store.value->type == Type::boolean) return {};
     over.push_back(new_index(draft, written_name(index), index.extent));
     matches.push_back(equal(variable(over.back().name), place->second));

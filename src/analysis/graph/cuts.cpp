@@ -49,14 +49,19 @@ bool is_product(const Node& node) {
          has_two_sides(unmasked(node.body, constant(node.body->type, 0)).term, node.dims);
 }
 
-bool holds_product(const Graph& graph, const std::string& node) {
+std::vector<std::string> nodes_below(const Graph& graph, const std::string& node) {
   std::set<std::string> seen;
-  std::vector<std::string> below = {node};
-  add_live_nodes(graph, graph.nodes.at(node).body, seen, below);
-  return std::ranges::any_of(below, [&](const std::string& name) { return is_product(graph.nodes.at(name)); });
+  std::vector<std::string> below;
+  add_live_nodes(graph, load(node, Type::f32), seen, below);
+  return below;
 }
 
-bool may_be_cut(const Graph& graph) {
+bool holds_product(const Graph& graph, const std::string& node) {
+  return std::ranges::any_of(nodes_below(graph, node),
+                             [&](const std::string& name) { return is_product(graph.nodes.at(name)); });
+}
+
+bool may_store_in_turn(const Graph& graph) {
   const auto reads_a_result = [&](const Expr& expr, const Expr& own) {
     return contains(expr, [&](const Expr& part) {
       return part->op == Op::load && part != own && std::ranges::any_of(graph.results, [&](const Result& result) {
@@ -67,27 +72,38 @@ bool may_be_cut(const Graph& graph) {
   return std::ranges::none_of(live_nodes(graph),
                               [&](const std::string& name) {
                                 const Node& node = graph.nodes.at(name);
-                                return node.initial || reads_a_result(node.body, {});
+                                return reads_a_result(node.body, {}) ||
+                                       (node.initial && reads_a_result(node.initial, {}));
                               }) &&
          std::ranges::none_of(graph.results,
                               [&](const Result& result) { return reads_a_result(whole_of(result), result.target); });
 }
 
 Result replace_by_array(Graph& graph, const std::string& node, const std::string& array) {
-  const auto replace = [&](Expr& expr) {
-    expr = rewrite(expr, [&](const Expr& part) {
-      return part->op == Op::load && part->name == node ? load(array, part->type, part->args) : part;
+  const Node own = graph.nodes.at(node);
+  const auto in_array_order = [&](const auto& list) { return own.initial ? with_step_first(list) : list; };
+  const Expr steps = own.initial ? simplify(own.over[0].extent) : Expr();
+  const std::function<Expr(const Expr&)> replaced = [&](const Expr& expr) {
+    return rewrite(expr, [&](const Expr& part) {
+      if (part->op != Op::load || part->name != node) return part;
+      if (!steps || part->args.back() != steps) return load(array, part->type, in_array_order(part->args));
+      std::vector<Expr> last = part->args;
+      last.back() = simplify(steps - 1);
+      const Substitution point = at_point(own.dims, last);
+      return select(less(0, steps), replaced(substitute(own.body, point)), substitute(own.initial, point));
     });
   };
-  for (auto& [name, reader] : graph.nodes) replace(reader.body);
-  for (Result& result : graph.results) {
-    replace(result.value);
-    replace(result.where);
+  for (auto& [name, reader] : graph.nodes) {
+    reader.body = replaced(reader.body);
+    if (reader.initial) reader.initial = replaced(reader.initial);
   }
-  const Node& own = graph.nodes.at(node);
+  for (Result& result : graph.results) {
+    result.value = replaced(result.value);
+    result.where = replaced(result.where);
+  }
   const std::vector<Expr> point = variables_of(own.dims);
-  return {.indices = own.dims,
-          .target = load(array, own.body->type, point),
+  return {.indices = in_array_order(own.dims),
+          .target = load(array, own.body->type, in_array_order(point)),
           .value = own.over.empty() ? own.body : load(node, own.body->type, point),
           .span = graph.results[0].span};
 }

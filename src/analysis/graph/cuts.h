@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "analysis/graph/graph.h"
 
 namespace warploom {
@@ -11,14 +13,23 @@ std::vector<std::string> nodes_read_by(const Graph& graph, const Expr& expr);
 /// Those that the results need, each after the nodes that it reads.
 std::vector<std::string> live_nodes(const Graph& graph);
 bool is_product(const Node& node);
+/// The node, and all that it reads, directly or not.
+std::vector<std::string> nodes_below(const Graph& graph, const std::string& node);
 /// Whether the node is a matrix product, or reads one.
 bool holds_product(const Graph& graph, const std::string& node);
 
-/// Whether the graph means the same when its results are stored one after the other, and it has no recurrence.
-bool may_be_cut(const Graph& graph);
+/// Whether the graph means the same when its results are stored one after the other.
+bool may_store_in_turn(const Graph& graph);
 
-/// Makes the graph read `array` in place of the node. Returns the result that fills that array, whose shape is that of
-/// the node's `dims`.
+/// A state's dimensions or subscripts in the order of its array, where each step's tile is contiguous.
+template <class T>
+std::vector<T> with_step_first(std::vector<T> list) {
+  std::ranges::rotate(list, list.end() - 1);
+  return list;
+}
+
+/// Makes the graph read `array` in place of the node. Returns the result that fills that array, whose indices are the
+/// array's axes. For a recurrence it holds the state before each step, and the final state is one step on from there.
 Result replace_by_array(Graph& graph, const std::string& node, const std::string& array);
 
 /// Gives the node's terms for each value of `kept` a node of their own, and returns its name.

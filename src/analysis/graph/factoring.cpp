@@ -15,10 +15,12 @@ bool is_zero_or_one(const Expr& expr) {
   return expr->type == Type::boolean || expr == constant(expr->type, 0) || expr == constant(expr->type, 1);
 }
 
-/// `a * inside` keeps the narrow type of `a`. So does `a if inside else 0`, if the other arm fits it.
+/// `relu(a)` and `a * inside` keep the narrow type of `a`. So does `a if inside else 0`, if the other arm fits it.
 Expr narrowest(const Expr& factor) {
   Expr inner = unwidened(factor);
-  if (inner->op == Op::mul && inner->type == Type::f32 && is_zero_or_one(inner->args[1])) {
+  const bool is_exact =
+      inner->op == Op::relu || inner->op == Op::abs || (inner->op == Op::mul && is_zero_or_one(inner->args[1]));
+  if (is_exact && inner->type == Type::f32) {
     const Type type = narrowest(inner->args[0])->type;
     return type == Type::f16 || type == Type::bf16 ? cast(type, inner) : inner;
   }

@@ -18,11 +18,23 @@ constexpr std::int64_t longest_window = 16;
 
 /// `index < min(a, b)` as two conditions, each of which can bound a loop over tiles.
 void add_bounds(const Expr& index, const Expr& bound, Op op, std::vector<Expr>& conditions) {
-  if (bound->op == op) {
-    for (const Expr& part : bound->args) add_bounds(index, part, op, conditions);
-  } else {
-    conditions.push_back(op == Op::min ? less(index, bound) : less_equal(bound, index));
+  for (const Linear::Term& term : linear_form(bound).terms) {
+    if (term.factor->op != op || term.coefficient != 1) continue;
+    const Expr rest = simplify(bound - term.factor);
+    for (const Expr& part : term.factor->args) add_bounds(index, simplify(part + rest), op, conditions);
+    return;
   }
+  conditions.push_back(op == Op::min ? less(index, bound) : less_equal(bound, index));
+}
+
+/// Whether no two values of the index give the subscript one value, as in `64 * index + j` with `j` in `0..64`.
+bool keeps_apart(const Expr& subscript, const Index& index, const std::vector<Index>& all) {
+  const std::int64_t step = coefficient_of(linear_form(subscript), index.name);
+  const Expr rest = simplify(subscript - variable(index.name) * step);
+  if (step == 0 || mentions(rest, index.name)) return false;
+  const Expr least = bound_over(rest, all, Extreme::least);
+  const Expr greatest = bound_over(rest, all, Extreme::greatest);
+  return least && greatest && as_integer(simplify(greatest - least)).value_or(std::abs(step)) < std::abs(step);
 }
 
 class Lifter {
@@ -199,6 +211,8 @@ class Lifter {
       const Expr& first = accesses[0]->args[axis];
       const bool is_common = std::ranges::all_of(accesses, [&](const Expr& own) { return own->args[axis] == first; });
       if (is_common && first == loop.index) return Result();
+      // Whether this is a slice of its own is checked at the store.
+      if (accesses.size() == 1 && mentions(first, loop.index->name)) return Result();
       if (is_common && !mentions_any(first, inner) && !mentions(first, loop.index->name) && !has_load(first)) {
         subscripts.push_back(value_of(first));
         continue;
@@ -263,8 +277,8 @@ class Lifter {
         continue;
       }
       // Several iterations of a reduction may update one element, as in `y[i % 4] += ...`.
-      if (loops_[at].kind != LoopKind::map && std::ranges::count(subscripts, values_.at(written_name(index))) == 0)
-        return false;
+      const auto is_own = [&](const Expr& subscript) { return keeps_apart(subscript, index, draft_.indices); };
+      if (loops_[at].kind != LoopKind::map && std::ranges::none_of(subscripts, is_own)) return false;
       result.indices.push_back(index);
     }
     std::erase_if(reduced, [&](const Index& index) {

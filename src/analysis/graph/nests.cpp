@@ -21,20 +21,88 @@ class NestWriter {
   Block write() {
     Block block;
     const std::set<std::string> stored = nodes_to_store();
+    const std::vector<std::string> live = live_nodes(graph_);
+    std::vector<std::string> after_states;
+    for (const std::string& name : live) {
+      if (is_state(name) || !stored.contains(name)) continue;
+      const auto carries = [&](const std::string& other) { return is_state(other); };
+      if (std::ranges::any_of(nodes_below(graph_, name), carries)) {
+        after_states.push_back(name);
+      } else {
+        store_node(name, block);
+      }
+    }
+    store_states(live, block);
+    // What only the states read has been computed with them.
+    for (const auto& [name, array] : state_arrays_) {
+      Node& state = graph_.nodes.at(name);
+      state.body = state.initial = constant(state.body->type, 0);
+    }
     for (const std::string& name : live_nodes(graph_)) {
-      if (!stored.contains(name)) continue;
-      const Node& node = graph_.nodes.at(name);
-      const Buffer array = array_over(node.dims, names_.fresh("reduced"), node.body->type);
-      buffers_[array.name] = array;
-      const Result result = replace_by_array(graph_, name, array.name);
-      block.push_back({Decl{array}, result.span});
-      append(block, loops_for(result));
+      if (std::ranges::count(after_states, name) > 0) store_node(name, block);
     }
     for (const Result& result : graph_.results) append(block, loops_for(result));
     return block;
   }
 
  private:
+  [[nodiscard]] bool is_state(const std::string& name) const {
+    return static_cast<bool>(graph_.nodes.at(name).initial);
+  }
+
+  const Buffer& declare(const std::vector<Index>& dims, const char* stem, Type type, Block& block) {
+    const Buffer array = array_over(dims, names_.fresh(stem), type);
+    block.push_back({Decl{array}, graph_.results[0].span});
+    return buffers_[array.name] = array;
+  }
+
+  void store_node(const std::string& name, Block& block) {
+    const Node& node = graph_.nodes.at(name);
+    const Buffer& array = declare(node.dims, "reduced", node.body->type, block);
+    append(block, loops_for(replace_by_array(graph_, name, array.name)));
+  }
+
+  /// Each state gets an array of its value before each step, and after the last.
+  void store_states(const std::vector<std::string>& live, Block& block) {
+    std::vector<std::string> states;
+    std::ranges::copy_if(live, std::back_inserter(states), [&](const std::string& name) { return is_state(name); });
+    if (states.empty()) return;
+    for (const std::string& name : states) {
+      std::vector<Index> dims = graph_.nodes.at(name).dims;
+      dims.back().extent = simplify(dims.back().extent + 1);
+      dims = with_step_first(std::move(dims));
+      state_arrays_[name] = declare(dims, "states", graph_.nodes.at(name).body->type, block).name;
+    }
+    const auto at_step = [&](const std::string& name, const Expr& step, const Expr& value) {
+      std::vector<Index> dims = graph_.nodes.at(name).dims;
+      dims.pop_back();
+      std::vector<Expr> point = variables_of(dims);
+      point.insert(point.begin(), step);
+      return Result{dims, load(state_arrays_.at(name), value->type, point), value, boolean(true),
+                    graph_.results[0].span};
+    };
+    for (const std::string& name : states)
+      append(block, loops_for(at_step(name, constant(Type::i64, 0), graph_.nodes.at(name).initial)));
+
+    // A state whose elements do not meet has its steps inside, so that they take one launch.
+    const Node& first = graph_.nodes.at(states[0]);
+    const Expr own = load(states[0], first.body->type, variables_of(first.dims));
+    const bool keeps_apart = states.size() == 1 && !contains(first.body, [&](const Expr& part) {
+                               return is_node(graph_, part) && part != own;
+                             });
+    const std::vector<Index> outside(first.dims.begin(), keeps_apart ? first.dims.end() - 1 : first.dims.begin());
+    Substitution point;
+    open(outside, point);
+    open(first.over, point);
+    Block steps;
+    for (const std::string& name : states) {
+      Result next = at_step(name, variable(first.over[0].name) + 1, graph_.nodes.at(name).body);
+      if (keeps_apart) next.indices.clear();
+      append(steps, loops_for(next, point));
+    }
+    append(block, close(outside.size(), close(1, std::move(steps), LoopKind::sequential), LoopKind::map));
+  }
+
   /// Those that are read at two places, or at one place again and again.
   [[nodiscard]] std::set<std::string> nodes_to_store() const {
     std::set<std::string> stored;
@@ -54,6 +122,10 @@ class NestWriter {
       std::vector<Index> around = node.dims;
       around.insert(around.end(), node.over.begin(), node.over.end());
       note_reads(node.body, around);
+      // What a step adds may be worked out for all steps at once.
+      for (const std::string& other : node.initial ? nodes_read_by(graph_, node.body) : std::vector<std::string>())
+        stored.insert(other);
+      if (node.initial) note_reads(node.initial, node.dims);
     }
     return stored;
   }
@@ -76,9 +148,8 @@ class NestWriter {
     return body;
   }
 
-  Block loops_for(const Result& result) {
+  Block loops_for(const Result& result, Substitution point = {}) {
     span_ = result.span;
-    Substitution point;
     open(result.indices, point);
     Block body;
     const Expr where = in_totals(substitute(result.where, point), body);
@@ -94,7 +165,10 @@ class NestWriter {
     std::vector<std::pair<Expr, Expr>> totals;
     const Expr value = rewrite(expr, [&](const Expr& part) {
       if (part->op != Op::load) return part;
-      if (!is_node(graph_, part)) return padded_load(part, buffers_.at(part->name), open_, ranges_);
+      const Expr element = state_arrays_.contains(part->name)
+                               ? load(state_arrays_.at(part->name), part->type, with_step_first(part->args))
+                               : part;
+      if (!is_node(graph_, element)) return padded_load(element, buffers_.at(element->name), open_, ranges_);
       const auto known = std::ranges::find(totals, part, [](const auto& entry) { return entry.first; });
       return known != totals.end() ? known->second : totals.emplace_back(part, total_of(part, block)).second;
     });
@@ -124,6 +198,7 @@ class NestWriter {
   std::map<std::string, Buffer> buffers_;
   const Ranges& ranges_;
   Names& names_;
+  std::map<std::string, std::string> state_arrays_;
   std::vector<Index> open_;  ///< The loops around the statement at hand.
   SourceSpan span_;
 };

@@ -5,7 +5,7 @@
 
 namespace warploom {
 
-/// Loop nests that compute the graph, in the form that analysis leaves them in. The graph must be one that may be cut.
+/// Loop nests that compute the graph, in the form that analysis leaves them in. They store its results in turn.
 /// A node becomes an array unless that would save no work.
 Block nests_for(const Graph& graph, const std::map<std::string, Buffer>& buffers, const Ranges& ranges, Names& names);
 

@@ -100,6 +100,31 @@ Expr with_joined_indices(GraphDraft& draft, const Expr& term, std::vector<Index>
   return {};
 }
 
+/// A sum of several products, or of a negated one, in terms of a node for each; absent for any other sum.
+///
+///   sum(-(a * b + c * d) for k)   ->   -(sum(a * b for k) + sum(c * d for k))
+Expr sum_of_each_product(GraphDraft& draft, const Expr& term, const std::vector<Index>& dims,
+                         const std::vector<Index>& over) {
+  const Expr zero = constant(term->type, 0);
+  const Masked masked = unmasked(term, zero);
+  const std::function<Expr(const Expr&)> summed = [&](const Expr& part) -> Expr {
+    const Factors parts = factors_of(part);
+    if (part->op == Op::add || part->op == Op::sub || part->op == Op::negate) {
+      std::vector<Expr> sums;
+      for (const Expr& arg : part->args) sums.push_back(summed(arg));
+      if (std::ranges::any_of(sums, [](const Expr& sum) { return !sum; })) return {};
+      // An empty sum is 0, and not -0.
+      return part->op == Op::negate ? zero - sums[0] : with_args(part, sums);
+    }
+    if (parts.negated && parts.divisors.empty())
+      return summed(unary(Op::negate, product_of(parts.factors, part->type)));
+    const auto is_depth = [&](const Index& index) { return moves_two(parts.factors, index); };
+    if (part == masked.term || !has_two_sides(part, dims) || !std::ranges::all_of(over, is_depth)) return {};
+    return reduction_of(draft, Op::add, select(all_of(masked.conditions), part, zero), over);
+  };
+  return summed(masked.term);
+}
+
 /// A sum of three or more factors may hold a matrix product of two of them. Returns the term with that product as a
 /// node, and takes its indices out of `over`; absent if there is none.
 ///
@@ -155,6 +180,7 @@ Expr reduction_of(GraphDraft& draft, Op op, const Expr& term, std::vector<Index>
   std::vector<Index> dims = in_order_of_use(term, draft.indices);
   std::erase_if(dims, [&](const Index& index) { return std::ranges::count(over, index.name, &Index::name) > 0; });
   if (op == Op::add) {
+    if (Expr sum = sum_of_each_product(draft, term, dims, over)) return sum;
     Expr regrouped = as_one_sum(draft, term, dims, over);
     if (!regrouped && over.size() > 1) regrouped = with_joined_indices(draft, term, over);
     if (!regrouped && !has_two_sides(term, dims)) regrouped = with_inner_product(draft, term, over);

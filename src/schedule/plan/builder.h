@@ -54,7 +54,7 @@ Expr within_axis(const PlanBuilder& builder, std::size_t axis, const Expr& term,
 /// indices, that is done twice: for tiles within all of those, and for tiles on an edge.
 void evaluate_tiles(PlanBuilder& builder, Block& block, const std::vector<Expr>& exprs, const TileSite& site,
                     const std::function<void(Block&, const std::vector<Expr>&)>& use);
-/// If the condition compares a dimension with data that is the same along a row: a vector that holds that data.
+/// If the condition compares a dimension with what is the same along a row: a vector that holds that.
 Expr hold_place(PlanBuilder& builder, Block& block, const Expr& condition, const TileSite& site);
 /// `map target = expr`, which is left out where the two are the same.
 void assign_tile(PlanBuilder& builder, Block& block, const Expr& target, const Expr& expr, const TileSite& site);

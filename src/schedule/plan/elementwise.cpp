@@ -31,7 +31,7 @@ Expr with_narrow_bound(const Expr& condition, const Flow& flow) {
               cast(Type::i32, margin->terms[greater].factor) + constant(Type::i32, margin->constant));
 }
 
-/// Comparing a dimension's value with data takes half the work once that is clamped to 32 bits.
+/// Comparing a dimension's value with another takes half the work once that is clamped to 32 bits.
 Expr narrow_place(const Expr& match) {
   return cast(Type::i32, minimum(maximum(match->args[1], -1), 2 * small_limit - 1));
 }

@@ -89,8 +89,9 @@ Bits dims_in(const Expr& expr, const Flow& flow) {
 }
 
 bool is_match(const Expr& condition, const Flow& flow) {
-  return condition->op == Op::equal && condition->args[0]->op == Op::variable &&
-         dims_in(condition->args[0], flow) != 0 && has_load(condition->args[1]);
+  if (condition->op != Op::equal || condition->args[0]->op != Op::variable) return false;
+  const Bits dim = dims_in(condition->args[0], flow);
+  return dim != 0 && (dims_in(condition->args[1], flow) & dim) == 0;
 }
 
 void replace_everywhere(Flow& flow, const Expr& from, const Expr& to) {

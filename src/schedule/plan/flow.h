@@ -73,7 +73,7 @@ std::optional<Flow> bind_graph(const Graph& graph, const Facts& facts, const Int
 std::optional<std::size_t> value_in(const Expr& expr);
 bool reads_value(const Expr& expr);
 Bits dims_in(const Expr& expr, const Flow& flow);
-/// Whether the condition is that a dimension equals data, as in `v == label[t]`.
+/// Whether the condition is that a dimension equals something else, as in `v == label[t]`.
 bool is_match(const Expr& condition, const Flow& flow);
 /// A new stand-in for value number `at`, which varies along `dims`.
 Expr stand_in(const char* role, Type type, std::size_t at, Bits dims, const Flow& flow);

@@ -52,7 +52,15 @@ class Nester {
       outputs.push_back({at, tiling_.tasks[at].axes & nesting_.loops});
     const auto has_loops = [](const Pending& output) { return output.loops != 0; };
     const bool stores_early = std::ranges::any_of(outputs, has_loops);
-    if (stores_early && (may_leak(tiling_) || !tiling_.rereads.empty())) return std::nullopt;
+    if (stores_early && may_leak(tiling_)) return std::nullopt;
+    for (const Pending& output : outputs) {
+      for (const Store& result : group_of(tiling_, output.task).form.results) {
+        const auto is_reread = [&](const auto& pair) { return pair.first->name == result.target->name; };
+        const bool is_last =
+            !stores_early || (!has_loops(output) && only_starts_a_state(result.target->name, output.task));
+        if (!is_last && std::ranges::any_of(tiling_.rereads, is_reread)) return std::nullopt;
+      }
+    }
     if (!std::ranges::all_of(tiling_.rereads,
                              [&](const auto& pair) { return stays_in_block(pair.first, pair.second); }))
       return std::nullopt;
@@ -63,6 +71,15 @@ class Nester {
   }
 
  private:
+  /// Whether the array is read only for the start of a state that the output waits for.
+  [[nodiscard]] bool only_starts_a_state(const std::string& array, std::size_t output) const {
+    return std::ranges::all_of(members_of(tiling_.live), [&](std::size_t at) {
+      const TileValue& value = tiling_.flow.values[at];
+      const bool is_awaited = value.kind == TileValue::Kind::state && has(tiling_.tasks[output].needs, at);
+      return !mentions(value.term, array) && (is_awaited || !value.initial || !mentions(value.initial, array));
+    });
+  }
+
   /// Whether only the block that writes the element reads it.
   [[nodiscard]] bool stays_in_block(const Expr& element, const Expr& target) const {
     Bits pinned = 0;

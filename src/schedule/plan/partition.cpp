@@ -72,7 +72,8 @@ class Partitioner {
       for (std::set<std::string>* touched : {&unit.effects.reads, &unit.effects.writes})
         std::erase_if(*touched, [&](const std::string& name) { return !facts.buffers.contains(name); });
       unit.follows_product = as<For>(stmt) != nullptr && !has_binding(stmt) &&
-                             (may_hold_product(stmt) || meet(unit.effects.reads, from_products));
+                             (may_hold_product(stmt) || meet(unit.effects.reads, from_products) ||
+                              meet(unit.effects.writes, from_products));
       if (unit.follows_product) from_products.insert(unit.effects.writes.begin(), unit.effects.writes.end());
       units_.push_back(std::move(unit));
     }

@@ -50,10 +50,18 @@ class PieceSearch {
     }
     if (!plain.empty()) return storing(graph, plain);
 
-    std::optional<Pieces> best = by_results(graph);
-    if (graph.results.size() > 1) return best;
+    std::vector<std::string> states = live;
+    std::erase_if(states, [&](const std::string& name) { return !graph.nodes.at(name).initial; });
+    if (!states.empty()) {
+      const auto is_a_state = [&](const Result& result) { return std::ranges::count(states, result.value->name) > 0; };
+      return std::ranges::all_of(graph.results, is_a_state) ? std::nullopt : storing(graph, states);
+    }
+    std::optional<Pieces> best = storing_terms(graph, last);
+    if (graph.results.size() > 1) {
+      keep_faster(best, by_results(graph));
+      return best;
+    }
     keep_faster(best, storing_factors(graph, live));
-    if (last.size() == 1) keep_faster(best, storing_terms(graph, last[0]));
     if (!best && graph.results[0].value->name != last.at(0)) best = storing(graph, last);
     return best;
   }
@@ -69,10 +77,12 @@ class PieceSearch {
       if (as<For>(stmt) != nullptr) nests.microseconds += microseconds_alone(stmt, inside, values_);
     }
     const auto multiplies = [&](const std::string& name) { return is_product(graph.nodes.at(name)); };
-    if (std::ranges::none_of(live_nodes(graph), multiplies)) return nests;
+    if (std::ranges::none_of(live_nodes(graph), multiplies))
+      return may_store_in_turn(graph) ? std::optional(nests) : std::nullopt;
 
     std::optional<Tiling> tiling = tile_graph(graph, facts_, values_, names_);
-    if (statements.size() == 1 && is_matrix_product(statements[0]) && !(tiling && gains_from_masks(*tiling)))
+    if (statements.size() == 1 && may_store_in_turn(graph) && is_matrix_product(statements[0]) &&
+        !(tiling && gains_from_masks(*tiling)))
       return nests;
     std::optional<LaunchPlan> plan =
         tiling ? choose_plan(graph, std::move(*tiling), facts_, values_, settings_) : std::nullopt;
@@ -86,24 +96,40 @@ class PieceSearch {
   /// Computes the nodes first, into arrays.
   std::optional<Pieces> storing(Graph graph, const std::vector<std::string>& nodes) {
     std::optional<Pieces> pieces = Pieces();
+    std::vector<Result> together;
+    const auto flush = [&] {
+      if (pieces && !together.empty()) pieces = in_sequence(std::move(pieces), fastest({graph.nodes, together}));
+      together.clear();
+    };
     for (const std::string& name : live_nodes(graph)) {
       if (std::ranges::count(nodes, name) == 0) continue;
-      const Node& node = graph.nodes.at(name);
-      const Stmt decl = {Decl{array_over(node.dims, names_.fresh("stored"), node.body->type)}, graph.results[0].span};
-      const Buffer& array = as<Decl>(decl)->buffer;
-      if (bytes_in(array, values_) > largest_cut_bytes) return std::nullopt;
+      // A state reads itself, so it must be computed as it was before its readers took the array.
+      const bool is_state = static_cast<bool>(graph.nodes.at(name).initial);
+      if (is_state) flush();
+      const Graph before = is_state ? graph : Graph();
+      const Result result = replace_by_array(graph, name, names_.fresh("stored"));
+      const Stmt decl = {Decl{array_over(result.indices, result.target->name, result.target->type)}, result.span};
+      if (!pieces || bytes_in(as<Decl>(decl)->buffer, values_) > largest_cut_bytes) return std::nullopt;
       learn_from(decl, facts_, values_);
-      const Result result = replace_by_array(graph, name, array.name);
       pieces->list.push_back({{decl}});
-      pieces = in_sequence(std::move(pieces), fastest({graph.nodes, {result}}));
-      if (!pieces) return pieces;
+      if (is_state) {
+        pieces = in_sequence(std::move(pieces), fastest({before.nodes, {result}}));
+        continue;
+      }
+      // Those that multiply may share their products, unless one reads another.
+      Graph joint = {graph.nodes, together};
+      joint.results.push_back(result);
+      if (!holds_product(graph, name) || !may_store_in_turn(joint)) flush();
+      together.push_back(result);
+      if (!holds_product(graph, name)) flush();
     }
-    return in_sequence(std::move(pieces), fastest(graph));
+    flush();
+    return pieces ? in_sequence(std::move(pieces), fastest(graph)) : pieces;
   }
 
   /// Each result computes for itself what it needs.
   std::optional<Pieces> by_results(const Graph& graph) {
-    if (graph.results.size() < 2) return std::nullopt;
+    if (!may_store_in_turn(graph)) return std::nullopt;
     std::optional<Pieces> pieces = Pieces();
     for (const Result& result : graph.results) {
       if (pieces) pieces = in_sequence(std::move(pieces), fastest({graph.nodes, {result}}));
@@ -122,13 +148,19 @@ class PieceSearch {
   }
 
   /// A reduction over every index that blocks could share out is finished by a launch of its own.
-  std::optional<Pieces> storing_terms(const Graph& graph, const std::string& name) {
+  std::optional<Pieces> storing_terms(const Graph& graph, const std::vector<std::string>& last) {
     std::optional<Pieces> best;
-    const Node& node = graph.nodes.at(name);
-    for (const Index& kept : is_product(node) ? std::vector<Index>() : node.over) {
+    for (const Index& kept : graph.nodes.at(last.at(0)).over) {
       Graph own = graph;
-      const std::string terms = separate_terms(own, name, kept);
-      keep_faster(best, storing(std::move(own), {terms}));
+      std::vector<std::string> terms;
+      for (const std::string& name : last) {
+        const Node& node = graph.nodes.at(name);
+        auto same = std::ranges::find(node.over, kept.name, &Index::name);
+        if (same == node.over.end()) same = std::ranges::find(node.over, kept.extent, &Index::extent);
+        if (is_product(node) || same == node.over.end()) return best;
+        terms.push_back(separate_terms(own, name, *same));
+      }
+      keep_faster(best, storing(std::move(own), terms));
     }
     return best;
   }
@@ -162,7 +194,7 @@ bool repeats_no_product(const LaunchPlan& plan) {
 std::optional<Pieces> cut_into_pieces(const Graph& graph, const Facts& facts, const Integers& values,
                                       const Settings& settings, Names& names) {
   const auto multiplies = [&](const std::string& name) { return is_product(graph.nodes.at(name)); };
-  if (!may_be_cut(graph) || std::ranges::none_of(live_nodes(graph), multiplies)) return std::nullopt;
+  if (std::ranges::none_of(live_nodes(graph), multiplies)) return std::nullopt;
   return PieceSearch(facts, values, settings, names).by_cuts(graph);
 }
 
