@@ -133,10 +133,13 @@ def _check_sample(op, sample, backward, options):
     if op.name not in _COPYING and not any(f.overloadpacket in _TAKEN for f in calls.seen):
         return False, None
     exact = [None] * len(eager)
+    least = ATTENTION_TOLERANCE if "attention" in op.name else 0
     if not any(torch.Tag.nondeterministic_seeded in f.tags and "attention" not in f.name() for f in calls.seen):
         with contextlib.suppress(RuntimeError):
             exact = _outcome(function, arguments, backward, torch.float64)
-    least = ATTENTION_TOLERANCE if "attention" in op.name else 0
+    elif _is_float(sample.input):
+        # `f64` would draw other numbers, so nothing shows how far eager mode's rounding of terms near 1 has moved it.
+        least = max(least, torch.finfo(sample.input.dtype).eps)
     torch_backend.report()
     fault = _fault(function, arguments, backward, eager, exact, least, backend="warploom", options=options)
     ran = any(graph.kernels for graph in torch_backend.report())
