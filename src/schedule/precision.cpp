@@ -6,6 +6,7 @@
 
 #include "analysis/terms.h"
 #include "ir/traverse.h"
+#include "schedule/means.h"
 #include "schedule/settings.h"
 
 namespace warploom {
@@ -130,7 +131,7 @@ Kernel choose_precision(Kernel kernel, const Settings& settings) {
   if (switch_setting(settings, "tf32").value_or(false)) kernel.body = rewrite(kernel.body, round_factors_to_tf32);
   kernel.body =
       map_expressions(std::move(kernel.body), [](const Expr& expr) { return rewrite(expr, small_power_as_product); });
-  return kernel;
+  return with_bounded_means(std::move(kernel));
 }
 
 Block with_exact_means(const Block& body) {

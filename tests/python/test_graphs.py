@@ -88,3 +88,13 @@ def test_a_sink_may_be_infinite_or_outweigh_every_score():
 def test_a_state_too_wide_for_registers_is_stored_for_each_step(chunks):
     sizes = {"H": 1, "NC": chunks, "C": 16, "D": 272, "E": 16}
     check_case("state_as_argument", SM_90.with_settings(sweep="on"), sizes)
+
+
+@pytest.mark.parametrize("width", [96, 200])
+def test_a_norm_of_equal_results_is_zero(width):
+    kernel = SM_90.with_settings(sweep="on").kernel(CASES["linear_layer_norm"].text)
+    inputs = random_inputs(kernel, {"M": 40, "K": 16, "N": width})
+    inputs["b"][:] = 0.123
+    inputs["r"][:] = inputs["r"][:, :1] * 1000
+    inputs["w"][:] = inputs["w"][:1]
+    assert not kernel(*inputs.values()).astype(np.float32).any()

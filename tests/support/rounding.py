@@ -71,6 +71,10 @@ LAYER_NORM = """kernel norm(x: TYPE[R, C]) -> (y: TYPE[R, C]) {
 def check_norm_of_equal_values(path):
     x = np.float32([1234.567, -777.77, 99999.9])[:, None].repeat(768, 1)
     assert not run(path, LAYER_NORM.replace("TYPE", "f32"), x).any()
+    # The interpreter follows the formula to the letter, and that may leave the mean one unit off.
+    for width in (96, 1000) if path.target != "interpreter" else ():
+        x = (normal(24, 1) * 1000).repeat(width, 1).astype(np.float32)
+        assert not run(path, LAYER_NORM.replace("TYPE", "f32"), x).any()
     x = (normal(24, 1) * 1000).repeat(840, 1).astype(BF16)
     assert not run(path, LAYER_NORM.replace("TYPE", "bf16"), x).astype(np.float32).any()
 
