@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "analysis/graph/factoring.h"
 #include "analysis/loop_forms.h"
 #include "analysis/terms.h"
 #include "ir/simplify.h"
@@ -38,7 +39,7 @@ Expr as_count(const Expr& divisor) {
 }
 
 /// How many terms the statements add to a scalar, if they set it to zero and then run one box of loops.
-Expr terms_added_to(const std::string& sum, const Block& block) {
+Expr terms_added_to(const std::string& sum, const Block& block, const std::vector<Index>& outer) {
   std::vector<const Stmt*> writers;
   for (const Stmt& stmt : block) {
     if (as<Decl>(stmt) == nullptr && effects_of(stmt).writes.contains(sum)) writers.push_back(&stmt);
@@ -66,13 +67,13 @@ Expr terms_added_to(const std::string& sum, const Block& block) {
   const Store* update = updates.size() == 1 ? as<Store>(updates[0]) : nullptr;
   if (update == nullptr || update->target->name != sum || update->combine != Op::add || mentions(update->value, sum))
     return {};
-  // A sum of products may belong on the matrix units.
-  const bool multiplies = std::ranges::count_if(factors_of(update->value).factors, has_load) > 1;
-  return multiplies ? Expr() : simplify(count);
+  // A matrix product must stay one.
+  return has_two_sides(update->value, outer) ? Expr() : simplify(count);
 }
 
 /// Adds the block's sums, and the lets and temporaries that only copy one.
-void find_sums(const Block& block, const Block& whole, std::set<std::string>& temporaries, TermCounts& sums) {
+void find_sums(const Block& block, const Block& whole, const std::vector<Index>& outer,
+               std::set<std::string>& temporaries, TermCounts& sums) {
   const auto has_one_store = [&](const std::string& name) {
     int stores = 0;
     visit(whole, [&](const Stmt& stmt) { stores += as<Store>(stmt) && as<Store>(stmt)->target->name == name ? 1 : 0; });
@@ -80,7 +81,7 @@ void find_sums(const Block& block, const Block& whole, std::set<std::string>& te
   };
   for (const Stmt& stmt : block) {
     if (const auto* decl = as<Decl>(stmt); decl != nullptr && is_float(decl->buffer.type)) {
-      const Expr count = decl->buffer.shape.empty() ? terms_added_to(decl->buffer.name, block) : Expr();
+      const Expr count = decl->buffer.shape.empty() ? terms_added_to(decl->buffer.name, block, outer) : Expr();
       if (count) sums[decl->buffer.name] = count;
       temporaries.insert(decl->buffer.name);
     } else if (const auto* let = as<Let>(stmt); let != nullptr && sums.contains(name_read_by(let->value))) {
@@ -90,7 +91,9 @@ void find_sums(const Block& block, const Block& whole, std::set<std::string>& te
       if (!store->combine && temporaries.contains(name) && has_one_store(name))
         sums[name] = sums.at(store->value->name);
     }
-    for (const Block* inner : blocks_of(stmt)) find_sums(*inner, whole, temporaries, sums);
+    std::vector<Index> around = outer;
+    if (const auto* loop = as<For>(stmt)) around.push_back({loop->index->name, loop->end});
+    for (const Block* inner : blocks_of(stmt)) find_sums(*inner, whole, around, temporaries, sums);
   }
 }
 
@@ -135,7 +138,7 @@ Kernel with_bounded_means(Kernel kernel) {
     return kernel;
   TermCounts sums;
   std::set<std::string> temporaries;
-  find_sums(kernel.body, kernel.body, temporaries, sums);
+  find_sums(kernel.body, kernel.body, {}, temporaries, sums);
   const std::set<std::string> bounded = sums_to_bound(kernel.body, sums);
   if (bounded.empty()) return kernel;
 

@@ -75,6 +75,8 @@ def check_norm_of_equal_values(path):
     for width in (96, 1000) if path.target != "interpreter" else ():
         x = (normal(24, 1) * 1000).repeat(width, 1).astype(np.float32)
         assert not run(path, LAYER_NORM.replace("TYPE", "f32"), x).any()
+        gated = LAYER_NORM.replace("x[r, c]", "(x[r, c] * abs(x[r, c]))").replace("TYPE", "f32")
+        assert not run(path, gated, x).any()
     x = (normal(24, 1) * 1000).repeat(840, 1).astype(BF16)
     assert not run(path, LAYER_NORM.replace("TYPE", "bf16"), x).astype(np.float32).any()
 
