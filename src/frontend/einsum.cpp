@@ -92,6 +92,7 @@ class Writer {
   }
 
   std::string statements(const frontend::LabelExtents& extents) {
+    const Labels summed = needed_besides(std::nullopt) & ~set_of(output_);
     std::vector<Labels> operands;
     for (std::size_t n = 0; n < pending_.size(); ++n) {
       // What only one operand has is summed before any product.
@@ -110,7 +111,15 @@ class Writer {
       if (pending_.size() + 2 < 2 * operands.size()) pending_.emplace_back(define(last));
     }
     if (last.empty()) last = {take(0)};
-    return text_ + fmt::format("  y[{}] = {}\n", listed(output_, index_name), contraction(last, set_of(output_)));
+    std::string value = contraction(last, set_of(output_));
+    // An empty sum stays 0, though what multiplies it may be infinite.
+    std::vector<std::string> tests;
+    for (std::size_t label = 0; label < extents.size() && is_float(working_) && temporaries_ > 0; ++label) {
+      const bool is_last = std::ranges::any_of(last, [&](const Factor& own) { return set_of(own.labels).test(label); });
+      if (summed.test(label) && !is_last) tests.push_back(size_name(static_cast<Label>(label)) + " > 0");
+    }
+    if (!tests.empty()) value += fmt::format(" if {} else 0", fmt::join(tests, " and "));
+    return text_ + fmt::format("  y[{}] = {}\n", listed(output_, index_name), value);
   }
 
  private:

@@ -44,3 +44,11 @@ def test_each_product_of_a_chain_stays_on_matrix_units(type_name):
 def test_wide_integers_are_not_rounded_to_a_narrow_result_first():
     text = _native.einsum_source("i,i->", (("i32", (2,)),) * 2, "f16")
     assert warploom.kernel(text, target="interpreter")(np.int32([70000, 3]), np.int32([0, 5])) == 15
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"), [("j,k->k", [(0,), (3,)]), ("ij,jk,kl->il", [(2, 0), (0, 2), (2, 3)])]
+)
+def test_an_empty_sum_stays_zero_beside_infinity(subscripts, shapes):
+    arrays = [np.full(shape, np.inf, np.float32) for shape in shapes]
+    assert not warploom.einsum(subscripts, *arrays, target="cpu").any()

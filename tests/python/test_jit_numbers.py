@@ -414,3 +414,11 @@ def test_an_einsum_of_halves_keeps_its_intermediates_wide():
 
     a, b = np.full(4, 200, np.float16), np.array([0.001], np.float16)
     assert warploom.jit(scaled, target="interpreter")(a, b) == pytest.approx(160, rel=2e-3)
+
+
+@pytest.mark.parametrize("x", [np.array([-0.0, 0.0, -3, np.nan]), np.uint8([0, 200]), np.int32([-5, 0])], ids=str)
+def test_sign_has_numpys_bits(x, options):
+    def sign(x):
+        return np.sign(x)
+
+    assert warploom.jit(sign, **options)(x).tobytes() == sign(x).tobytes()

@@ -47,7 +47,7 @@ _FORMULAS = {
     "fabs": "abs({0})",
     "rint": "round({0})",
     "trunc": "(floor({0}) if {0} >= 0 else ceil({0}))",
-    "sign": "(1 if {0} > 0 else -1 if {0} < 0 else {0})",
+    "sign": "(1 if {0} > 0 else -1 if {0} < 0 else abs({0}))",
     "square": "({0} * {0})",
     "power": "pow({0}, {1})",
     "maximum": "max({0}, {1})",
