@@ -22,7 +22,8 @@ Kernel cleaned(Kernel kernel, Lets which, Reasons reasons = Reasons::renew) {
 
 /// Takes the program apart into the smallest nests, maps outside reductions, so that how it was written is forgotten.
 Kernel normalised(Kernel kernel) {
-  kernel = distribute_loops(expand_temporaries(marked(cleaned(std::move(kernel), Lets::cheap))));
+  kernel = gather_scatters(cleaned(std::move(kernel), Lets::cheap));
+  kernel = distribute_loops(expand_temporaries(marked(std::move(kernel))));
   kernel = hoist_maps(marked(std::move(kernel)), LoopKind::reduction);
   kernel = cleaned(promote_accumulators(std::move(kernel)), Lets::cheap);
   kernel = distribute_loops(share_repeated_nests(outline_reductions(marked(std::move(kernel)))));

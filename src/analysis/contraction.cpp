@@ -7,6 +7,7 @@
 #include "analysis/dependence.h"
 #include "analysis/graph/factoring.h"
 #include "analysis/loop_forms.h"
+#include "analysis/masked.h"
 #include "analysis/segments.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
@@ -160,7 +161,9 @@ class Reader {
   }
 
   Expr add_product(const Expr& term, const std::string& accumulator) {
-    std::optional<Product> product = as_product(term, outer_);
+    const Expr padded = with_mask_in_factor(term, outer_, result_.depth);
+    result_.masks_terms = result_.masks_terms || padded;
+    std::optional<Product> product = as_product(padded ? padded : term, outer_);
     if (!product || mentions_any(term, sums_)) return {};
     std::string name = accumulator;
     while (sums_.contains(name) || (name != accumulator && taken_.contains(name))) name += "_2";

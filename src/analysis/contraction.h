@@ -25,6 +25,9 @@ struct Contraction {
   /// `Store`s without `combine`, to global arrays. Lets are inlined, and every value is read before any is stored.
   Block epilogue;
   std::optional<Segments> segments;
+  /// A condition around a term has moved into one factor. The other may then be read outside its array, and a sum that
+  /// comes out as NaN must be taken again without those terms. See `analysis/masked.h`.
+  bool masks_terms = false;
 };
 
 /// Reads a nest that `analyse` has normalised:

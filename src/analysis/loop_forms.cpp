@@ -63,7 +63,8 @@ bool same_range(const For& a, const For& b) { return a.begin == b.begin && a.end
 bool spans(const For& loop, const Expr& extent) {
   const Expr end = simplify(cast(Type::i64, extent));
   if (as_integer(loop.step) == -1) return as_integer(loop.end) == -1 && simplify(loop.begin + 1) == end;
-  return as_integer(loop.begin) == 0 && as_integer(loop.step) == 1 && loop.end == end;
+  return as_integer(loop.begin) == 0 && as_integer(loop.step) == 1 &&
+         (loop.end == end || (end->op == Op::max && simplify(maximum(loop.end, 0)) == end));
 }
 
 Expr trip_count(const For& loop) {

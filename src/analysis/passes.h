@@ -39,6 +39,13 @@ Kernel shrink_temporaries(Kernel kernel);
 /// Stores a temporary narrow if it is only ever read through one narrowing cast.
 Kernel narrow_temporaries(Kernel kernel);
 
+/// Turns a sum of products that is scattered to subscripts that can be solved into a gather. Any convolution
+/// becomes one nest around one term, with the conditions that keep its windows inside their array around that term.
+///
+///   before: for p, r { y[2 * p + r, f] += x[p] * w[r, f] }
+///   after:  for i, r { y[i, f] += x[(i - r) // 2] * w[r, f] if (i - r) % 2 == 0 and 0 <= (i - r) // 2 < P else 0 }
+Kernel gather_scatters(Kernel kernel);
+
 /// Gives each iteration of a map its own slice of the temporaries that would keep a product of narrow matrices in it
 /// from becoming a nest of its own.
 ///

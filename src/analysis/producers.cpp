@@ -56,7 +56,7 @@ void add_reads(const Stmt& stmt, const Producer& producer, std::vector<std::stri
       for (const Expr& factor : factors) {
         if (!mentions(factor, name)) continue;
         const Expr value = rewrite(factor, [&](const Expr& each) { return producer.inlined(each); });
-        reads.widens = reads.widens || !is_narrow(unwidened(value)->type);
+        reads.widens = reads.widens || !is_narrow(unwidened_type(value));
       }
     });
   }
@@ -74,10 +74,18 @@ bool is_large_access(const Expr& element) {
   });
 }
 
+/// `pad(x[...], 0)`, whose conditions cost a tile's copy nothing.
+bool is_padded_view(const Expr& value) {
+  const Expr inner = unwidened(value);
+  return inner->op == Op::select && inner->args[2] == constant(inner->type, 0) && !has_load(inner->args[0]) &&
+         unwidened(inner->args[1])->op == Op::load && cost_of(inner->args[1]) == 1;
+}
+
 bool worth_inlining(const Producer& producer, const Reads& reads) {
   if (contains(producer.store.value, is_large_access)) return false;
   const int cost = cost_of(producer.store.value);
   if (reads.as_factor) {
+    if (reads.count == 1 && !reads.widens && is_padded_view(producer.store.value)) return true;
     // A value that depends on a temporary is better computed once, by the nest that makes the temporary.
     const bool is_view = unwidened(producer.store.value)->op == Op::load && cost == 1;
     if (!is_view && (reads.widens || producer.reads_temporary || cost > cost_of_prologue)) return false;

@@ -60,6 +60,12 @@ Expr unwidened(const Expr& expr) {
   return widens ? unwidened(expr->args[0]) : expr;
 }
 
+Type unwidened_type(const Expr& expr) {
+  const Expr inner = unwidened(expr);
+  const bool is_padded = inner->op == Op::select && inner->args[2] == constant(inner->type, 0);
+  return is_padded ? unwidened_type(inner->args[1]) : inner->type;
+}
+
 bool mentions_any(const Expr& expr, const std::set<std::string>& names) {
   return contains(expr, [&](const Expr& node) { return node->op != Op::call && names.contains(node->name); });
 }

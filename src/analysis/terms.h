@@ -10,6 +10,8 @@ namespace warploom {
 int cost_of(const Expr& expr);
 /// The expression without the casts around it that only widen it.
 Expr unwidened(const Expr& expr);
+/// The type that holds the expression's value before it is widened. A choice of 0 takes its other arm's.
+Type unwidened_type(const Expr& expr);
 bool is_narrow(Type type);
 bool mentions_any(const Expr& expr, const std::set<std::string>& names);
 /// Whether the sets have a name in common.

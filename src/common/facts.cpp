@@ -18,10 +18,6 @@ constexpr std::int64_t large_limit = std::int64_t{1} << 48;
 
 Expr i64(std::int64_t value) { return constant(Type::i64, value); }
 
-Stmt assumption(const Expr& condition) {
-  return {Check{condition, fmt::format("this kernel was compiled for {}", print(condition))}};
-}
-
 /// Bounds a size or stride, and says which power of two divides it.
 Stmt describe(const std::string& name, std::int64_t value) {
   const Expr known = variable(name);
@@ -137,6 +133,10 @@ bool has_small_span(const Buffer& buffer, const Integers& values) {
 }
 
 }  // namespace
+
+Stmt assumption(const Expr& condition) {
+  return {Check{condition, fmt::format("this kernel was compiled for {}", print(condition))}};
+}
 
 Expr span_of(const Buffer& buffer) {
   const std::vector<Expr> strides = strides_of(buffer);

@@ -16,6 +16,9 @@ Facts facts_of(const Kernel& stated, const Target& target);
 /// Only what its leading checks say.
 Ranges stated_ranges(const Kernel& stated);
 
+/// A check that the sizes are of the kind that the code was made for.
+Stmt assumption(const Expr& condition);
+
 /// How many elements lie between a buffer's first and last, or more.
 Expr span_of(const Buffer& buffer);
 /// States that 32-bit offsets reach the whole buffer.

@@ -1,6 +1,7 @@
 #include "common/views.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/builders.h"
 #include "ir/linear.h"
@@ -8,9 +9,6 @@
 
 namespace warploom {
 namespace {
-
-constexpr std::size_t bulk_rank = 5;
-constexpr std::int64_t bulk_largest_step = 8;
 
 /// Data may vary with anything.
 bool varies_with(const Expr& expr, const auto& names) {
@@ -81,11 +79,78 @@ std::optional<BulkDimension> read_subscript(const Expr& subscript, const TileSco
   return dimension;
 }
 
+/// Whether the first is an outer digit of the axis that the second is a digit of, with a group of lines in each value.
+bool lies_outside(const Expr& outer, const Expr& inner, const TileScope& scope) {
+  constexpr std::int64_t lines_together = 8;
+  BulkDimension high;
+  BulkDimension low;
+  return read_digit(outer, scope, high) && read_digit(inner, scope, low) && high.axis == low.axis &&
+         high.divisor > low.divisor && high.divisor % lines_together == 0;
+}
+
+/// Where a subscript has two digits, takes out one that a box can end before. That is a digit of `inner`, the axis that
+/// the tile is contiguous along, since in shared memory it lies outside all rows. Or it is the outer of one axis's two.
+std::optional<BulkDimension> take_shift(Expr& subscript, const std::string& inner, const TileScope& scope) {
+  Linear form = linear_form(subscript);
+  const auto boxed = [&](const Linear::Term& term) { return varies_with(term.factor, scope.axes); };
+  if (std::ranges::count_if(form.terms, boxed) != 2) return std::nullopt;
+  for (auto term = form.terms.begin(); term != form.terms.end(); ++term) {
+    BulkDimension shift = {.step = term->coefficient};
+    if (!boxed(*term) || varies_with(term->factor, std::set<std::string>()) ||
+        !read_digit(term->factor, scope, shift) || shift.divisor == 1) {
+      continue;
+    }
+    const auto is_inside = [&](const Linear::Term& other) {
+      return boxed(other) && !has_load(other.factor) && lies_outside(term->factor, other.factor, scope);
+    };
+    if (shift.axis != inner && std::ranges::none_of(form.terms, is_inside)) continue;
+    form.terms.erase(term);
+    subscript = to_expr(form, Type::i32);
+    return shift;
+  }
+  return std::nullopt;
+}
+
+/// A subscript `32 * g + k` of which a clip bounds only `k` becomes two dimensions. Returns the one for `g`.
+std::optional<BulkDimension> split_at_clip(const Expr& condition, const Expr& subscript, BulkDimension& dimension,
+                                           const Expr& length, const TileScope& scope) {
+  const Expr margin = margin_of(condition);
+  if (!margin || dimension.axis.empty() || dimension.step != 1) return std::nullopt;
+  Linear rest = linear_form(simplify(margin + subscript, scope.ranges));
+  const Linear all = rest;
+  std::erase_if(rest.terms, [&](const Linear::Term& term) { return !varies_with(term.factor, scope.locals); });
+  std::int64_t unit = 0;
+  for (const Linear::Term& term : rest.terms) unit = std::gcd(unit, term.coefficient);
+  if (unit == 0) return std::nullopt;
+  rest.constant = 0;
+  const Expr above = to_expr(rest, Type::i32);
+  const Expr origin = simplify(dimension.origin - above, scope.ranges);
+  const auto counts_up = [&](const Linear& form) {
+    return form.constant >= 0 && std::ranges::all_of(form.terms, [&](const Linear::Term& term) {
+             return term.coefficient > 0 && range_of(term.factor, scope.ranges).low >= 0;
+           });
+  };
+  if (varies_with(above, scope.axes) || !counts_up(rest) || !counts_up(linear_form(origin))) return std::nullopt;
+  for (Linear::Term& term : rest.terms) term.coefficient /= unit;
+  const Expr extent = simplify(to_expr(all, Type::i32) - above, scope.ranges);
+  // A bound on the whole subscript can move to `g` only if it falls between two of its values.
+  const Expr whole = dimension.extent;
+  if (whole && (range_of(whole, scope.ranges).multiple % unit != 0 || range_of(extent, scope.ranges).high > unit))
+    return std::nullopt;
+  dimension.origin = origin;
+  dimension.extent = extent;
+  return BulkDimension{to_expr(rest, Type::i32), ceil_div(whole ? whole : length, unit), dimension.stride * unit};
+}
+
 /// Turns one condition of a clip into a bound of the subscript that it is about.
 bool absorb(const Expr& condition, const std::vector<Expr>& subscripts, std::vector<BulkDimension>& dimensions,
             const TileScope& scope) {
   const Expr margin = margin_of(condition);
   for (std::size_t at = 0; margin && at < subscripts.size(); ++at) {
+    const auto is_missed = [&](const Expr& node) {
+      return node->op == Op::variable && scope.locals.contains(node->name) && !mentions(margin, node->name);
+    };
+    if (contains(subscripts[at], is_missed)) continue;
     if (as_integer(simplify(margin - subscripts[at], scope.ranges)) == 1) return true;
     const Expr bound = simplify(margin + subscripts[at], scope.ranges);
     if (varies_with(bound, scope.locals)) continue;
@@ -209,31 +274,54 @@ std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, cons
   if (buffer.alignment < bulk_alignment) return std::nullopt;
   const std::vector<Expr> strides = strides_of(buffer);
   std::vector<Expr> subscripts;
+  std::string inner_axis;
+  for (std::size_t at = 0; at < strides.size(); ++at) {
+    subscripts.push_back(simplify(cast(Type::i32, view.element->args[at]), scope.ranges));
+    if (as_integer(strides[at]) == 1) inner_axis = axis_in(subscripts.back(), scope);
+  }
   std::vector<BulkDimension> all;
-  for (const Expr& subscript : view.element->args) {
-    subscripts.push_back(simplify(cast(Type::i32, subscript), scope.ranges));
-    const auto dimension = read_subscript(subscripts.back(), scope);
+  std::vector<std::optional<BulkDimension>> shifts;
+  for (std::size_t at = 0; at < strides.size(); ++at) {
+    Expr subscript = subscripts[at];
+    shifts.push_back(take_shift(subscript, inner_axis, scope));
+    const auto dimension = read_subscript(subscript, scope);
     if (!dimension) return std::nullopt;
     all.push_back(*dimension);
+    all.back().stride = strides[at];
   }
-  for (const Expr& condition : conjuncts(view.where)) {
-    if (!absorb(condition, subscripts, all, scope)) return std::nullopt;
+  const std::int64_t aligned = bulk_alignment / bytes_of(buffer.type);
+  std::vector<Expr> left = conjuncts(view.where);
+  std::erase_if(left, [&](const Expr& condition) { return absorb(condition, subscripts, all, scope); });
+  std::vector<bool> is_split(all.size());
+  for (const Expr& condition : left) {
+    std::optional<BulkDimension> above;
+    for (std::size_t at = 0; !above && at < subscripts.size(); ++at) {
+      if (is_split[at] || shifts[at]) continue;
+      above = split_at_clip(condition, subscripts[at], all[at], buffer.shape[at], scope);
+      is_split[at] = above.has_value();
+    }
+    if (!above || range_of(above->stride, scope.ranges).multiple % aligned != 0) return std::nullopt;
+    all.push_back(*above);
   }
 
-  const std::int64_t aligned = bulk_alignment / bytes_of(buffer.type);
   std::vector<BulkDimension> dimensions;
+  std::vector<BulkDimension> kept;
   for (std::size_t at = 0; at < all.size(); ++at) {
     BulkDimension& dimension = all[at];
     if (dimension.axis.empty() && !dimension.extent && as_integer(dimension.origin) == 0) continue;
     if (!dimension.extent) dimension.extent = buffer.shape[at];
-    dimension.stride = strides[at];
-    const auto known = as_integer(strides[at]);
+    const auto known = as_integer(dimension.stride);
     if (known == 0 && as_integer(dimension.extent) != 1) return std::nullopt;
     if (known == 0) dimension.stride = aligned;  // Only its first element is ever addressed.
     if (known.value_or(0) < 0 || (known == 1 && !dimensions.empty() && as_integer(dimensions[0].stride) == 1)) {
       return std::nullopt;
     }
     dimensions.insert(known == 1 ? dimensions.begin() : dimensions.end(), dimension);
+    for (BulkDimension& shift : kept) *shift.shifts += known == 1 ? 1 : 0;
+    if (at >= shifts.size() || !shifts[at]) continue;
+    if (known == 1) return std::nullopt;
+    kept.push_back(*shifts[at]);
+    kept.back().shifts = dimensions.size() - 1;
   }
   if (dimensions.empty() || dimensions.size() > bulk_rank) return std::nullopt;
   const BulkDimension& inner = dimensions[0];
@@ -241,6 +329,7 @@ std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, cons
   if (!contiguous || inner.size % aligned != 0 || range_of(inner.origin, scope.ranges).multiple % aligned != 0) {
     return std::nullopt;
   }
+  dimensions.insert(dimensions.end(), kept.begin(), kept.end());
   return dimensions;
 }
 
@@ -283,7 +372,7 @@ std::optional<std::vector<BulkDimension>> bulk_class_dimensions(const View& view
 std::optional<std::vector<BulkDimension>> bulk_store_dimensions(const View& view, const Buffer& buffer,
                                                                 const TileScope& scope) {
   auto dimensions = bulk_dimensions(view, buffer, scope);
-  if (!dimensions) return std::nullopt;
+  if (!dimensions || dimensions->back().shifts) return std::nullopt;
   const std::int64_t row_bytes = range_of(dimensions->front().extent, scope.ranges).multiple * bytes_of(buffer.type);
   return row_bytes % bulk_alignment == 0 ? dimensions : std::nullopt;
 }

@@ -7,6 +7,8 @@
 namespace warploom {
 
 constexpr std::int64_t bulk_alignment = 16;
+constexpr std::size_t bulk_rank = 5;
+constexpr std::int64_t bulk_largest_step = 8;
 
 /// What is known inside one launch.
 struct TileScope {
@@ -54,6 +56,9 @@ struct BulkDimension {
   std::int64_t divisor = 1;
   std::int64_t size = 1;
   std::int64_t step = 1;
+  /// If present, this is no dimension of the map: each value of its digit is a box of its own, which lies `step`
+  /// further along that dimension. Such entries come last.
+  std::optional<std::size_t> shifts;
 };
 /// The dimension with stride 1 comes first. Empty if the bulk engine cannot address the view.
 std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, const Buffer& buffer,

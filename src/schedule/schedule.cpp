@@ -12,8 +12,10 @@
 #include "schedule/explain_places.h"
 #include "schedule/explain_products.h"
 #include "schedule/nest/nest.h"
+#include "schedule/pools.h"
 #include "schedule/precision.h"
 #include "schedule/regions.h"
+#include "schedule/residues.h"
 #include "schedule/settings.h"
 #include "schedule/tile/tile_schedule.h"
 
@@ -156,7 +158,9 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
                          const Settings& settings) {
   reject_unknown_settings(settings);
   Integers values;
-  Schedule schedule = {.kernel = choose_precision(state_facts(analysed, problem, values), settings)};
+  Kernel stated = fuse_crops(state_facts(analysed, problem, values));
+  stated = choose_precision(split_residues(std::move(stated), target, values), settings);
+  Schedule schedule = {.kernel = fuse_pools(std::move(stated), target, values, unqualified(settings))};
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
   const Settings common = unqualified(settings);

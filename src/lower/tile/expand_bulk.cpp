@@ -103,7 +103,7 @@ std::vector<std::pair<std::size_t, std::int64_t>> take_box(std::vector<Piece>& p
   };
   while (!pieces.empty()) {
     const Piece& piece = pieces.front();
-    if (piece.value || piece.digit.stride != bytes || in_box(piece.dimension) ||
+    if (piece.value || piece.digit.stride != bytes || in_box(piece.dimension) || dimensions[piece.dimension].shifts ||
         piece.divisor != dimensions[piece.dimension].divisor)
       break;
     box.emplace_back(piece.dimension, piece.digit.size);
@@ -113,7 +113,7 @@ std::vector<std::pair<std::size_t, std::int64_t>> take_box(std::vector<Piece>& p
   if (box.empty() || box[0].first != 0)
     throw Error("a bulk copy needs a shared tile that is contiguous along the same axis as its array");
   for (std::size_t dimension = 0; dimension < dimensions.size(); ++dimension) {
-    if (!in_box(dimension)) box.emplace_back(dimension, 1);
+    if (!in_box(dimension) && !dimensions[dimension].shifts) box.emplace_back(dimension, 1);
   }
   return box;
 }
@@ -132,10 +132,10 @@ Block for_each_box(TileLaunch& tiles, std::vector<Piece> pieces, Substitution co
 }
 
 /// A view may be all padding, but a map cannot be empty. It then has one element, and every box lies past that.
-void allow_empty(BulkDimension& dimension, const Ranges& ranges) {
+void allow_empty(BulkDimension& dimension, std::int64_t far, const Ranges& ranges) {
   const Expr exists = simplify(less(0, dimension.extent), ranges);
   if (as_integer(exists) == 1) return;
-  dimension.origin = select(exists, dimension.origin, largest_box_side);
+  dimension.origin = select(exists, dimension.origin, far);
   dimension.extent = maximum(dimension.extent, 1);
 }
 
@@ -166,7 +166,8 @@ Block issue_boxes(TileLaunch& tiles, const Copy& copy, bool loads, std::vector<B
   const Buffer& tile = buffer_of(tiles, shared);
   const Buffer& array = buffer_of(tiles, (loads ? copy.source : copy.target).element);
   for (BulkDimension& dimension : dimensions) {
-    if (loads) allow_empty(dimension, tiles.scope.ranges);
+    const std::int64_t far = dimensions.back().shifts ? small_limit : largest_box_side;
+    if (loads && !dimension.shifts) allow_empty(dimension, far, tiles.scope.ranges);
   }
   std::vector<Piece> pieces = pieces_of(tiles, shared, dimensions);
   Substitution corner;
@@ -188,11 +189,15 @@ Block issue_boxes(TileLaunch& tiles, const Copy& copy, bool loads, std::vector<B
   return for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
     auto [primitive, args] = instruction_for(copy, loads, address_of(in_shared(tiles, substitute(shared, axes), false)),
                                              handle, is_shared ? sharers.ranks : Expr());
+    const auto within = [&](const BulkDimension& dimension) -> Expr {
+      if (dimension.axis.empty()) return 0;
+      return umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size) * dimension.step;
+    };
     for (const auto& [at, side] : box) {
-      const BulkDimension& dimension = dimensions[at];
-      const Expr within =
-          dimension.axis.empty() ? 0 : umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size);
-      args.push_back(simplify(dimension.origin + within * dimension.step, tiles.scope.ranges));
+      Expr coordinate = dimensions[at].origin + within(dimensions[at]);
+      for (const BulkDimension& other : dimensions)
+        coordinate = other.shifts == at ? coordinate + within(other) : coordinate;
+      args.push_back(simplify(coordinate, tiles.scope.ranges));
     }
     return {effect(primitive, args)};
   });

@@ -1,5 +1,6 @@
 #include <span>
 
+#include "analysis/masked.h"
 #include "common/loops.h"
 #include "schedule/cpu/product.h"
 
@@ -55,6 +56,7 @@ class Builder {
       // An empty sum still makes one step, which sets it to zero.
       tile.push_back(loop(start, 0, maximum(depth, 1), product_.depth, std::move(step)));
     }
+    if (math_.masks_terms && is_float(atom_.accumulator)) append(tile, recompute_spoilt_sums(rows, columns));
     append(tile, epilogue(rows, columns));
     const Stmt tiles =
         loop(task, worker_, size_of(math_.batch) * down.count * across.count, product_.threads, std::move(tile));
@@ -184,6 +186,33 @@ class Builder {
     return result;
   }
 
+  /// Sets `total` to a product's sum at one point, without the terms that a mask leaves out.
+  [[nodiscard]] Block sum_plainly(const Product& product, const Expr& total) const {
+    const Expr term = cast(total->type, product.a) * cast(total->type, product.b);
+    std::vector<Expr> guards = guards_of_term(term);
+    std::erase_if(guards, has_load);
+    Block body = {{If{all_of(guards), {{Store{total, term, Op::add}}}}}};
+    for (const Index& index : math_.depth) body = {loop(variable(index.name), 0, extent_of(index), 1, std::move(body))};
+    body.insert(body.begin(), {Store{total, constant(total->type, 0)}});
+    return body;
+  }
+
+  Block recompute_spoilt_sums(const Stretch& rows, const Stretch& columns) {
+    Block result = {{Note{"A value behind the mask may have spoilt a sum, since 0 * NaN is NaN."}}};
+    append(result, over(rows, Level::none, [&](const Expr& row) {
+             return over(columns, Level::none, [&](const Expr& column) {
+               Block body;
+               for (std::size_t which = 0; which < math_.products.size(); ++which) {
+                 const Expr total =
+                     sum(which, udiv(row, atom_.m), udiv(column, atom_.n), umod(row, atom_.m), umod(column, atom_.n));
+                 body.push_back({If{binary(Op::not_equal, total, total), sum_plainly(math_.products[which], total)}});
+               }
+               return body;
+             });
+           }));
+    return result;
+  }
+
   Block epilogue(const Stretch& rows, const Stretch& columns) {
     Block result = {{Note{"Finish the tile."}}};
     append(result, in_parts(rows, "band", atom_.m, [&](const Expr& band, const Stretch& some_rows) {
@@ -194,7 +223,8 @@ class Builder {
                              for (std::size_t which = 0; which < math_.products.size(); ++which) {
                                body.push_back(let(math_.products[which].sum, sum(which, band, panel, row, column)));
                              }
-                             append(body, stores());
+                             const Expr& stored = product_.contraction.stored;
+                             append(body, stored ? Block{{If{stored, stores()}}} : stores());
                              return body;
                            });
              });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "analysis/masked.h"
 #include "common/facts.h"
 #include "schedule/cpu/product.h"
 #include "schedule/explain_places.h"
@@ -41,7 +42,7 @@ void sort_by_stride(std::vector<Index>& group, const Expr& expr, const Costs& co
   });
 }
 
-PackedProduct arranged(Contraction contraction, const Atom& atom, bool swapped, const Costs& costs) {
+PackedProduct arranged(ClippedContraction contraction, const Atom& atom, bool swapped, const Costs& costs) {
   if (swapped) {
     std::swap(contraction.rows, contraction.columns);
     for (Product& product : contraction.products) std::swap(product.a, product.b);
@@ -128,9 +129,14 @@ std::string names_of(const std::vector<Index>& group) {
 
 std::optional<PackedProduct> choose_packed_product(const Stmt& nest, const Costs& costs, const Team& team,
                                                    const Settings& settings) {
-  const std::optional<Contraction> found = is_matrix_product(nest) ? match_contraction(nest) : std::nullopt;
-  if (!found) return std::nullopt;
-  const Contraction& contraction = *found;
+  std::optional<ClippedContraction> found = match_clipped_contraction(nest);
+  std::vector<Expr> premises;
+  // Without the sizes, only an index of constant extent is split, which needs no premises.
+  if (found) split_divided_index(*found, {}, premises);
+  if (!found || found->segments || !found->pool.empty() || found->rows.empty() || found->columns.empty())
+    return std::nullopt;
+  keep_factors_inside(*found, costs.facts.buffers, costs.facts.ranges);
+  const ClippedContraction& contraction = *found;
   const std::vector<Atom>& atoms = costs.facts.target->atoms;
   const auto atom = std::ranges::find_if(atoms, [&](const Atom& each) {
     return std::ranges::all_of(contraction.products, [&](const Product& p) { return p.sum->type == each.accumulator; });

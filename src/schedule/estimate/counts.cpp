@@ -99,7 +99,7 @@ class WorkCounter {
   Type narrow_type(const Expr& expr) const {
     const Expr inner = unwidened(expr);
     const auto named = inner->op == Op::variable ? narrow_types_.find(inner->name) : narrow_types_.end();
-    return named != narrow_types_.end() ? named->second : inner->type;
+    return named != narrow_types_.end() ? named->second : unwidened_type(inner);
   }
 
   Sources sources_of(const Expr& expr) const {

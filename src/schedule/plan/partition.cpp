@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/clipped.h"
 #include "analysis/loop_forms.h"
+#include "analysis/masked.h"
 #include "analysis/segments.h"
 #include "common/facts.h"
 #include "ir/traverse.h"
@@ -62,6 +64,26 @@ bool has_choice(const Stmt& nest) {
   });
 }
 
+/// Whether the product pools or clips its results, which a plan can do only by repeating or storing it.
+bool must_run_alone(const Stmt& nest) {
+  const auto product = may_hold_product(nest) ? match_clipped_contraction(nest) : std::nullopt;
+  return product && (product->stored || !product->pool.empty());
+}
+
+/// Whether the product's masks only pad a convolution's edges, where no whole tile can be skipped.
+bool only_pads_edges(const Stmt& nest, const Integers& values) {
+  constexpr std::int64_t most_taps = 32;
+  const std::optional<Contraction> product = match_contraction(nest);
+  if (!product || product->products.size() != 1) return false;
+  std::vector<Expr> guards = guards_of_term(product->products[0].a);
+  std::ranges::copy(guards_of_term(product->products[0].b), std::back_inserter(guards));
+  const auto is_long_and_masked = [&](const Index& index) {
+    return mentions(all_of(guards), index.name) && estimate(index.extent, values) > most_taps;
+  };
+  return !guards.empty() && std::ranges::none_of(guards, has_load) &&
+         std::ranges::none_of(product->depth, is_long_and_masked);
+}
+
 class Partitioner {
  public:
   Partitioner(const Block& block, const Facts& facts, const Integers& values, const Settings& settings, Names& names)
@@ -71,7 +93,7 @@ class Partitioner {
       Unit unit = {{stmt}, effects_of(stmt), false, units_.size()};
       for (std::set<std::string>* touched : {&unit.effects.reads, &unit.effects.writes})
         std::erase_if(*touched, [&](const std::string& name) { return !facts.buffers.contains(name); });
-      unit.follows_product = as<For>(stmt) != nullptr && !has_binding(stmt) &&
+      unit.follows_product = as<For>(stmt) != nullptr && !has_binding(stmt) && !must_run_alone(stmt) &&
                              (may_hold_product(stmt) || meet(unit.effects.reads, from_products) ||
                               meet(unit.effects.writes, from_products));
       if (unit.follows_product) from_products.insert(unit.effects.writes.begin(), unit.effects.writes.end());
@@ -86,7 +108,7 @@ class Partitioner {
     for (std::size_t at = 0; at < units_.size(); ++at) {
       const Stmt& stmt = units_[at].statements[0];
       if (units_[at].follows_product && may_hold_product(stmt) &&
-          (!is_matrix_product(stmt) || (has_choice(stmt) && !match_segments(stmt))))
+          (!is_matrix_product(stmt) || (has_choice(stmt) && !match_segments(stmt) && !only_pads_edges(stmt, values_))))
         try_merging({at});
     }
     for (auto first = arrays_.begin(); first != arrays_.end();) {

@@ -7,6 +7,7 @@
 #include "schedule/plan/masks.h"
 #include "schedule/plan/model.h"
 #include "schedule/tile/factors.h"
+#include "schedule/tile/windows.h"
 
 namespace warploom {
 namespace {
@@ -117,6 +118,9 @@ bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, 
     return fetch.held || product.has_tile.at(side);
   }
   fetch = fetch_for(problem.products[at], tile, side);
+  // Only a lone product arranges its indices so that a repack never unfolds overlapping windows.
+  const auto overlaps = [](const Window& window) { return window.span() < window.points(); };
+  if (fetch.windows != 0 && std::ranges::any_of(windows_of(product.form, operand), overlaps)) return false;
   const int extent = extent_along(tile, side);
   const std::int64_t lead =
       fetch.depth_inner ? tile.k / (fetch.computed ? operand.packing : 1) : boxes_along(problem, axis, extent)[0];

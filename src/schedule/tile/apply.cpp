@@ -1,3 +1,4 @@
+#include "common/facts.h"
 #include "schedule/tile/builder.h"
 #include "schedule/tile/detours.h"
 #include "schedule/tile/row_classes.h"
@@ -70,6 +71,7 @@ Block sum_tile(TileBuilder& builder, const std::vector<View>& sources, const Til
     block.push_back({Map{{builder.accumulators.back()}, constant(product.sum->type, 0)}});
   }
   Block loop = main_loop(builder, sources, work);
+  append(loop, recompute_spoilt_sums(builder, work));
   for (const auto& [index, clip] : clips) builder.frame.clips[index] = clip;
   Epilogue epilogue = build_epilogue(builder, work.share);
   append(block, std::move(epilogue.before));
@@ -119,6 +121,7 @@ Block apply_tiles(const TileSchedule& chosen, const Facts& facts, const std::str
                     .resident = choice.resident,
                     .dependent = schedule.dependent,
                     .teams = choice.teams};
+  for (const Expr& premise : schedule.form.premises) builder.host.push_back(assumption(premise));
   std::vector<View> sources;
   for (std::size_t at = 0; at < schedule.fetches.size(); ++at) sources.push_back(source_for(builder, at));
 

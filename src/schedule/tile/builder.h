@@ -64,6 +64,9 @@ Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at,
 /// Fetches what a product's scale reads in this step, and returns its factors in terms of tiles.
 Factors hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block);
 
+/// After the main loop of a form that masks terms: a thread that holds NaN takes its sums again, without those terms.
+Block recompute_spoilt_sums(TileBuilder& builder, const TileWork& work);
+
 struct Epilogue {
   Block before;  ///< Loads that go ahead of the main loop.
   Block after;

@@ -146,7 +146,8 @@ class Ranking {
   void add_depths(TileChoice choice) {
     const Atom& atom = *choice.atom;
     const int line = 128 / bytes_of(atom.operand);
-    const std::int64_t terms = problem_.form->depth[0].size;
+    const std::int64_t terms =
+        problem_.form->spreads_depth ? size_of(problem_.form->depth) : problem_.form->depth[0].size;
     // Plain multiply-adds are unrolled, and a deeper step would overflow the instruction cache.
     std::vector<int> depths;
     if (!atom.scalar) depths.push_back(line);
@@ -157,6 +158,8 @@ class Ranking {
     if (is_scaled && depths.back() == line) depths.push_back(line / 2);
     if (atom.scalar || is_scaled || terms < line || (terms % (line / 2) != 0 && terms < 2 * line))
       depths.push_back(line / 4);
+    // A smaller box may divide the positions where a larger one does not.
+    if (problem_.form->spreads_depth && depths.back() == line) depths.push_back(line / 2);
     for (int deeper = 2; deeper <= 4 && atom.reads_shared && (choice.m + choice.n) * deeper <= 400; deeper *= 2) {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
@@ -217,10 +220,14 @@ class Ranking {
     const TileCounts alone = counts_of(problem_, choice);
     // Sharing the rows' operand too pays only where the bulk engine is slow.
     const bool is_slow = std::ranges::any_of(problem_.traits.operands, &Traits::straddles);
+    // Clusters of four leave multiprocessors idle, which a convolution that shifts each row of its result cannot spare.
+    const auto is_shifted = [](const Traits& traits) { return traits.inner && traits.run_bytes < 16; };
+    const bool shifts_results = problem_.form->has_windows && std::ranges::any_of(problem_.traits.results, is_shifted);
     std::vector<Grid> clusters = {{1, 1}};
     for (const Grid& cluster : {Grid{2, 1}, {4, 1}, {1, 2}, {1, 4}, {2, 2}, {2, 4}, {4, 2}}) {
       const bool fits = cluster[0] * cluster[1] <= largest_cluster(*problem_.target) && cluster[0] <= alone.rows &&
                         cluster[1] <= alone.columns;
+      if (shifts_results && cluster[0] * cluster[1] > 2) continue;
       if (choice.atom->reads_shared && fits && (is_slow || cluster[1] == 1)) clusters.push_back(cluster);
     }
     for (const Grid& cluster : either(wanted_.cluster, clusters)) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analysis/segments.h"
+#include "ir/print.h"
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
 #include "schedule/tile/detours.h"
@@ -44,13 +45,13 @@ TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings&
   };
   if (form.segments && std::ranges::any_of(form.results, is_read)) problem.store = StoreMode::direct;
   problem.always_packs = settings.contains("pack") && settings.at("pack") == "all";
-  // The first trial finds which index is contiguous where, and the second uses boxes that respect that.
-  const Boxes depth = boxes_along(problem, depth_group, 128);
-  problem.traits =
-      traits_of(form, {boxes_for(form.sides[0], 128, 128), boxes_for(form.sides[1], 128, 128)}, depth, facts);
-  if (form.sides[0].size() + form.sides[1].size() > 2) {
-    problem.traits = traits_of(form, {boxes_along(problem, 0, 128), boxes_along(problem, 1, 128)}, depth, facts);
-  }
+  problem.traits = orders_of(form, facts);
+  const auto trial_boxes = [&](std::size_t side) {
+    const std::int64_t pool = pool_of(form.sides.at(side));
+    return boxes_along(problem, side, pool == 1 ? 128 : 32 * pool);
+  };
+  problem.traits = traits_of(form, {trial_boxes(0), trial_boxes(1)},
+                             boxes_along(problem, depth_group, form.spreads_depth ? 64 : 128), facts);
   return problem;
 }
 
@@ -268,6 +269,14 @@ std::optional<TileSchedule> best_with_or_without_classes(TileProblem problem, co
   return best;
 }
 
+/// Whether results that leave slowly might be better written to workspace first. A filter's gradient is too small for
+/// that to matter, and rows of a few residues would be mostly padding there.
+bool may_gain_from_packing(const TileSchedule& schedule) {
+  const TileForm& form = schedule.form;
+  const bool is_pointless = form.has_windows && (schedule.choice.split_k > 1 || form.sides[1][0].size < 8);
+  return schedule.stores[0] == StoreMode::direct && !is_pointless;
+}
+
 /// The best schedule that leaves by this outlet.
 std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, const Facts& outer, const Integers& values,
                                        const Settings& settings, std::vector<TileChoice>& ranked) {
@@ -288,15 +297,15 @@ std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, cons
 
 }  // namespace
 
-std::optional<Contraction> product_to_tile(const Stmt& nest, const Facts& facts) {
-  std::optional<Contraction> product = match_whole_or_segments(nest);
+std::optional<ClippedContraction> product_to_tile(const Stmt& nest, const Facts& facts) {
+  std::optional<ClippedContraction> product = match_clipped_contraction(nest);
   const bool is_safe =
       product && (!product->segments || may_run_whole(nest, *product->segments, facts.premises, facts.buffers));
   return is_safe ? product : std::nullopt;
 }
 
-std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values,
-                                         const Settings& settings) {
+std::optional<TileSchedule> choose_tiles(const ClippedContraction& contraction, const Facts& facts,
+                                         const Integers& values, const Settings& settings) {
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
   const std::optional<TileForm> form = form_of(contraction, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
@@ -307,7 +316,7 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
   if (finish != "apart") best = choose_for(Outlet::results, *form, facts, values, settings, ranked);
   for (const Outlet outlet : {Outlet::shares, Outlet::packed_results}) {
     const bool may_help = best && (outlet == Outlet::shares ? best->choice.split_k > 1 || best->choice.stream_k
-                                                            : best->stores[0] == StoreMode::direct);
+                                                            : may_gain_from_packing(*best));
     if (!may_finish_apart(*form, 1) || !(finish ? finish == "apart" : may_help)) continue;
     try {
       keep_faster(best, choose_for(outlet, *form, facts, values, settings, ranked));
@@ -324,8 +333,8 @@ std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const F
 }
 
 std::string details_of(const Fetch& fetch) {
-  return fmt::format(" {} {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed, fetch.held,
-                     fetch.depth_inner, fetch.pitch_bytes, fetch.has_small_offsets);
+  return fmt::format(" {} {} {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed,
+                     fetch.held, fetch.depth_inner, fetch.pitch_bytes, fetch.has_small_offsets, fetch.windows);
 }
 
 std::string details_of(const TileSchedule& schedule) {
@@ -334,8 +343,10 @@ std::string details_of(const TileSchedule& schedule) {
       fmt::format("{} {} {} {} {} {}", schedule.choice.atom->name, schedule.side_boxes[0], schedule.side_boxes[1],
                   schedule.rotated, schedule.vectors_early, schedule.matrices_early);
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
-    for (const FormIndex& index : *group) details += " " + index.name;
+    for (const FormIndex& index : *group) details += fmt::format(" {} {} {}", index.name, index.pitch, index.multiple);
   }
+  details += fmt::format(" {} {}", form.spreads_depth, schedule.depth_boxes);
+  for (const Expr& premise : form.premises) details += " " + print(premise);
   for (const Fetch& fetch : schedule.fetches) details += details_of(fetch);
   if (schedule.classes) details += fmt::format(" classes {}", schedule.classes->operand);
   for (const StoreMode mode : schedule.stores) details += fmt::format(" {}", static_cast<int>(mode));

@@ -45,7 +45,8 @@ double matrix_load_cycles(const TileProblem& problem, const TileChoice& choice) 
 double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
   const TileForm& form = *problem.form;
   const TileCosts& costs = problem.target->costs;
-  const double elements = std::min(real(choice.m), real(size_of(form.sides.at(side_of(choice, 0))))) * choice.n;
+  const double elements =
+      std::min(real(choice.m), real(size_of(form.sides.at(side_of(choice, 0))))) * stored_columns(form, choice);
   double cycles = costs.finish_cycles + elements * (std::max(0, problem.traits.epilogue_operations - 1) / 100.0 +
                                                     matrix_load_cycles(problem, choice));
   for (std::size_t at = 0; at < form.results.size(); ++at) {
@@ -67,7 +68,7 @@ double finish_cycles(const TileProblem& problem, const TileChoice& choice) {
     if (!traits.inner) cycles += (choice.classes[0] > 1 ? 0.5 : choice.classes[1] > 1 ? 1.5 : 3) * elements;
     cycles += mode == StoreMode::direct
                   ? bytes / std::min(real(traits.run_bytes), direct_bytes(problem, choice, at)) / 4
-                  : real(choice.n) / choice.chunk * costs.chunk_cycles;
+                  : real(stored_columns(form, choice)) / choice.chunk * costs.chunk_cycles;
   }
   return cycles;
 }
@@ -122,8 +123,9 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
   }
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const double bytes = problem.traits.operands[at].bytes;
-    const double packed =
-        batch * real(size_of(form.sides.at(form.operands[at].side))) * real(size_of(form.depth)) * bytes_of(form.type);
+    const double points = batch * real(size_of(form.sides.at(form.operands[at].side))) * real(size_of(form.depth));
+    const double elements = problem.traits.operands[at].packed_elements;
+    const double packed = (elements > 0 ? elements : points) * bytes_of(form.type);
     const bool is_packed = fetch_for(problem, choice, at).packed;
     const Reuse reuse = reuse_of(problem, choice, counts, side_of(choice, form.operands[at].side));
     const Traits& traits = problem.traits.operands[at];

@@ -4,6 +4,7 @@
 
 #include "common/facts.h"
 #include "schedule/nest/nest.h"
+#include "schedule/tile/packing.h"
 
 namespace warploom {
 namespace {
@@ -12,8 +13,7 @@ constexpr int result_row_elements = 16;
 
 /// Declares workspace over the indices, with the first one's extent padded to a multiple of `line`, and returns its
 /// element at them.
-Expr declare_over(LaunchBuilder& builder, const std::string& stem, Type type, const Group& indices, std::int64_t line,
-                  bool is_small) {
+Expr declare_over(LaunchBuilder& builder, const std::string& stem, Type type, const Group& indices, std::int64_t line) {
   std::vector<Expr> shape;
   std::vector<Expr> subscripts;
   for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
@@ -21,7 +21,7 @@ Expr declare_over(LaunchBuilder& builder, const std::string& stem, Type type, co
     subscripts.push_back(variable(index->name));
   }
   const Buffer& buffer = declare_workspace(builder, stem, type, shape);
-  if (is_small) builder.host.push_back(check_small(buffer));
+  builder.host.push_back(check_small(buffer));
   return load(buffer.name, buffer.type, subscripts);
 }
 
@@ -113,19 +113,19 @@ void join_last_repacks(LaunchBuilder& builder) {
 
 View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand, const Fetch& fetch,
             const Integers& values) {
-  const Group& side = form.sides.at(operand.side);
-  Group indices = fetch.depth_inner ? form.depth : side;
-  std::ranges::copy(fetch.depth_inner ? side : form.depth, std::back_inserter(indices));
-  std::ranges::copy_if(form.batch, std::back_inserter(indices),
-                       [&](const FormIndex& index) { return mentions(operand.factor, index.name); });
-  const Expr element = declare_over(builder, operand.name + "_packed", form.type, indices,
-                                    fetch.pitch_bytes / bytes_of(form.type), fetch.has_small_offsets);
+  const Packing packing =
+      packing_of(form, operand, fetch.depth_inner, fetch.pitch_bytes / bytes_of(form.type), builder.facts);
+  const auto outermost_first = [](const std::vector<Expr>& list) { return std::vector(list.rbegin(), list.rend()); };
+  const Buffer& buffer = declare_workspace(builder, operand.name + "_packed", form.type, outermost_first(packing.shape),
+                                           outermost_first(packing.strides));
+  if (fetch.has_small_offsets) builder.host.push_back(check_small(buffer));
   Facts facts = builder.facts;
   facts.small_offsets = facts.small_offsets && fetch.has_small_offsets;
-  const Block nest = loops_over(indices, {{Store{element, operand.factor}}});
+  const Block nest = loops_over(
+      packing.loops, {{Store{load(buffer.name, buffer.type, outermost_first(packing.written)), packing.value}}});
   append(builder.host, launch_nest(builder, "pack_" + operand.name, nest, facts, values));
   join_last_repacks(builder);
-  return {element};
+  return {load(buffer.name, buffer.type, outermost_first(packing.read)), packing.where};
 }
 
 bool may_finish_apart(const TileForm& form, int parts) {
@@ -133,14 +133,14 @@ bool may_finish_apart(const TileForm& form, int parts) {
   indices[0].size = round_up(indices[0].size, result_row_elements);
   double elements = parts;
   for (const FormIndex& index : indices) elements *= static_cast<double>(index.size);
-  return !form.segments && 2 * elements < small_limit;
+  return !form.segments && pool_of(form) == 1 && 2 * elements < small_limit;
 }
 
 std::vector<Store> results_in_workspace(LaunchBuilder& builder, const TileForm& form, const Expr& part, int parts) {
   Group indices = points_of(form);
   std::vector<Store> stores;
   const auto add = [&](const std::string& stem, const Expr& value) {
-    const Expr element = declare_over(builder, stem, value->type, indices, result_row_elements, true);
+    const Expr element = declare_over(builder, stem, value->type, indices, result_row_elements);
     stores.push_back({parts == 1 ? element : in_part(element, part), value});
   };
   if (parts == 1) {
@@ -157,6 +157,7 @@ Block finish_apart(LaunchBuilder& builder, const TileForm& form, const std::vect
   Block body = parts == 1 ? Block() : add_parts(*builder.names, form, stored, parts);
   for (std::size_t at = 0; parts == 1 && at < stored.size(); ++at)
     body.push_back({Store{form.results[at].target, stored[at].target}});
+  if (form.stored) body = {{If{form.stored, std::move(body)}}};
   return launch_nest(builder, "finish", loops_over(points_of(form), std::move(body)), builder.facts, values);
 }
 

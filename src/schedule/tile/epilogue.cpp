@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/pooled.h"
 #include "schedule/tile/builder.h"
 #include "schedule/tile/traits.h"
 
@@ -12,9 +13,10 @@ struct Chunk {
   Expr column;  ///< Within the tile.
 };
 
-Block for_each_chunk(TileBuilder& builder, const Expr& axis, const std::function<Block(const Chunk&)>& body) {
+Block for_each_chunk(TileBuilder& builder, const Expr& axis, int columns,
+                     const std::function<Block(const Chunk&)>& body) {
   const TileChoice& choice = builder.schedule->choice;
-  return repeat(builder, "chunk", choice.n / choice.chunk,
+  return repeat(builder, "chunk", columns / choice.chunk,
                 [&](const Expr& index) { return body({axis, index * choice.chunk + axis}); });
 }
 
@@ -42,7 +44,7 @@ Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& lat
   const TileForm& form = builder.schedule->form;
   Block block;
   for (const Expr& element : late) held.emplace_back(element, fetch(builder, block, element, chunk));
-  const Expr inside = in_chunk(builder, clip_of({form.sides.data(), &form.sides[1]}, builder.frame), chunk);
+  const Expr inside = in_chunk(builder, clip_of_results(form, builder.frame, builder.facts.ranges), chunk);
   std::vector<Expr> outs;
   for (const Store& result : form.results) {
     const Expr value = in_chunk(builder, over_tiles(result.value, builder.frame, builder.facts.ranges, held), chunk);
@@ -54,7 +56,7 @@ Block finish_chunk(TileBuilder& builder, Held held, const std::vector<Expr>& lat
     const View result = point_view(form.results[at].target, form, builder.frame, builder.facts.ranges);
     const TileChoice& choice = builder.schedule->choice;
     store_tile(builder, block, outs[at], in_chunk(builder, result, chunk), builder.schedule->stores[at],
-               choice.chunk < choice.n ? 2 : 1);
+               choice.chunk < stored_columns(form, choice) ? 2 : 1);
   }
   return block;
 }
@@ -91,13 +93,14 @@ Block add_shares(TileBuilder& builder, const Expr& accumulator, const std::funct
   const Expr part = variable(builder.names->fresh("other"), Type::i32);
   builder.facts.ranges[part->name] = {0, Range::unbounded};
   const auto parts = as_integer(count);
-  return {{Map{{accumulator}, constant(accumulator->type, 0)}},
-          {For{.index = part,
-               .begin = 0,
-               .end = count,
-               .step = 1,
-               .body = for_each_chunk(builder, chunk_axis, [&](const Chunk& chunk) { return add(part, chunk); }),
-               .unrolled = parts && *parts * choice.m * choice.n <= most_unrolled_elements}}};
+  return {
+      {Map{{accumulator}, constant(accumulator->type, 0)}},
+      {For{.index = part,
+           .begin = 0,
+           .end = count,
+           .step = 1,
+           .body = for_each_chunk(builder, chunk_axis, choice.n, [&](const Chunk& chunk) { return add(part, chunk); }),
+           .unrolled = parts && *parts * choice.m * choice.n <= most_unrolled_elements}}};
 }
 
 /// Each block publishes its share of the sum. The last to arrive adds all shares up in one order, whichever block it
@@ -119,6 +122,22 @@ Block after_arrival(TileBuilder& builder, Block epilogue, const Share& share, co
   return publish;
 }
 
+/// The points of a pool are the outermost digit of the tile's columns.
+Held hold_sums(const TileBuilder& builder) {
+  const TileForm& form = builder.schedule->form;
+  const int columns = stored_columns(form, builder.schedule->choice);
+  Held held;
+  for (std::size_t at = 0; at < form.products.size(); ++at) {
+    const Expr& sums = builder.accumulators[at];
+    held.emplace_back(form.products[at].sum, sums);
+    for (int point = 0; point < pool_of(form); ++point) {
+      held.emplace_back(pooled_sum(form.products[at].sum, point),
+                        with_args(sums, {builder.axes[0], builder.axes[1] + point * columns}));
+    }
+  }
+  return held;
+}
+
 }  // namespace
 
 Epilogue build_epilogue(TileBuilder& builder, const Share& share) {
@@ -126,9 +145,8 @@ Epilogue build_epilogue(TileBuilder& builder, const Share& share) {
   const TileForm& form = schedule.form;
   const TileChoice& choice = schedule.choice;
   Epilogue epilogue;
-  Held held;
-  for (std::size_t at = 0; at < form.products.size(); ++at)
-    held.emplace_back(form.products[at].sum, builder.accumulators[at]);
+  const int columns = stored_columns(form, choice);
+  Held held = hold_sums(builder);
   std::vector<Expr> late;
   // An opaque fragment has no rows or columns to broadcast along, so its epilogue reads memory element by element.
   for (const Expr& element : choice.atom->opaque ? std::vector<Expr>() : epilogue_loads(form)) {
@@ -142,8 +160,8 @@ Epilogue build_epilogue(TileBuilder& builder, const Share& share) {
   const Expr axis =
       choice.chunk == choice.n ? builder.axes[1] : add_axis(builder, builder.names->fresh("column"), choice.chunk);
   epilogue.after = {{Note{"The epilogue."}}};
-  append(epilogue.after,
-         for_each_chunk(builder, axis, [&](const Chunk& chunk) { return finish_chunk(builder, held, late, chunk); }));
+  append(epilogue.after, for_each_chunk(builder, axis, columns,
+                                        [&](const Chunk& chunk) { return finish_chunk(builder, held, late, chunk); }));
   if (as_integer(share.count) != 1) epilogue.after = after_arrival(builder, std::move(epilogue.after), share, axis);
   return epilogue;
 }

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "analysis/masked.h"
 #include "analysis/statements.h"
 #include "common/facts.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
 #include "schedule/tile/factors.h"
+#include "schedule/tile/groups.h"
 #include "schedule/tile/traits.h"
+#include "schedule/tile/windows.h"
 
 namespace warploom {
 namespace {
@@ -23,6 +26,7 @@ std::vector<Expr*> expressions_of(TileForm& form) {
   for (FormProduct& product : form.products) {
     if (product.scale) all.push_back(&product.scale);
   }
+  if (form.stored) all.push_back(&form.stored);
   return all;
 }
 
@@ -122,6 +126,21 @@ bool is_scale_steady(const TileForm& form, const FormIndex& index) {
   });
 }
 
+void mark_shared_subscripts(TileForm& form) {
+  std::vector<Expr> sums;
+  for (const Expr* expr : expressions_of(form)) {
+    visit(*expr, [&](const Expr& node) {
+      if (node->op != Op::load) return;
+      std::ranges::copy_if(node->args, std::back_inserter(sums),
+                           [](const Expr& subscript) { return linear_form(subscript).terms.size() > 1; });
+    });
+  }
+  for (Group* group : groups_of(form)) {
+    for (FormIndex& index : *group)
+      index.shares_subscript = std::ranges::any_of(sums, [&](const Expr& sum) { return mentions(sum, index.name); });
+  }
+}
+
 /// Tiles address an array with an `i32` for each axis.
 bool has_long_axis(TileForm& form, const Facts& facts, const Integers& values) {
   const auto is_long = [&](const Expr& extent) { return estimate(extent, values) >= 2 * small_limit; };
@@ -145,6 +164,7 @@ void find_raw(const TileForm& form, Operand& operand) {
   });
   operand.raw = {};
   if (operand.source.element || loads.size() != 1 || loads[0]->type == Type::boolean) return;
+  if (form.spreads_depth || form.depth[0].pitch != 0) return;
   operand.packing = static_cast<int>(period_along(loads[0], term));
   const bool is_plain = most_packed % operand.packing == 0 && per_period(loads[0], term, operand.packing);
   if (is_plain && (operand.packing == 1 || form.depth.size() == 1)) operand.raw = loads[0];
@@ -194,6 +214,19 @@ std::int64_t size_of(const Group& group) {
   return size;
 }
 
+std::int64_t pool_of(const Group& side) {
+  std::int64_t points = 1;
+  for (const FormIndex& index : side) points *= index.is_pooled ? index.size : 1;
+  return points;
+}
+
+std::int64_t pool_of(const TileForm& form) { return pool_of(form.sides[0]) * pool_of(form.sides[1]); }
+
+Group without_pool(Group side) {
+  std::erase_if(side, [](const FormIndex& index) { return index.is_pooled; });
+  return side;
+}
+
 bool mentions(const Expr& expr, const Group& group) {
   return std::ranges::any_of(group, [&](const FormIndex& index) { return mentions(expr, index.name); });
 }
@@ -211,8 +244,12 @@ std::string contiguous_index(const Expr& element, const TileForm& form, const Fa
   return {};
 }
 
-std::optional<TileForm> form_of(const Contraction& contraction, const Facts& facts, const Integers& values) {
+std::optional<TileForm> form_of(ClippedContraction contraction, const Facts& facts, const Integers& values) {
   TileForm form;
+  split_divided_index(contraction, values, form.premises);
+  keep_factors_inside(contraction, facts.buffers, facts.ranges);
+  form.stored = contraction.stored;
+  form.masks_terms = contraction.masks_terms;
   if (contraction.rows.empty() || contraction.columns.empty() ||
       !read_group(contraction.batch, facts, values, form.batch) ||
       !read_group(contraction.rows, facts, values, form.sides[0]) ||
@@ -235,12 +272,13 @@ std::optional<TileForm> form_of(const Contraction& contraction, const Facts& fac
   };
   if (std::ranges::none_of(form.depth, narrows_along) && !add_products(form, contraction, first, "", *facts.target))
     return std::nullopt;
-  if (has_long_axis(form, facts, values)) return std::nullopt;
+  if (has_long_axis(form, facts, values) || (form.masks_terms && has_scale(form))) return std::nullopt;
   if (const auto& segments = contraction.segments) {
     const std::size_t side = mentions(variable(segments->index), form.sides[0]) ? 0 : 1;
     if (form.sides.at(side).size() != 1 || form.batch.size() != 1) return std::nullopt;
     form.segments = {side, segments->begin, segments->end};
   }
+  widen_groups(form, facts);
   for (Group* group : groups_of(form)) {
     while (merge_two(form, *group, facts)) {
     }
@@ -253,7 +291,12 @@ std::optional<TileForm> form_of(const Contraction& contraction, const Facts& fac
   const auto steady = std::ranges::find_if(form.depth, [&](const FormIndex& i) { return is_scale_steady(form, i); });
   if (steady == form.depth.end()) return std::nullopt;
   std::rotate(form.depth.begin(), steady, steady + 1);
+  Group& pooled = form.sides.at(contraction.pools_rows ? first : 1 - first);
+  for (const auto& [name, extent] : contraction.pool)
+    pooled.push_back({.name = name, .extent = extent, .size = extent->integer, .is_pooled = true});
+  if (size_of(pooled) >= small_limit || !arrange_windows(form, facts)) return std::nullopt;
   for (Operand& operand : form.operands) find_raw(form, operand);
+  mark_shared_subscripts(form);
   return form;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/contraction.h"
+#include "analysis/clipped.h"
 #include "common/problem.h"
 
 namespace warploom {
@@ -11,6 +11,13 @@ struct FormIndex {
   Expr extent;
   std::int64_t size = 1;  ///< The extent in this call.
   bool merged = false;    ///< As a subscript, it runs past the end of its array's axis into the next ones.
+  /// If not 0, it counts a second index in its quotient by this, and a padded first one in the remainder.
+  std::int64_t pitch = 0;
+  /// If not 0, this divides the extent. A box that divides it needs no clip, and is preferred.
+  std::int64_t multiple = 0;
+  /// Results depend on all its values, so each tile holds them all. Such indices come last in their side.
+  bool is_pooled = false;
+  bool shares_subscript = false;  ///< Some access adds another index to it, as in `x[32 * g + c]`.
 };
 /// Innermost first.
 using Group = std::vector<FormIndex>;
@@ -48,10 +55,15 @@ struct TileForm {
   std::vector<Store> results;
   Type type = Type::none;  ///< Of every factor.
   std::optional<SideSegments> segments;
+  Expr stored;                 ///< Results are stored only at the points where this holds; absent if at all.
+  std::vector<Expr> premises;  ///< What the form assumes of the sizes, for the host to check.
+  bool masks_terms = false;    ///< As in `Contraction`.
+  bool has_windows = false;    ///< An index of the depth shares a subscript with one of a side.
+  bool spreads_depth = false;  ///< A step is a box over several indices, and tiles are contiguous along their sides.
 };
 
 /// Empty unless it has rows and columns, and every group's size is known to be positive and to fit an `i32`.
-std::optional<TileForm> form_of(const Contraction& contraction, const Facts& facts, const Integers& values);
+std::optional<TileForm> form_of(ClippedContraction contraction, const Facts& facts, const Integers& values);
 
 /// The form whose one operand is the plain read of `operand.raw`, with a term for each element of it.
 TileForm staged_form(const TileForm& form, const Operand& operand);
@@ -68,6 +80,10 @@ void find_raw(const TileForm& form, Operand& operand);
 
 bool has_scale(const TileForm& form);
 std::int64_t size_of(const Group& group);
+/// The points that one result depends on.
+std::int64_t pool_of(const Group& side);
+std::int64_t pool_of(const TileForm& form);
+Group without_pool(Group side);
 bool mentions(const Expr& expr, const Group& group);
 /// The index that is the array's contiguous subscript in this access, or an empty string.
 std::string contiguous_index(const Expr& element, const TileForm& form, const Facts& facts);

@@ -5,12 +5,17 @@
 namespace warploom {
 namespace {
 
+/// The tiles that cover the group. Those that must be clipped inside a window are slower, and count double.
+std::int64_t weighted_count(const Group& group, const Boxes& boxes) {
+  return tile_count(group, boxes) * (divides_windows(group, boxes) ? 1 : 2);
+}
+
 /// Tries every way to give `extent` to the indices from `at` on: powers of two, and the rest to the last that takes
 /// any.
 void search_boxes(const Group& group, std::size_t at, std::int64_t extent, std::int64_t least, Boxes& boxes,
                   Boxes& best) {
   boxes[at] = extent;
-  if (best.empty() || tile_count(group, boxes) < tile_count(group, best)) best = boxes;
+  if (best.empty() || weighted_count(group, boxes) < weighted_count(group, best)) best = boxes;
   constexpr std::size_t most_boxed = 4;
   for (std::int64_t box = extent & -extent; box >= least && at + 1 < std::min(group.size(), most_boxed); box /= 2) {
     if (box == extent) continue;
@@ -55,10 +60,19 @@ std::int64_t tile_count(const Group& group, const Boxes& boxes) {
   return count;
 }
 
+bool divides_windows(const Group& group, const Boxes& boxes) {
+  for (std::size_t at = 0; at < group.size(); ++at) {
+    if (group[at].multiple % boxes[at] != 0) return false;
+  }
+  return true;
+}
+
 Boxes boxes_for(const Group& group, std::int64_t extent, std::int64_t run) {
-  Boxes boxes(group.size(), 1);
+  const Group tiled = without_pool(group);
+  Boxes boxes(tiled.size(), 1);
   Boxes best;
-  search_boxes(group, 0, extent, run, boxes, best);
+  search_boxes(tiled, 0, std::max<std::int64_t>(extent / pool_of(group), 1), run, boxes, best);
+  for (std::size_t at = tiled.size(); at < group.size(); ++at) best.push_back(group[at].size);
   return best;
 }
 
@@ -72,10 +86,13 @@ void place_group(Frame& frame, const Group& group, const Boxes& boxes, const std
     Expr within = boxes[at] == 1 ? 0 : udiv(axis, radix);
     radix *= boxes[at];
     if (radix < extent) within = umod(within, boxes[at]);
-    frame.places[index.name] = {origins[at], within, boxes[at]};
-    frame.indices[index.name] = origins[at] + within;
-    if (boxes[at] > 1 || index.merged || (may_overrun && at + 1 == group.size())) {
-      frame.clips[index.name] = less(origins[at] + within, cast(Type::i32, index.extent));
+    const Expr origin = index.is_pooled ? 0 : origins[at];
+    frame.places[index.name] = {origin, within, boxes[at]};
+    frame.indices[index.name] = origin + within;
+    if (index.is_pooled) continue;
+    const bool is_even = boxes[at] == 1 || (index.multiple != 0 && index.multiple % boxes[at] == 0);
+    if (!is_even || index.merged || (may_overrun && at + 1 == origins.size())) {
+      frame.clips[index.name] = less(origin + within, cast(Type::i32, index.extent));
     }
   }
 }
@@ -113,13 +130,25 @@ Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame) {
   return conditions.empty() ? Expr() : all_of(conditions);
 }
 
+Expr clip_of_results(const TileForm& form, const Frame& frame, const Ranges& ranges) {
+  const Expr inside = clip_of({form.sides.data(), &form.sides[1]}, frame);
+  if (!form.stored) return inside;
+  const Expr stored = in_frame(form.stored, frame, ranges);
+  return inside ? both(inside, stored) : stored;
+}
+
 View point_view(const Expr& element, const TileForm& form, const Frame& frame, const Ranges& ranges) {
   Group used;
+  Group unused;
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
-    std::ranges::copy_if(*group, std::back_inserter(used),
-                         [&](const FormIndex& index) { return mentions(element, index.name); });
+    for (const FormIndex& index : *group) (mentions(element, index.name) ? used : unused).push_back(index);
   }
-  return {in_frame(element, frame, ranges), clip_of({&used}, frame)};
+  std::vector<Expr> conditions = conjuncts(clip_of({&used}, frame));
+  for (const Expr& condition : conjuncts(form.stored)) {
+    if (!mentions(condition, unused) && !mentions(element, form.depth))
+      conditions.push_back(in_frame(condition, frame, ranges));
+  }
+  return {in_frame(element, frame, ranges), conditions.empty() ? Expr() : all_of(conditions)};
 }
 
 View operand_view(const View& source, const Buffer& array, const TileForm& form, const Frame& frame,
@@ -127,7 +156,13 @@ View operand_view(const View& source, const Buffer& array, const TileForm& form,
   const Expr element = in_frame(source.element, frame, ranges);
   std::vector<Expr> conditions;
   add_new(conditions, in_frame(source.where, frame, ranges));
-  add_new(conditions, clip_of({&form.depth}, frame));
+  // An index that has one value in a tile never overruns. Its clip only tells how long an axis of its own is.
+  Group terms = form.depth;
+  std::erase_if(terms, [&](const FormIndex& index) {
+    return frame.places.contains(index.name) && frame.places.at(index.name).box == 1 &&
+           std::ranges::count(source.element->args, variable(index.name)) == 0;
+  });
+  add_new(conditions, clip_of({&terms}, frame));
   for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1]}) {
     for (const FormIndex& index : *group) {
       for (std::size_t at = 0; at < array.shape.size() && frame.clips.contains(index.name); ++at) {

@@ -12,6 +12,8 @@ using Boxes = std::vector<std::int64_t>;
 /// The boxes of `extent` elements in all that waste the least, and keep at least `run` along the innermost index.
 Boxes boxes_for(const Group& group, std::int64_t extent, std::int64_t run);
 std::int64_t tile_count(const Group& group, const Boxes& boxes);
+/// Whether each box divides its index's `multiple`.
+bool divides_windows(const Group& group, const Boxes& boxes);
 
 /// Where a tile lies along one index.
 struct TilePlace {
@@ -28,7 +30,7 @@ struct Frame {
 };
 
 /// Adds a group whose tile starts at `origins` and is run over by `axis`. With `may_overrun`, a whole tile may lie
-/// past the outermost index's end.
+/// past the outermost index's end. Pooled indices take no origin.
 void place_group(Frame& frame, const Group& group, const Boxes& boxes, const std::vector<Expr>& origins,
                  const Expr& axis, bool may_overrun = false);
 
@@ -42,6 +44,8 @@ bool reads_at_each_point(const Expr& value, const Facts& facts);
 Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges);
 /// That no index of the groups overruns; absent if none can.
 Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame);
+/// That a point of the tile is stored; absent if all are.
+Expr clip_of_results(const TileForm& form, const Frame& frame, const Ranges& ranges);
 /// An access that no shared tile stages, clipped to the contraction's points.
 View point_view(const Expr& element, const TileForm& form, const Frame& frame, const Ranges& ranges);
 /// An operand's tile. Terms past the depth are zero. Rows past the end feed only results that are dropped, so they

@@ -33,9 +33,11 @@ Expr declare_tile(LaunchBuilder& builder, Block& block, const std::string& stem,
   return load(tile.name, type, axes);
 }
 
-const Buffer& declare_workspace(LaunchBuilder& builder, const std::string& stem, Type type, std::vector<Expr> shape) {
+const Buffer& declare_workspace(LaunchBuilder& builder, const std::string& stem, Type type, std::vector<Expr> shape,
+                                std::vector<Expr> strides) {
   for (Expr& extent : shape) extent = cast(Type::i64, extent);
-  Buffer buffer = {.name = builder.names->fresh(stem), .type = type, .shape = std::move(shape)};
+  Buffer buffer = {
+      .name = builder.names->fresh(stem), .type = type, .shape = std::move(shape), .strides = std::move(strides)};
   buffer.alignment = alignment_of(buffer, builder.facts.ranges);
   builder.host.push_back({Decl{buffer}});
   buffer.strides = strides_of(buffer);
@@ -88,8 +90,11 @@ std::vector<Expr> origins_of(LaunchBuilder& builder, Block& block, const Group& 
   std::vector<Expr> origins;
   for (std::size_t at = 0; at < group.size(); ++at) {
     const bool is_last = at + 1 == group.size();
-    origins.push_back(
-        name_value(builder, block, group[at].name + "0", (is_last ? id : umod(id, counts.each[at])) * boxes[at]));
+    Expr place = is_last ? id : umod(id, counts.each[at]);
+    // To give such an index a dimension of a bulk copy, lowering must see that no tile starts before 0.
+    if (group[at].shares_subscript && range_of(place * boxes[at], builder.facts.ranges).low < 0)
+      place = minimum(maximum(place, 0), (2 * small_limit - 1) / boxes[at] - 1);
+    origins.push_back(name_value(builder, block, group[at].name + "0", place * boxes[at]));
     id = udiv(id, counts.each[at]);
   }
   return origins;

@@ -20,8 +20,9 @@ Expr add_axis(LaunchBuilder& builder, const std::string& name, std::int64_t exte
 /// Declares a tile over `axes` at the end of `block`, and returns its element at them.
 Expr declare_tile(LaunchBuilder& builder, Block& block, const std::string& stem, Type type, Space space,
                   const std::vector<Expr>& axes);
-/// Declares dense workspace on the host.
-const Buffer& declare_workspace(LaunchBuilder& builder, const std::string& stem, Type type, std::vector<Expr> shape);
+/// Declares workspace on the host, which is dense unless it is given strides.
+const Buffer& declare_workspace(LaunchBuilder& builder, const std::string& stem, Type type, std::vector<Expr> shape,
+                                std::vector<Expr> strides = {});
 /// Declares an arrival counter for each of `tiles`, and returns the address of `tile`'s.
 Expr declare_counters(LaunchBuilder& builder, const Expr& tiles, const Expr& tile);
 /// `for index in 0..count unrolled`; the body sees the index, or 0 if there is one trip.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/producer.h"
+#include "schedule/tile/packing.h"
 #include "schedule/tile/tile_schedule.h"
 #include "schedule/tile/traits.h"
 
@@ -19,6 +20,8 @@ struct TileProblem {
   bool always_packs = false;
   Outlet outlet = Outlet::results;
   std::optional<RowClasses> classes;  ///< The traits are then those of such tiles.
+  /// What `boxes_along` has searched for: by group, extent and shortest run.
+  mutable std::map<std::array<std::int64_t, 3>, Boxes> known_boxes;
 };
 
 /// The boxes of a tile of `extent` along one of the form's sides, or along `depth_group`.
@@ -27,8 +30,6 @@ Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t ex
 bool reads_in_runs(const TileProblem& problem, const Atom& atom, bool depth_inner);
 Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_t operand);
 StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::size_t result);
-/// The dimensions of the workspace that an operand is repacked to.
-std::size_t packed_rank(const TileForm& form, const Operand& operand);
 /// For each of so many consuming threads.
 int registers_beside_producer(const Target& target, int threads, Producer producer = Producer::bulk);
 Producer producer_for(const TileProblem& problem, const TileChoice& choice);

@@ -46,12 +46,12 @@ std::int64_t staging_bytes(const TileProblem& problem, const TileChoice& choice)
     bytes +=
         groups * round_up(choice.m / groups * choice.chunk * bytes_of(problem.form->results[at].target->type), 1024);
   }
-  return bytes * (choice.chunk < choice.n ? 2 : 1) * choice.teams;
+  return bytes * (choice.chunk < stored_columns(*problem.form, choice) ? 2 : 1) * choice.teams;
 }
 
 /// About one line of shared memory for each row, and a whole number of chunks. A warp must hold whole rows of the tile.
 int chunk_for(const TileProblem& problem, const TileChoice& choice) {
-  if (!choice.atom->reads_shared) return choice.n;
+  if (!choice.atom->reads_shared || pool_of(*problem.form) > 1) return stored_columns(*problem.form, choice);
   int bytes = 0;
   for (const Store& result : problem.form->results) bytes += bytes_of(result.target->type);
   // Each end of a misaligned row is a partial write, so such rows are kept as long as they can be.
@@ -95,6 +95,15 @@ const char* check_threads(const TileProblem& problem, const TileChoice& choice) 
   return nullptr;
 }
 
+/// The points of a pool lie a whole number of instructions' registers apart, so that one thread holds them all.
+const char* check_pool(const TileProblem& problem, const TileChoice& choice) {
+  const Atom& atom = *choice.atom;
+  const std::int64_t pool = pool_of(*problem.form);
+  const bool holds = pool_of(problem.form->sides.at(side_of(choice, 1))) == pool && choice.warps[1] == 1 &&
+                     !atom.opaque && !atom.scalar && choice.n % (pool * (atom.reads_shared ? 8 : atom.n)) == 0;
+  return pool == 1 || holds ? nullptr : "a thread must hold all the sums that it pools";
+}
+
 const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
   const Atom& atom = *choice.atom;
   const int bytes = bytes_of(atom.operand);
@@ -114,6 +123,10 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     if (product.scale && atom.opaque) return "a library's fragments take no scale for each block of terms";
     if (product.scale && period_along(product.scale, problem.form->depth[0].name) % choice.k != 0)
       return "a step must lie within one block of a scale";
+  }
+  if (atom.reads_shared && problem.form->spreads_depth &&
+      !divides_windows(problem.form->depth, boxes_along(problem, depth_group, choice.k))) {
+    return "a bulk copy cannot clip the positions of a window";
   }
   if (problem.form->segments && (choice.teams > 1 || cluster_size(choice) > 1))
     return "rows in segments take neither teams nor clusters";
@@ -137,8 +150,10 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     const std::int64_t lead_bytes =
         fetch.computed ? lead * bytes_of(operand.raw->type) / (fetch.depth_inner ? operand.packing : 1) : lead * bytes;
     if (lead_bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
-    if (fetch.packed && atom.reads_shared && packed_rank(*problem.form, operand) > 5)
-      return "a bulk copy has at most five dimensions";
+    if (fetch.packed && atom.reads_shared && !problem.traits.operands[at].packs_for_bulk)
+      return "a bulk copy has at most five dimensions, and strides of up to 8 along them";
+    if (atom.reads_shared && !reads_in_runs(problem, atom, fetch.depth_inner))
+      return "the instruction reads this type only along the depth";
     const std::size_t axis = side_of(choice, operand.side);
     const int sharers = sharers_of(choice, axis);
     const std::int64_t shared_rows =
@@ -147,6 +162,23 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
       return "the tile does not divide among the cluster";
   }
   return nullptr;
+}
+
+/// The least box along a side's first index that keeps loads and stores wide.
+std::int64_t shortest_run(const TileProblem& problem, std::size_t side) {
+  const TileForm& form = *problem.form;
+  const auto whole = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(form.sides.at(side)[0].size)));
+  std::int64_t run = 1;
+  for (const Traits& traits : problem.traits.operands)
+    run = traits.inner == side || form.spreads_depth ? std::max(run, 32L / bytes_of(form.type)) : run;
+  for (const Traits& traits : problem.traits.results) {
+    if (traits.inner == side) {
+      run = std::max(run, form.has_windows || traits.interleaves ? std::min(whole, 16L) : 16L);
+    } else if (traits.interleaves) {
+      run = std::max(run, std::min(whole, 8L));
+    }
+  }
+  return run;
 }
 
 }  // namespace
@@ -188,16 +220,17 @@ int depth_slice(const Atom& atom, int k, const Target& target, bool computes) {
 
 Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t extent) {
   const TileForm& form = *problem.form;
-  if (group == depth_group) {
+  if (group == depth_group && !form.spreads_depth) {
     Boxes boxes(form.depth.size(), 1);
     boxes[0] = extent;
     return boxes;
   }
-  std::int64_t run = 1;
-  for (const Traits& traits : problem.traits.operands)
-    run = traits.inner == group ? std::max(run, 32L / bytes_of(form.type)) : run;
-  for (const Traits& traits : problem.traits.results) run = traits.inner == group ? std::max(run, 16L) : run;
-  return boxes_for(form.sides.at(group), extent, run);
+  const Group& indices = group == depth_group ? form.depth : form.sides.at(group);
+  if (indices.size() == 1) return {extent};
+  const std::int64_t run = group == depth_group ? 1 : shortest_run(problem, group);
+  Boxes& boxes = problem.known_boxes[{static_cast<std::int64_t>(group), extent, run}];
+  if (boxes.empty()) boxes = boxes_for(indices, extent, run);
+  return boxes;
 }
 
 bool can_copy_rows(const TileProblem& problem, const Atom& atom, std::size_t operand) {
@@ -227,18 +260,25 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
     fetch.packed = !fetch.computed;
   }
   fetch.depth_inner = fetch.packed && !reads_in_runs(problem, atom, !across) ? across : !across;
+  if (fetch.packed && (traits.windows != 0 || form.spreads_depth)) fetch.depth_inner = !form.spreads_depth;
   if (problem.classes) fetch.depth_inner = false;
   const bool is_async = problem.target->async_copy && (fetch.packed || traits.run_bytes >= 4);
   fetch.engine = atom.reads_shared ? Engine::bulk : is_async ? Engine::async : Engine::registers;
   if (!fetch.packed) return fetch;
   // Rows start on a cache line, unless they are so short that the padding would outweigh them.
   const Group& side = form.sides.at(form.operands[operand].side);
-  if ((fetch.depth_inner ? form.depth : side)[0].size * bytes_of(form.type) >= 4 * line_bytes)
-    fetch.pitch_bytes = line_bytes;
+  const std::int64_t row_bytes = (fetch.depth_inner ? form.depth : side)[0].size * bytes_of(form.type);
+  if (row_bytes >= 4 * line_bytes) fetch.pitch_bytes = line_bytes;
+  fetch.windows = traits.windows;
+  if (traits.packed_elements > 0) {
+    const double padding = 1 + static_cast<double>(fetch.pitch_bytes) / static_cast<double>(row_bytes);
+    fetch.has_small_offsets = traits.packed_elements * padding < small_limit;
+    return fetch;
+  }
   const double elements = static_cast<double>(size_of(form.batch)) * static_cast<double>(size_of(side)) *
                           static_cast<double>(size_of(form.depth));
-  fetch.has_small_offsets =
-      elements * 16 < small_limit || (fetch.pitch_bytes == line_bytes && elements * 1.25 < small_limit);
+  fetch.has_small_offsets = traits.windows == 0 && (elements * 16 < small_limit ||
+                                                    (fetch.pitch_bytes == line_bytes && elements * 1.25 < small_limit));
   return fetch;
 }
 
@@ -246,10 +286,11 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   const Traits& traits = problem.traits.results[result];
   const int bytes = bytes_of(problem.form->results[result].target->type);
   const bool whole_boxes = traits.inner != side_of(choice, 1) || choice.chunk * bytes % 16 == 0;
-  const bool may_be_bulk =
-      choice.atom->reads_shared && traits.bulk && whole_boxes && !problem.form->segments &&
-      (choice.chunk == choice.n || boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
-  if (!traits.inner || !whole_boxes || problem.store == StoreMode::direct) return StoreMode::direct;
+  const bool may_be_bulk = choice.atom->reads_shared && traits.bulk && whole_boxes && !problem.form->segments &&
+                           (choice.chunk == stored_columns(*problem.form, choice) ||
+                            boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
+  if (!traits.inner || traits.interleaves || !whole_boxes || problem.store == StoreMode::direct)
+    return StoreMode::direct;
   // The bulk engine writes row by row, where a warp's stores would join neighbouring rows into whole sectors.
   const StoreMode preferred = problem.store.value_or(traits.splits_sectors ? StoreMode::shared : StoreMode::bulk);
   if (may_be_bulk && preferred == StoreMode::bulk) return StoreMode::bulk;
@@ -309,6 +350,7 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
 
 const char* complete(const TileProblem& problem, TileChoice& choice) {
   const Target& target = *problem.target;
+  if (const char* why = check_pool(problem, choice)) return why;
   if (const char* why = check_threads(problem, choice)) return why;
   if (const char* why = check_shape(problem, choice)) return why;
   choice.chunk = chunk_for(problem, choice);
@@ -328,11 +370,6 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
   choice.stages = problem.stages.value_or(static_cast<int>(std::min(room, useful)));
   if (choice.stages > room || staging > budget || choice.stages < 2) return "the stages do not fit in shared memory";
   return spare_registers(problem, choice) >= 0 ? nullptr : "the tile does not fit in registers";
-}
-
-std::size_t packed_rank(const TileForm& form, const Operand& operand) {
-  const auto is_used = [&](const FormIndex& index) { return mentions(operand.factor, index.name); };
-  return form.depth.size() + form.sides.at(operand.side).size() + std::ranges::count_if(form.batch, is_used);
 }
 
 int registers_beside_producer(const Target& target, int threads, Producer producer) {

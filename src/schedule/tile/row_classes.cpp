@@ -20,7 +20,7 @@ bool is_plain_matrix(const TileForm& form, const Operand& operand) {
 std::optional<RowClasses> row_classes_for(const TileForm& form, const FormTraits& traits, const Facts& facts) {
   // The matrix units read only 16-bit operands along their side.
   const bool is_plain = bytes_of(form.type) == 2 && form.depth.size() == 1 && !form.segments && !has_scale(form);
-  if (!facts.target->bulk_copy || !is_plain) return std::nullopt;
+  if (!facts.target->bulk_copy || !is_plain || form.masks_terms) return std::nullopt;
   std::optional<RowClasses> largest;
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const Operand& operand = form.operands[at];

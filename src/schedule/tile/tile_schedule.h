@@ -51,6 +51,7 @@ struct Fetch {
   bool depth_inner = true;        ///< Else it is contiguous along its side.
   int pitch_bytes = 16;           ///< Divides a packed row.
   bool has_small_offsets = true;  ///< If packed.
+  std::size_t windows = 0;        ///< If packed: a hash of the subscripts that its windows are read at, or 0.
 };
 
 /// Every choice for a contraction on a GPU.
@@ -80,10 +81,10 @@ struct TileSchedule {
 };
 
 /// The nest as a contraction, perhaps in segments, if tiles may run it.
-std::optional<Contraction> product_to_tile(const Stmt& nest, const Facts& facts);
+std::optional<ClippedContraction> product_to_tile(const Stmt& nest, const Facts& facts);
 /// Empty if the contraction is better left to the schedule for plain loops. Throws if a setting cannot hold.
-std::optional<TileSchedule> choose_tiles(const Contraction& contraction, const Facts& facts, const Integers& values,
-                                         const Settings& settings);
+std::optional<TileSchedule> choose_tiles(const ClippedContraction& contraction, const Facts& facts,
+                                         const Integers& values, const Settings& settings);
 inline std::vector<Decision> decisions_of(const TileSchedule& schedule) { return schedule.decisions; }
 /// What decides the code beyond the decisions and the facts.
 std::string details_of(const TileSchedule& schedule);
@@ -105,6 +106,11 @@ inline int multiprocessors_for(const Target& target, const TileChoice& choice) {
 
 /// The form's side that the atom's rows (0) or columns (1) run along.
 inline std::size_t side_of(const TileChoice& choice, std::size_t axis) { return choice.swapped ? 1 - axis : axis; }
+
+/// The columns of a tile's results.
+inline int stored_columns(const TileForm& form, const TileChoice& choice) {
+  return choice.n / static_cast<int>(pool_of(form));
+}
 
 /// The tile along one of the form's sides.
 inline int extent_along(const TileChoice& choice, std::size_t side) {

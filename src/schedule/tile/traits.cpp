@@ -4,7 +4,11 @@
 #include <numeric>
 
 #include "analysis/statements.h"
+#include "common/facts.h"
+#include "ir/linear.h"
 #include "schedule/tile/factors.h"
+#include "schedule/tile/packing.h"
+#include "schedule/tile/windows.h"
 
 namespace warploom {
 namespace {
@@ -14,6 +18,7 @@ struct Trial {
   Frame frame;
   TileScope scope;
   std::array<std::string, 3> axes = {"a row", "a column", "a term"};
+  std::int64_t pool = 1;
 };
 
 void add_group(Trial& trial, const Group& group, const Boxes& boxes, const std::string& axis) {
@@ -25,6 +30,7 @@ void add_group(Trial& trial, const Group& group, const Boxes& boxes, const std::
     trial.scope.ranges[origins.back()->name] = {0, 1 << 30, boxes[at]};
     extent *= boxes[at];
   }
+  trial.pool *= pool_of(group);
   add_axis(trial.scope, {axis, extent});
   place_group(trial.frame, group, boxes, origins, variable(axis, Type::i32));
 }
@@ -35,10 +41,9 @@ bool is_bulk(const View& view, const Buffer& array, const Trial& trial, const st
   const auto dimensions =
       (groups[1] == depth_group ? bulk_dimensions : bulk_store_dimensions)(view, array, trial.scope);
   if (!dimensions) return false;
-  std::int64_t elements = 1;
+  std::int64_t elements = groups[1] == depth_group ? 1 : trial.pool;
   for (const BulkDimension& dimension : *dimensions) {
-    const Range stride = range_of(dimension.stride, facts.ranges);
-    if (stride.high < 0) return false;
+    if (!dimension.shifts && range_of(dimension.stride, facts.ranges).high < 0) return false;
     elements *= dimension.size;
   }
   return elements == trial.scope.axes.at(trial.axes.at(groups[0])) * trial.scope.axes.at(trial.axes.at(groups[1]));
@@ -69,6 +74,21 @@ Traits traits_of(const Expr& element, const View& view, const TileForm& form, co
   return traits;
 }
 
+/// How many elements a subscript names, if no two values of its indices name the same; else 1.
+std::int64_t reach_of(const Expr& subscript, const TileForm& form) {
+  const Linear linear = linear_form(subscript);
+  double span = 1;
+  double points = 1;
+  for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
+    for (const FormIndex& index : *group) {
+      const auto step = static_cast<double>(std::abs(coefficient_of(linear, index.name)));
+      span += step * static_cast<double>(index.size - 1);
+      points *= step == 0 ? 1 : static_cast<double>(index.size);
+    }
+  }
+  return span >= points ? static_cast<std::int64_t>(std::min(points, 0x1p40)) : 1;
+}
+
 /// Indices that share a subscript, as a convolution's do, move over the same elements.
 double bytes_in(const Expr& expr, const TileForm& form) {
   double total = 0;
@@ -83,9 +103,18 @@ double bytes_in(const Expr& expr, const TileForm& form) {
           longest = std::max(longest, period == 0 ? 1 : index.size / period);
         }
       }
-      bytes *= static_cast<double>(longest);
+      bytes *= static_cast<double>(std::max(longest, reach_of(subscript, form)));
     }
     total += bytes;
+  });
+  return total;
+}
+
+double bytes_of_arrays(const Expr& expr, const Facts& facts, const Integers& values) {
+  double total = 0;
+  visit(expr, [&](const Expr& node) {
+    if (node->op == Op::load)
+      total += static_cast<double>(estimate(span_of(facts.buffers.at(node->name)), values)) * bytes_of(node->type);
   });
   return total;
 }
@@ -106,6 +135,37 @@ Traits traits_of_read(const Operand& operand, const TileForm& form, const Trial&
   const View view =
       operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
   return traits_of(element, view, form, trial, {operand.side, depth_group}, facts);
+}
+
+bool is_joined(const TileForm& form, const Operand& operand) {
+  return form.depth[0].pitch != 0 || form.sides.at(operand.side)[0].pitch != 0;
+}
+
+/// Whether the side leads with a few elements that lie between the steps of the other side's first index in the
+/// result, as the residues of a transposed convolution do.
+bool is_residue(const TileForm& form, std::size_t side) {
+  if (form.results.empty()) return false;
+  const Expr& target = form.results[0].target;
+  const FormIndex& inner = form.sides.at(side)[0];
+  return inner.size * bytes_of(target->type) < bulk_alignment &&
+         std::ranges::any_of(
+             target->args,
+             [&](const Expr& subscript) {
+               return mentions(subscript, inner.name) &&
+                      coefficient_of(linear_form(subscript), form.sides.at(1 - side)[0].name) > 0;
+             });
+}
+
+/// A window's rows are never contiguous, so an operand that has one is repacked along the other group.
+void add_packing(Traits& traits, const TileForm& form, const Operand& operand, const Facts& facts) {
+  if (traits.inner == operand.side && is_residue(form, operand.side)) traits = {.run_bytes = bytes_of(form.type)};
+  if (is_joined(form, operand) || (form.spreads_depth && traits.inner != operand.side)) traits = {};
+  const bool has_windows = !windows_of(form, operand).empty();
+  if (!has_windows && packed_rank(form, operand) <= bulk_rank) return;
+  const Packing packing = packing_of(form, operand, !form.spreads_depth, 1, facts);
+  traits.packs_for_bulk = packing.suits_bulk;
+  if (!has_windows && packing.shape.size() == packing.loops.size()) return;
+  for (const Expr& subscript : packing.read) traits.windows = (traits.windows * 31 + subscript->hash) | 1;
 }
 
 }  // namespace
@@ -132,6 +192,23 @@ std::vector<Expr> epilogue_loads(const TileForm& form) {
   return loads;
 }
 
+FormTraits orders_of(const TileForm& form, const Facts& facts) {
+  const auto order_of = [&](const Expr& element, std::size_t side) {
+    const bool leads = element && contiguous_index(element, form, facts) == form.sides.at(side)[0].name;
+    return leads ? Traits{.inner = side, .interleaves = is_residue(form, side)} : Traits();
+  };
+  FormTraits traits;
+  for (const Operand& operand : form.operands) {
+    const Traits own = order_of(operand.raw ? operand.raw : operand.source.element, operand.side);
+    traits.operands.push_back(own.interleaves ? Traits() : own);
+  }
+  for (const Store& result : form.results) {
+    const Traits columns = order_of(result.target, 1);
+    traits.results.push_back(columns.inner ? columns : order_of(result.target, 0));
+  }
+  return traits;
+}
+
 void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values) {
   const auto measure = [&](Traits& own, const Expr& element) {
     std::int64_t pitch = Range::unbounded;
@@ -147,6 +224,12 @@ void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, 
     const Operand& operand = form.operands[at];
     if (operand.raw || operand.source.element)
       measure(traits.operands[at], operand.raw ? operand.raw : operand.source.element);
+    // The digits of a joined index do not tell how much of an array they reach.
+    if (is_joined(form, operand)) traits.operands[at].bytes = bytes_of_arrays(operand.factor, facts, values);
+    if (traits.operands[at].windows == 0) continue;
+    traits.operands[at].packed_elements = 1;
+    for (const FormIndex& loop : packing_of(form, operand, !form.spreads_depth, 1, facts).loops)
+      traits.operands[at].packed_elements *= static_cast<double>(estimate(loop.extent, values));
   }
   for (std::size_t at = 0; at < form.results.size(); ++at) measure(traits.results[at], form.results[at].target);
 }
@@ -165,12 +248,17 @@ FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxe
       own = traits_of_read(staged.operands[0], staged, trial_of(staged, side_boxes, boxes, facts), facts);
       own.operations = 2 + cost_of(operand.factor);
     }
+    add_packing(own, form, operand, facts);
     own.bytes = bytes_in(operand.factor, form);
   }
   for (const Store& result : form.results) {
     const View view = point_view(result.target, form, trial.frame, trial.scope.ranges);
     traits.results.push_back(traits_of(result.target, view, form, trial, {0, 1}, facts));
-    traits.results.back().bytes = bytes_in(result.target, form);
+    Traits& own = traits.results.back();
+    own.bytes = bytes_in(result.target, form);
+    own.interleaves = own.inner && is_residue(form, *own.inner);
+    // A bulk store cannot start before its array.
+    own.bulk = own.bulk && !form.stored;
     visit(result.value, [&](const Expr& node) {
       traits.epilogue_operations += node->op >= Op::exp && node->op != Op::relu    ? 8
                                     : is_float(node->type) && node->op >= Op::cast ? 1

@@ -15,6 +15,11 @@ struct Traits {
   bool straddles = false;            ///< Its rows are long, and aligned to 16 or 32 bytes only.
   double bytes = 0;                  ///< That the contraction reads or writes of it.
   int operations = 0;  ///< For each element of a computed operand, whose other traits are those of its raw load.
+  /// Of a result whose rows are a few elements long, and continue along the other side: lanes then share sectors.
+  bool interleaves = false;
+  std::size_t windows = 0;     ///< A hash of the subscripts that a repacked operand's windows are read at, or 0.
+  double packed_elements = 0;  ///< Of an operand with windows, without padding; 0 until `measure_rows`.
+  bool packs_for_bulk = true;  ///< The bulk engine can read it once it is repacked.
 };
 constexpr std::size_t depth_group = 2;
 
@@ -28,7 +33,10 @@ struct FormTraits {
 FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxes, const Boxes& depth_boxes,
                      const Facts& facts);
 
-/// Fills in `row_alignment` and `straddles`, which only this call's strides can tell.
+/// Only which side each array is contiguous along, if any. A tile's boxes should respect that.
+FormTraits orders_of(const TileForm& form, const Facts& facts);
+
+/// Fills in `row_alignment`, `straddles` and `packed_elements`, which only this call's strides can tell.
 void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, const Integers& values);
 
 /// Adds the loads that the expression is sure to make, and whose subscripts are no data.

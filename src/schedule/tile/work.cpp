@@ -81,7 +81,7 @@ TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
   std::array<Counts, 2> counts;
   for (std::size_t axis = 0; axis < 2; ++axis) {
     const std::size_t side = side_of(choice, axis);
-    counts.at(axis) = count_tiles(builder, form.sides.at(side), schedule.side_boxes.at(side), "tiles");
+    counts.at(axis) = count_tiles(builder, without_pool(form.sides.at(side)), schedule.side_boxes.at(side), "tiles");
   }
   const int size = cluster_size(choice);
   const auto clusters_along = [&](std::size_t axis, const char* stem) {
@@ -117,7 +117,7 @@ TileWork find_work(TileBuilder& builder, Block& block, const Expr& id) {
     builder.axes.at(axis) = add_axis(builder, group[0].name, axis == 0 ? choice.m : choice.n);
     // A cluster's blocks share the other operand's terms, so they take one class.
     const std::vector<Expr> origins =
-        classes == 1 ? origins_of(builder, block, group, boxes, counts.at(axis), which)
+        classes == 1 ? origins_of(builder, block, without_pool(group), boxes, counts.at(axis), which)
                      : std::vector{name_value(builder, block, group[0].name + "0",
                                               which * (boxes[0] * classes) + umod(cluster, classes))};
     place_group(builder.frame, group, boxes, origins, builder.axes.at(axis) * classes, blocks * classes > 1);

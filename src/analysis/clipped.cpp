@@ -1,0 +1,95 @@
+#include "analysis/clipped.h"
+
+#include <algorithm>
+
+#include "analysis/loop_forms.h"
+#include "analysis/pooled.h"
+#include "analysis/segments.h"
+#include "ir/simplify.h"
+#include "ir/traverse.h"
+
+namespace warploom {
+namespace {
+
+/// With fewer, nearly all of a tile's columns would be empty.
+constexpr std::int64_t fewest_columns = 4;
+
+std::vector<Expr*> expressions_of(ClippedContraction& product) {
+  std::vector<Expr*> all;
+  for (Product& each : product.products) all.insert(all.end(), {&each.a, &each.b});
+  for (Stmt& stmt : product.epilogue) all.insert(all.end(), {&as<Store>(stmt)->target, &as<Store>(stmt)->value});
+  if (product.stored) all.push_back(&product.stored);
+  return all;
+}
+
+/// The constant in the factors' first `index // constant`, or 0.
+std::int64_t divisor_of(const Product& product, const std::string& index) {
+  std::int64_t divisor = 0;
+  for (const Expr& factor : {product.a, product.b}) {
+    visit(factor, [&](const Expr& node) {
+      const bool divides = (node->op == Op::floor_div || node->op == Op::udiv) && node->args[0] == variable(index);
+      if (divides && divisor == 0) divisor = as_integer(node->args[1]).value_or(0);
+    });
+  }
+  return divisor;
+}
+
+std::string name_for_groups(ClippedContraction& product, const std::string& index, const Integers& values) {
+  std::string name = index + "_group";
+  const auto has_name = [&](const Expr* expr) { return mentions(*expr, name); };
+  while (values.contains(name) || std::ranges::any_of(expressions_of(product), has_name)) name += "s";
+  return name;
+}
+
+}  // namespace
+
+std::optional<ClippedContraction> match_clipped_contraction(const Stmt& nest) {
+  if (auto whole = match_whole_or_segments(nest)) return ClippedContraction{std::move(*whole)};
+  if (auto pooled = match_pooled_contraction(nest)) return pooled;
+  const std::vector<const For*> loops = perfect_nest(nest);
+  if (loops.empty() || loops.back()->body.empty() || has_binding(nest)) return std::nullopt;
+  Block body = loops.back()->body;
+  const Stmt last = body.back();
+  const auto* branch = as<If>(last);
+  if (branch == nullptr || !branch->otherwise.empty() || has_loop(branch->then)) return std::nullopt;
+  body.pop_back();
+  const std::set<std::string> own = definitions_in(body);
+  const auto is_data = [](const Expr& node) { return node->op == Op::load || node->op == Op::call; };
+  if (contains(branch->condition, is_data) || mentions_any(branch->condition, own) ||
+      !std::ranges::includes(own, effects_of(body).writes) || !std::ranges::all_of(loops, [](const For* loop) {
+        return as_integer(loop->begin) == 0 && as_integer(loop->step) == 1;
+      })) {
+    return std::nullopt;
+  }
+  append(body, branch->then);
+  auto found = match_contraction(wrap(loops, std::move(body), nest.span).front());
+  if (!found) return std::nullopt;
+  return ClippedContraction{std::move(*found), branch->condition};
+}
+
+void split_divided_index(ClippedContraction& product, const Integers& values, std::vector<Expr>& premises) {
+  if (product.segments || (!product.rows.empty() && !product.columns.empty())) return;
+  for (std::size_t at = 0; at < product.batch.size(); ++at) {
+    const Index index = product.batch[at];
+    const std::int64_t divisor = divisor_of(product.products[0], index.name);
+    const std::int64_t size = evaluate(index.extent, values).value_or(0);
+    if (divisor < fewest_columns || size < 1 || size % divisor != 0) continue;
+    ClippedContraction split = product;
+    const std::string group = name_for_groups(split, index.name, values);
+    const Ranges ranges = {{index.name, {0, divisor - 1}}, {group, {0, std::numeric_limits<std::int32_t>::max()}}};
+    const Substitution digits = {{index.name, variable(group) * divisor + variable(index.name)}};
+    for (Expr* expr : expressions_of(split)) *expr = simplify(substitute(*expr, digits), ranges);
+    const auto is_in = [&](Expr Product::* side) {
+      return std::ranges::any_of(split.products, [&](const Product& each) { return mentions(each.*side, index.name); });
+    };
+    if (is_in(&Product::a) == is_in(&Product::b)) continue;
+    (is_in(&Product::a) ? split.rows : split.columns).push_back({index.name, constant(Type::i64, divisor)});
+    split.batch[at] = {group, udiv(index.extent, divisor)};
+    if (split.rows.empty() || split.columns.empty()) continue;
+    if (!as_integer(index.extent)) premises.push_back(equal(binary(Op::floor_mod, index.extent, divisor), 0));
+    product = std::move(split);
+    return;
+  }
+}
+
+}  // namespace warploom
