@@ -38,7 +38,7 @@ def existing_file(text: str) -> Path:
 def parse_options() -> Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     add = parser.add_argument_group("workloads").add_argument
-    add("groups", nargs="*", help="dense skinny ragged types fused einsum memory conv attention chains (default: all)")
+    add("groups", nargs="*", help="dense skinny ragged types fused einsum memory conv attention chains loops, or all")
     add("--shapes", type=existing_file, action="append", default=[], metavar="FILE", help="a JSON file of `cases`")
     add("--matmul", type=shape, action="append", default=[], metavar="MxNxK[:nt]", help="one bf16 product")
     add("--random", type=int, default=0, metavar="N", help="N random bf16 products")
@@ -49,7 +49,7 @@ def parse_options() -> Namespace:
     add("--sweep", type=int, default=0, metavar="N", help="also time the first N tuning candidates (of each --set)")
     add("--tuned", action="store_true", help="also tune each kernel, and time the winner")
     add("--compiled", action="store_true", help="also time torch.compile with max-autotune (2 to 40 s a workload)")
-    add("--no-inductor", action="store_true", help="leave out torch.compile's default mode, a peer of `chains`")
+    add("--no-inductor", action="store_true", help="leave out torch.compile's default mode, a peer in some groups")
     add("--target", default="auto")
     add = parser.add_argument_group("the run").add_argument
     add("--quick", dest="rounds", action="store_const", const=3, default=21, help="3 rounds in place of 21")

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 import warploom
-from bench import chains, convolutions, timing, workloads
+from bench import chains, convolutions, loops, timing, workloads
 from bench.console import settings_text
 from bench.results import DEFAULT, TUNED, Progress, Result, Timing
 from bench.timing import Inputs
@@ -32,7 +32,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def choose(options: Namespace) -> list[Workload]:
-    suite = workloads.suite() + convolutions.suite() + chains.suite()
+    suite = workloads.suite() + convolutions.suite() + chains.suite() + loops.suite()
     groups = list(dict.fromkeys(w.group for w in suite))
     if unknown := set(options.groups) - {*groups, "all"}:
         raise SystemExit(f"no such group: {', '.join(sorted(unknown))}. The groups are {', '.join(groups)} and all.")
@@ -172,6 +172,7 @@ class Bench:
                 run = peers.get(label) or self.contender(workload, label, record, inputs)
                 run(*sets[1])  # A result that is left unwritten now holds another input's values.
                 output = run(*inputs)
+                output = inputs[0] if output is None else output  # A kernel with no result updates its first argument.
                 result.bytes = timing.size_in_bytes([*inputs, output])
                 error = largest_share(sample(output), reference, workload.tolerance, record.peer)
                 record.error = error if math.isfinite(error) else None

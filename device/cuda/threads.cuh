@@ -110,3 +110,37 @@ WL_INLINE bool count_arrival(i32* counter, i32 count) {
   asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(seen) : "l"(counter), "r"(count - 1) : "memory");
   return seen == count - 1;
 }
+
+//@ take_ticket
+WL_INLINE i32 take_ticket(i32* counter, i32 count) {
+  return i32(atomicInc(reinterpret_cast<u32*>(counter), count - 1));
+}
+
+//@ raise_flag
+WL_INLINE void raise_flag(i32* flag) { asm volatile("st.release.gpu.b32 [%0], 1;" ::"l"(flag) : "memory"); }
+
+//@ wait_for_flag
+WL_INLINE void wait_for_flag(i32* flag) {
+  for ([[maybe_unused]] u32 raised = 0, tries = 0; raised == 0; ++tries) {
+    asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(raised) : "l"(flag) : "memory");
+#ifdef WARPLOOM_WATCHDOG
+    if (tries > 1u << 22) asm volatile("trap;");
+#endif
+  }
+}
+
+//@ rank_among_equal
+// A vote on each bit is faster than the instruction that matches whole values.
+template <int Bits>
+WL_INLINE i32 rank_among_equal(i32 value) {
+  u32 equal = ~0u;
+#pragma unroll
+  for (int bit = 0; bit < Bits; ++bit) {
+    const bool set = (value & 1 << bit) != 0;
+    const u32 votes = __ballot_sync(~0u, set);
+    equal &= set ? votes : ~votes;
+  }
+  u32 lower;
+  asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower));
+  return __popc(equal & lower) + 256 * __popc(equal);
+}

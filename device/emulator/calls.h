@@ -16,6 +16,7 @@ struct Calls {
   void* (*shared_array)(long offset, long bytes, long alignment);
 
   void (*shuffle)(void* value, int bytes, int lane, bool relative);
+  int (*rank_among_equal)(int value);
   void (*sync_warp)();
   bool (*sync_block)(bool flag);
   bool (*sync_group)(int barrier, int threads, bool flag, bool waits);

@@ -38,6 +38,11 @@ WL_PRIMITIVE T shuffle_from(T x, i32 lane) {
 }
 WL_PRIMITIVE i32 warp_uniform(i32 x) { return shuffle_from(x, 0); }
 
+template <int Bits>
+WL_PRIMITIVE i32 rank_among_equal(i32 value) {
+  return WL_EMULATE.rank_among_equal(value & ((1 << Bits) - 1));
+}
+
 WL_PRIMITIVE void sync_warp() { WL_EMULATE.sync_warp(); }
 WL_PRIMITIVE void sync_block() { WL_EMULATE.sync_block(false); }
 WL_PRIMITIVE void sync_shared() { WL_EMULATE.sync_block(false); }
@@ -66,6 +71,24 @@ WL_PRIMITIVE bool count_arrival(i32* counter, i32 count) {
   const i32 seen = *counter;
   *counter = u32(seen) >= u32(count - 1) ? 0 : seen + 1;
   return seen == count - 1;
+}
+
+WL_PRIMITIVE i32 take_ticket(i32* counter, i32 count) {
+  WL_EMULATE.access(counter, 4, 4, WlUse::atomic);
+  const i32 seen = *counter;
+  *counter = u32(seen) >= u32(count - 1) ? 0 : seen + 1;
+  return seen;
+}
+
+WL_PRIMITIVE void raise_flag(i32* flag) {
+  WL_EMULATE.access(flag, 4, 4, WlUse::atomic);
+  *flag = 1;
+}
+
+// Every block that started earlier has finished, as on a device that holds one block at a time.
+WL_PRIMITIVE void wait_for_flag(i32* flag) {
+  WL_EMULATE.access(flag, 4, 4, WlUse::atomic);
+  if (*flag == 0) WL_EMULATE.refuse("deadlock", "waits for a flag that no earlier block has raised");
 }
 
 WL_PRIMITIVE i32 report_fault(i32* faults, i32 code) {

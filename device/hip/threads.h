@@ -133,3 +133,31 @@ WL_INLINE bool count_arrival(i32* counter, i32 count) {
   const u32 last = u32(count - 1);
   return __builtin_amdgcn_atomic_inc32(reinterpret_cast<u32*>(counter), last, __ATOMIC_ACQ_REL, "agent") == last;
 }
+
+//@ take_ticket
+WL_INLINE i32 take_ticket(i32* counter, i32 count) {
+  return i32(__builtin_amdgcn_atomic_inc32(reinterpret_cast<u32*>(counter), u32(count - 1), __ATOMIC_RELAXED, "agent"));
+}
+
+//@ raise_flag
+WL_INLINE void raise_flag(i32* flag) { __hip_atomic_store(flag, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT); }
+
+//@ wait_for_flag
+WL_INLINE void wait_for_flag(i32* flag) {
+  while (__hip_atomic_load(flag, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT) == 0) __builtin_amdgcn_s_sleep(1);
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
+}
+
+//@ rank_among_equal
+template <int Bits>
+WL_INLINE i32 rank_among_equal(i32 value) {
+  u64 equal = __builtin_amdgcn_ballot_w64(true);
+#pragma unroll
+  for (int bit = 0; bit < Bits; ++bit) {
+    const bool set = (value & 1 << bit) != 0;
+    const u64 votes = __builtin_amdgcn_ballot_w64(set);
+    equal &= set ? votes : ~votes;
+  }
+  const u32 lower = __builtin_amdgcn_mbcnt_hi(u32(equal >> 32), __builtin_amdgcn_mbcnt_lo(u32(equal), 0));
+  return i32(lower) + 256 * __builtin_popcountll(equal);
+}

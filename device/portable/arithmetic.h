@@ -88,6 +88,17 @@ WL_INLINE T relu(T x) {
   return max(x, T(0));
 }
 
+//@ ordered_bits
+// Integers in the order of the floats. The two zeros are equal, and so are all NaNs, which come last.
+WL_INLINE i32 ordered_bits(f32 x) {
+  const i32 size = bit_cast<i32>(x) & 0x7FFFFFFF;
+  return size > 0x7F800000 ? 0x7FFFFFFF : bit_cast<i32>(x) < 0 ? -size : size;
+}
+WL_INLINE i64 ordered_bits(f64 x) {
+  const i64 size = bit_cast<i64>(x) & 0x7FFFFFFFFFFFFFFF;
+  return size > 0x7FF0000000000000 ? 0x7FFFFFFFFFFFFFFF : bit_cast<i64>(x) < 0 ? -size : size;
+}
+
 //@ least
 #ifdef _OPENMP
 #pragma omp declare reduction(least : i32, i64, f32, f64, bool : omp_out = min(omp_out, omp_in)) \

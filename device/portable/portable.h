@@ -9,3 +9,4 @@
 #include "arithmetic.h"
 #include "math.h"
 #include "numbers.h"
+#include "random.h"

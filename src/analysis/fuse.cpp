@@ -4,6 +4,7 @@
 #include "analysis/contraction.h"
 #include "analysis/dependence.h"
 #include "analysis/passes.h"
+#include "ir/sorts.h"
 #include "ir/traverse.h"
 
 namespace warploom {
@@ -41,7 +42,7 @@ struct Item : Reach {
       if (node->op == Op::load && !node->args.empty()) arrays.insert(node->name);
     });
     const auto* loop = as<For>(stmt);
-    fusible = loop != nullptr && !has_binding(stmt);
+    fusible = loop != nullptr && !has_binding(stmt) && !match_sort(stmt);
     if (!fusible) return;
     visit(loop->body, [&](const Stmt& inner) { stores += as<Store>(inner) != nullptr ? 1 : 0; });
     is_product = is_matrix_product(stmt);

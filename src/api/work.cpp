@@ -1,6 +1,7 @@
 #include "api/work.h"
 
 #include "api/pipeline.h"
+#include "ir/sorts.h"
 #include "runtime/binding.h"
 
 namespace warploom {
@@ -42,7 +43,7 @@ double operations_in(const Block& block, Integers values, bool& counted) {
     } else if (const auto* branch = as<If>(stmt)) {
       total +=
           std::max(operations_in(branch->then, values, counted), operations_in(branch->otherwise, values, counted));
-    } else if (const auto* loop = as<For>(stmt)) {
+    } else if (const auto* loop = as<For>(stmt); loop != nullptr && !match_sort(stmt)) {
       const auto begin = evaluate(loop->begin, values);
       const auto trips = evaluate(0 - binary(Op::floor_div, loop->begin - loop->end, loop->step), values);
       counted = counted && begin && trips;

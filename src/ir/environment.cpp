@@ -65,6 +65,7 @@ bool applies_to(Op op, Type type) {
     case Op::umod:
     case Op::shift_left:
     case Op::shift_right: return is_integer(type);
+    case Op::philox: return type == Type::i64;
     case Op::bit_and:
     case Op::bit_or:
     case Op::bit_xor: return !is_float(type);

@@ -14,13 +14,13 @@ namespace {
 
 /// In the order of `Op`.
 constexpr auto op_names = std::to_array<std::string_view>(
-    {"constant", "variable",  "load", "address",    "call",        "cast",       "select",      "fma",
-     "add",      "sub",       "mul",  "div",        "floor_div",   "floor_mod",  "udiv",        "umod",
-     "min",      "max",       "pow",  "bit_and",    "bit_or",      "bit_xor",    "shift_left",  "shift_right",
-     "equal",    "not_equal", "less", "less_equal", "logical_and", "logical_or", "logical_not", "negate",
-     "abs",      "exp",       "exp2", "expm1",      "log",         "log1p",      "sqrt",        "rsqrt",
-     "tanh",     "erf",       "sin",  "cos",        "floor",       "ceil",       "round",       "relu",
-     "sigmoid",  "silu",      "gelu", "gelu_tanh"});
+    {"constant", "variable", "load",      "address", "call",       "cast",        "select",     "fma",
+     "add",      "sub",      "mul",       "div",     "floor_div",  "floor_mod",   "udiv",       "umod",
+     "min",      "max",      "pow",       "bit_and", "bit_or",     "bit_xor",     "shift_left", "shift_right",
+     "philox",   "equal",    "not_equal", "less",    "less_equal", "logical_and", "logical_or", "logical_not",
+     "negate",   "abs",      "exp",       "exp2",    "expm1",      "log",         "log1p",      "sqrt",
+     "rsqrt",    "tanh",     "erf",       "sin",     "cos",        "floor",       "ceil",       "round",
+     "relu",     "sigmoid",  "silu",      "gelu",    "gelu_tanh"});
 static_assert(op_names.size() == static_cast<std::size_t>(Op::gelu_tanh) + 1);
 
 std::size_t hash_of(const ExprNode& node) {

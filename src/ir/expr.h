@@ -38,6 +38,9 @@ enum class Op : std::uint8_t {
   bit_xor,
   shift_left,
   shift_right,
+  /// `i64` only. The low half is word `args[1]` of the Philox-4x32-10 stream with the key `args[0]`, and the high half
+  /// is word `args[1] ^ 1`.
+  philox,
   equal,
   not_equal,
   less,  ///< `>` and `>=` are these two with their operands swapped.

@@ -22,11 +22,17 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"atomic_min", "wv"},
     {"atomic_max", "wv"},
     {"count_arrival", "wv"},                    // (counter, count): release, add one, acquire; true for the last, who resets it
+    {"take_ticket", "wv"},                      // (counter, count): i32 0, 1, ... in order of asking; the last resets it
+    {"raise_flag", "w"},                        // sets an i32 to 1, and releases what the block wrote before its last barrier
+    {"wait_for_flag", "w"},                     // until a block that started earlier has raised it; acquires
+    {"rank_among_equal", "v", 1, Scope::warp},  // <bits>(i32): lower lanes with this value + 256 * all lanes with it
     {"misalignment", "r", 1, Scope::thread, true},  // <bytes>(element): its address % bytes, as i32; it need not exist
     {"corrected_quotient", "vv", 0, Scope::thread, true},  // f32 (a, b): by an approximate reciprocal, but exact where a / b is
     // Every target.
     {"copy_bytes", "wr", 1},                    // <bytes>(to, from), both aligned to that power of two
     {"zero_bytes", "w", 1},
+    {"philox_near", "vvv", 1, Scope::thread, true},  // <4 divides base>(seed, base, offset): philox(seed, base + offset)
+    {"ordered_bits", "v", 0, Scope::thread, true},  // an f32 or f64 as an integer that sorts alike, with NaN last
     {"convert_pair", "wvv"},                    // (to, low, high): two f32 to neighbouring f16 or bf16, aligned as a pair
     {"report_fault", "wv"},                     // (faults, code): stores the code and returns i32 0
     // CPU. <rows, columns, a's row stride>(sums[rows, columns], a[rows, steps], b[steps, columns], steps, accumulate)

@@ -14,6 +14,7 @@ Kernel lower(const Kernel& tiles, const Target& target) {
     kernel = lower_levels(kernel, target);
     kernel = allocate_shared(kernel, target);
   }
+  kernel = share_random_rounds(std::move(kernel));
   kernel = flatten_accesses(fuse_marked_products(std::move(kernel)), target);
   kernel.body = simplify(kernel.body);
   kernel = keep_loads_in_flight(kernel, target);

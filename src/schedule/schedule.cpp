@@ -16,7 +16,9 @@
 #include "schedule/precision.h"
 #include "schedule/regions.h"
 #include "schedule/residues.h"
+#include "schedule/restructure/restructure.h"
 #include "schedule/settings.h"
+#include "schedule/sort/sort.h"
 #include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
@@ -27,7 +29,7 @@ struct Region {
   Block nest;
   Facts facts;                       ///< As they stand at the region, inside the host's loops.
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
-  std::variant<NestSchedule, CpuSchedule, TileSchedule, LaunchPlan> choice;
+  std::variant<NestSchedule, CpuSchedule, TileSchedule, LaunchPlan, ScanSchedule, SortSchedule> choice;
   bool declines_sweep = false;
 };
 
@@ -60,6 +62,14 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
                         : choose_again(*plan->second, launch.name, facts, values, settings);
     return region;
   }
+  if (auto sort = choose_sort(region.nest, facts, values)) {
+    region.choice = std::move(*sort);
+    return region;
+  }
+  if (auto scan = choose_scan(region.nest, facts, values, settings)) {
+    region.choice = std::move(*scan);
+    return region;
+  }
   region.declines_sweep = meet(effects_of(region.nest).writes, partition.declined);
   const auto contraction = region.nest.size() == 1 ? product_to_tile(region.nest[0], facts) : std::nullopt;
   if (auto tiles = contraction ? choose_tiles(*contraction, facts, values, settings) : std::nullopt) {
@@ -79,6 +89,10 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice))
     return apply_tiles(*tiles, facts, region.name, names);
   if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return apply_plan(*plan, facts, region.name, names);
+  if (const auto* scan = std::get_if<ScanSchedule>(&region.choice))
+    return apply_scan(region.nest, *scan, facts, region.name, names);
+  if (const auto* sort = std::get_if<SortSchedule>(&region.choice))
+    return apply_sort(region.nest, *sort, facts, region.name, names);
   return apply_nest(region.nest, std::get<NestSchedule>(region.choice), facts, region.name, names);
 }
 
@@ -93,12 +107,15 @@ std::vector<Decision> loops_of(const Region& region) {
   if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) return loops_of(*cpu);
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return loops_of(*tiles, region.nest);
   if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return loops_of(*plan);
+  if (const auto* scan = std::get_if<ScanSchedule>(&region.choice)) return scan->loops;
+  if (const auto* sort = std::get_if<SortSchedule>(&region.choice)) return sort->loops;
   return std::get<NestSchedule>(region.choice).loops;
 }
 
 std::vector<Settings> alternatives_of_same_kind(const Region& region) {
   if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return tiles->alternatives;
   if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return plan->alternatives;
+  if (const auto* scan = std::get_if<ScanSchedule>(&region.choice)) return alternatives_to(*scan);
   const auto* nest = std::get_if<NestSchedule>(&region.choice);
   return nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>();
 }
@@ -161,6 +178,7 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
   Kernel stated = fuse_crops(state_facts(analysed, problem, values));
   stated = choose_precision(split_residues(std::move(stated), target, values), settings);
   Schedule schedule = {.kernel = fuse_pools(std::move(stated), target, values, unqualified(settings))};
+  schedule.kernel = restructure(std::move(schedule.kernel), target, values, unqualified(settings));
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
   const Settings common = unqualified(settings);

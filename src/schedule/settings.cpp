@@ -26,6 +26,8 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "hold",
     "stage",
     "columns",
+    "scan",
+    "scatter",
     // Matrix products.
     "mma",
     "tile",

@@ -1,6 +1,7 @@
 #include "sim/arithmetic.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -32,6 +33,19 @@ std::int64_t integer_quotient(std::int64_t x, std::int64_t y) {
   if (y == 0) return 0;
   if (y == -1) return integer_operation(Op::negate, x);
   return x / y - (floor_remainder(x, y) != x % y ? 1 : 0);
+}
+
+/// As in Salmon and others, "Parallel random numbers: as easy as 1, 2, 3".
+std::int64_t philox_words(std::uint64_t seed, std::uint64_t number) {
+  constexpr std::uint64_t low = 0xFFFFFFFF;
+  std::array<std::uint64_t, 4> words = {number / 4 & low, number / 4 >> 32U, 0, 0};
+  for (std::uint64_t round = 0; round < 10; ++round) {
+    const std::uint64_t first = 0xD2511F53 * words[0];
+    const std::uint64_t second = 0xCD9E8D57 * words[2];
+    words = {(second >> 32U ^ words[1] ^ (seed + round * 0x9E3779B9)) & low, second & low,
+             (first >> 32U ^ words[3] ^ ((seed >> 32U) + round * 0xBB67AE85)) & low, first & low};
+  }
+  return static_cast<std::int64_t>(words.at(number % 4) | words.at(number % 4 ^ 1U) << 32U);
 }
 
 }  // namespace
@@ -114,6 +128,7 @@ std::int64_t integer_operation(Op op, std::int64_t x, std::int64_t y, int width)
     case Op::bit_xor: return x ^ y;
     case Op::shift_left: return static_cast<std::int64_t>(a << (y & (width - 1)));
     case Op::shift_right: return x >> (y & (width - 1));
+    case Op::philox: return philox_words(a, b);
     default: undefined(op, "integers");
   }
 }

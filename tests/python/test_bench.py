@@ -14,8 +14,8 @@ from tests import ROOT
 # The suite on the interpreter, after spoiling some workloads.
 SPOILED_RUN = """
 import dataclasses, os, runpy
-from bench import chains, workloads
-chains.suite = list
+from bench import chains, loops, workloads
+chains.suite = loops.suite = list
 suite = workloads.suite()
 suite[0] = dataclasses.replace(suite[0], text=suite[0].text.replace("sum(", "-sum("))
 suite[1] = dataclasses.replace(suite[1], text="kernel")
@@ -53,6 +53,15 @@ def test_chains_match_their_references_and_show_their_targets(tmp_path):
     names = [result.name for result in Report.load(tmp_path / "r").results if result.us(DEFAULT)]
     assert sorted(names) == sorted(path.stem for path in (ROOT / "bench" / "chains").glob("*.loom"))
     assert run.stdout.count("| target ") == len(names)
+
+
+def test_loops_match_their_references(tmp_path):
+    pytest.importorskip("torch")
+    arguments = ["loops", "--dry-run", "--quick", "--no-inductor", "--target=interpreter", f"--json={tmp_path / 'r'}"]
+    run = subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    names = [result.name for result in Report.load(tmp_path / "r").results if result.speedup(DEFAULT, "eager")]
+    assert sorted(names) == sorted(path.stem for path in (ROOT / "bench" / "loops").glob("*.loom"))
 
 
 def result(name, ours, **peers):

@@ -58,6 +58,16 @@ def test_a_binding_is_right_or_refused(long):
     assert accepted
 
 
+def test_scans_and_scatters_among_other_loops(long):
+    path, shared = Path("sm_90", {"scan": "look_back", "scatter": "parallel"}), 0
+    for seed in range(3000 if long else 70):
+        program = random_program(f"shared {seed}")
+        if re.search(r"tickets|_writer|_keys", path.kernel(str(program)).ir("tiles", sizes=program.sizes)):
+            assert not difference(program, path), f"at {program.sizes}:\n{program}"
+            shared += 1
+    assert shared
+
+
 def is_valid(program):
     try:
         INTERPRETER.kernel(str(program))

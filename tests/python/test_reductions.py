@@ -100,11 +100,11 @@ def test_a_bound_reduction_with_outputs_at_strided_places(path, level):
     assert_matches_interpreter(text, path, exact=True, K=333)
 
 
-def test_a_float_scatter_runs_in_order_unless_atomics_are_allowed():
+def test_a_float_scatter_is_sorted_unless_atomics_are_allowed():
     text = "kernel scatter(x: f32[N], to: i32[N]) -> (y: f32[3]) { y[to[n]] += x[n] }"
-    in_order = assert_matches_interpreter(text, SM_90, N=3000)
-    assert "atomic_add(" not in in_order.source(sizes={"N": 3000})
-    assert "deterministic=off" in in_order.explain(sizes={"N": 3000})
+    ordered = assert_matches_interpreter(text, SM_90, N=3000)
+    assert "atomic_add(" not in ordered.source(sizes={"N": 3000})
+    assert "sort" in ordered.explain(sizes={"N": 3000})
     atomic = assert_matches_interpreter(text, SM_90.with_settings(deterministic="off"), N=3000)
     assert "atomic_add(" in atomic.source(sizes={"N": 3000})
 

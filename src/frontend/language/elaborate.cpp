@@ -9,6 +9,7 @@
 #include "frontend/language/expressions.h"
 #include "frontend/language/hold_wide.h"
 #include "frontend/language/open_nest.h"
+#include "frontend/language/sorting.h"
 #include "frontend/language/zeroing.h"
 #include "ir/traverse.h"
 
@@ -201,6 +202,10 @@ class Elaborator {
 
   Block definition(const ast::Definition& node, const SourceSpan& span) {
     check_new_name(node.target.text, node.target.span);
+    if (is_argsort(node.value)) {
+      for (const Term& index : node.target.args) check_defining_index(index);
+      return define_order(node, span, context_);
+    }
     if (!node.target.args.empty()) return array_definition(node, span);
     Block result;
     Expr value = let_value(node.value, context_, result);

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "frontend/language/open_nest.h"
+#include "frontend/language/random.h"
+#include "frontend/language/sorting.h"
 #include "frontend/operators.h"
 #include "ir/traverse.h"
 
@@ -30,11 +32,12 @@ std::optional<Op> reduction_named(const std::string& name) {
 }
 
 [[noreturn]] void refuse_function(const Term& call) {
+  if (call.text == "argsort") refuse_argsort(call);
   if (reduction_named(call.text)) {
     throw Error(call.span, fmt::format("'{}' needs the indices to run over", call.text),
                 fmt::format("write '{}(x[k] for k)'", call.text));
   }
-  std::vector<std::string> known = {"pow", "min", "max", "pad"};
+  std::vector<std::string> known = {"pow", "min", "max", "pad", "uniform", "normal"};
   for (auto op = static_cast<int>(Op::abs); op <= static_cast<int>(Op::gelu_tanh); ++op) {
     known.emplace_back(name_of(static_cast<Op>(op)));
   }
@@ -179,6 +182,7 @@ class TermElaborator {
 
   Value function(const Term& call) {
     if (call.text == "pad") return {padded(call)};
+    if (call.text == "uniform" || call.text == "normal") return {random_number(call)};
     if (const auto type = type_named(call.text); type >= Type::boolean) {
       expect_arguments(call, 1, "x");
       return {convert(*type, value(call.args[0]))};
@@ -202,6 +206,14 @@ class TermElaborator {
     return {context_.numbers.apply(op, left, fold(op, operands.subspan(half)), operands[0].span)};
   }
 
+  Expr random_number(const Term& call) {
+    expect_arguments(call, 2, "seed, counter");
+    const Expr seed = integer_of(call.args[0], "a seed", context_, before_);
+    const Expr counter = integer_of(call.args[1], "a counter", context_, before_);
+    return context_.again(call.text == "uniform" ? uniform_number(seed, counter) : normal_number(seed, counter),
+                          call.span);
+  }
+
   Expr padded(const Term& call) {
     expect_arguments(call, 2, "x[i], 0");
     if (call.args[0].kind != Kind::element) {
@@ -213,6 +225,7 @@ class TermElaborator {
   }
 
   Expr reduction(const Term& term) {
+    if (term.text == "argsort") refuse_argsort(term);
     const auto op = reduction_named(term.text);
     if (!op) {
       throw Error(term.span, fmt::format("unknown reduction '{}'", term.text),

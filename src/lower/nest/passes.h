@@ -27,6 +27,13 @@ Kernel flatten_accesses(const Kernel& kernel, const Target& target);
 ///   after:  s = fma(a, b, s)
 Kernel fuse_marked_products(Kernel kernel);
 
+/// Parts each random number's counter into what an unrolled loop adds and the rest, so that the vendor's compiler sees
+/// which iterations take words of one Philox block.
+///
+///   before: for v in 0..8 unrolled { let i = first + v; ... philox(seed, i) }
+///   after:  for v in 0..8 unrolled { ... @philox_near<1>(seed, first, v) }
+Kernel share_random_rounds(Kernel kernel);
+
 /// Replaces each `if true` and each loop of one trip by its body, renaming what would clash.
 Kernel merge_scopes(const Kernel& kernel);
 

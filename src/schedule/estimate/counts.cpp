@@ -5,6 +5,7 @@
 #include <random>
 
 #include "analysis/terms.h"
+#include "ir/sorts.h"
 #include "ir/traverse.h"
 
 namespace warploom {
@@ -193,7 +194,13 @@ class WorkCounter {
     named_[loop.index->name] = {{loop.index->name}};
     counts_.loops.push_back(counted);
     loops_.push_back(counted);
-    count(loop.body);
+    if (const auto sort = match_sort({loop})) {
+      // A sort must read each key and write each place. It need not compare every pair, as its loops do.
+      count_reads(sort->key);
+      if (sort->limit == sort->extent) count_access(sort->target_at(sort->index), counts_.bytes_written);
+    } else {
+      count(loop.body);
+    }
     loops_.pop_back();
   }
 

@@ -250,9 +250,18 @@ class WarpWalk {
     return value;
   }
 
+  LaneValues own_place(const Expr& index) const {
+    const Level first = index->name == "thread_index" ? Level::block_x : Level::grid_x;
+    const auto level = static_cast<Level>(static_cast<int>(first) + index->constants.at(0));
+    LaneValues place;
+    for (std::size_t lane = 0; lane < 3; ++lane) place.lanes.at(lane) = place_along(level, threads_.at(lane)).first;
+    return place;
+  }
+
   /// A primitive writes through its first address, and reads through the others.
   LaneValues call_primitive(const Expr& primitive) {
     if (primitive->name == "misalignment") return in_all_lanes(0);
+    if (primitive->name == "thread_index" || primitive->name == "block_index") return own_place(primitive);
     if (primitive->name.starts_with("sync_")) {
       wait_for_loads();
       pass(barrier_cycles);

@@ -76,7 +76,14 @@ double NestCosts::own_cost(const Stmt& stmt, const std::string& index) const {
 
 double NestCosts::along(const Block& block, const std::string& index) const {
   double cost = 0;
-  for (const Stmt& stmt : block) {
+  for (auto at = block.begin(); at != block.end(); ++at) {
+    const Stmt& stmt = *at;
+    // An integer from memory is data, and where each lane reads its own, the accesses that it steers are gathers.
+    if (const auto* value = as<Let>(stmt);
+        value != nullptr && is_integer(value->value->type) && has_load(value->value)) {
+      const Expr own = load(value->name, value->value->type, {mentions(value->value, index) ? variable(index) : 0});
+      return cost + own_cost(stmt, index) + along(substitute(Block(at + 1, block.end()), {{value->name, own}}), index);
+    }
     const auto* loop = as<For>(stmt);
     // Lanes whose bounds are data have nothing in common.
     const bool strays = loop != nullptr && bounds_load(*loop) && bounds_mention(*loop, {index});

@@ -39,6 +39,7 @@ const Calls& calls() {
       .index = entry<index>,
       .shared_array = entry<shared_array>,
       .shuffle = entry<shuffle>,
+      .rank_among_equal = entry<rank_among_equal>,
       .sync_warp = entry<sync_warp>,
       .sync_block = entry<sync_block>,
       .sync_group = entry<sync_group>,

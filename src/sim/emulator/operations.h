@@ -42,6 +42,7 @@ void fence_async_proxy(Thread& self);
 
 // warp_operations.cpp
 void shuffle(Thread& self, void* value, int bytes, int lane, bool relative);
+int rank_among_equal(Thread& self, int value);
 void move_matrices(Thread& self, void* registers, void* row, int count, bool transposed, Use use);
 void mma(Thread& self, int number, void* accumulator, const void* a, const void* b);
 struct Product {

@@ -59,6 +59,26 @@ void shuffle(Thread& self, void* value, int bytes, int lane, bool relative) {
   std::memcpy(value, &own.taken, bytes);
 }
 
+int rank_among_equal(Thread& self, int value) {
+  struct Vote {
+    int value = 0;
+    int lower = 0;
+    int all = 0;
+  };
+  Vote own{.value = value};
+  as_warp(self, &own, [&] {
+    for (const Thread& voter : self.warp->lanes) {
+      auto& vote = operands_of<Vote>(voter);
+      for (const Thread& other : self.warp->lanes) {
+        if (operands_of<Vote>(other).value != vote.value) continue;
+        ++vote.all;
+        if (other.lane < voter.lane) ++vote.lower;
+      }
+    }
+  });
+  return own.lower + 256 * own.all;
+}
+
 void move_matrices(Thread& self, void* registers, void* row, int count, bool transposed, Use use) {
   if (count != 1 && count != 2 && count != 4) {
     report(self, "invalid operation", fmt::format("moves {} matrices, not 1, 2 or 4", count));

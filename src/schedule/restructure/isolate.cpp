@@ -1,0 +1,204 @@
+#include "schedule/restructure/isolate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/facts.h"
+#include "ir/print.h"
+
+namespace warploom {
+namespace {
+
+/// A block in three parts: before a stretch, the stretch, and after it.
+using Thirds = std::array<Block, 3>;
+
+Block slice(const Block& block, std::size_t first, std::size_t end) {
+  return {block.begin() + static_cast<std::ptrdiff_t>(first), block.begin() + static_cast<std::ptrdiff_t>(end)};
+}
+
+class Isolator {
+ public:
+  Isolator(const StretchFinder& find, Restructuring& context) : find_(find), context_(context) {}
+
+  std::optional<Thirds> search(const Block& block) {
+    for (std::size_t position = 0; position < block.size(); ++position) {
+      const Stmt& stmt = block[position];
+      const auto* loop = as<For>(stmt);
+      if (loop == nullptr || has_binding(stmt)) continue;
+      if (const auto stretch = find_(block, position, maps_)) {
+        Thirds parts = {slice(block, 0, stretch->first), slice(block, stretch->first, stretch->end),
+                        slice(block, stretch->end, block.size())};
+        if (maps_.empty()) make_nest(parts, stmt.span);
+        return parts;
+      }
+      if (!may_part(*loop)) continue;
+      maps_.push_back(loop);
+      auto inner = search(loop->body);
+      maps_.pop_back();
+      if (!inner) continue;
+      Thirds parts = {slice(block, 0, position), {}, {}};
+      append(parts[0], lift_shared(*inner, loop));
+      for (std::size_t part = 0; part < 3; ++part) {
+        if (!inner->at(part).empty()) append(parts.at(part), wrap({loop}, std::move(inner->at(part)), stmt.span));
+      }
+      append(parts[2], slice(block, position + 1, block.size()));
+      return parts;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  bool may_part(const For& loop) const {
+    const auto is_uneven = [&](const Stmt& stmt) {
+      const auto is_known = [&](const Expr& extent) { return context_.value_of(extent).has_value(); };
+      return as<Check>(stmt) != nullptr ||
+             (as<Decl>(stmt) && !std::ranges::all_of(as<Decl>(stmt)->buffer.shape, is_known));
+    };
+    return loop.kind == LoopKind::map && context_.is_counted(loop) && !any_statement(loop.body, is_uneven);
+  }
+
+  void make_nest(Thirds& parts, const SourceSpan& span) {
+    const For* loop = only_loop(parts[1]);
+    if (loop != nullptr && loop->kind == LoopKind::map) return;
+    Thirds inner = {Block(), std::move(parts[1]), std::move(parts[2])};
+    append(parts[0], lift_shared(inner, nullptr));
+    parts[1] = {as_own_nest({}, std::move(inner[1]), span, context_.names)};
+    parts[2] = std::move(inner[2]);
+  }
+
+  /// Takes out of the parts what one defines and a later one uses, and returns its declarations.
+  Block lift_shared(Thirds& parts, const For* map) {
+    Block lifted;
+    for (std::size_t part = 0; part < 2; ++part) {
+      Block& block = parts.at(part);
+      for (std::size_t position = block.size(); position-- > 0;) {
+        const auto at = block.begin() + static_cast<std::ptrdiff_t>(position);
+        const std::string name = as<For>(*at) == nullptr ? name_defined_by(*at) : "";
+        const auto uses_it = [&](const Block& later) { return mentions(later, name); };
+        if (name.empty() || std::none_of(parts.begin() + part + 1, parts.end(), uses_it)) continue;
+        const auto* value = as<Let>(*at);
+        if (value != nullptr && !reads_memory(value->value) && cost_of(value->value) <= most_repeated_cost) {
+          const Substitution inlined = {{name, value->value}};
+          for (std::size_t later = part + 1; later < 3; ++later) parts.at(later) = substitute(parts.at(later), inlined);
+        } else if (value == nullptr && part == 0 && !mentions(block, name)) {
+          parts[1].insert(parts[1].begin(), *at);
+          block.erase(at);
+        } else {
+          lifted.push_back(lift(parts, block, position, map));
+        }
+      }
+    }
+    return lifted;
+  }
+
+  /// Gives the let or buffer that `block[position]` defines an element for each iteration of the map.
+  Stmt lift(Thirds& parts, Block& block, std::size_t position, const For* map) {
+    const Stmt definition = block[position];
+    const std::string name = name_defined_by(definition);
+    const auto* value = as<Let>(definition);
+    Buffer buffer = value != nullptr ? Buffer{.type = value->value->type} : as<Decl>(definition)->buffer;
+    buffer = {context_.names.fresh(name), buffer.type, buffer.shape, Space::global};
+    std::vector<Expr> own;
+    if (map != nullptr) {
+      own.push_back(binary(Op::floor_div, map->index - map->begin, map->step));
+      buffer.shape.insert(buffer.shape.begin(), trip_count(*map, context_.facts.ranges));
+    }
+    const auto moved = [&](const Expr& node) {
+      if (node->op == Op::call || node->name != name) return node;
+      std::vector<Expr> subscripts = own;
+      subscripts.insert(subscripts.end(), node->args.begin(), node->args.end());
+      return load(buffer.name, buffer.type, subscripts);
+    };
+    // An earlier loop may have a name of its own that is spelled alike.
+    for (Block* each = &block; each != parts.data() + parts.size(); ++each) {
+      for (std::size_t at = each == &block ? position : 0; at < each->size(); ++at)
+        rewrite_expressions((*each)[at], moved);
+    }
+    if (value != nullptr) {
+      block[position].node = Store{load(buffer.name, buffer.type, own), value->value};
+    } else {
+      block.erase(block.begin() + static_cast<std::ptrdiff_t>(position));
+    }
+    return {Decl{buffer}, definition.span};
+  }
+
+  static constexpr int most_repeated_cost = 12;
+
+  const StretchFinder& find_;
+  Restructuring& context_;
+  std::vector<const For*> maps_;
+};
+
+void learn_workspace(const Block& host, Facts& facts) {
+  for (const Stmt& stmt : host) {
+    const auto* decl = as<Decl>(stmt);
+    if (decl == nullptr || decl->buffer.space != Space::global) continue;
+    Buffer& buffer = facts.buffers[decl->buffer.name] = decl->buffer;
+    buffer.alignment = alignment_of(buffer, facts.ranges);
+    buffer.strides = strides_of(buffer);
+  }
+}
+
+}  // namespace
+
+std::string Restructuring::add_workspace(const std::string& stem, Type type, const std::vector<Expr>& shape,
+                                         Block& host) {
+  std::string name = names.fresh(stem);
+  std::vector<Expr> extents;
+  for (const Expr& extent : shape) extents.push_back(simplify(cast(Type::i64, extent), facts.ranges));
+  host.push_back(declare(name, type, extents, Space::global));
+  learn_workspace({host.back()}, facts);
+  return name;
+}
+
+bool Restructuring::is_counted(const For& loop) const {
+  return value_of(loop.begin) && value_of(loop.end) && as_integer(loop.step);
+}
+
+double Restructuring::iterations_of(const std::vector<const For*>& loops) const {
+  double iterations = 1;
+  for (const For* loop : loops) iterations *= static_cast<double>(estimate(trip_count(*loop, facts.ranges), values));
+  return iterations;
+}
+
+Restructuring with_temporaries_of(const std::vector<const For*>& maps, Restructuring context) {
+  for (const For* map : maps) {
+    for (const Stmt& stmt : map->body) {
+      if (const auto* decl = as<Decl>(stmt)) context.facts.buffers[decl->buffer.name] = decl->buffer;
+    }
+  }
+  return context;
+}
+
+Stmt map_over(const Expr& index, const Expr& extent, Block body) {
+  return across(Level::none, index, extent, std::move(body));
+}
+
+Stmt require_of_sizes(const Expr& condition) {
+  return {Check{condition, fmt::format("this kernel was compiled for {}", print(condition))}};
+}
+
+Stmt as_own_nest(const std::vector<const For*>& maps, Block body, const SourceSpan& span, Names& names) {
+  if (!maps.empty()) return wrap(maps, std::move(body), span).front();
+  return {map_over(variable(names.fresh("once")), 1, std::move(body)).node, span};
+}
+
+Block change_isolated(Block host, const StretchFinder& find, const std::function<Block(const Stmt& nest)>& change,
+                      Restructuring& context) {
+  Block result;
+  while (auto parts = Isolator(find, context).search(host)) {
+    auto& [before, nest, after] = *parts;
+    learn_workspace(before, context.facts);
+    append(result, std::move(before));
+    for (Stmt& stmt : change(nest.front())) {
+      if (stmt.span.line == 0) stmt.span = nest.front().span;
+      result.push_back(std::move(stmt));
+    }
+    host = std::move(after);
+  }
+  append(result, std::move(host));
+  return result;
+}
+
+}  // namespace warploom

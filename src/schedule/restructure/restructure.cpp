@@ -1,0 +1,54 @@
+#include "schedule/restructure/restructure.h"
+
+#include <algorithm>
+
+#include "common/facts.h"
+#include "schedule/nest/costs.h"
+#include "schedule/restructure/passes.h"
+
+namespace warploom {
+namespace {
+
+/// A loop whose body has less work stays on the device, where no nest inside it can become a launch.
+constexpr double least_hosted_work = 16384;
+
+/// The block of the statement that the host will run in this call, or null.
+Block* hosted_block(Stmt& stmt, const Restructuring& context) {
+  if (auto* branch = as<If>(stmt)) {
+    const auto holds = context.value_of(branch->condition);
+    return !holds ? nullptr : *holds != 0 ? &branch->then : &branch->otherwise;
+  }
+  auto* loop = as<For>(stmt);
+  const bool is_hosted = loop != nullptr && loop->kind == LoopKind::sequential && context.is_counted(*loop) &&
+                         !has_binding(stmt) && work_in(loop->body, context.values) > least_hosted_work;
+  return is_hosted ? &loop->body : nullptr;
+}
+
+Block restructure_host(Block host, Restructuring& context) {
+  for (const auto pass : {carry_running_reductions, rank_counters, share_scatters, shape_sorts, isolate_scans})
+    host = pass(std::move(host), context);
+  for (Stmt& stmt : host) {
+    Block* inner = hosted_block(stmt, context);
+    if (inner != nullptr) *inner = restructure_host(std::move(*inner), context);
+  }
+  return host;
+}
+
+}  // namespace
+
+Kernel restructure(Kernel stated, const Target& target, const Integers& values, const Settings& settings) {
+  Restructuring context = {facts_of(stated, target), values, settings, Names(stated)};
+  stated.body = restructure_host(std::move(stated.body), context);
+  Block checks;
+  visit(stated.body, [&](const Stmt& stmt) {
+    const auto* decl = as<Decl>(stmt);
+    if (decl == nullptr || decl->buffer.space != Space::global) return;
+    const bool is_small = context.value_of(span_of(decl->buffer)).value_or(small_limit) < small_limit;
+    if (is_small && !is_checked_small(decl->buffer, stated)) checks.push_back(check_small(decl->buffer));
+  });
+  const auto work = std::ranges::find_if(stated.body, [](const Stmt& stmt) { return as<Check>(stmt) == nullptr; });
+  stated.body.insert(work, checks.begin(), checks.end());
+  return stated;
+}
+
+}  // namespace warploom

@@ -1,0 +1,141 @@
+#include <algorithm>
+
+#include "schedule/restructure/passes.h"
+#include "schedule/scan/scan.h"
+
+namespace warploom {
+namespace {
+
+/// A statement that may run once for each point, before or after a scan.
+bool is_scalar_statement(const Stmt& stmt) {
+  if (const auto* decl = as<Decl>(stmt)) return decl->buffer.shape.empty();
+  return !any_statement({stmt},
+                        [](const Stmt& inner) { return as<For>(inner) != nullptr || as<Check>(inner) != nullptr; });
+}
+
+/// The subscript that `element` has where `target` has `index`, if they are otherwise alike.
+Expr subscript_for(const Expr& index, const Expr& target, const Expr& element) {
+  const auto axis = std::ranges::find(target->args, index);
+  if (axis == target->args.end()) return {};
+  const Expr subscript = element->args.at(static_cast<std::size_t>(axis - target->args.begin()));
+  const auto others =
+      std::ranges::count_if(target->args, [&](const Expr& each) { return mentions(each, index->name); });
+  return others == 1 && substitute(target, {{index->name, subscript}}) == element ? subscript : Expr();
+}
+
+/// Has the loop's body take `value` wherever it would read `element` before it stores there. False if it might not
+/// store.
+bool forward_into(Block& body, const Expr& element, const Expr& value) {
+  const auto forwarded = [&](const Expr& node) { return node == element ? value : node; };
+  for (Stmt& stmt : body) {
+    if (!effects_of(stmt).writes.contains(element->name)) {
+      rewrite_expressions(stmt, forwarded);
+      continue;
+    }
+    auto* store = as<Store>(stmt);
+    if (store == nullptr) return false;
+    const Expr stored = rewrite(store->value, forwarded);
+    *store = {element, store->combine ? binary(*store->combine, value, stored) : stored};
+    return true;
+  }
+  return false;
+}
+
+/// `statements` is a map that sets an array, scalar statements, and a loop that sets all but the ends of it again.
+std::optional<Block> with_copy_forwarded(const Block& statements, const Ranges& ranges) {
+  const For* map = as<For>(statements.front());
+  const Store* copy = map != nullptr && map->body.size() == 1 ? as<Store>(map->body[0]) : nullptr;
+  if (copy == nullptr || copy->combine || map->kind != LoopKind::map || as_integer(map->step) != 1) return std::nullopt;
+  Block rest(statements.begin() + 1, statements.end());
+  For& loop = *as<For>(rest.back());
+  const std::set<std::string> written = effects_of(rest).writes;
+  if (mentions_any(copy->value, written) || std::ranges::any_of(copy->target->args, has_load) || bounds_load(*map) ||
+      bounds_load(loop) || std::abs(as_integer(loop.step).value_or(0)) != 1) {
+    return std::nullopt;
+  }
+  const auto is_array = [&](const Expr& node) { return node->op == Op::load && node->name == copy->target->name; };
+  Expr element;
+  visit_expressions(loop.body, [&](const Expr& node) { element = is_array(node) ? node : element; });
+  const Expr place = element ? subscript_for(map->index, copy->target, element) : Expr();
+  if (!place || !as_integer(simplify(place - loop.index)) ||
+      any_node(loop.body, [&](const Expr& node) { return is_array(node) && node != element; })) {
+    return std::nullopt;
+  }
+  const auto place_at = [&](const Expr& index) { return simplify(substitute(place, {{loop.index->name, index}})); };
+  const bool forwards = as_integer(loop.step) == 1;
+  const Expr first = place_at(forwards ? loop.begin : loop.end + 1);
+  const Expr end = place_at(forwards ? loop.end : loop.begin + 1);
+  if (as_integer(simplify(less_equal(first, end), ranges)) != 1) return std::nullopt;
+
+  Block ends;
+  for (const auto& [from, to] : {std::pair(map->begin, first), std::pair(end, map->end)}) {
+    const auto left = as_integer(simplify(to - from));
+    if (left != 0 && left != 1) return std::nullopt;
+    if (left == 1) append(ends, simplify(substitute(map->body, {{map->index->name, from}})));
+  }
+  const auto is_elsewhere = [&](const Expr& node) {
+    return is_array(node) &&
+           std::ranges::none_of(ends, [&](const Stmt& stmt) { return as<Store>(stmt)->target == simplify(node); });
+  };
+  if (any_node({rest.begin(), rest.end() - 1}, is_elsewhere) ||
+      !forward_into(loop.body, element, substitute(copy->value, {{map->index->name, place}}))) {
+    return std::nullopt;
+  }
+  append(ends, std::move(rest));
+  return ends;
+}
+
+class ScanIsolator {
+ public:
+  explicit ScanIsolator(Restructuring& context) : context_(context) {}
+
+  /// Takes as much around the loop as the scan can run, to save launches.
+  std::optional<Stretch> find(const Block& block, std::size_t position, const std::vector<const For*>& maps) const {
+    const For& loop = *as<For>(block[position]);
+    if (loop.kind != LoopKind::sequential || has_loop(loop.body)) return std::nullopt;
+    Stretch wide = {position, position + 1};
+    while (wide.first > 0 && is_scalar_statement(block[wide.first - 1])) --wide.first;
+    while (wide.end < block.size() && is_scalar_statement(block[wide.end])) ++wide.end;
+    std::vector<Stretch> stretches = {wide, {wide.first, position + 1}, {position, position + 1}};
+    if (wide.first > 0 && as<For>(block[wide.first - 1]) != nullptr)
+      stretches.insert(stretches.begin(), {wide.first - 1, wide.end});
+    const auto is_scan = [&](const Stretch& stretch) {
+      const Block statements(block.begin() + static_cast<std::ptrdiff_t>(stretch.first),
+                             block.begin() + static_cast<std::ptrdiff_t>(stretch.end));
+      Names names = context_.names;
+      const Stmt nest = forwarded(as_own_nest(maps, statements, {}, names));
+      return choose_scan({nest}, context_.facts, context_.values, context_.settings).has_value();
+    };
+    const auto found = std::ranges::find_if(stretches, is_scan);
+    return found == stretches.end() ? std::nullopt : std::optional(*found);
+  }
+
+  Stmt forwarded(Stmt nest) const {
+    For* map = as<For>(nest);
+    while (only_loop(map->body) != nullptr && only_loop(map->body)->kind == LoopKind::map) map = as<For>(map->body[0]);
+    Block& body = map->body;
+    const auto is_loop = [](const Stmt& stmt) { return as<For>(stmt) != nullptr; };
+    const auto loop = std::find_if(body.begin() + 1, body.end(), is_loop);
+    auto joined =
+        loop == body.end() ? std::nullopt : with_copy_forwarded({body.begin(), loop + 1}, context_.facts.ranges);
+    if (!joined) return nest;
+    append(*joined, {loop + 1, body.end()});
+    body = std::move(*joined);
+    return nest;
+  }
+
+ private:
+  Restructuring& context_;
+};
+
+}  // namespace
+
+Block isolate_scans(Block host, Restructuring& context) {
+  if (!is_gpu(*context.facts.target)) return host;
+  const ScanIsolator isolator(context);
+  return change_isolated(
+      std::move(host), std::bind_front(&ScanIsolator::find, &isolator),
+      [&](const Stmt& nest) { return Block{isolator.forwarded(nest)}; }, context);
+}
+
+}  // namespace warploom

@@ -1,0 +1,276 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "analysis/dependence.h"
+#include "schedule/nest/reductions.h"
+#include "schedule/nest/streams.h"
+#include "schedule/restructure/events.h"
+#include "schedule/restructure/passes.h"
+#include "schedule/settings.h"
+
+namespace warploom {
+namespace {
+
+/// With more keys than this for each event, a nest goes over the events and not over the keys.
+constexpr std::int64_t most_keys_an_event = 4;
+/// The last writers need an element for each key, which is too dear beyond both of these.
+constexpr std::int64_t most_idle_keys = 1 << 26;
+constexpr std::int64_t most_idle_keys_an_event = 1024;
+constexpr std::int64_t shortest_stretch = 16;
+
+Block with_store_replaced(const Block& block, const std::string& buffer, const std::function<Block(Stmt)>& rule) {
+  return rewrite(block, [&](Stmt stmt) {
+    const auto* store = as<Store>(stmt);
+    return store != nullptr && store->target->name == buffer ? rule(std::move(stmt)) : Block{std::move(stmt)};
+  });
+}
+
+std::optional<Block> keep_last_writers(const Events& events, Restructuring& context) {
+  const std::int64_t keys = *context.value_of(events.key_count());
+  const std::int64_t count = *context.value_of(events.count());
+  if (keys > std::max(most_idle_keys, most_idle_keys_an_event * count)) return std::nullopt;
+  const std::string& buffer = events.store.target->name;
+  Block host = {require_of_sizes(less(events.count(), std::numeric_limits<std::int32_t>::max()))};
+  const Expr last =
+      load(context.add_workspace(buffer + "_writer", Type::i32, events.extents, host), Type::i32, events.key);
+  const Expr number = cast(Type::i32, events.number());
+  // Events with one key race here, to store the same value.
+  Block clear = events.reports;
+  append(clear, guarded(events.condition, {assign(last, -1)}));
+  append(host, over_all(events.indices, std::move(clear)));
+  append(host, over_all(events.indices, guarded(events.condition, {atomic_update(Op::max, last, number)})));
+  if (!has_loop(events.sure_body)) {
+    const Expr wins = both(events.condition, equal(last, number));
+    append(host, over_all(events.indices, over_all(events.rows, guarded(wins, events.sure_body))));
+    return host;
+  }
+  const auto if_last = [&](Stmt store) { return guarded(equal(last, number), {std::move(store)}); };
+  append(host, rewrite(with_store_replaced({events.nest}, buffer, if_last), [&](Stmt stmt) -> Block {
+           if (as<For>(stmt) != nullptr && effects_of(stmt).writes.contains(buffer))
+             as<For>(stmt)->kind = LoopKind::map;
+           return {std::move(stmt)};
+         }));
+  return host;
+}
+
+/// Sums the terms of each key in the order of their events. So that one busy key does not leave the machine idle, each
+/// aligned *stretch* of the sorted events that has only one key is summed ahead.
+class GroupedUpdate {
+ public:
+  GroupedUpdate(const Events& events, Restructuring& context)
+      : events_(events), context_(context), sorted_(events, context, host_), op_(*events.store.combine) {
+    const auto root = static_cast<std::uint64_t>(std::sqrt(static_cast<double>(*context.value_of(events.count()))));
+    stretch_ = std::max(static_cast<std::int64_t>(std::bit_ceil(root / 4)), shortest_stretch);
+  }
+
+  Block run() {
+    sum_stretches();
+    const bool by_keys =
+        *context_.value_of(events_.key_count()) <= most_keys_an_event * *context_.value_of(events_.count());
+    const Expr group = context_.fresh("group");
+    const Expr groups = by_keys ? events_.key_count() : events_.count();
+    const std::string bounds = context_.add_workspace(stem() + "_bounds", Type::i32, {groups + 1}, host_);
+    const auto bound = [&](const Expr& at) { return load(bounds, Type::i32, {at}); };
+    Block search;
+    if (by_keys) {
+      const Expr below = sorted_.count_below(group, search);
+      search.push_back(assign(bound(group), below));
+      host_.push_back(map_over(group, groups + 1, search));
+      sum_groups(group, groups, group, bound(group), bound(group + 1));
+      return host_;
+    }
+    // A key's first position stands for it, and the other positions get empty ranges.
+    const Expr key = sorted_.key_at(group);
+    const Expr is_first = binary(Op::logical_or, equal(group, 0), less(sorted_.key_at(group - 1), key));
+    const Expr below = sorted_.count_below(key + 1, search);
+    search.push_back(assign(bound(group), select(both(less(key, events_.key_count()), is_first), below, 0)));
+    host_.push_back(map_over(group, groups, search));
+    sum_groups(group, groups, key, group, bound(group));
+    return host_;
+  }
+
+ private:
+  const std::string& stem() const { return events_.store.target->name; }
+
+  Expr stretch_sum(const Expr& stretch) const {
+    std::vector<Expr> subscripts = {stretch};
+    for (const Index& row : events_.rows) subscripts.push_back(variable(row.name));
+    return load(stretch_sums_, total_->type, subscripts);
+  }
+
+  Stmt reduce(const Expr& index, const Expr& count, Block body) const {
+    return across(Level::none, index, count, std::move(body), LoopKind::reduction);
+  }
+
+  Block start_total() const {
+    return {declare(total_->name, total_->type), assign(total_, identity_of(op_, total_->type))};
+  }
+
+  /// Reads a guarded row whatever its guard says, from row 0 if need be, so that the loads can be wide and early.
+  Expr with_rows_read(const Expr& term, Block& lets) const {
+    std::set<std::string> rows;
+    for (const Index& row : events_.rows) rows.insert(row.name);
+    Expr result = term;
+    visit_certain(term, [&](const Expr& node) {
+      if (node->op != Op::select || node->args[1]->op != Op::load || mentions_any(node->args[0], rows)) return;
+      const Expr& element = node->args[1];
+      const auto buffer = context_.facts.buffers.find(element->name);
+      if (buffer == context_.facts.buffers.end() || !mentions_any(element, rows)) return;
+      std::vector<Expr> subscripts = element->args;
+      for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
+        const Expr& extent = buffer->second.shape[axis];
+        const auto row = std::ranges::find(events_.rows, subscripts[axis]->name, &Index::name);
+        if (row != events_.rows.end() && row->extent == extent) continue;
+        if (mentions_any(subscripts[axis], rows) || range_of(extent, context_.facts.ranges).low < 1) return;
+        subscripts[axis] = select(node->args[0], subscripts[axis], 0);
+      }
+      const Expr name = context_.fresh(element->name + "_read", element->type);
+      lets.push_back(let(name, with_args(element, subscripts)));
+      result = rewrite(
+          result, [&](const Expr& each) { return each == node ? select(node->args[0], name, node->args[2]) : each; });
+    });
+    return result;
+  }
+
+  Block add_event(const Expr& position) const {
+    const Block body = with_store_replaced(events_.sure_body, stem(), [&](const Stmt& store) {
+      Block lets;
+      const Expr term = with_rows_read(as<Store>(store)->value, lets);
+      lets.push_back(assign(total_, term, op_));
+      return lets;
+    });
+    return substitute(body, events_.of_number(sorted_.event_at(position)));
+  }
+
+  void sum_stretches() {
+    const Expr stretches = udiv(events_.count(), stretch_);
+    std::vector<Expr> shape = {stretches};
+    for (const Index& row : events_.rows) shape.push_back(row.extent);
+    stretch_sums_ = context_.add_workspace(stem() + "_stretches", total_->type, shape, host_);
+    const Expr stretch = context_.fresh("stretch");
+    const Expr nth = context_.fresh("nth");
+    const Expr key = sorted_.key_at(stretch * stretch_);
+    const Expr has_one_key =
+        both(less(key, events_.key_count()), equal(key, sorted_.key_at(stretch * stretch_ + (stretch_ - 1))));
+    Block body = start_total();
+    append(body, {reduce(nth, stretch_, add_event(stretch * stretch_ + nth)), assign(stretch_sum(stretch), total_)});
+    host_.push_back(map_over(stretch, stretches, over_all(events_.rows, guarded(has_one_key, body))));
+  }
+
+  void sum_groups(const Expr& group, const Expr& groups, const Expr& key, const Expr& begin, const Expr& end) {
+    Block lets;
+    const auto named = [&](const std::string& name, const Expr& value) {
+      const Expr result = context_.fresh(name);
+      lets.push_back(let(result, value));
+      return result;
+    };
+    const Expr first = named("first", begin);
+    const Expr count = named("count", cast(Type::i64, end) - first);
+    const Expr first_stretch = named("first_stretch", ceil_div(first, stretch_));
+    const Expr whole = named("whole", maximum(udiv(first + count, stretch_) - first_stretch, 0));
+    const Expr nth = context_.fresh("nth");
+    const Expr position = first + nth + select(less(first + nth, first_stretch * stretch_), 0, whole * stretch_);
+    Block body = start_total();
+    append(body, {reduce(nth, count - whole * stretch_, add_event(position)),
+                  reduce(nth, whole, {assign(total_, stretch_sum(first_stretch + nth), op_)}),
+                  assign(events_.target_of(key), total_, op_)});
+    append(lets, guarded(less(0, count), body));
+    host_.push_back(map_over(group, groups, over_all(events_.rows, lets)));
+  }
+
+  const Events& events_;
+  Restructuring& context_;
+  Block host_;
+  SortedEvents sorted_;
+  Op op_;
+  Expr total_ = load(context_.names.fresh("total"), events_.store.target->type);
+  std::int64_t stretch_ = 1;
+  std::string stretch_sums_;
+};
+
+class ScatterSharer {
+ public:
+  explicit ScatterSharer(Restructuring& context) : context_(context) {
+    options_.deterministic = switch_setting(context.settings, "deterministic").value_or(true) &&
+                             word_setting(context.settings, "reduce", {"register", "shared", "global"}) != "global";
+  }
+
+  std::optional<Stretch> find(const Block& block, std::size_t position, const std::vector<const For*>& maps) const {
+    const Stmt& loop = block[position];
+    const auto scatters = [](const Stmt& stmt) {
+      return as<Let>(stmt) != nullptr
+                 ? is_integer(as<Let>(stmt)->value->type) && has_load(as<Let>(stmt)->value)
+                 : as<Store>(stmt) != nullptr && std::ranges::any_of(as<Store>(stmt)->target->args, has_load);
+    };
+    if (!any_statement({loop}, scatters) || !is_worth_sharing(loop, maps, context_) || !is_in_order({loop}))
+      return std::nullopt;
+    Restructuring trial = with_temporaries_of(maps, context_);
+    return ScatterSharer(trial).share(wrap(maps, {loop}, loop.span).front())
+               ? std::optional(Stretch{position, position + 1})
+               : std::nullopt;
+  }
+
+  /// Gives each store a nest of its own, which is right since the nest reads nothing that it writes.
+  std::optional<Block> share(const Stmt& nest) const {
+    const std::set<std::string> arrays = arrays_written_by(nest);
+    std::vector<Store> stores;
+    bool reads_back = false;
+    visit({nest}, [&](const Stmt& stmt) {
+      visit_loads(stmt, [&](const Expr& node) { reads_back = reads_back || arrays.contains(node->name); });
+      if (as<Store>(stmt) != nullptr && arrays.contains(as<Store>(stmt)->target->name))
+        stores.push_back(*as<Store>(stmt));
+    });
+    if (reads_back) return std::nullopt;
+    Block host;
+    bool gains = false;
+    for (std::size_t kept = 0; kept < stores.size(); ++kept) {
+      const auto clashes = [&](const Store& other) {
+        return &other != &stores[kept] && other.target->name == stores[kept].target->name &&
+               (!other.combine || other.combine != stores[kept].combine);
+      };
+      if (std::ranges::any_of(stores, clashes)) return std::nullopt;
+      std::size_t seen = 0;
+      Block part = without_stores(
+          {nest}, [&](const Store& store) { return arrays.contains(store.target->name) && seen++ != kept; });
+      mark_loops(part, context_.facts.premises);
+      const auto shared = part.size() == 1 && is_in_order(part) ? share_store(part[0], stores[kept]) : std::nullopt;
+      gains = gains || shared;
+      append(host, shared ? or_in_order(*shared, part, context_.facts.ranges) : part);
+    }
+    return gains ? std::optional(host) : std::nullopt;
+  }
+
+ private:
+  bool is_in_order(const Block& block) const {
+    return any_loop(block, [&](const For& loop) { return obstacle_to_sharing(loop, options_).has_value(); });
+  }
+
+  std::optional<Block> share_store(const Stmt& nest, const Store& store) const {
+    // No scalar may carry anything from one event to the next.
+    const auto carries = [&](const Stmt& stmt) {
+      const std::set<std::string> written = arrays_written_by(stmt);
+      return as<For>(stmt) != nullptr && written.contains(store.target->name) && written.size() > 1;
+    };
+    const auto events = any_statement({nest}, carries) ? std::nullopt : events_of(nest, store.target->name, context_);
+    if (!events) return std::nullopt;
+    if (!store.combine) return keep_last_writers(*events, context_);
+    if (has_loop(events->sure_body) || !is_float(store.target->type)) return std::nullopt;
+    return GroupedUpdate(*events, context_).run();
+  }
+
+  Restructuring& context_;
+  NestSchedule options_;
+};
+
+}  // namespace
+
+Block share_scatters(Block host, Restructuring& context) {
+  if (!is_gpu(*context.facts.target)) return host;
+  const ScatterSharer sharer(context);
+  return change_isolated(
+      std::move(host), std::bind_front(&ScatterSharer::find, &sharer),
+      [&](const Stmt& nest) { return sharer.share(nest).value_or(Block{nest}); }, context);
+}
+
+}  // namespace warploom

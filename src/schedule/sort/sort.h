@@ -1,0 +1,52 @@
+#pragma once
+
+#include "common/problem.h"
+#include "ir/sorts.h"
+#include "schedule/scan/scan.h"
+
+namespace warploom {
+
+/// On a GPU, one block sorts up to so many keys in shared memory.
+constexpr std::int64_t longest_block_sort = 4096;
+/// On a CPU, counting the keys before each one is the fastest way for up to so many.
+constexpr std::int64_t longest_counted_sort = 64;
+
+/// A sort for each point of some maps.
+struct SortNest {
+  std::vector<const For*> maps;
+  Sort sort;
+};
+std::optional<SortNest> match_sort_nest(const Stmt& nest);
+
+/// An `i32` or `i64` that sorts as the key does.
+Expr ordered_integer(const Expr& key);
+
+/// The bits of a key that can differ: an `i32` or `i64` whose low `width` bits sort as it does, read as unsigned.
+struct KeyBits {
+  Expr bits;
+  int width = 0;
+};
+KeyBits key_bits(const Expr& key, const Ranges& ranges);
+
+/// For one thread: a radix sort, from the lowest byte up.
+Block sort_by_digits(const Sort& sort, const Ranges& ranges, Names& names);
+
+/// How a nest of sorts runs on a GPU.
+struct SortSchedule {
+  /// A power of two that bounds the keys, if a block sorts them by a bitonic network. 0 for a radix sort over the grid.
+  std::int64_t network = 0;
+  ScanSchedule scan;  ///< Of a radix sort: for the scan of its counts.
+
+  std::vector<Decision> decisions;
+  std::vector<Decision> loops;
+};
+
+/// Empty unless the nest is a sort.
+std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, const Integers& values);
+inline std::vector<Decision> decisions_of(const SortSchedule& schedule) { return schedule.decisions; }
+std::string details_of(const SortSchedule& schedule);
+/// Host statements: checks, workspace, and launches whose names start with `name`.
+Block apply_sort(const Block& nest, const SortSchedule& schedule, const Facts& facts, const std::string& name,
+                 Names& names);
+
+}  // namespace warploom

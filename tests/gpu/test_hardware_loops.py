@@ -1,0 +1,54 @@
+"""Scans, scatters, sorts and random numbers at sizes where blocks really meet, with this folder's `path`."""
+
+import numpy as np
+import pytest
+
+from tests import ROOT
+from tests.python.test_random_numbers import test_uniform_has_the_same_bits_everywhere
+from tests.python.test_scans import check_random_scan, pytest_generate_tests, scan_text
+from tests.python.test_scatters import SCATTERS, places, text_of
+from tests.python.test_sorts import check_sort
+from tests.support import assert_matches_interpreter
+
+__all__ = ["pytest_generate_tests", "test_uniform_has_the_same_bits_everywhere"]
+
+
+def test_any_scan(path, seed):
+    check_random_scan(seed, path)
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_a_scatter(path, name):
+    count = 20001 if path.hardware else 101
+    assert_matches_interpreter(text_of(name), path, places(0, count, 300), exact=True, T=count, N=300, D=12)
+
+
+@pytest.mark.parametrize(
+    ("type_name", "rows", "length", "first"),
+    [("f32", 1, 1_000_003, None), ("i64", 3, 50_001, None), ("bf16", 999, 300, None), ("f32", 7, 50_257, 50)],
+)
+def test_a_sort(path, type_name, rows, length, first):
+    check_sort(path, type_name, rows if path.hardware else 1, length if path.hardware else min(length, 5000), first)
+
+
+@pytest.mark.parametrize("name", ["running_sum", "recurrence", "neighbour_sum"])
+def test_the_bits_never_change(path, name):
+    torch = pytest.importorskip("torch")
+    length, runs = (1 << 22, 1000) if path.hardware else (1 << 10, 2)
+    with torch.device(path.device):
+        arguments = {
+            "running_sum": [torch.randn(1, length + 1)],
+            "recurrence": [torch.randn(1, length // 32, 32).bfloat16() + shift for shift in (4, 0)],
+            "neighbour_sum": [torch.randn(99, 8), *torch.randint(99, (2, length // 16), dtype=torch.int32)],
+        }[name]
+    kernel = path.kernel((ROOT / "bench" / "loops" / f"{name}.loom").read_text())
+    first = kernel(*arguments)
+    assert all(torch.equal(kernel(*arguments), first) for _ in range(runs))
+
+
+@pytest.mark.parametrize("by_rows", [True, False])
+def test_a_long_scan_of_whole_numbers_is_exact(path, by_rows):
+    shape = (3, 3_000_001 if path.hardware else 501)[:: 1 if by_rows else -1]
+    x = np.random.default_rng(0).integers(-2, 3, shape).astype(np.float32)
+    y = path.call(path.kernel(scan_text("in place on a copy", by_rows)), x, x, np.zeros(3, np.float32))
+    assert np.array_equal(y, x.cumsum(1 if by_rows else 0))

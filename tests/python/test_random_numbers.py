@@ -1,0 +1,82 @@
+"""`uniform` and `normal`: the words of Philox, the same on every target."""
+
+import numpy as np
+import pytest
+
+import warploom
+from tests.support import assert_matches_interpreter
+from tests.support.paths import CPU, INTERPRETER, SM_90
+
+DRAW = "kernel draw(seed: i64, first: i64) -> (y: f32[N]) {{ y[i] = {}(seed, first + i) }}"
+DROPOUT = """kernel dropout(x: bf16[R, C], seed: i64) -> (y: bf16[R, C]) {
+  let keep[r in 0..R, c in 0..C] = uniform(seed, r * C + c) >= 0.25
+  y[r, c] = x[r, c] * 2 if keep[r, c] else 0
+}"""
+
+
+def draw(path, function, seed, first, count):
+    return path.call(path.kernel(DRAW.format(function)), seed, first, sizes={"N": count})
+
+
+def philox(seed, counter):
+    """Word `counter` of the stream, in Python's own integers."""
+    low = 2**32 - 1
+    block, key = counter % 2**64 // 4, [seed & low, seed >> 32 & low]
+    a, b, c, d = block & low, block >> 32, 0, 0
+    for _ in range(10):
+        first, second = 0xD2511F53 * a, 0xCD9E8D57 * c
+        a, b, c, d = second >> 32 ^ b ^ key[0], second & low, first >> 32 ^ d ^ key[1], first & low
+        key = [(key[0] + 0x9E3779B9) & low, (key[1] + 0xBB67AE85) & low]
+    return (a, b, c, d)[counter % 4]
+
+
+def test_the_first_block_is_the_published_one():
+    words = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    assert draw(INTERPRETER, "uniform", 0, 0, 4).tolist() == [(word >> 8) / 2**24 for word in words]
+
+
+def test_uniform_has_the_same_bits_everywhere(path):
+    for seed, first in [(7, 0), (-(2**62) - 5, 2**34 - 21), (2**40 + 3, -22), (1, 2**63 - 23)]:
+        expected = [(philox(seed, first + i) >> 8) / 2**24 for i in range(1024)]
+        assert draw(path, "uniform", seed, first, 1024).tolist() == expected
+        assert draw(INTERPRETER, "uniform", seed, first, 1024).tolist() == expected
+
+
+@pytest.mark.parametrize("columns", [64, 301])
+def test_dropout(path, columns):
+    assert_matches_interpreter(DROPOUT, path, exact=True, R=9, C=columns)
+
+
+def test_dropout_stores_no_mask_and_shares_its_rounds():
+    kernel, sizes = SM_90.kernel(DROPOUT), {"R": 4096, "C": 4096}
+    assert "workspace" not in kernel.explain(sizes=sizes)
+    assert "philox_near<1>(" in kernel.source(sizes=sizes)
+
+
+def test_normal_matches_the_interpreter(path):
+    assert_matches_interpreter(DRAW.format("normal"), path, {"seed": 11, "first": 3}, N=1024)
+
+
+def test_normal_is_standard_and_neighbours_are_independent():
+    values = draw(CPU, "normal", 5, 0, 1 << 18).astype(np.float64)
+    moments = [values.mean(), values.var(), (values**4).mean()]
+    assert moments == pytest.approx([0, 1, 3], abs=0.05)
+    for power in (1, 2):
+        assert abs(np.corrcoef(values[::2] ** power, values[1::2] ** power)[0, 1]) < 0.02
+
+
+def test_the_ir_reads_back():
+    kernel, sizes = INTERPRETER.kernel(DRAW.format("normal")), {"N": 5}
+    assert np.array_equal(INTERPRETER.kernel(kernel.ir(sizes=sizes))(1, 2, sizes=sizes), kernel(1, 2, sizes=sizes))
+
+
+def test_the_new_words_are_still_names(path):
+    text = """kernel philox(uniform: f32[N], normal: i64, philox: f32) -> (argsort: f32[N]) {
+      argsort[i] = uniform[i] * philox + uniform(normal, i)
+    }"""
+    assert_matches_interpreter(text, path, N=5)
+
+
+def test_a_seed_must_be_an_integer():
+    with pytest.raises(warploom.Error, match="a seed must be an integer, not a float"):
+        warploom.kernel("kernel k() -> (y: f32[4]) { y[i] = uniform(0.5, i) }")

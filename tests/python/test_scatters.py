@@ -1,0 +1,109 @@
+"""Stores, float updates and counters at places that are data: shared among threads, with their meaning kept."""
+
+import numpy as np
+import pytest
+
+import warploom
+from tests.support import assert_matches_interpreter
+from tests.support.paths import GFX942, SM_90
+
+HEAD = "kernel k(x: f32[T, D], at: i32[T], to: i64[T], inout y: f32[N, D], inout n: i32[N]) -> (place: i32[T])"
+SCATTERS = {
+    "store": "y[at[t], d] = x[t, d]",
+    "masked stores": "for t in 0..T { if to[t] > 0 { y[at[t], d] = x[t, d]; n[to[t]] = i32(t) } }",
+    "store backwards": "for t in T - 1..-1 step -1 { y[at[t], (to[t] + t) % D] = x[t, 0] }",
+    "store of a norm": "for t in 0..T { let size = sum(abs(x[t, d]) for d); y[at[t], d] = x[t, d] * size }",
+    "add": "y[at[t], d] += x[to[t], d]",
+    "add to both ends": "for t in 0..T { let e = at[t]; if e != 1 { y[e, d] += x[t, d]; y[to[t], d] -= x[t, d] } }",
+    "add where a weight is positive": "for t in 0..T { let w = x[t, 1]; if w > 0 { y[at[t], d] += w * x[t, d] } }",
+    "add elements": "y[(at[t] + d) % N, d] += x[t, d]",
+    "counter": "for t in 0..T { n[at[t]] += 2; place[t] = n[at[t]] }",
+    "counting sort": """var count: i32[N]; count[at[t]] += 1
+      let start[e in 0..N] = sum(count[f] for f in 0..e)
+      var placed: i32[N]
+      for t in 0..T { place[start[at[t]] + placed[at[t]]] = i32(t); placed[at[t]] += 1 }""",
+    "capacity": """var used: i32[N]
+      for t in 0..T {
+        if to[t] != 0 { let nth = used[at[t]]; if nth < D { y[at[t], nth] = x[t, 0] }; used[at[t]] += 1 }
+      }""",
+}
+
+
+def text_of(name):
+    return f"{HEAD} {{ {SCATTERS[name]} }}"
+
+
+def places(seed, count, keys):
+    """One key is far busier than the rest."""
+    generator = np.random.default_rng(seed)
+    at = np.where(generator.random(count) < 0.5, keys // 2, generator.integers(0, keys, count))
+    return {"at": at.astype(np.int32), "to": generator.integers(0, min(keys, count), count)}
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_a_long_scatter_fills_the_chip(name):
+    assert "idle" not in SM_90.kernel(text_of(name)).explain(sizes={"T": 1 << 20, "N": 4096, "D": 32})
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_it_keeps_its_meaning(name):
+    number = list(SCATTERS).index(name)
+    path, keys = [SM_90, GFX942][number % 2], [7, 40, 2000][number % 3]
+    assert_matches_interpreter(text_of(name), path, places(number, 301, keys), exact=True, T=301, N=keys, D=12)
+
+
+@pytest.mark.parametrize("name", ["store", "add", "counter"])
+def test_all_places_equal(name):
+    inputs = places(0, 301, 7) | {"at": np.full(301, 3, np.int32)}
+    assert_matches_interpreter(text_of(name), SM_90, inputs, exact=True, T=301, N=7, D=12)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_the_shortest_loops(count):
+    path = SM_90.with_settings(scatter="parallel")
+    assert_matches_interpreter(text_of("add"), path, places(0, count, 3), exact=True, T=count, N=3, D=2)
+
+
+@pytest.mark.parametrize("name", ["store", "add", "counter"])
+def test_a_place_out_of_bounds_is_reported_and_skipped(name):
+    inputs = places(1, 301, 7)
+    inputs["at"][[5, 200]] = -1, 7
+    x = np.ones((301, 12), np.float32)
+    results = []
+    for path in (SM_90, SM_90.with_settings(scatter="in_order")):
+        y, n = np.zeros((7, 12), np.float32), np.zeros(7, np.int32)
+        with pytest.raises(warploom.Error, match=r"at\[t\].* is out of bounds"):
+            path.kernel(text_of(name))(x, inputs["at"], inputs["to"], y, n)
+        results.append((y.tolist(), n.tolist()))
+    assert results[0] == results[1]
+
+
+def test_a_float_sum_does_not_depend_on_the_order_of_blocks():
+    inputs = places(2, 301, 7)
+    x = np.random.default_rng(0).standard_normal((301, 12), np.float32)
+    results = set()
+    try:
+        for seed in range(3):
+            warploom.emulator.configure(seed=seed)
+            y = np.zeros((7, 12), np.float32)
+            SM_90.kernel(text_of("add"))(x, inputs["at"], inputs["to"], y, np.zeros(7, np.int32))
+            results.add(y.tobytes())
+    finally:
+        warploom.emulator.configure()
+    assert len(results) == 1
+
+
+def test_a_scatter_for_each_row_of_a_batch():
+    text = """kernel k(x: bf16[B, T], at: u8[B, T]) -> (last: bf16[B, 256], total: bf16[B, 256]) {
+      last[b, at[b, t]] = x[b, t]
+      total[b, at[b, t]] += x[b, t]
+    }"""
+    assert_matches_interpreter(text, SM_90, exact=True, B=3, T=200)
+
+
+def test_scheduled_code_serves_larger_sizes_too():
+    tiles = SM_90.kernel(text_of("add")).ir("tiles", sizes={"T": 101, "N": 7, "D": 12})
+    inputs = places(0, 301, 41)
+    x, y = np.ones((301, 12), np.float32), np.zeros((41, 12), np.float32)
+    SM_90.kernel(tiles)(x, inputs["at"], inputs["to"], y, np.zeros(41, np.int32))
+    assert y[:, 0].tolist() == np.bincount(inputs["at"], minlength=41).tolist()

@@ -1,0 +1,104 @@
+"""`argsort`, against NumPy's stable sort: short and long rows, every kind of key, and the first places only."""
+
+import numpy as np
+import pytest
+
+import warploom
+from tests.support import assert_matches_interpreter
+from tests.support.paths import CPU, GFX942, INTERPRETER, SM_90
+from warploom._libraries import numpy_dtype
+
+SORT = """kernel k(x: {}[R, C]) -> (y: i64[R, {}]) {{
+  let order[r, k] = argsort(x[r, c] for c)
+  y[r, k] = order[r, k]
+}}"""
+
+
+def keys_of(type_name, rows, length):
+    """With many ties, and each type's extremes."""
+    generator = np.random.default_rng(length)
+    dtype = numpy_dtype(type_name)
+    if type_name[0] in "iu":
+        info = np.iinfo(dtype)
+        keys, special = generator.integers(info.min, info.max, (rows, length), dtype), [info.min, info.max, 0, 1]
+    else:
+        keys = generator.standard_normal((rows, length)).astype(dtype)
+        special = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0]
+    return np.where(generator.random(keys.shape) < 0.2, generator.choice(np.array(special, dtype), keys.shape), keys)
+
+
+def check_sort(path, type_name, rows, length, places=None):
+    x = keys_of(type_name, rows, length)
+    expected = np.argsort(x if type_name[0] in "iu" else x.astype(np.float64), kind="stable")[:, :places]
+    kernel = path.kernel(SORT.format(type_name, "K" if places else "C"))
+    assert np.array_equal(path.call(kernel, x, sizes={"K": places} if places else None), expected)
+    return kernel
+
+
+@pytest.mark.parametrize("path", [INTERPRETER, CPU, SM_90], ids=str)
+@pytest.mark.parametrize("length", [0, 1, 2, 37])
+def test_the_shortest_rows(path, length):
+    check_sort(path, "f32", 3, length)
+
+
+@pytest.mark.parametrize(
+    ("path", "type_name", "rows", "length"),
+    [
+        (CPU, "f32", 3, 1001),
+        (CPU, "i64", 1, 5000),
+        (CPU, "bf16", 2, 300),
+        (SM_90, "f32", 5, 300),
+        (SM_90, "f64", 1, 1025),
+        (SM_90, "i8", 70, 16),
+        (SM_90, "f32", 1, 9001),
+        (SM_90, "i64", 1, 4100),
+        (GFX942, "i32", 2, 4096),
+        (GFX942, "f16", 2, 5003),
+    ],
+    ids=str,
+)
+def test_it_is_stable_and_puts_nan_last(path, type_name, rows, length):
+    check_sort(path, type_name, rows, length)
+
+
+@pytest.mark.parametrize(("path", "length", "places"), [(CPU, 70001, 5), (SM_90, 5003, 9), (GFX942, 8192, 50)], ids=str)
+def test_the_first_places_need_no_full_sort(path, length, places):
+    kernel = check_sort(path, "f32", 2, length, places)
+    assert "least_keys" in kernel.ir("tiles", sizes={"R": 2, "C": length, "K": places})
+
+
+def test_the_first_places_of_equal_keys(path):
+    x = np.zeros((1, 5003), np.float32)
+    assert path.kernel(SORT.format("f32", "9"))(x).tolist() == [list(range(9))]
+
+
+def test_sorts_among_other_work(path):
+    text = """kernel k(x: f32[C, R]) -> (y: f32[C, R], z: i32[R]) {
+      let top[r] = max(x[c, r] for c)
+      let up[k, r] = argsort(exp(x[c, r] - top[r]) > 0.1 for c)
+      let down[r, k] = argsort(-x[c, r] for c in 2..C)
+      y[k, r] = x[up[k, r], r]
+      z[r] = i32(down[r, 3])
+    }"""
+    kernel = assert_matches_interpreter(text, path, exact=True, C=100, R=3)
+    assert not path.is_gpu or kernel.explain(sizes={"C": 100, "R": 3}).count("bitonic") == 2
+
+
+def test_the_ir_reads_back_as_a_sort():
+    sizes = {"R": 2, "C": 100}
+    text = SM_90.kernel(SORT.format("f32", "C")).ir(sizes=sizes)
+    assert "bitonic" in SM_90.kernel(text).explain(sizes=sizes)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y[k] = argsort(x[c] for c)", "the whole right side of a 'let'"),
+        ("let o[k] = argsort(x[c] + x[d] for c, d)", "runs over one index"),
+        ("let o = argsort(x[c] for c)", "needs an index for the places"),
+        ("let o[k] = argsort(x[c] for c in 0..y[0])", "depend on an index or on data"),
+    ],
+)
+def test_mistakes(body, message):
+    with pytest.raises(warploom.Error, match=message):
+        warploom.kernel(f"kernel k(x: f32[N], inout y: i64[N]) {{ {body} }}")
