@@ -296,9 +296,11 @@ class Gatherer {
   [[nodiscard]] bool only_pads() const {
     if (sum_.conditions.empty()) return false;
     Premises known;
+    bool slides = false;
     visit(sum_.term, [&](const Expr& node) {
       for (std::size_t axis = 0; node->op == Op::load && axis < node->args.size(); ++axis) {
         const Expr& subscript = node->args[axis];
+        if (has_load(subscript)) continue;
         const bool is_strided = subscript->op == Op::floor_div || subscript->op == Op::udiv;
         const auto picks = [&](const Expr& condition) {
           return is_strided && is_divisibility(condition) && condition->args[0]->args[1] == subscript->args[1] &&
@@ -308,11 +310,11 @@ class Gatherer {
         };
         const auto count = known.size();
         std::ranges::copy_if(sum_.conditions, std::back_inserter(known), picks);
-        if (known.size() == count && !is_window(subscript)) continue;
+        slides = slides || known.size() > count || is_window(subscript);
         known.insert(known.end(), {less_equal(0, subscript), less(subscript, buffers_.at(node->name).shape[axis])});
       }
     });
-    if (known.empty()) return false;
+    if (!slides) return false;
     std::ranges::copy(ranges(), std::back_inserter(known));
     return std::ranges::all_of(sum_.conditions, [&](const Expr& condition) { return implies(known, condition); });
   }

@@ -82,6 +82,11 @@ def test_windows_are_pooled_in_registers(target, settings):
         assert "pooled in registers" in case.check(path).explain(sizes=case.sizes)
 
 
+def test_a_filter_as_large_as_its_input_is_pooled_too():
+    axes = (Axis(7, 4, 2, 1), Axis(5, 4, pool=2))
+    Convolution("forward", axes, batch=3, channels=3, filters=3, channels_last=False, named_taps=True).check(SM_90)
+
+
 def test_a_setting_that_rules_pooling_out_leaves_two_launches():
     case = Convolution("forward", (Axis(10, pool=2),), batch=3, channels=32, filters=24)
     assert "pooled in registers" not in case.check(SM_90.with_settings(swap="off")).explain(sizes=case.sizes)
@@ -134,6 +139,7 @@ LAYERS = {
     "dilated": Convolution("forward", (Axis(4000, 5, 1, 8, 4),), 32, 64, 128),
     "three dimensions": Convolution("forward", (Axis(32, padding=1),) * 3, 4, 32, 64, type="f16"),
     "few channels": Convolution("forward", (Axis(224, 7, 2, 3),) * 2, 32, 3, 64),
+    "one row of taps": Convolution("forward loops", (Axis(56, 1), SAME), 32, 64, 64),
     "groups": Convolution("forward", (SAME, SAME), 32, 32, 32, groups=4),
     "tf32": Convolution("forward", (SAME, SAME), 32, 64, 64, type="tf32"),
     "weight gradient": Convolution("weight gradient", (SAME, SAME), 128, 64, 16),

@@ -131,7 +131,7 @@ Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame) {
 }
 
 Expr clip_of_results(const TileForm& form, const Frame& frame, const Ranges& ranges) {
-  const Expr inside = clip_of({form.sides.data(), &form.sides[1]}, frame);
+  Expr inside = clip_of({form.sides.data(), &form.sides[1]}, frame);
   if (!form.stored) return inside;
   const Expr stored = in_frame(form.stored, frame, ranges);
   return inside ? both(inside, stored) : stored;

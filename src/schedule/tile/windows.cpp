@@ -183,8 +183,9 @@ bool arrange_windows(TileForm& form, const Facts& facts) {
     lead_with_free_index(depth, windows);
     const bool has_lead = !is_member(windows, depth[0].name) && depth[0].size >= fewest_terms;
     if ((bytes == 2 && facts.target->matrix_load) || !has_lead) {
+      if (pool_of(form) > 1) return false;
       spread_depth(form, windows);
-      return pool_of(form) == 1;
+      return true;
     }
   }
   if (slides || has_positions) lead_with_free_index(form.depth, windows);
