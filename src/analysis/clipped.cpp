@@ -34,6 +34,13 @@ std::int64_t divisor_of(const Product& product, const std::string& index) {
   return divisor;
 }
 
+/// Whether a side has no index but short constant ones, as the residues of a transposed convolution are.
+bool is_only_residues(const std::vector<Index>& side) {
+  constexpr std::int64_t largest_stride = 8;
+  return std::ranges::all_of(
+      side, [](const Index& index) { return as_integer(index.extent).value_or(largest_stride + 1) <= largest_stride; });
+}
+
 std::string name_for_groups(ClippedContraction& product, const std::string& index, const Integers& values) {
   std::string name = index + "_group";
   const auto has_name = [&](const Expr* expr) { return mentions(*expr, name); };
@@ -68,7 +75,7 @@ std::optional<ClippedContraction> match_clipped_contraction(const Stmt& nest) {
 }
 
 void split_divided_index(ClippedContraction& product, const Integers& values, std::vector<Expr>& premises) {
-  if (product.segments || (!product.rows.empty() && !product.columns.empty())) return;
+  if (product.segments || !(is_only_residues(product.rows) || is_only_residues(product.columns))) return;
   for (std::size_t at = 0; at < product.batch.size(); ++at) {
     const Index index = product.batch[at];
     const std::int64_t divisor = divisor_of(product.products[0], index.name);

@@ -160,7 +160,9 @@ def test_no_array_is_unfolded(layer, channels_last):
         assert plan.workspace < 2 * elements * (4 if case.type == "tf32" else 2)
 
 
-def test_a_transposed_convolution_multiplies_no_zeros_between_its_taps():
-    case = Convolution("scatter", (Axis(64, 4, 2, 1),) * 2, 32, 64, 128)
+@pytest.mark.parametrize("groups", [1, 3])
+def test_a_transposed_convolution_multiplies_no_zeros_between_its_taps(groups):
+    case = Convolution("scatter", (Axis(64, 4, 2, 1),) * 2, 32, 64, 128, groups)
     (product,) = plan_of(case.text, case.sizes).products
+    assert product.startswith(f"{groups} x ")
     assert product.endswith(f"x {2 * 2 * 128})")
