@@ -19,8 +19,8 @@ struct ClippedContraction : Contraction {
 ///   for m in 0..M { for n in 0..N { decl acc; ...; if 2 * m + n < L { y[2 * m + n] = acc } } }
 std::optional<ClippedContraction> match_clipped_contraction(const Stmt& nest);
 
-/// Gives a contraction that has few or no rows or columns more, by splitting a batch index that one factor only divides.
-/// `premises` receives what the split needs of the sizes.
+/// Gives a contraction that has few or no rows or columns more, by splitting a batch index that one factor only
+/// divides. `premises` receives what the split needs of the sizes.
 ///
 ///   before: batch f;               x[m, f // 32 * 16 + k] * w[f, k]
 ///   after:  batch g, columns f;    x[m, g * 16 + k] * w[g * 32 + f, k]

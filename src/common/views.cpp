@@ -88,18 +88,21 @@ bool lies_outside(const Expr& outer, const Expr& inner, const TileScope& scope) 
          high.divisor > low.divisor && high.divisor % lines_together == 0;
 }
 
-/// Where a subscript has two digits, takes out one that a box can end before. That is a digit of `inner`, the axis that
-/// the tile is contiguous along, since in shared memory it lies outside all rows. Or it is the outer of one axis's two.
+/// Where a subscript has two digits, or one whose step the engine lacks, takes out one that a box can end before. That
+/// is a digit of `inner`, the axis that the tile is contiguous along, since in shared memory it lies outside all rows.
+/// Or it is the outer of one axis's two.
 std::optional<BulkDimension> take_shift(Expr& subscript, const std::string& inner, const TileScope& scope) {
   Linear form = linear_form(subscript);
   const auto boxed = [&](const Linear::Term& term) { return varies_with(term.factor, scope.axes); };
-  if (std::ranges::count_if(form.terms, boxed) != 2) return std::nullopt;
+  const auto digits = std::ranges::count_if(form.terms, boxed);
+  if (digits > 2) return std::nullopt;
   for (auto term = form.terms.begin(); term != form.terms.end(); ++term) {
     BulkDimension shift = {.step = term->coefficient};
     if (!boxed(*term) || varies_with(term->factor, std::set<std::string>()) ||
         !read_digit(term->factor, scope, shift) || shift.divisor == 1) {
       continue;
     }
+    if (digits == 1 && shift.step >= 1 && shift.step <= bulk_largest_step) return std::nullopt;
     const auto is_inside = [&](const Linear::Term& other) {
       return boxed(other) && !has_load(other.factor) && lies_outside(term->factor, other.factor, scope);
     };
@@ -308,7 +311,8 @@ std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, cons
   std::vector<BulkDimension> kept;
   for (std::size_t at = 0; at < all.size(); ++at) {
     BulkDimension& dimension = all[at];
-    if (dimension.axis.empty() && !dimension.extent && as_integer(dimension.origin) == 0) continue;
+    const bool is_shifted = at < shifts.size() && shifts[at];
+    if (dimension.axis.empty() && !dimension.extent && as_integer(dimension.origin) == 0 && !is_shifted) continue;
     if (!dimension.extent) dimension.extent = buffer.shape[at];
     const auto known = as_integer(dimension.stride);
     if (known == 0 && as_integer(dimension.extent) != 1) return std::nullopt;
@@ -318,7 +322,7 @@ std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, cons
     }
     dimensions.insert(known == 1 ? dimensions.begin() : dimensions.end(), dimension);
     for (BulkDimension& shift : kept) *shift.shifts += known == 1 ? 1 : 0;
-    if (at >= shifts.size() || !shifts[at]) continue;
+    if (!is_shifted) continue;
     if (known == 1) return std::nullopt;
     kept.push_back(*shifts[at]);
     kept.back().shifts = dimensions.size() - 1;

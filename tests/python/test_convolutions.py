@@ -55,6 +55,11 @@ def test_narrow_groups_are_joined_and_keep_their_nan_apart(spelling, path):
     assert product == f"1 x ({3 * 7} x 48 x {3 * 48})"
 
 
+def test_a_transposed_filter_that_is_longer_than_its_input():
+    axes = (Axis(9, 7, 2), Axis(2, 2, 2), Axis(5, 7, 3, 3))
+    Convolution("scatter loops", axes, batch=1, channels=3, filters=3, groups=3, channels_last=False).check(SM_90)
+
+
 def test_a_mask_still_keeps_the_other_factor_inside_its_array():
     text = """kernel ramp(x: bf16[N, C], w: bf16[N, C, F]) -> (y: bf16[N, F]) {
       y[p, f] = sum(x[p - r, c] * w[r, c, f] if p - r >= 0 else 0 for r in 0..N + 3, c)
