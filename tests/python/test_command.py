@@ -119,7 +119,7 @@ def test_a_setting_that_changes_nothing_is_pointed_out():
     ("example", "sizes", "settings"),
     [
         ("matmul", "M=64,N=64,K=64", ["classes=on"]),
-        ("attention", "B=1,H=2,S=77,D=64", ["sweep=on", "tile=64x8x64"]),
+        ("attention", "B=1,H=2,S=77,D=64", ["overlap=on", "mma=mma_sync", "sweep=on"]),
     ],
 )
 def test_a_setting_that_its_decision_does_not_follow_is_pointed_out(example, sizes, settings):
