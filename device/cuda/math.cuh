@@ -9,9 +9,9 @@ WL_INLINE f64 mul(f64 a, f64 b) { return __dmul_rn(a, b); }
 WL_INLINE f32 multiply_add(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
 WL_INLINE f64 multiply_add(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 
-//@ wide_product
+//@ multiply_to_64_bits
 // A 64-bit product makes the compiler carry the values around it in 64 bits.
-WL_INLINE void wide_product(u32 a, u32 b, u32& low, u32& high) {
+WL_INLINE void multiply_to_64_bits(u32 a, u32 b, u32& low, u32& high) {
   low = a * b;
   high = __umulhi(a, b);
 }

@@ -10,8 +10,8 @@ struct PhiloxBlock {
   u32 a, b, c, d;
 };
 
-//@ wide_product
-WL_INLINE void wide_product(u32 a, u32 b, u32& low, u32& high) {
+//@ multiply_to_64_bits
+WL_INLINE void multiply_to_64_bits(u32 a, u32 b, u32& low, u32& high) {
   low = a * b;
   high = u32(u64(a) * b >> 32);
 }
@@ -23,8 +23,8 @@ WL_INLINE PhiloxBlock philox_block(u64 key, PhiloxBlock x) {
     return x;
   } else {
     PhiloxBlock next;
-    wide_product(0xCD9E8D57u, x.c, next.b, next.a);
-    wide_product(0xD2511F53u, x.a, next.d, next.c);
+    multiply_to_64_bits(0xCD9E8D57u, x.c, next.b, next.a);
+    multiply_to_64_bits(0xD2511F53u, x.a, next.d, next.c);
     next.a ^= x.b ^ (u32(key) + Round * 0x9E3779B9u);
     next.c ^= x.d ^ (u32(key >> 32) + Round * 0xBB67AE85u);
     return philox_block<Round + 1>(key, next);

@@ -73,8 +73,7 @@ Stmt sort_by_counting(const Sort& sort, const std::string& place, const std::str
               .end = sort.extent,
               .step = one,
               .body = std::move(body),
-              .kind = LoopKind::sequential,
-              .reason = "it is a sort"},
+              .kind = LoopKind::sequential},
           span};
 }
 
