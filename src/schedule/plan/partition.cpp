@@ -23,6 +23,8 @@ constexpr std::size_t most_statements = 16;
 constexpr double like_size = 4.5;
 /// The estimate for separate launches is a floor that they do not quite reach.
 constexpr double benefit_of_the_doubt = 1.1;
+/// A plan that computes a product twice must win clearly, since it counts on the cache to fetch the operands once.
+constexpr double worth_repeating = 0.85;
 /// Beyond its traffic, a stored array counts as this share of a pass over it, since users want their memory too.
 constexpr double price_of_workspace = 0.75;
 /// Cutting a graph anew must gain this much, since the estimates are rough.
@@ -259,7 +261,8 @@ class Partitioner {
         return pieces;
       }
     }
-    if (plan && alone < apart() * (is_lone_product ? 1 : benefit_of_the_doubt)) return whole();
+    const double margin = !is_lean ? worth_repeating : is_lone_product ? 1 : benefit_of_the_doubt;
+    if (plan && alone < apart() * margin) return whole();
     if (plan || (!settings_.empty() && choose({})))
       declined.insert(unit.effects.writes.begin(), unit.effects.writes.end());
     return std::nullopt;
