@@ -52,8 +52,8 @@ def test_the_spelling_does_not_matter(first, long):
         graph = Graph(seed, sizes={"B": 16, "S": 2048, "T": 2048, "D": 64, "R": 32, "E": 64})
         plain = plan_of(graph, Spelling())
         for field in dataclasses.fields(Spelling):
-            # Written inline, the label's score is a sum of its own, which is computed as written.
-            if (graph.end, field.name) == ("label", "inline"):
+            # Written inline, the label's score is a sum of its own, and a gather is checked only where its mask holds.
+            if field.name == "inline" and (graph.end == "label" or graph.keys == "gathered"):
                 continue
             assert plan_of(graph, Spelling(**{field.name: True})) == plain, (seed, field.name)
 

@@ -162,6 +162,15 @@ class Lifter {
                                std::ranges::any_of(linear_form(begin).terms, is_steep));
   }
 
+  /// A range that is cut off at an axis's end gets the whole axis, as a mask would, and so shares its tiles with
+  /// others.
+  [[nodiscard]] Expr end_of_box(const Expr& end) const {
+    for (const Expr& limit : end->op == Op::min ? end->args : std::vector<Expr>()) {
+      if (!varies(limit)) return limit;
+    }
+    return bound_over(end, draft_.indices, Extreme::greatest);
+  }
+
   bool run_loop(const For& loop) {
     const std::int64_t step = as_integer(loop.step).value_or(0);
     if (step == 0 || loop.level != Level::none || loop.index->type != Type::i64) return false;
@@ -173,7 +182,7 @@ class Lifter {
     const bool is_box = (!varies(begin) && !varies(end)) || slides(begin, length);
     if (!is_box) {
       first = bound_over(begin, draft_.indices, Extreme::least);
-      const Expr last = bound_over(end, draft_.indices, Extreme::greatest);
+      const Expr last = end_of_box(end);
       if (step != 1 || !first || !last || !is_parallel(loop)) return false;
       if (range_of(first, ranges_).low >= 0) first = constant(Type::i64, 0);
       extent = simplify(last - first, ranges_);
