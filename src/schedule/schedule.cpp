@@ -175,13 +175,13 @@ Schedule choose_schedule(const Kernel& analysed, const Target& target, const Pro
                          const Settings& settings) {
   reject_unknown_settings(settings);
   Integers values;
+  const Settings common = unqualified(settings);
   Kernel stated = fuse_crops(state_facts(analysed, problem, values));
   stated = choose_precision(split_residues(std::move(stated), target, values), settings);
-  Schedule schedule = {.kernel = fuse_pools(std::move(stated), target, values, unqualified(settings))};
-  schedule.kernel = restructure(std::move(schedule.kernel), target, values, unqualified(settings));
+  Schedule schedule = {.kernel = fuse_pools(std::move(stated), target, values, common)};
+  schedule.kernel = restructure(std::move(schedule.kernel), target, values, common);
   const Facts facts = facts_of(schedule.kernel, target);
   Names names(schedule.kernel);
-  const Settings common = unqualified(settings);
   Partition partition;
   schedule.host = cut_regions(schedule.kernel, facts, values, common, names, partition);
   std::vector<Region> regions;

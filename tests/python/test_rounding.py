@@ -15,18 +15,7 @@ everywhere = pytest.mark.parametrize("path", [INTERPRETER, CPU, SM_90, GFX942], 
 
 
 @everywhere
-@pytest.mark.parametrize(
-    "check",
-    [
-        rounding.check_one_expression_has_one_value,
-        rounding.check_norm_of_equal_values,
-        rounding.check_any_byte_but_zero_is_true,
-        rounding.check_factors_of_sums,
-        rounding.check_steps_see_exact_quotients,
-        rounding.check_quotients_at_the_ends_of_the_range,
-        rounding.check_floor_division,
-    ],
-)
+@pytest.mark.parametrize("check", rounding.FORMULA_CHECKS)
 def test_value_is_the_formulas(path, check):
     check(path)
 

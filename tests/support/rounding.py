@@ -174,3 +174,15 @@ def check_floor_division(path):
         a, b = dtype([1, -1, 1, -1, 6, 7.5, -1e-30, 0]), dtype([0.1, -0.1, -0.1, 0.1, -3, -2, 1e30, 5])
         y, z = run(path, text.replace("TYPE", name), a, b)
         np.testing.assert_array_equal([y, z, np.signbit(z)], [a // b, a % b, b < 0])
+
+
+# The checks that take only a path, and hold on every one.
+FORMULA_CHECKS = [
+    check_one_expression_has_one_value,
+    check_norm_of_equal_values,
+    check_any_byte_but_zero_is_true,
+    check_factors_of_sums,
+    check_steps_see_exact_quotients,
+    check_quotients_at_the_ends_of_the_range,
+    check_floor_division,
+]

@@ -34,7 +34,7 @@ constexpr double worth_cutting = 1.03;
 struct Unit {
   Block statements;
   Effects effects;
-  bool follows_product = false;  ///< It holds a product, or reads what such a unit wrote.
+  bool follows_product = false;  ///< It holds a product, or touches what such a unit wrote.
   std::size_t cluster = 0;       ///< Units that were tried together share this, whatever came of it.
   std::optional<double> microseconds;
   std::vector<Piece> pieces;  ///< What runs in place of the statements, if anything.

@@ -29,6 +29,11 @@ void keep_faster(std::optional<Pieces>& best, std::optional<Pieces> other) {
   if (other && (!best || other->microseconds < best->microseconds)) best = std::move(other);
 }
 
+bool has_live_product(const Graph& graph) {
+  return std::ranges::any_of(live_nodes(graph),
+                             [&](const std::string& name) { return is_product(graph.nodes.at(name)); });
+}
+
 class PieceSearch {
  public:
   PieceSearch(Facts facts, Integers values, const Settings& settings, Names& names)
@@ -67,23 +72,26 @@ class PieceSearch {
   }
 
  private:
-  std::optional<Pieces> fastest(const Graph& graph) {
-    if (++graphs_ > most_graphs) return std::nullopt;
-    Pieces nests = {{{nests_for(graph, facts_.buffers, facts_.ranges, names_)}}};
-    const Block& statements = nests.list[0].statements;
+  /// The statements, each as a launch of its own.
+  Pieces as_nests(const Block& statements) {
+    Pieces nests = {{{statements}}};
     Facts inside = facts_;
     for (const Stmt& stmt : statements) {
       learn_from(stmt, inside, values_);
       if (as<For>(stmt) != nullptr) nests.microseconds += microseconds_alone(stmt, inside, values_);
     }
-    const auto multiplies = [&](const std::string& name) { return is_product(graph.nodes.at(name)); };
-    if (std::ranges::none_of(live_nodes(graph), multiplies))
-      return may_store_in_turn(graph) ? std::optional(nests) : std::nullopt;
+    return nests;
+  }
+
+  std::optional<Pieces> fastest(const Graph& graph) {
+    if (++graphs_ > most_graphs) return std::nullopt;
+    const Block statements = nests_for(graph, facts_.buffers, facts_.ranges, names_);
+    if (!has_live_product(graph)) return may_store_in_turn(graph) ? std::optional(as_nests(statements)) : std::nullopt;
 
     std::optional<Tiling> tiling = tile_graph(graph, facts_, values_, names_);
     if (statements.size() == 1 && may_store_in_turn(graph) && is_matrix_product(statements[0]) &&
         !(tiling && gains_from_masks(*tiling)))
-      return nests;
+      return as_nests(statements);
     std::optional<LaunchPlan> plan =
         tiling ? choose_plan(graph, std::move(*tiling), facts_, values_, settings_) : std::nullopt;
     std::optional<Pieces> best = plan && repeats_no_product(*plan) ? std::nullopt : by_cuts(graph);
@@ -119,9 +127,10 @@ class PieceSearch {
       // Those that multiply may share their products, unless one reads another.
       Graph joint = {graph.nodes, together};
       joint.results.push_back(result);
-      if (!holds_product(graph, name) || !may_store_in_turn(joint)) flush();
+      const bool may_share = holds_product(graph, name);
+      if (!may_share || !may_store_in_turn(joint)) flush();
       together.push_back(result);
-      if (!holds_product(graph, name)) flush();
+      if (!may_share) flush();
     }
     flush();
     return pieces ? in_sequence(std::move(pieces), fastest(graph)) : pieces;
@@ -193,8 +202,7 @@ bool repeats_no_product(const LaunchPlan& plan) {
 
 std::optional<Pieces> cut_into_pieces(const Graph& graph, const Facts& facts, const Integers& values,
                                       const Settings& settings, Names& names) {
-  const auto multiplies = [&](const std::string& name) { return is_product(graph.nodes.at(name)); };
-  if (std::ranges::none_of(live_nodes(graph), multiplies)) return std::nullopt;
+  if (!has_live_product(graph)) return std::nullopt;
   return PieceSearch(facts, values, settings, names).by_cuts(graph);
 }
 
