@@ -10,7 +10,7 @@ std::vector<std::string> sizes_to_fix(const Kernel& kernel);
 
 /// Loops to Loops, once per program, whatever the target and the sizes:
 /// - every access is proven in bounds, guarded by a `Check` on the sizes, or guarded where it happens;
-/// - contractions take the form that `match_contraction` reads, and producers are fused into their readers;
+/// - each matrix product is a nest of its own with its epilogue, and producers are fused into their readers;
 /// - a temporary array that the host's statements share is declared `Space::global`;
 /// - every loop has its `kind`, with a `reason`.
 Kernel analyse(const Kernel& kernel);

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/contraction.h"
 #include "analysis/dependence.h"
+#include "analysis/graph/lone_product.h"
 #include "analysis/passes.h"
 #include "ir/sorts.h"
 #include "ir/traverse.h"
@@ -208,7 +208,7 @@ std::optional<Item> join(const Item& first, const Item& second, const Site& site
   std::optional<Stmt> stmt = maps ? join_maps(first, second, site) : join_in_order(first, second, site);
   if (!stmt) return std::nullopt;
   Item fused(std::move(*stmt));
-  if (has_product && (!fused.is_product || match_contraction(fused.stmt)->products.size() > most_products)) {
+  if (has_product && (!fused.is_product || lone_product_in(fused.stmt)->products.size() > most_products)) {
     return std::nullopt;
   }
   return fused;

@@ -2,7 +2,7 @@
 #include <span>
 
 #include "analysis/bounds.h"
-#include "analysis/contraction.h"
+#include "analysis/graph/lone_product.h"
 #include "analysis/passes.h"
 #include "ir/print.h"
 #include "ir/simplify.h"
@@ -41,7 +41,7 @@ bool ends_in_reduction(const Block& block) {
 
 bool is_worth_matrix_units(const Stmt& nest) {
   if (!is_matrix_product(nest)) return false;
-  const Contraction product = *match_contraction(nest);
+  const LoneProduct product = lone_product_in(nest).value();
   const auto depth = product.depth.size() == 1 ? as_integer(product.depth.front().extent) : std::nullopt;
   return is_narrow(product.products.front().a->type) && depth.value_or(shortest_depth) >= shortest_depth;
 }

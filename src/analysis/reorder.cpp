@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/contraction.h"
 #include "analysis/dependence.h"
+#include "analysis/graph/lone_product.h"
 #include "analysis/passes.h"
 #include "ir/traverse.h"
 

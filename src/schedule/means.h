@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/kernel.h"
 #include "ir/stmt.h"
 
 namespace warploom {

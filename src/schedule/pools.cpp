@@ -207,7 +207,7 @@ void fuse_all(Block& host, Names& names, const FusionRule& rule) {
 std::optional<double> microseconds_in_tiles(const Stmt& nest, const Facts& facts, const Integers& values,
                                             const Settings& settings) {
   try {
-    const auto product = product_to_tile(nest, facts);
+    const auto product = lone_product_in(nest);
     const auto tiles = product ? choose_tiles(*product, facts, values, settings) : std::nullopt;
     return tiles ? std::optional(tiles->choice.microseconds) : std::nullopt;
   } catch (const Error&) {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "analysis/graph/lone_product.h"
 #include "analysis/loop_forms.h"
-#include "analysis/segments.h"
 #include "common/facts.h"
 #include "schedule/nest/costs.h"
 #include "schedule/nest/reductions.h"
+#include "schedule/plan/lone.h"
 #include "schedule/settings.h"
-#include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
 namespace {
@@ -64,7 +64,7 @@ class Cutter {
     const auto outer = std::pair(facts_, values_);
     for (const Stmt& stmt : plain) learn_from(stmt, facts_, values_);
     for (const Stmt& stmt : partition_block(plain, facts_, values_, settings_, kernel_.name, names_, partition_)) {
-      if (is_tiled_in_segments(stmt)) {
+      if (is_tiled_in_rounds(stmt)) {
         host.push_back({Launch{.name = names_.fresh(kernel_.name), .body = {stmt}}, stmt.span});
         open = false;
         continue;
@@ -90,10 +90,10 @@ class Cutter {
   }
 
  private:
-  /// Each tile then runs the loop over segments, which would else be the host's.
-  [[nodiscard]] bool is_tiled_in_segments(const Stmt& stmt) const {
-    const auto product = is_gpu(*facts_.target) && match_segments(stmt) ? product_to_tile(stmt, facts_) : std::nullopt;
-    return product && choose_tiles(*product, facts_, values_, settings_);
+  /// Each tile then runs the loop over rounds, which would else be the host's.
+  [[nodiscard]] bool is_tiled_in_rounds(const Stmt& stmt) const {
+    return is_gpu(*facts_.target) && loop_over_rounds(stmt) != nullptr &&
+           plan_lone_product(stmt, facts_, values_, settings_);
   }
 
   /// Leaves the host nothing that it cannot compute. A condition on data becomes a flag that each nest tests.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/graph/masked.h"
 #include "analysis/loop_forms.h"
-#include "analysis/masked.h"
 #include "common/facts.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"

@@ -10,8 +10,8 @@
 #include "ir/traverse.h"
 #include "schedule/cpu/cpu.h"
 #include "schedule/explain_places.h"
-#include "schedule/explain_products.h"
 #include "schedule/nest/nest.h"
+#include "schedule/plan/lone.h"
 #include "schedule/pools.h"
 #include "schedule/precision.h"
 #include "schedule/regions.h"
@@ -19,7 +19,6 @@
 #include "schedule/restructure/restructure.h"
 #include "schedule/settings.h"
 #include "schedule/sort/sort.h"
-#include "schedule/tile/tile_schedule.h"
 
 namespace warploom {
 
@@ -29,7 +28,7 @@ struct Region {
   Block nest;
   Facts facts;                       ///< As they stand at the region, inside the host's loops.
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
-  std::variant<NestSchedule, CpuSchedule, TileSchedule, LaunchPlan, ScanSchedule, SortSchedule> choice;
+  std::variant<NestSchedule, CpuSchedule, LaunchPlan, ScanSchedule, SortSchedule> choice;
   bool declines_sweep = false;
 };
 
@@ -71,9 +70,8 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
     return region;
   }
   region.declines_sweep = meet(effects_of(region.nest).writes, partition.declined);
-  const auto contraction = region.nest.size() == 1 ? product_to_tile(region.nest[0], facts) : std::nullopt;
-  if (auto tiles = contraction ? choose_tiles(*contraction, facts, values, settings) : std::nullopt) {
-    region.choice = std::move(*tiles);
+  if (auto plan = region.nest.size() == 1 ? plan_lone_product(region.nest[0], facts, values, settings) : std::nullopt) {
+    region.choice = std::move(*plan);
     return region;
   }
   region.choice = choose_nest(region.nest, facts, values, settings);
@@ -86,8 +84,6 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
   if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) {
     return apply_cpu(region.nest, *cpu, facts, region.name, names);
   }
-  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice))
-    return apply_tiles(*tiles, facts, region.name, names);
   if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return apply_plan(*plan, facts, region.name, names);
   if (const auto* scan = std::get_if<ScanSchedule>(&region.choice))
     return apply_scan(region.nest, *scan, facts, region.name, names);
@@ -105,15 +101,13 @@ std::vector<Decision> decisions_of(const Region& region) {
 
 std::vector<Decision> loops_of(const Region& region) {
   if (const auto* cpu = std::get_if<CpuSchedule>(&region.choice)) return loops_of(*cpu);
-  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return loops_of(*tiles, region.nest);
-  if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return loops_of(*plan);
+  if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return plan->loops;
   if (const auto* scan = std::get_if<ScanSchedule>(&region.choice)) return scan->loops;
   if (const auto* sort = std::get_if<SortSchedule>(&region.choice)) return sort->loops;
   return std::get<NestSchedule>(region.choice).loops;
 }
 
 std::vector<Settings> alternatives_of_same_kind(const Region& region) {
-  if (const auto* tiles = std::get_if<TileSchedule>(&region.choice)) return tiles->alternatives;
   if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return plan->alternatives;
   if (const auto* scan = std::get_if<ScanSchedule>(&region.choice)) return alternatives_to(*scan);
   const auto* nest = std::get_if<NestSchedule>(&region.choice);
@@ -213,10 +207,9 @@ std::vector<RegionReport> report(const Schedule& schedule) {
   for (const auto& region : schedule.regions) {
     std::vector<Decision> loops = loops_of(*region);
     loops.insert(loops.begin(), region->host_loops.begin(), region->host_loops.end());
-    const auto* tiles = std::get_if<TileSchedule>(&region->choice);
+    const auto* plan = std::get_if<LaunchPlan>(&region->choice);
     reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops),
-                       tiles != nullptr ? tiles->estimator : Estimator(), region->nest,
-                       expected_microseconds(*region)});
+                       plan != nullptr ? plan->estimator : Estimator(), region->nest, expected_microseconds(*region)});
   }
   return reports;
 }

@@ -1,4 +1,4 @@
-#include "schedule/tile/tile_order.h"
+#include "schedule/builder/tile_order.h"
 
 #include <gtest/gtest.h>
 

@@ -42,6 +42,9 @@ struct Result {
 struct Graph {
   std::map<std::string, Node> nodes;
   std::vector<Result> results;
+  /// If present, all of that is done once for each value of this index, in order. It chooses where results are stored,
+  /// and of what earlier rounds stored, a point reads only its own elements.
+  std::optional<Index> rounds;
 };
 
 /// Runs analysed statements on symbols. What they declare, and the arrays in `unneeded`, give no result.

@@ -3,6 +3,7 @@
 
 #include "analysis/graph/conditions.h"
 #include "analysis/graph/contents.h"
+#include "analysis/graph/ranges.h"
 #include "analysis/loop_forms.h"
 #include "ir/traverse.h"
 
@@ -42,6 +43,7 @@ class Lifter {
   Lifter(const std::map<std::string, Buffer>& buffers, const Ranges& ranges) : buffers_(buffers), ranges_(ranges) {}
 
   std::optional<Graph> lift(const Block& statements, const std::set<std::string>& unneeded) {
+    if (statements.size() == 1) rounds_ = loop_over_rounds(statements[0]);
     if (!run(statements)) return std::nullopt;
     for (const std::string& name : written_) {
       const Contents& contents = arrays_.at(name).contents;
@@ -49,6 +51,7 @@ class Lifter {
       if (!are_disjoint(contents.stores, ranges_)) return std::nullopt;
       for (const Result& store : contents.stores) draft_.graph.results.push_back(in_groups(store));
     }
+    if (rounds_ != nullptr && !points_stay_apart(draft_.graph, {written_.begin(), written_.end()})) return std::nullopt;
     return std::move(draft_.graph);
   }
 
@@ -195,7 +198,8 @@ class Lifter {
       add_bounds(index, end, Op::min, domain);
       std::erase_if(domain, [&](const Expr& bound) { return always_holds(bound); });
     }
-    const bool followed = is_parallel(loop) ? run_where(domain, loop.body) : run_recurrence(loop);
+    if (&loop == rounds_) draft_.graph.rounds = loops_.back().index;
+    const bool followed = is_parallel(loop) || &loop == rounds_ ? run_where(domain, loop.body) : run_recurrence(loop);
     loops_.pop_back();
     values_.erase(loop.index->name);
     return followed;
@@ -281,6 +285,7 @@ class Lifter {
     std::vector<Index> reduced;
     for (std::size_t at = array.loops; at < loops_.size(); ++at) {
       const Index& index = loops_[at].index;
+      if (draft_.graph.rounds && index.name == draft_.graph.rounds->name) continue;
       if (!mentions(result.target, index.name)) {
         if (at >= array.first_reduced) reduced.push_back(index);
         continue;
@@ -333,6 +338,7 @@ class Lifter {
   std::vector<OpenLoop> loops_;
   std::vector<Expr> conditions_;
   Substitution values_;  ///< Of lets and indices.
+  const For* rounds_ = nullptr;
   bool has_recurrence_ = false;
   bool understood_ = true;
 };

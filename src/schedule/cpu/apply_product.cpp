@@ -1,6 +1,6 @@
 #include <span>
 
-#include "analysis/masked.h"
+#include "analysis/graph/masked.h"
 #include "common/loops.h"
 #include "schedule/cpu/product.h"
 
@@ -220,11 +220,14 @@ class Builder {
                return over(some_rows, some_columns, product_.stores_along_rows,
                            [&](const Expr& row, const Expr& column) {
                              Block body;
+                             Substitution sums;
                              for (std::size_t which = 0; which < math_.products.size(); ++which) {
-                               body.push_back(let(math_.products[which].sum, sum(which, band, panel, row, column)));
+                               const Expr& own = math_.products[which].sum;
+                               sums[own->name] = variable(names_.fresh("acc"), own->type);
+                               body.push_back(let(sums[own->name], sum(which, band, panel, row, column)));
                              }
-                             const Expr& stored = product_.contraction.stored;
-                             append(body, stored ? Block{{If{stored, stores()}}} : stores());
+                             const Block results = substitute(stores(), sums);
+                             append(body, math_.stored ? Block{{If{math_.stored, results}}} : results);
                              return body;
                            });
              });
@@ -234,20 +237,15 @@ class Builder {
 
   /// The epilogue reads all that it needs before it stores anything.
   Block stores() {
-    if (math_.epilogue.size() == 1) return math_.epilogue;
+    if (math_.results.size() == 1) return {{math_.results[0]}};
     Block reads;
     const auto read_first = [&](const Expr& value) {
       const Expr name = variable(names_.fresh("value"), value->type);
       reads.push_back(let(name, value));
       return name;
     };
-    Block writes = math_.epilogue;
-    for (Stmt& stmt : writes) {
-      Store& store = *as<Store>(stmt);
-      std::vector<Expr> subscripts = store.target->args;
-      for (Expr& subscript : subscripts) subscript = reads_memory(subscript) ? read_first(subscript) : subscript;
-      store = {with_args(store.target, subscripts), read_first(store.value)};
-    }
+    Block writes;
+    for (const Store& result : math_.results) writes.push_back({Store{result.target, read_first(result.value)}});
     append(reads, std::move(writes));
     return reads;
   }
@@ -262,7 +260,7 @@ class Builder {
   }
 
   const PackedProduct& product_;
-  const Contraction& math_;
+  const LoneProduct& math_;
   const Atom& atom_;
   const Facts& facts_;
   Names& names_;

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "analysis/masked.h"
+#include "analysis/graph/masked.h"
 #include "common/facts.h"
 #include "schedule/cpu/product.h"
 #include "schedule/explain_places.h"
@@ -42,13 +42,13 @@ void sort_by_stride(std::vector<Index>& group, const Expr& expr, const Costs& co
   });
 }
 
-PackedProduct arranged(ClippedContraction contraction, const Atom& atom, bool swapped, const Costs& costs) {
+PackedProduct arranged(LoneProduct contraction, const Atom& atom, bool swapped, const Costs& costs) {
   if (swapped) {
     std::swap(contraction.rows, contraction.columns);
     for (Product& product : contraction.products) std::swap(product.a, product.b);
   }
   const auto& [sum, a, b] = contraction.products.front();
-  const Expr target = as<Store>(contraction.epilogue.back())->target;
+  const Expr target = contraction.results.back().target;
   sort_by_stride(contraction.rows, a, costs);
   sort_by_stride(contraction.columns, b, costs);
   sort_by_stride(contraction.depth, a, costs);
@@ -65,7 +65,7 @@ PackedProduct arranged(ClippedContraction contraction, const Atom& atom, bool sw
 
 /// Until the last thread finishes.
 double cycles_of(const PackedProduct& product, const Costs& costs) {
-  const Contraction& contraction = product.contraction;
+  const LoneProduct& contraction = product.contraction;
   const Atom& atom = *product.atom;
   const std::int64_t all_rows = size_of(contraction.rows, costs);
   const std::int64_t all_columns = size_of(contraction.columns, costs);
@@ -129,14 +129,14 @@ std::string names_of(const std::vector<Index>& group) {
 
 std::optional<PackedProduct> choose_packed_product(const Stmt& nest, const Costs& costs, const Team& team,
                                                    const Settings& settings) {
-  std::optional<ClippedContraction> found = match_clipped_contraction(nest);
+  std::optional<LoneProduct> found = lone_product_in(nest);
   std::vector<Expr> premises;
   // Without the sizes, only an index of constant extent is split, which needs no premises.
   if (found) split_divided_index(*found, {}, premises);
-  if (!found || found->segments || !found->pool.empty() || found->rows.empty() || found->columns.empty())
+  if (!found || found->rounds || !found->pool.empty() || found->rows.empty() || found->columns.empty())
     return std::nullopt;
-  keep_factors_inside(*found, costs.facts.buffers, costs.facts.ranges);
-  const ClippedContraction& contraction = *found;
+  pad_factors(*found, costs.facts.buffers, costs.facts.ranges, costs.facts.premises);
+  const LoneProduct& contraction = *found;
   const std::vector<Atom>& atoms = costs.facts.target->atoms;
   const auto atom = std::ranges::find_if(atoms, [&](const Atom& each) {
     return std::ranges::all_of(contraction.products, [&](const Product& p) { return p.sum->type == each.accumulator; });
@@ -178,7 +178,7 @@ std::vector<Decision> decisions_of(const PackedProduct& product) {
 }
 
 std::vector<Decision> loops_of(const PackedProduct& product) {
-  const Contraction& contraction = product.contraction;
+  const LoneProduct& contraction = product.contraction;
   const bool shared = product.threads > 1;
   std::vector<Decision> lines;
   add_placed(lines, contraction.batch, shared ? "threads" : "in order", "a map over separate products");
@@ -191,7 +191,7 @@ std::vector<Decision> loops_of(const PackedProduct& product) {
 }
 
 std::string describe(const PackedProduct& product) {
-  const Contraction& contraction = product.contraction;
+  const LoneProduct& contraction = product.contraction;
   return fmt::format(
       "tiles of rows ({}) and columns ({}), summed over ({}); rows are packed along {}, columns along {}, "
       "and results stored along {}",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/clipped.h"
+#include "analysis/graph/lone_product.h"
 #include "ir/traverse.h"
 #include "schedule/cpu/costs.h"
 
@@ -10,7 +10,7 @@ namespace warploom {
 /// part of `b` once, into panels as wide as the atom; then it packs a few rows of `a` at a time, which stay in the
 /// first cache while they meet every panel. Packing evaluates and widens a factor, so any factor will do.
 struct PackedProduct {
-  ClippedContraction contraction;  ///< With `a` and `b` as the atom takes them, and each group's fastest index last.
+  LoneProduct contraction;  ///< With `a` and `b` as the atom takes them, and each group's fastest index last.
   const Atom* atom = nullptr;
   std::int64_t rows = 0;  ///< Of a tile, at most.
   std::int64_t columns = 0;

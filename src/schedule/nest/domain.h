@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/contraction.h"
+#include "analysis/graph/graph.h"
 #include "schedule/nest/draft.h"
 
 namespace warploom {

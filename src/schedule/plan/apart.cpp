@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "analysis/contraction.h"
 #include "analysis/graph/conditions.h"
+#include "analysis/graph/lone_product.h"
 #include "analysis/loop_forms.h"
 #include "common/facts.h"
 #include "ir/traverse.h"
@@ -87,8 +87,10 @@ double microseconds_alone(const Stmt& nest, const Facts& facts, const Integers& 
   Tally tally = {facts, values};
   tally.add(nest, 1);
   double cycles = tally.operations / scalar_operations_per_cycle / scalar_efficiency;
-  const std::optional<Contraction> product = may_hold_product(nest) ? match_contraction(nest) : std::nullopt;
-  if (product && !product->rows.empty() && !product->columns.empty()) {
+  const std::optional<LoneProduct> product = may_hold_product(nest) ? lone_product_in(nest) : std::nullopt;
+  // Tiles would cover the whole box of a range that varies, so such a nest counts as plain loops.
+  const bool fills_box = product && (!product->is_guarded || product->masks_terms);
+  if (fills_box && !product->rows.empty() && !product->columns.empty()) {
     // A factor that is only widened or scaled still reaches the narrow instructions.
     Type type = product->products[0].a->type;
     visit(product->products[0].a, [&](const Expr& node) {

@@ -83,7 +83,8 @@ bool find_axes(Tiling& tiling, const Facts& facts, const Integers& values) {
   const Flow& flow = tiling.flow;
   std::vector<Bits> sets;  // Two dimensions share an axis if no set has only one of them.
   std::vector<Bits> sides;
-  Bits untiled = 0;
+  Bits untiled = flow.rounds ? bit(flow.rounds->dim) : 0;
+  sets.push_back(untiled);
   Bits reduced = 0;
   for (const std::size_t at : members_of(tiling.live)) {
     const TileValue& value = flow.values[at];

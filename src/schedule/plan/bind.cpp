@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "analysis/graph/conditions.h"
 #include "analysis/graph/nodes.h"
@@ -24,6 +25,7 @@ class Binder {
     for (const Result& result : graph_.results) results.push_back(&result);
     std::ranges::stable_sort(results, std::greater(), [](const Result* result) { return result->indices.size(); });
     flow_.outputs.resize(results.size());
+    if (graph_.rounds) round_ = {{graph_.rounds->name, new_dim(*graph_.rounds)}};
     for (const Result* result : results) {
       if (!fits_ || !add_output(*result, flow_.outputs[result - graph_.results.data()])) return std::nullopt;
     }
@@ -35,10 +37,14 @@ class Binder {
 
  private:
   bool add_output(const Result& result, FlowOutput& output) {
-    output.point = dims_for(result.indices, whole_of(result), 0, ~Bits{0});
+    output.point =
+        dims_for(result.indices, substitute(whole_of(result), round_), round_.empty() ? 0 : bit(0), ~Bits{0});
+    output.point.insert(round_.begin(), round_.end());
     const Expr target = substitute(result.target, output.point);
     for (const auto& [index, dim] : output.point) output.dims |= dims_in(dim, flow_);
-    output.where = bound(substitute(result.where, output.point));
+    output.where = substitute(result.where, output.point);
+    if (graph_.rounds && !take_range(std::exchange(output.where, boolean(true)))) return false;
+    output.where = bound(output.where);
     output.store = {target, select(output.where, bound(substitute(result.value, output.point)), target)};
     if (as_integer(output.where) == 1) return true;
     // Putting back what was there is safe only if each point has an element of its own.
@@ -46,6 +52,15 @@ class Binder {
       return subscript->op == Op::variable || subscript->args.empty();
     };
     return std::ranges::all_of(target->args, is_plain) && padded(target) == target;
+  }
+
+  /// Every output must be stored in the same range of each round.
+  bool take_range(const Expr& where) {
+    const std::optional<DataRange> range = as_data_range(where, {indices_.begin() + 1, indices_.end()});
+    if (!range) return false;
+    if (!flow_.rounds) flow_.rounds = {0, *range};
+    const DataRange& first = flow_.rounds->range;
+    return first.index == range->index && first.begin == range->begin && first.end == range->end;
   }
 
   Expr new_dim(const Index& index) {
@@ -181,7 +196,8 @@ class Binder {
     if (!fits_) return element;
     if (node.initial) return state_for(element, node);
     const Expr term = substitute(node.body, at_point(node.dims, element->args));
-    const Substitution point = dims_for(node.over, term, dims_in(element, flow_), reduced_);
+    const Substitution point =
+        dims_for(node.over, term, dims_in(element, flow_) | (round_.empty() ? 0 : bit(0)), reduced_);
     Bits over = 0;
     for (const auto& [index, dim] : point) over |= dims_in(dim, flow_);
     reduced_ |= over;
@@ -236,7 +252,8 @@ class Binder {
   std::vector<Expr> seen_;                    ///< The elements of nodes and arrays that the launch reads.
   std::vector<std::pair<Expr, Expr>> bound_;  ///< Those of nodes, each with what stands for it.
   std::set<std::string> states_;
-  Expr step_;  ///< The dimension along which states are carried.
+  Substitution round_;  ///< The dimension of the graph's rounds, if it has any. It is the first.
+  Expr step_;           ///< The dimension along which states are carried.
   Bits reduced_ = 0;
   bool fits_ = true;
 };

@@ -148,14 +148,15 @@ class Search {
       return step.kind != PlanStep::Kind::loop || is_plain_product_loop(tiling_, step);
     };
     const auto each_step = [](const StagedOperand& operand) { return operand.rate == StagedOperand::Rate::step; };
-    return !may_leak(tiling_) && !has_scattered_work(tiling_, nesting) && std::ranges::all_of(nesting.steps, streams) &&
-           std::ranges::all_of(nesting.staged, each_step);
+    return !tiling_.flow.rounds && !may_leak(tiling_) && !has_scattered_work(tiling_, nesting) &&
+           std::ranges::all_of(nesting.steps, streams) && std::ranges::all_of(nesting.staged, each_step);
   }
 
   /// A cluster's blocks must take the same steps.
   [[nodiscard]] bool may_cluster(const Nesting& nesting, const PlanChoice& choice) const {
     const std::size_t rows = main_rows(tiling_);
-    bool is_even = has_producer(choice) && problem_.target->max_cluster > 1 && has(nesting.grid, rows);
+    bool is_even =
+        has_producer(choice) && problem_.target->max_cluster > 1 && has(nesting.grid, rows) && !tiling_.flow.rounds;
     visit(nesting.steps,
           [&](const PlanStep& step) { is_even = is_even && !has(axes_in(step.support, tiling_), rows); });
     bool shares = false;
@@ -173,9 +174,10 @@ class Search {
   void add_grids(const Nesting& nesting, PlanChoice choice) {
     choice.overlaps = choice.overlaps && overlap_.value_or(true);
     const PlanStep* loop = splittable_loop(tiling_, nesting);
-    for (choice.cluster = may_cluster(nesting, choice) ? 2 : 1; choice.cluster > 0; --choice.cluster) {
+    for (choice.cluster[0] = may_cluster(nesting, choice) ? 2 : 1; choice.cluster[0] > 0; --choice.cluster[0]) {
       const std::int64_t tiles = grid_tiles(problem_, nesting, choice);
-      if (cluster_.value_or(choice.cluster) != choice.cluster || tiles * split_.value_or(1) >= small_limit) continue;
+      if (cluster_.value_or(choice.cluster[0]) != choice.cluster[0] || tiles * split_.value_or(1) >= small_limit)
+        continue;
       std::set<std::int64_t> splits = {split_.value_or(1)};
       const int blocks = problem_.target->multiprocessors;
       for (int waves = 1; waves <= 8 && loop != nullptr && !split_ && tiles < 4 * blocks; waves *= 2) {
@@ -254,7 +256,9 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
       product.tile.atom = plan.atoms.back().get();
     }
     plan.choice.family = plan.atoms[0].get();
-    plan.dependent = switch_setting(settings, "dependent").value_or(true) && facts.target->dependent_launch;
+    const bool has_even_work = !has_scattered_work(tiling, plan.nesting);
+    plan.options = launch_options(*facts.target, settings, std::max(1, facts.target->band / plan.choice.cluster[0]),
+                                  has_producer(plan.choice) && has_even_work, has_producer(plan.choice));
     for (std::size_t other = 0; other < ranked.size() && plan.alternatives.size() < most_alternatives; ++other) {
       Settings alternative = settings_for(tiling, ranked[other].choice);
       const auto has_same_tile = [&](const Settings& own) {
@@ -267,6 +271,7 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
     plan.graph = std::move(graph);
     plan.tiling = std::move(tiling);
     plan.decisions = explain(plan);
+    plan.loops = place_loops(plan);
     return plan;
   }
   return std::nullopt;

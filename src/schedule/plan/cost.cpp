@@ -88,7 +88,7 @@ class TileCost {
       const StagedOperand& operand = nesting_.staged[step.item];
       const auto bytes = static_cast<double>(
           tile_bytes(problem_.products[operand.product], choice_.products[operand.product].tile, operand.side));
-      spent_.bytes += trips * bytes / (is_shared_by_cluster(problem_, operand) ? choice_.cluster : 1);
+      spent_.bytes += trips * bytes / (is_shared_by_cluster(problem_, operand) ? choice_.cluster[0] : 1);
       spent_.staged += trips * bytes;
       if (!has_producer(choice_)) spent_.latency += trips * product_latency;
     } else if (step.kind == PlanStep::Kind::update && is_kind(tiling_, step.item, TileValue::Kind::product)) {
@@ -186,9 +186,12 @@ std::pair<double, double> memory_microseconds(const PlanProblem& problem, const 
 std::int64_t grid_tiles(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice) {
   double tiles = 1;
   for (const std::size_t axis : members_of(nesting.grid)) {
-    const std::int64_t count =
-        tile_count(problem.tiling->axes[axis].dims, boxes_along(problem, axis, choice.tiles[axis]));
-    tiles *= static_cast<double>(round_up(count, axis == main_rows(*problem.tiling) ? choice.cluster : 1));
+    if (is_rounds(*problem.tiling, axis)) continue;
+    std::int64_t count = tile_count(problem.tiling->axes[axis].dims, boxes_along(problem, axis, choice.tiles[axis]));
+    // A tile is computed once more for each round that starts inside it.
+    if (const Flow& flow = problem.tiling->flow; flow.rounds && axis == main_rows(*problem.tiling))
+      count += flow.dims[flow.rounds->dim].size - 1;
+    tiles *= static_cast<double>(round_up(count, axis == main_rows(*problem.tiling) ? choice.cluster[0] : 1));
   }
   return static_cast<std::int64_t>(std::min(tiles, 0x1p50));
 }
@@ -241,7 +244,7 @@ double estimate_microseconds(const PlanProblem& problem, const Nesting& nesting,
       is_uneven ? std::max({1.8, std::min(2.0, work / target.multiprocessors + 1), work / target.multiprocessors + 0.2})
                 : std::ceil(work / target.multiprocessors);
   const auto [memory, repacks] = memory_microseconds(problem, nesting, choice);
-  const double compute = (waves * tile + tile_overhead) / target.cycles_per_us * (choice.cluster > 1 ? 1.005 : 1);
+  const double compute = (waves * tile + tile_overhead) / target.cycles_per_us * (choice.cluster[0] > 1 ? 1.005 : 1);
   // Parts that take much of the cache go to memory and back.
   const double spilled = std::max(0.0, 2 * part_bytes - static_cast<double>(target.cache_bytes) / 8);
   return launch_microseconds + repacks + spilled / target.memory_bytes_per_us + std::max(compute, memory) +

@@ -5,10 +5,13 @@
 
 #include <algorithm>
 
+#include "ir/print.h"
 #include "schedule/explain_places.h"
 
 namespace warploom {
 namespace {
+
+constexpr const char* taken_in_rounds = "each tile takes the ranges that reach into it";
 
 std::string counted(std::ptrdiff_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -48,6 +51,11 @@ std::string describe_product(const TiledProduct& product, const ProductChoice& c
   return text;
 }
 
+std::string details_of(const Fetch& fetch) {
+  return fmt::format(" {} {} {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed,
+                     fetch.held, fetch.depth_inner, fetch.pitch_bytes, fetch.has_small_offsets, fetch.windows);
+}
+
 }  // namespace
 
 std::array<std::size_t, 3> named_axes(const Tiling& tiling) {
@@ -62,7 +70,7 @@ Settings settings_for(const Tiling& tiling, const PlanChoice& choice) {
           {"tile", fmt::format("{}x{}x{}", choice.tiles[rows], choice.tiles[columns], choice.tiles[depth])},
           {"warps", fmt::format("{}x{}", first.warps.at(first.swapped ? 1 : 0), first.warps.at(first.swapped ? 0 : 1))},
           {"teams", std::to_string(choice.teams)},
-          {"cluster", std::to_string(choice.cluster)},
+          {"cluster", std::to_string(choice.cluster[0])},
           {"split_k", std::to_string(choice.split)}};
 }
 
@@ -82,8 +90,8 @@ std::vector<Decision> explain(const LaunchPlan& plan) {
       decision("warps", "along that tile's rows, and along its columns"),
       decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop"
                                          : "all warps work on one tile"),
-      decision("cluster", choice.cluster > 1 ? "its blocks fetch the operands that they share once"
-                                             : "each block fetches its own operands"),
+      decision("cluster", choice.cluster[0] > 1 ? "its blocks fetch the operands that they share once"
+                                                : "each block fetches its own operands"),
       decision("split_k", choice.split > 1 ? "too few tiles fill the chip, so blocks share the outermost loop"
                                            : "one block takes all of a tile's steps"),
       {"stages", std::to_string(choice.stages), "what shared memory holds"},
@@ -95,10 +103,18 @@ std::vector<Decision> explain(const LaunchPlan& plan) {
 std::string details_of(const LaunchPlan& plan) {
   const PlanChoice& choice = plan.choice;
   std::string details = fmt::format("{} {} {} {} {} {} {} {}", plan.nesting.grid, plan.nesting.loops, plan.boxes,
-                                    choice.warps, choice.buffers, choice.tile_stages, choice.rotates, plan.dependent);
+                                    choice.warps, choice.buffers, choice.tile_stages, choice.rotates,
+                                    plan.classes ? static_cast<int>(plan.classes->side) : -1);
+  const LaunchOptions& options = plan.options;
+  details += fmt::format(" {} {} {} {} {} {}", options.band, options.groups, options.persistent, options.dependent,
+                         options.vectors_early, options.matrices_early);
   for (const PlanAxis& axis : plan.tiling.axes) {
-    for (const FormIndex& dim : axis.dims) details += fmt::format(" {}{}", dim.name, axis.is_tiled ? "" : "!");
+    for (const FormIndex& dim : axis.dims)
+      details += fmt::format(" {}{} {} {}", dim.name, axis.is_tiled ? "" : "!", dim.pitch, dim.multiple);
   }
+  const TileForm& first = plan.tiling.products[0].form;
+  details += first.spreads_depth ? " spread" : "";
+  for (const Expr& premise : first.premises) details += " " + print(premise);
   for (std::size_t at = 0; at < choice.products.size(); ++at) {
     const ProductChoice& product = choice.products[at];
     details += fmt::format(" {} {} {}", plan.tiling.products[at].value, product.tile.atom->name, product.tile.warps);
@@ -110,7 +126,26 @@ std::string details_of(const LaunchPlan& plan) {
   return details;
 }
 
-std::vector<Decision> loops_of(const LaunchPlan& plan) {
+std::vector<Decision> place_loops(const LoneProduct& product, const PlanChoice& choice) {
+  std::vector<Decision> lines;
+  if (!product.rounds) {
+    add_placed(lines, product.batch, "grid", "a map over separate products");
+  } else if (as_integer(product.batch[0].extent) != 1) {
+    add_placed(lines, product.batch, "in order", taken_in_rounds);
+  }
+  add_placed(lines, product.rows, "grid, warp", "a map over the product's rows, cut into tiles");
+  add_placed(lines, product.columns, "grid, warp", "a map over the product's columns, cut into tiles");
+  add_placed(lines, product.pool, "matrix units", "a window that is pooled in registers");
+  const std::string multiplier = choice.family->scalar ? "in order" : "matrix units";
+  if (choice.split > 1 || choice.stream_k) {
+    add_placed(lines, product.depth, "grid, " + multiplier, "the product's sum, cut into parts for several blocks");
+  } else {
+    add_placed(lines, product.depth, multiplier, "the product's sum, taken a tile at a time");
+  }
+  return lines;
+}
+
+std::vector<Decision> place_loops(const LaunchPlan& plan) {
   const Tiling& tiling = plan.tiling;
   const PlanStep* split = plan.choice.split > 1 ? splittable_loop(tiling, plan.nesting) : nullptr;
   std::vector<Decision> lines;
@@ -123,7 +158,9 @@ std::vector<Decision> loops_of(const LaunchPlan& plan) {
         axis.is_tiled ? fmt::format("in tiles of {}", plan.choice.tiles[at]) : "a value at a time";
     std::string place = is_summed ? "matrix units" : "warp";
     std::string reason = "one tile covers it";
-    if (has(plan.nesting.grid, at)) {
+    if (is_rounds(tiling, at)) {
+      std::tie(place, reason) = std::pair("in order", taken_in_rounds);
+    } else if (has(plan.nesting.grid, at)) {
       std::tie(place, reason) = std::pair(axis.is_tiled ? "grid, warp" : "grid", "a map, shared out " + tiles);
     } else if (has(plan.nesting.loops, at)) {
       place = std::string(split != nullptr && split->item == at ? "grid, " : "") +

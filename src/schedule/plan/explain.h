@@ -10,4 +10,8 @@ std::array<std::size_t, 3> named_axes(const Tiling& tiling);
 Settings settings_for(const Tiling& tiling, const PlanChoice& choice);
 std::vector<Decision> explain(const LaunchPlan& plan);
 
+/// Where each loop went.
+std::vector<Decision> place_loops(const LaunchPlan& plan);
+std::vector<Decision> place_loops(const LoneProduct& product, const PlanChoice& choice);
+
 }  // namespace warploom

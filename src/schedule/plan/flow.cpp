@@ -88,6 +88,18 @@ Bits dims_in(const Expr& expr, const Flow& flow) {
   return dims;
 }
 
+Expr padded_in(const Flow& flow, const Expr& element, const Facts& facts) {
+  Buffer array = facts.buffers.at(element->name);
+  std::vector<Index> box;
+  for (const FormIndex& dim : flow.dims) {
+    box.push_back({dim.name, dim.extent});
+    for (std::size_t axis = 0; axis < array.shape.size() && dim.merged; ++axis) {
+      if (element->args[axis] == variable(dim.name)) array.shape[axis] = dim.extent;
+    }
+  }
+  return padded_load(element, array, box, flow.ranges);
+}
+
 bool is_match(const Expr& condition, const Flow& flow) {
   if (condition->op != Op::equal || condition->args[0]->op != Op::variable) return false;
   const Bits dim = dims_in(condition->args[0], flow);

@@ -57,6 +57,12 @@ struct FlowOutput {
   std::map<std::string, Expr> point;  ///< The dimension of each index of the graph's result.
 };
 
+/// A dimension that each block walks in order, storing only a range of its tile's rows or columns for each value.
+struct Rounds {
+  std::size_t dim = 0;
+  DataRange range;
+};
+
 /// Every load is padded where it has to be, so any expression may be evaluated at any point of the dimensions.
 struct Flow {
   Group dims;
@@ -64,6 +70,7 @@ struct Flow {
   Ranges ranges;                           ///< Of sizes.
   std::vector<TileValue> values;
   std::vector<FlowOutput> outputs;  ///< In the order of the graph's results.
+  std::optional<Rounds> rounds;
 };
 
 /// Empty if the graph is too large, or a dimension is empty or too long for tiles.
@@ -73,6 +80,8 @@ std::optional<Flow> bind_graph(const Graph& graph, const Facts& facts, const Int
 std::optional<std::size_t> value_in(const Expr& expr);
 bool reads_value(const Expr& expr);
 Bits dims_in(const Expr& expr, const Flow& flow);
+/// The element, or zero where it lies outside its array.
+Expr padded_in(const Flow& flow, const Expr& element, const Facts& facts);
 /// Whether the condition is that a dimension equals something else, as in `v == label[t]`.
 bool is_match(const Expr& condition, const Flow& flow);
 /// A new stand-in for value number `at`, which varies along `dims`.

@@ -115,6 +115,8 @@ Expr extreme_of(Linear margin, const Extremes& tile, Extreme extreme, const Rang
 /// Ranges from data on both sides are taken to be disjoint, and any other to keep most of its axis.
 double share_from_data(const std::vector<Expr>& conditions, const Tiling& tiling) {
   constexpr double share_of_a_length = 0.75;
+  if (const auto& rounds = tiling.flow.rounds; rounds && has(dims_in(all_of(conditions), tiling.flow), rounds->dim))
+    return 1.0 / static_cast<double>(tiling.flow.dims[rounds->dim].size);
   if (conditions.size() < 2) return conditions.empty() ? 1 : share_of_a_length;
   double ranges = 1;
   for (const std::size_t axis : members_of(axes_in(all_of(conditions), tiling) & ~tiled_axes(tiling)))

@@ -310,6 +310,7 @@ void visit(const std::vector<PlanStep>& steps, const std::function<void(const Pl
 bool has_scattered_work(const Tiling& tiling, const Nesting& nesting) {
   Bits masked = 0;
   visit(nesting.steps, [&](const PlanStep& step) { masked |= axes_in(step.support, tiling); });
+  if (tiling.flow.rounds && masked != 0) return true;
   return std::popcount(masked & nesting.grid & tiled_axes(tiling)) > 1;
 }
 
@@ -317,7 +318,7 @@ const PlanStep* splittable_loop(const Tiling& tiling, const Nesting& nesting) {
   const auto is_loop = [](const PlanStep& step) { return step.kind == Kind::loop; };
   const auto last = std::find_if(nesting.steps.rbegin(), nesting.steps.rend(), is_loop);
   // Only the last block to arrive goes on, and a producer cannot know which that is.
-  if (last == nesting.steps.rend() ||
+  if (last == nesting.steps.rend() || tiling.flow.rounds ||
       std::any_of(nesting.steps.rbegin(), last, [&](const PlanStep& step) { return has_product(tiling, step); })) {
     return nullptr;
   }
@@ -331,9 +332,9 @@ const PlanStep* splittable_loop(const Tiling& tiling, const Nesting& nesting) {
 }
 
 bool is_plain_product_loop(const Tiling& tiling, const PlanStep& loop) {
-  return loop.kind == Kind::loop && loop.body.size() == 3 && loop.body[0].kind == Kind::fetch &&
-         loop.body[1].kind == Kind::fetch && is_product_update(tiling, loop.body[2]) &&
-         tiling.products[product_at(tiling, loop.body[2].item)].depth == loop.item;
+  return loop.kind == Kind::loop && loop.body.size() >= 3 && is_product_update(tiling, loop.body.back()) &&
+         std::ranges::count(loop.body, Kind::fetch, &PlanStep::kind) + 1 == std::ssize(loop.body) &&
+         tiling.products[product_at(tiling, loop.body.back().item)].depth == loop.item;
 }
 
 std::size_t leading_steps(const Tiling& tiling, const PlanStep& loop) {

@@ -18,6 +18,7 @@ struct PlanStep {
   std::size_t item = 0;                      ///< A task, a staged operand, or a loop's axis.
   std::array<std::size_t, 2> operands = {};  ///< Of a product's update: the staged ones, by side.
   Bits consumes = 0;  ///< The values that no later step reads, so that this one may overwrite them.
+  /// Of a loop. For a product's update, those of the products that take the same slices of their operands.
   std::vector<PlanStep> body;
   Bits members = 0;  ///< The tasks that a loop is for.
   Expr support;      ///< A condition on indices. A loop leaves out the steps in which it fails throughout.
@@ -54,7 +55,7 @@ void visit(const std::vector<PlanStep>& steps, const std::function<void(const Pl
 bool has_scattered_work(const Tiling& tiling, const Nesting& nesting);
 /// The one outermost loop whose steps blocks may share, merging their totals after it; null if there is none.
 const PlanStep* splittable_loop(const Tiling& tiling, const Nesting& nesting);
-/// Whether the loop only streams operands through one product.
+/// Whether the loop only streams operands through one product, or through several together.
 bool is_plain_product_loop(const Tiling& tiling, const PlanStep& loop);
 /// Where the loop's body has products that feed others, how many of its steps come before the last such product ends.
 /// 0 unless the rest can run a step behind them.

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/clipped.h"
+#include "analysis/graph/lone_product.h"
+#include "analysis/graph/masked.h"
 #include "analysis/loop_forms.h"
-#include "analysis/masked.h"
-#include "analysis/segments.h"
 #include "common/facts.h"
 #include "ir/traverse.h"
 #include "schedule/estimate/counts.h"
@@ -68,14 +67,20 @@ bool has_choice(const Stmt& nest) {
 
 /// Whether the product pools or clips its results, which a plan can do only by repeating or storing it.
 bool must_run_alone(const Stmt& nest) {
-  const auto product = may_hold_product(nest) ? match_clipped_contraction(nest) : std::nullopt;
-  return product && (product->stored || !product->pool.empty());
+  const auto product = may_hold_product(nest) ? lone_product_in(nest) : std::nullopt;
+  const auto is_spread = [](const Expr& subscript) {
+    return subscript->op != Op::variable && !subscript->args.empty();
+  };
+  return product && (!product->pool.empty() ||
+                     (product->stored && std::ranges::any_of(product->results[0].target->args, is_spread)));
 }
 
-/// Whether the product's masks only pad a convolution's edges, where no whole tile can be skipped.
-bool only_pads_edges(const Stmt& nest, const Integers& values) {
+/// Whether the product's masks only choose its rounds or pad a convolution's edges, so that a plan with masks would
+/// skip no more tiles.
+bool skips_no_more_tiles(const Stmt& nest, const Integers& values) {
   constexpr std::int64_t most_taps = 32;
-  const std::optional<Contraction> product = match_contraction(nest);
+  const std::optional<LoneProduct> product = lone_product_in(nest);
+  if (product && product->rounds) return true;
   if (!product || product->products.size() != 1) return false;
   std::vector<Expr> guards = guards_of_term(product->products[0].a);
   std::ranges::copy(guards_of_term(product->products[0].b), std::back_inserter(guards));
@@ -110,7 +115,7 @@ class Partitioner {
     for (std::size_t at = 0; at < units_.size(); ++at) {
       const Stmt& stmt = units_[at].statements[0];
       if (units_[at].follows_product && may_hold_product(stmt) &&
-          (!is_matrix_product(stmt) || (has_choice(stmt) && !match_segments(stmt) && !only_pads_edges(stmt, values_))))
+          (!is_matrix_product(stmt) || (has_choice(stmt) && !skips_no_more_tiles(stmt, values_))))
         try_merging({at});
     }
     for (auto first = arrays_.begin(); first != arrays_.end();) {

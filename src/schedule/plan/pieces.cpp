@@ -202,7 +202,7 @@ bool repeats_no_product(const LaunchPlan& plan) {
 
 std::optional<Pieces> cut_into_pieces(const Graph& graph, const Facts& facts, const Integers& values,
                                       const Settings& settings, Names& names) {
-  if (!has_live_product(graph)) return std::nullopt;
+  if (!has_live_product(graph) || graph.rounds) return std::nullopt;
   return PieceSearch(facts, values, settings, names).by_cuts(graph);
 }
 

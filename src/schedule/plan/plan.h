@@ -23,8 +23,12 @@ struct PlanChoice {
   int warps = 1;
   int warp_columns = 1;  ///< Of those, at least so many lie side by side over a tile.
   int teams = 1;
-  int cluster = 1;  ///< Blocks along the rows that fetch their common operands once.
-  int split = 1;    ///< Blocks that share the outermost loop's steps.
+  int resident = 1;  ///< Blocks on one multiprocessor.
+  /// Blocks along the rows, and along the columns, that fetch their common operands once.
+  std::array<int, 2> cluster = {1, 1};
+  std::array<int, 2> spacing = {1, 1};  ///< How far apart a tile's rows are, and its columns.
+  int split = 1;                        ///< Blocks that share the outermost loop's steps.
+  bool stream_k = false;                ///< The last wave's steps of that loop are dealt evenly to all blocks.
 
   // What follows from those.
   std::vector<ProductChoice> products;
@@ -44,12 +48,17 @@ struct LaunchPlan {
   Nesting nesting;
   PlanChoice choice;
   std::vector<Boxes> boxes;  ///< By axis.
+  LaunchOptions options;
+  std::optional<RowClasses> classes;
+  /// If present, this form's results, or the shares of its sums, go to workspace for a launch after this one.
+  std::optional<TileForm> finished_apart;
   /// What the choice's atoms point to, since a plan may outlive its target.
   std::vector<std::shared_ptr<const Atom>> atoms;
-  bool dependent = false;
   Integers values;  ///< For scheduling the launches that repack.
   std::vector<Decision> decisions;
+  std::vector<Decision> loops;  ///< Where each loop went, for `explain`.
   std::vector<Settings> alternatives;
+  Estimator estimator;  ///< Only for a lone product.
 };
 
 /// The fastest plan that the settings allow. Empty if the graph's tiles fit on chip in none.
@@ -59,12 +68,14 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
 inline std::vector<Decision> decisions_of(const LaunchPlan& plan) { return plan.decisions; }
 /// What decides the code beyond the decisions and the facts.
 std::string details_of(const LaunchPlan& plan);
-/// Where each dimension went, for `explain`.
-std::vector<Decision> loops_of(const LaunchPlan& plan);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
 Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& name, Names& names);
 
 inline bool has_producer(const PlanChoice& choice) { return choice.products[0].tile.atom->reads_shared; }
+inline int cluster_size(const PlanChoice& choice) { return choice.cluster[0] * choice.cluster[1]; }
+inline int blocks_in_wave(const Target& target, const PlanChoice& choice) {
+  return multiprocessors_for(target, cluster_size(choice)) * choice.resident;
+}
 /// The axis that a cluster's blocks lie along.
 inline std::size_t main_rows(const Tiling& tiling) { return tiling.tasks.back().rows; }
 

@@ -375,6 +375,7 @@ PlanProblem problem_of(const Tiling& tiling, const std::vector<Boxes>& boxes, co
     }
     const TileForm& form = group_of(tiling, at).form;
     problem.groups.push_back({.target = facts.target, .form = &form});
+    if (reads_earlier_rounds(form)) problem.groups.back().store = StoreMode::direct;
     if (task.columns != no_axis)
       problem.groups.back().traits = traits_of(form, {boxes[task.rows], boxes[task.columns]}, {}, facts);
   }

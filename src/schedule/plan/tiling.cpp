@@ -186,6 +186,16 @@ bool find_rereads(Tiling& tiling) {
   return is_safe;
 }
 
+/// A round's range must lie along the rows of every output's tile, with nothing else in that axis.
+bool fits_rounds(const Tiling& tiling) {
+  if (!tiling.flow.rounds) return true;
+  const Bits along = axes_in(variable(tiling.flow.rounds->range.index), tiling);
+  const PlanAxis& axis = tiling.axes[members_of(along).at(0)];
+  return axis.is_parallel && axis.dims.size() == 1 &&
+         std::all_of(tiling.tasks.end() - std::ssize(tiling.groups), tiling.tasks.end(),
+                     [&](const Task& task) { return has(along, task.rows); });
+}
+
 }  // namespace
 
 std::optional<Tiling> tile_flow(Flow flow, const Facts& facts, const Integers& values) {
@@ -213,10 +223,11 @@ std::optional<Tiling> tile_flow(Flow flow, const Facts& facts, const Integers& v
     form = {.batch = untiled_dims(tiling, task.axes),
             .sides = {tiling.axes[task.rows].dims, task.columns == no_axis ? Group() : tiling.axes[task.columns].dims},
             .type = tiling.products[0].form.type};
+    if (tiling.flow.rounds) form.rounds = tiling.flow.rounds->range;
     for (const std::size_t output : tiling.groups[at].outputs)
       form.results.push_back(tiling.flow.outputs[output].store);
   }
-  if (!find_rereads(tiling)) return std::nullopt;
+  if (!find_rereads(tiling) || !fits_rounds(tiling)) return std::nullopt;
   // A tile that a leak has spoilt is computed again from memory, by plain reductions.
   const bool has_state =
       std::ranges::any_of(live, [&](std::size_t at) { return is_kind(tiling, at, TileValue::Kind::state); });

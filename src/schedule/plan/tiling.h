@@ -66,6 +66,9 @@ Bits tiled_axes(const Tiling& tiling);
 /// The flow's dimensions, as the box that its expressions range over.
 std::vector<Index> box_of(const Flow& flow);
 
+inline bool is_rounds(const Tiling& tiling, std::size_t axis) {
+  return tiling.flow.rounds && has(tiling.axes[axis].dim_set, tiling.flow.rounds->dim);
+}
 inline bool is_output(const Tiling& tiling, std::size_t task) { return task >= tiling.flow.values.size(); }
 inline const OutputGroup& group_of(const Tiling& tiling, std::size_t task) {
   return tiling.groups[task - tiling.flow.values.size()];

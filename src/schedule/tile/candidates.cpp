@@ -89,7 +89,7 @@ class Ranking {
                            .finishes_apart = problem_.outlet != Outlet::results};
       if (const auto& classes = problem_.classes) {
         choice.in_classes = true;
-        choice.classes.at(side_of(choice, problem_.form->operands[classes->operand].side)) = classes->count;
+        choice.classes.at(side_of(choice, classes->side)) = classes->count;
       }
       const std::int64_t rows = size_of(problem_.form->sides.at(side_of(choice, 0)));
       const std::int64_t columns = size_of(problem_.form->sides.at(side_of(choice, 1)));
@@ -283,7 +283,7 @@ class Ranking {
     const bool splits = choice.split_k > 1;
     if (tiles >= small_limit / choice.split_k || (choice.stream_k && steps >= small_limit >> 10))
       return "there would be too many shares";
-    if (problem_.form->segments && (splits || choice.stream_k)) return "rows in segments cannot share a tile's terms";
+    if (problem_.form->rounds && (splits || choice.stream_k)) return "rows in segments cannot share a tile's terms";
     if (choice.stream_k && (splits || cluster_size(choice) > 1 || choice.finishes_apart))
       return "stream_k goes with no split, cluster or second launch";
     const bool suits_outlet =

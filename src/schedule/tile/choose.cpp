@@ -3,8 +3,6 @@
 
 #include <algorithm>
 
-#include "analysis/segments.h"
-#include "ir/print.h"
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
 #include "schedule/tile/detours.h"
@@ -19,7 +17,7 @@ constexpr std::array<std::string_view, 3> store_names = {"direct", "shared", "bu
 /// Many tiny products would leave nearly all of every tile empty.
 bool is_too_small(const TileForm& form) {
   const std::int64_t area = size_of(form.sides[0]) * size_of(form.sides[1]);
-  return !form.segments && size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
+  return !form.rounds && size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
 }
 
 /// A loop nest reads long rows in order, which memory serves faster than it does tiles.
@@ -29,7 +27,7 @@ bool is_vector_by_long_rows(const TileForm& form, const Facts& facts) {
     return element && contiguous_index(element, form, facts) == form.depth[0].name;
   };
   const auto [shorter, longer] = std::minmax({size_of(form.sides[0]), size_of(form.sides[1])});
-  return !form.segments && shorter == 1 && longer >= 4 * facts.target->multiprocessors && bytes_of(form.type) >= 2 &&
+  return !form.rounds && shorter == 1 && longer >= 4 * facts.target->multiprocessors && bytes_of(form.type) >= 2 &&
          form.depth[0].size * bytes_of(form.type) >= 8 << 10 && std::ranges::all_of(form.operands, lies_along_depth);
 }
 
@@ -38,12 +36,7 @@ TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings&
   if (const auto word = word_setting(settings, "store", {store_names.begin(), store_names.end()})) {
     problem.store = static_cast<StoreMode>(std::ranges::find(store_names, *word) - store_names.begin());
   }
-  // A segment must read an element in the thread that the one before stored it from.
-  const auto is_read = [&](const Store& result) {
-    return std::ranges::any_of(form.results,
-                               [&](const Store& other) { return mentions(other.value, result.target->name); });
-  };
-  if (form.segments && std::ranges::any_of(form.results, is_read)) problem.store = StoreMode::direct;
+  if (reads_earlier_rounds(form)) problem.store = StoreMode::direct;
   problem.always_packs = settings.contains("pack") && settings.at("pack") == "all";
   problem.traits = orders_of(form, facts);
   const auto trial_boxes = [&](std::size_t side) {
@@ -84,21 +77,21 @@ void choose_early_loads(const TileProblem& problem, TileSchedule& schedule, bool
   const int spare = allowed && choice.split_k == 1 && !choice.stream_k && choice.atom->reads_shared
                         ? spare_registers(problem, choice)
                         : -1;
-  schedule.vectors_early = vectors > 0 && vectors <= spare;
-  schedule.matrices_early = matrices > 0 && vectors + matrices <= spare;
+  schedule.options.vectors_early = vectors > 0 && vectors <= spare;
+  schedule.options.matrices_early = matrices > 0 && vectors + matrices <= spare;
 }
 
 void choose_streaming(const TileProblem& problem, TileSchedule& schedule, const Settings& settings) {
   const TileChoice& choice = schedule.choice;
   const TileCounts counts = in_whole_clusters(counts_of(problem, choice), choice);
   const AxisFlags streamed = axes_setting(settings, "evict_first").value_or(read_once(problem, choice, counts));
-  const bool may_prefetch = (streamed[0] || streamed[1]) && schedule.dependent;
-  schedule.evicts_first = streamed;
-  schedule.prefetch = integer_setting(settings, "prefetch", 0, 16)
-                          .value_or(may_prefetch ? steps_to_prefetch(problem, choice, counts, streamed) : 0);
-  if (schedule.prefetch > 0 && !may_prefetch)
+  const bool may_prefetch = (streamed[0] || streamed[1]) && schedule.options.dependent;
+  schedule.options.evicts_first = streamed;
+  schedule.options.prefetch = integer_setting(settings, "prefetch", 0, 16)
+                                  .value_or(may_prefetch ? steps_to_prefetch(problem, choice, counts, streamed) : 0);
+  if (schedule.options.prefetch > 0 && !may_prefetch)
     throw Error(fmt::format("prefetch={} cannot hold: it needs dependent=on, and operands that evict_first names",
-                            schedule.prefetch));
+                            schedule.options.prefetch));
 }
 
 TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, const Settings& settings) {
@@ -115,18 +108,11 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
     schedule.fetches.push_back(fetch_for(problem, choice, at));
   for (std::size_t at = 0; at < problem.form->results.size(); ++at)
     schedule.stores.push_back(store_for(problem, choice, at));
-  schedule.band = integer_setting(settings, "band", 1, 1024)
-                      .value_or(choice.by_rows ? 1 : std::max(1, target.band / choice.cluster[0]));
-  schedule.groups = integer_setting(settings, "groups", 1, 1024).value_or(target.dies);
-  schedule.persistent = switch_setting(settings, "persistent").value_or(choice.atom->reads_shared);
-  schedule.dependent = switch_setting(settings, "dependent").value_or(target.dependent_launch);
-  if (schedule.dependent && !target.dependent_launch)
-    throw Error(fmt::format("dependent=on cannot hold: {} has no dependent launch", target.name));
-  if (schedule.persistent && !choice.atom->reads_shared)
-    throw Error("persistent=on cannot hold: it needs a producer with bulk copies");
+  const int band = choice.by_rows ? 1 : std::max(1, target.band / choice.cluster[0]);
+  schedule.options = launch_options(target, settings, band, choice.atom->reads_shared, choice.atom->reads_shared);
   choose_streaming(problem, schedule, settings);
-  schedule.slice = depth_slice(problem, choice);
-  schedule.rotated = !choice.atom->reads_shared && !has_scale(schedule.form) && choice.k / schedule.slice % 2 == 0 &&
+  schedule.rotated = !choice.atom->reads_shared && !has_scale(schedule.form) &&
+                     choice.k / depth_slice(problem, choice) % 2 == 0 &&
                      spare_registers(problem, choice) >= fragment_registers(problem, choice);
   choose_early_loads(problem, schedule, switch_setting(settings, "early").value_or(true));
   return schedule;
@@ -184,19 +170,20 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
       decision("by_threads", "the operands that a producer's threads copy, since the bulk engine cannot or is slow"),
       decision("classes", choice.in_classes ? "a tile's rows start alike, so the bulk engine reads a misaligned operand"
                                             : "a tile's rows are neighbours"),
-      {"evict_first", name_of_axes(schedule.evicts_first),
+      {"evict_first", name_of_axes(schedule.options.evicts_first),
        "large operands that are read once leave the cache first, so that results stay in it"},
-      {"prefetch", std::to_string(schedule.prefetch),
+      {"prefetch", std::to_string(schedule.options.prefetch),
        "where memory is the limit, it starts on those while the kernel before ends"},
       {"store", std::string(store_names.at(static_cast<std::size_t>(schedule.stores[0]))),
        fmt::format("{} columns at a time", choice.chunk)},
-      {"early", word(schedule.vectors_early || schedule.matrices_early),
+      {"early", word(schedule.options.vectors_early || schedule.options.matrices_early),
        "the epilogue's operands are fetched before the main loop if there are any and registers allow"},
-      {"band", std::to_string(schedule.band), "rows of tiles that are walked together, to share operands in cache"},
-      {"groups", std::to_string(schedule.groups), "dies with a cache of their own"},
-      {"persistent", word(schedule.persistent),
+      {"band", std::to_string(schedule.options.band),
+       "rows of tiles that are walked together, to share operands in cache"},
+      {"groups", std::to_string(schedule.options.groups), "dies with a cache of their own"},
+      {"persistent", word(schedule.options.persistent),
        "a block with a producer takes tile after tile, and its pipeline never drains"},
-      {"dependent", word(schedule.dependent), "where the target allows, set-up overlaps the kernel before"},
+      {"dependent", word(schedule.options.dependent), "where the target allows, set-up overlaps the kernel before"},
   };
 }
 
@@ -256,7 +243,7 @@ std::optional<TileSchedule> best_with_or_without_classes(TileProblem problem, co
   std::optional<TileSchedule> best;
   if (!classes || wanted != true) best = best_for(problem, facts, settings, ranked);
   if (!classes || !wanted.value_or(!settings.contains("pack") && !settings.contains("by_threads") &&
-                                   problem.traits.operands[classes->operand].bytes >= least_bytes)) {
+                                   problem.traits.operands[operand_in(*problem.form, *classes)].bytes >= least_bytes)) {
     return best;
   }
   problem.classes = classes;
@@ -297,15 +284,8 @@ std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, cons
 
 }  // namespace
 
-std::optional<ClippedContraction> product_to_tile(const Stmt& nest, const Facts& facts) {
-  std::optional<ClippedContraction> product = match_clipped_contraction(nest);
-  const bool is_safe =
-      product && (!product->segments || may_run_whole(nest, *product->segments, facts.premises, facts.buffers));
-  return is_safe ? product : std::nullopt;
-}
-
-std::optional<TileSchedule> choose_tiles(const ClippedContraction& contraction, const Facts& facts,
-                                         const Integers& values, const Settings& settings) {
+std::optional<TileSchedule> choose_tiles(const LoneProduct& contraction, const Facts& facts, const Integers& values,
+                                         const Settings& settings) {
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
   const std::optional<TileForm> form = form_of(contraction, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
@@ -330,27 +310,6 @@ std::optional<TileSchedule> choose_tiles(const ClippedContraction& contraction, 
   best->values = values;
   best->alternatives = alternatives_among(ranked);
   return best;
-}
-
-std::string details_of(const Fetch& fetch) {
-  return fmt::format(" {} {} {} {} {} {} {} {}", static_cast<int>(fetch.engine), fetch.packed, fetch.computed,
-                     fetch.held, fetch.depth_inner, fetch.pitch_bytes, fetch.has_small_offsets, fetch.windows);
-}
-
-std::string details_of(const TileSchedule& schedule) {
-  const TileForm& form = schedule.form;
-  std::string details =
-      fmt::format("{} {} {} {} {} {}", schedule.choice.atom->name, schedule.side_boxes[0], schedule.side_boxes[1],
-                  schedule.rotated, schedule.vectors_early, schedule.matrices_early);
-  for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
-    for (const FormIndex& index : *group) details += fmt::format(" {} {} {}", index.name, index.pitch, index.multiple);
-  }
-  details += fmt::format(" {} {}", form.spreads_depth, schedule.depth_boxes);
-  for (const Expr& premise : form.premises) details += " " + print(premise);
-  for (const Fetch& fetch : schedule.fetches) details += details_of(fetch);
-  if (schedule.classes) details += fmt::format(" classes {}", schedule.classes->operand);
-  for (const StoreMode mode : schedule.stores) details += fmt::format(" {}", static_cast<int>(mode));
-  return details;
 }
 
 }  // namespace warploom

@@ -82,7 +82,7 @@ struct ClassCosts {
 /// They cost more along the atom's columns, of which every warp reads all, each from a line of its own.
 ClassCosts class_costs(const TileProblem& problem, const TileChoice& choice) {
   if (!problem.classes) return {};
-  if (side_of(choice, problem.form->operands[problem.classes->operand].side) == 0) return {3000, 1.02};
+  if (side_of(choice, problem.classes->side) == 0) return {3000, 1.02};
   return {3000.0 + 7 * choice.n * choice.warps[0], 1.04};
 }
 
@@ -156,7 +156,7 @@ TileCounts in_whole_clusters(const TileCounts& counts, const TileChoice& choice)
 }
 
 std::int64_t tiles_of(const TileForm& form, const TileCounts& counts) {
-  const double tiles = (form.segments ? 1 : real(size_of(form.batch))) * real(counts.rows) * real(counts.columns);
+  const double tiles = (form.rounds ? 1 : real(size_of(form.batch))) * real(counts.rows) * real(counts.columns);
   return static_cast<std::int64_t>(std::min(tiles, 0x1p50));
 }
 
@@ -186,9 +186,10 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   const bool meets = choice.split_k > 1 && !choice.finishes_apart;
   const double meeting = meets ? meeting_cycles(problem, choice, 1, choice.split_k) : 0;
   double finish = finish_cycles(problem, choice) + meeting + classes.head_cycles;
-  if (form.segments) {
+  if (form.rounds) {
     // A tile is summed once more for each segment that starts inside it.
-    const double tiles = real(side_of(choice, 0) == form.segments->side ? counts.rows : counts.columns);
+    const double tiles =
+        real(form.sides.at(side_of(choice, 0))[0].name == form.rounds->index ? counts.rows : counts.columns);
     const double extra = real(size_of(form.batch) - 1) / tiles;
     const double visits = 1 + std::max(extra, std::min(std::ceil(extra), 1 / waves));
     loop = loop * visits + segment_cycles * real(size_of(form.batch));

@@ -133,7 +133,7 @@ bool may_finish_apart(const TileForm& form, int parts) {
   indices[0].size = round_up(indices[0].size, result_row_elements);
   double elements = parts;
   for (const FormIndex& index : indices) elements *= static_cast<double>(index.size);
-  return !form.segments && pool_of(form) == 1 && 2 * elements < small_limit;
+  return !form.rounds && pool_of(form) == 1 && 2 * elements < small_limit;
 }
 
 std::vector<Store> results_in_workspace(LaunchBuilder& builder, const TileForm& form, const Expr& part, int parts) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/contraction.h"
+#include "analysis/graph/factoring.h"
 #include "target/target.h"
 
 namespace warploom {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/masked.h"
+#include "analysis/graph/masked.h"
 #include "analysis/statements.h"
 #include "common/facts.h"
 #include "ir/linear.h"
@@ -105,7 +105,7 @@ void sort_group(const TileForm& form, Group& group, const Facts& facts, const In
 
 /// Takes the products' factors as narrow as they can be, with scales that are constant along `index`. Returns false
 /// unless all are then of one type.
-bool add_products(TileForm& form, const Contraction& contraction, std::size_t first, const std::string& index,
+bool add_products(TileForm& form, const LoneProduct& contraction, std::size_t first, const std::string& index,
                   const Target& target) {
   form.operands.clear();
   form.products.clear();
@@ -204,6 +204,14 @@ bool read_group(const std::vector<Index>& indices, const Facts& facts, const Int
   return true;
 }
 
+bool reads_earlier_rounds(const TileForm& form) {
+  const auto is_read = [&](const Store& result) {
+    return std::ranges::any_of(form.results,
+                               [&](const Store& other) { return mentions(other.value, result.target->name); });
+  };
+  return form.rounds && std::ranges::any_of(form.results, is_read);
+}
+
 bool has_scale(const TileForm& form) {
   return std::ranges::any_of(form.products, [](const FormProduct& product) { return !!product.scale; });
 }
@@ -244,10 +252,14 @@ std::string contiguous_index(const Expr& element, const TileForm& form, const Fa
   return {};
 }
 
-std::optional<TileForm> form_of(ClippedContraction contraction, const Facts& facts, const Integers& values) {
+std::optional<TileForm> form_of(LoneProduct contraction, const Facts& facts, const Integers& values) {
   TileForm form;
   split_divided_index(contraction, values, form.premises);
-  keep_factors_inside(contraction, facts.buffers, facts.ranges);
+  std::vector<Expr> premises = facts.premises;
+  premises.insert(premises.end(), form.premises.begin(), form.premises.end());
+  // A factor that is padded anew in each round would be repacked for each.
+  if (pad_factors(contraction, facts.buffers, facts.ranges, std::move(premises)) && contraction.rounds)
+    return std::nullopt;
   form.stored = contraction.stored;
   form.masks_terms = contraction.masks_terms;
   if (contraction.rows.empty() || contraction.columns.empty() ||
@@ -257,12 +269,7 @@ std::optional<TileForm> form_of(ClippedContraction contraction, const Facts& fac
       !read_group(contraction.depth, facts, values, form.depth)) {
     return std::nullopt;
   }
-  for (const Stmt& stmt : contraction.epilogue) form.results.push_back(*as<Store>(stmt));
-  const auto is_scattered = [&](const Store& result) {
-    const auto is_sum = [&](const Product& product) { return mentions(result.target, product.sum->name); };
-    return std::ranges::any_of(result.target->args, has_load) || std::ranges::any_of(contraction.products, is_sum);
-  };
-  if (std::ranges::any_of(form.results, is_scattered)) return std::nullopt;
+  form.results = contraction.results;
   const std::string inner = contiguous_index(form.results[0].target, form, facts);
   const std::size_t first = mentions(variable(inner), form.sides[0]) ? 1 : 0;
   if (first == 1) std::swap(form.sides[0], form.sides[1]);
@@ -273,11 +280,7 @@ std::optional<TileForm> form_of(ClippedContraction contraction, const Facts& fac
   if (std::ranges::none_of(form.depth, narrows_along) && !add_products(form, contraction, first, "", *facts.target))
     return std::nullopt;
   if (has_long_axis(form, facts, values) || (form.masks_terms && has_scale(form))) return std::nullopt;
-  if (const auto& segments = contraction.segments) {
-    const std::size_t side = mentions(variable(segments->index), form.sides[0]) ? 0 : 1;
-    if (form.sides.at(side).size() != 1 || form.batch.size() != 1) return std::nullopt;
-    form.segments = {side, segments->begin, segments->end};
-  }
+  form.rounds = contraction.rounds;
   widen_groups(form, facts);
   for (Group* group : groups_of(form)) {
     while (merge_two(form, *group, facts)) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/clipped.h"
+#include "analysis/graph/lone_product.h"
 #include "common/problem.h"
 
 namespace warploom {
@@ -38,13 +38,6 @@ struct FormProduct {
   Expr scale;  ///< If present, multiplies each term. It changes only between blocks of the innermost depth index.
 };
 
-/// The one batch index runs in order, and for each of its values only `begin..end` of a side's one index exists.
-struct SideSegments {
-  std::size_t side = 0;
-  Expr begin;
-  Expr end;
-};
-
 /// A contraction as the tiler wants it. The first result is contiguous along the columns if along either side.
 struct TileForm {
   Group batch;
@@ -53,17 +46,17 @@ struct TileForm {
   std::vector<Operand> operands;
   std::vector<FormProduct> products;
   std::vector<Store> results;
-  Type type = Type::none;  ///< Of every factor.
-  std::optional<SideSegments> segments;
-  Expr stored;                 ///< Results are stored only at the points where this holds; absent if at all.
-  std::vector<Expr> premises;  ///< What the form assumes of the sizes, for the host to check.
-  bool masks_terms = false;    ///< As in `Contraction`.
-  bool has_windows = false;    ///< An index of the depth shares a subscript with one of a side.
+  Type type = Type::none;           ///< Of every factor.
+  std::optional<DataRange> rounds;  ///< As in `LoneProduct`.
+  Expr stored;                      ///< Results are stored only at the points where this holds; absent if at all.
+  std::vector<Expr> premises;       ///< What the form assumes of the sizes, for the host to check.
+  bool masks_terms = false;         ///< As in `LoneProduct`.
+  bool has_windows = false;         ///< An index of the depth shares a subscript with one of a side.
   bool spreads_depth = false;  ///< A step is a box over several indices, and tiles are contiguous along their sides.
 };
 
 /// Empty unless it has rows and columns, and every group's size is known to be positive and to fit an `i32`.
-std::optional<TileForm> form_of(ClippedContraction contraction, const Facts& facts, const Integers& values);
+std::optional<TileForm> form_of(LoneProduct contraction, const Facts& facts, const Integers& values);
 
 /// The form whose one operand is the plain read of `operand.raw`, with a term for each element of it.
 TileForm staged_form(const TileForm& form, const Operand& operand);
@@ -78,6 +71,8 @@ View source_of(const Expr& factor);
 /// Finds the load that a computed operand can be worked out from, once its tile is in shared memory.
 void find_raw(const TileForm& form, Operand& operand);
 
+/// If so, each element must be stored from the thread that reads it in the next round.
+bool reads_earlier_rounds(const TileForm& form);
 bool has_scale(const TileForm& form);
 std::int64_t size_of(const Group& group);
 /// The points that one result depends on.

@@ -80,7 +80,7 @@ void widen_with(TileForm& form, Operand& input, Operand& weights, const Facts& f
 }  // namespace
 
 void widen_groups(TileForm& form, const Facts& facts) {
-  if (form.batch.empty() || form.operands.size() != 2 || has_scale(form) || form.segments) return;
+  if (form.batch.empty() || form.operands.size() != 2 || has_scale(form) || form.rounds) return;
   // The weights are the smaller operand, and so cheap to repack.
   const bool is_first_larger =
       size_of(form.sides.at(form.operands[0].side)) > size_of(form.sides.at(form.operands[1].side));

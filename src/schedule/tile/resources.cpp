@@ -128,7 +128,7 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
       !divides_windows(problem.form->depth, boxes_along(problem, depth_group, choice.k))) {
     return "a bulk copy cannot clip the positions of a window";
   }
-  if (problem.form->segments && (choice.teams > 1 || cluster_size(choice) > 1))
+  if (problem.form->rounds && (choice.teams > 1 || cluster_size(choice) > 1))
     return "rows in segments take neither teams nor clusters";
   if (!atom.reads_shared && (choice.teams > 1 || cluster_size(choice) > 1))
     return "teams and clusters need bulk copies";
@@ -247,7 +247,7 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   const bool across = traits.inner.value_or(depth_group) != depth_group;
   if (choice.by_threads.at(side_of(choice, form.operands[operand].side)))
     return {.engine = traits.run_bytes < 8 ? Engine::realigned : Engine::async, .depth_inner = !across};
-  if (problem.classes && problem.classes->operand == operand) return {.engine = Engine::bulk};
+  if (problem.classes && problem.classes->side == problem.form->operands[operand].side) return {.engine = Engine::bulk};
   const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || !reads_in_runs(problem, atom, !across);
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
                            (atom.reads_shared && (is_awkward || !traits.bulk))};
@@ -286,7 +286,7 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   const Traits& traits = problem.traits.results[result];
   const int bytes = bytes_of(problem.form->results[result].target->type);
   const bool whole_boxes = traits.inner != side_of(choice, 1) || choice.chunk * bytes % 16 == 0;
-  const bool may_be_bulk = choice.atom->reads_shared && traits.bulk && whole_boxes && !problem.form->segments &&
+  const bool may_be_bulk = choice.atom->reads_shared && traits.bulk && whole_boxes && !problem.form->rounds &&
                            (choice.chunk == stored_columns(*problem.form, choice) ||
                             boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
   if (!traits.inner || traits.interleaves || !whole_boxes || problem.store == StoreMode::direct)
@@ -362,7 +362,7 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
       target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
   // Without a producer, the epilogue reuses the stages' memory, unless the block goes on to another item or segment.
   const std::int64_t room =
-      (has_producer || choice.stream_k || problem.form->segments ? budget - staging - 384 : budget) / stage;
+      (has_producer || choice.stream_k || problem.form->rounds ? budget - staging - 384 : budget) / stage;
   std::int64_t useful = has_producer ? 12 : target.async_copy ? 4 : 2;
   // Copies through L1 need room there while they are in flight, and it has what shared memory leaves.
   if (producer_for(problem, choice) == Producer::copying)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "schedule/tile/builder.h"
+#include "schedule/tile/tile_schedule.h"
 #include "schedule/tile/traits.h"
 
 // Rows of odd length start anywhere, but every eighth starts at the same place in 16 bytes. The bulk engine can address
@@ -9,14 +9,10 @@
 
 namespace warploom {
 
+std::size_t operand_in(const TileForm& form, const RowClasses& classes);
 /// For the largest misaligned operand that can be read so, if there is one.
 std::optional<RowClasses> row_classes_for(const TileForm& form, const FormTraits& traits, const Facts& facts);
 /// The traits of tiles whose rows come from one class.
 FormTraits in_classes(FormTraits traits, const TileForm& form, const RowClasses& classes);
-
-/// Appends to `block` what finds how many terms come before the first aligned element of the tile's rows.
-Expr count_head(TileBuilder& builder, Block& block, const std::vector<View>& sources);
-/// Adds those terms to the accumulators, one by one, in the block that has the tile's first step.
-Block add_head(TileBuilder& builder, const std::vector<View>& sources, const Expr& head, const Share& share);
 
 }  // namespace warploom

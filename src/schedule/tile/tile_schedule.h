@@ -1,18 +1,16 @@
 #pragma once
 
 #include "schedule/tile/frame.h"
+#include "schedule/tile/options.h"
 
 namespace warploom {
 
 /// How a result leaves the registers.
 enum class StoreMode : std::uint8_t { direct, shared, bulk };
 
-/// One for the atom's rows, and one for its columns.
-using AxisFlags = std::array<bool, 2>;
-
 /// An operand whose misaligned rows the bulk engine reads where they lie. A tile's rows are `count` apart.
 struct RowClasses {
-  std::size_t operand = 0;
+  std::size_t side = 0;  ///< It is this side's only operand.
   int count = 1;
 };
 
@@ -54,7 +52,7 @@ struct Fetch {
   std::size_t windows = 0;        ///< If packed: a hash of the subscripts that its windows are read at, or 0.
 };
 
-/// Every choice for a contraction on a GPU.
+/// What the fitted cost model chooses for a lone product.
 struct TileSchedule {
   TileForm form;
   TileChoice choice;
@@ -64,44 +62,30 @@ struct TileSchedule {
   std::vector<Fetch> fetches;     ///< By operand.
   std::vector<StoreMode> stores;  ///< By result.
   std::optional<RowClasses> classes;
-  int slice = 0;  ///< How much of a step a warp holds in registers at once.
-  int band = 1;
-  int groups = 1;
-  AxisFlags evicts_first = {};  ///< These operands leave the cache first.
-  int prefetch = 0;             ///< Steps of those that are asked into the cache while the kernel before ends.
-  bool persistent = false;
-  bool dependent = false;
-  bool rotated = false;         ///< A slice is multiplied while the next is read, from one step into the next too.
-  bool vectors_early = false;   ///< The epilogue's vectors are fetched into registers before the main loop.
-  bool matrices_early = false;  ///< So are its matrices.
-  Integers values;              ///< For scheduling the launches that repack.
+  LaunchOptions options;
+  bool rotated = false;  ///< A slice is multiplied while the next is read, from one step into the next too.
+  Integers values;       ///< For scheduling the launches that repack.
   std::vector<Decision> decisions;
   std::vector<Settings> alternatives;
   Estimator estimator;
 };
 
-/// The nest as a contraction, perhaps in segments, if tiles may run it.
-std::optional<ClippedContraction> product_to_tile(const Stmt& nest, const Facts& facts);
 /// Empty if the contraction is better left to the schedule for plain loops. Throws if a setting cannot hold.
-std::optional<TileSchedule> choose_tiles(const ClippedContraction& contraction, const Facts& facts,
-                                         const Integers& values, const Settings& settings);
-inline std::vector<Decision> decisions_of(const TileSchedule& schedule) { return schedule.decisions; }
-/// What decides the code beyond the decisions and the facts.
-std::string details_of(const TileSchedule& schedule);
-std::string details_of(const Fetch& fetch);
-/// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
-Block apply_tiles(const TileSchedule& schedule, const Facts& facts, const std::string& name, Names& names);
+std::optional<TileSchedule> choose_tiles(const LoneProduct& contraction, const Facts& facts, const Integers& values,
+                                         const Settings& settings);
 
 inline int cluster_size(const TileChoice& choice) { return choice.cluster[0] * choice.cluster[1]; }
 
 /// The blocks of a cluster that want the same tile of the operand of the atom's rows (0) or columns (1).
 inline int sharers_of(const TileChoice& choice, std::size_t axis) { return choice.cluster.at(1 - axis); }
 
-/// Those that a choice's blocks can use. A cluster lies within one group of them, and larger ones leave some over.
-inline int multiprocessors_for(const Target& target, const TileChoice& choice) {
-  const int size = cluster_size(choice);
+/// Those that clusters of this size can use. A cluster lies within one group of them, and larger ones leave some over.
+inline int multiprocessors_for(const Target& target, int size) {
   const int usable = size > 2 ? target.multiprocessors * 10 / 11 : target.multiprocessors;
   return std::max(usable / size, 1) * size;
+}
+inline int multiprocessors_for(const Target& target, const TileChoice& choice) {
+  return multiprocessors_for(target, cluster_size(choice));
 }
 
 /// The form's side that the atom's rows (0) or columns (1) run along.

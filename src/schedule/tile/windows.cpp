@@ -164,7 +164,7 @@ std::vector<Window> windows_of(const TileForm& form, const Operand& operand) {
 }
 
 bool arrange_windows(TileForm& form, const Facts& facts) {
-  if (has_scale(form) || form.segments) return true;
+  if (has_scale(form) || form.rounds) return true;
   std::vector<Window> windows;
   for (const Operand& operand : form.operands)
     std::ranges::copy(windows_of(form, operand), std::back_inserter(windows));

@@ -1,11 +1,6 @@
-#include "analysis/clipped.h"
-
 #include <algorithm>
 
-#include "analysis/loop_forms.h"
-#include "analysis/pooled.h"
-#include "analysis/segments.h"
-#include "ir/simplify.h"
+#include "analysis/graph/lone_product.h"
 #include "ir/traverse.h"
 
 namespace warploom {
@@ -14,10 +9,10 @@ namespace {
 /// With fewer, nearly all of a tile's columns would be empty.
 constexpr std::int64_t fewest_columns = 4;
 
-std::vector<Expr*> expressions_of(ClippedContraction& product) {
+std::vector<Expr*> expressions_of(LoneProduct& product) {
   std::vector<Expr*> all;
   for (Product& each : product.products) all.insert(all.end(), {&each.a, &each.b});
-  for (Stmt& stmt : product.epilogue) all.insert(all.end(), {&as<Store>(stmt)->target, &as<Store>(stmt)->value});
+  for (Store& result : product.results) all.insert(all.end(), {&result.target, &result.value});
   if (product.stored) all.push_back(&product.stored);
   return all;
 }
@@ -41,7 +36,7 @@ bool is_only_residues(const std::vector<Index>& side) {
       side, [](const Index& index) { return as_integer(index.extent).value_or(largest_stride + 1) <= largest_stride; });
 }
 
-std::string name_for_groups(ClippedContraction& product, const std::string& index, const Integers& values) {
+std::string name_for_groups(LoneProduct& product, const std::string& index, const Integers& values) {
   std::string name = index + "_group";
   const auto has_name = [&](const Expr* expr) { return mentions(*expr, name); };
   while (values.contains(name) || std::ranges::any_of(expressions_of(product), has_name)) name += "s";
@@ -50,38 +45,14 @@ std::string name_for_groups(ClippedContraction& product, const std::string& inde
 
 }  // namespace
 
-std::optional<ClippedContraction> match_clipped_contraction(const Stmt& nest) {
-  if (auto whole = match_whole_or_segments(nest)) return ClippedContraction{std::move(*whole)};
-  if (auto pooled = match_pooled_contraction(nest)) return pooled;
-  const std::vector<const For*> loops = perfect_nest(nest);
-  if (loops.empty() || loops.back()->body.empty() || has_binding(nest)) return std::nullopt;
-  Block body = loops.back()->body;
-  const Stmt last = body.back();
-  const auto* branch = as<If>(last);
-  if (branch == nullptr || !branch->otherwise.empty() || has_loop(branch->then)) return std::nullopt;
-  body.pop_back();
-  const std::set<std::string> own = definitions_in(body);
-  const auto is_data = [](const Expr& node) { return node->op == Op::load || node->op == Op::call; };
-  if (contains(branch->condition, is_data) || mentions_any(branch->condition, own) ||
-      !std::ranges::includes(own, effects_of(body).writes) || !std::ranges::all_of(loops, [](const For* loop) {
-        return as_integer(loop->begin) == 0 && as_integer(loop->step) == 1;
-      })) {
-    return std::nullopt;
-  }
-  append(body, branch->then);
-  auto found = match_contraction(wrap(loops, std::move(body), nest.span).front());
-  if (!found) return std::nullopt;
-  return ClippedContraction{std::move(*found), branch->condition};
-}
-
-void split_divided_index(ClippedContraction& product, const Integers& values, std::vector<Expr>& premises) {
-  if (product.segments || !(is_only_residues(product.rows) || is_only_residues(product.columns))) return;
+void split_divided_index(LoneProduct& product, const Integers& values, std::vector<Expr>& premises) {
+  if (product.rounds || !(is_only_residues(product.rows) || is_only_residues(product.columns))) return;
   for (std::size_t at = 0; at < product.batch.size(); ++at) {
     const Index index = product.batch[at];
     const std::int64_t divisor = divisor_of(product.products[0], index.name);
     const std::int64_t size = evaluate(index.extent, values).value_or(0);
     if (divisor < fewest_columns || size < 1 || size % divisor != 0) continue;
-    ClippedContraction split = product;
+    LoneProduct split = product;
     const std::string group = name_for_groups(split, index.name, values);
     const Ranges ranges = {{index.name, {0, divisor - 1}}, {group, {0, std::numeric_limits<std::int32_t>::max()}}};
     const Substitution digits = {{index.name, variable(group) * divisor + variable(index.name)}};

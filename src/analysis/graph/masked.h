@@ -1,7 +1,6 @@
 #pragma once
 
-#include "analysis/contraction.h"
-#include "ir/simplify.h"
+#include "analysis/graph/graph.h"
 
 namespace warploom {
 
@@ -14,8 +13,5 @@ Expr with_mask_in_factor(const Expr& term, const std::vector<Index>& maps, const
 
 /// The conditions without which the term is zero, or has a factor that is.
 std::vector<Expr> guards_of_term(const Expr& term);
-
-/// Pads the factors that a mask no longer protects, wherever their subscripts might leave their arrays.
-void keep_factors_inside(Contraction& product, const std::map<std::string, Buffer>& buffers, Ranges ranges);
 
 }  // namespace warploom

@@ -4,7 +4,8 @@
 #include "analysis/graph/conditions.h"
 #include "analysis/terms.h"
 #include "common/facts.h"
-#include "schedule/plan/builder.h"
+#include "schedule/builder/builder.h"
+#include "schedule/tile/traits.h"
 
 namespace warploom {
 namespace {
@@ -50,31 +51,15 @@ Expr clip_along(const PlanBuilder& builder, Bits dims) {
   return clip_of({&group}, builder.frame);
 }
 
-Expr in_chunk(const PlanBuilder& builder, const Expr& expr, const TileSite& site) {
-  return site.chunk_axis ? substitute(expr, {{builder.tile_axes[site.columns]->name, site.column}}) : expr;
-}
-
-/// Reads an element that is no gather into registers, along the site's axes that move it.
-Expr hold(PlanBuilder& builder, Block& block, const Expr& element, const TileSite& site) {
-  const Tiling& tiling = builder.plan->tiling;
-  const Expr padded =
-      padded_load(element, builder.facts.buffers.at(element->name), box_of(tiling.flow), tiling.flow.ranges);
-  std::vector<Expr> tests = conjuncts(clip_along(builder, dims_in(element, tiling.flow)));
+/// The element at the tile's points, or zero where it might not exist.
+View view_of(const PlanBuilder& builder, const Expr& element, const TileSite& site) {
+  if (site.stored != nullptr && std::ranges::count(epilogue_loads(*site.stored), element) > 0)
+    return point_view(element, *site.stored, builder.frame, builder.facts.ranges);
+  const Flow& flow = builder.plan->tiling.flow;
+  const Expr padded = padded_in(flow, element, builder.facts);
+  std::vector<Expr> tests = conjuncts(clip_along(builder, dims_in(element, flow)));
   if (padded != element) tests.push_back(in_frame(padded->args[0], builder.frame, builder.facts.ranges));
-  const View view = {in_chunk(builder, in_frame(element, builder.frame, builder.facts.ranges), site),
-                     tests.empty() ? Expr() : in_chunk(builder, all_of(tests), site)};
-  const Bits moves = axes_in(element, tiling);
-  const auto is_along = [&](std::size_t axis) { return axis != no_axis && has(moves, axis); };
-  const std::string stem = element->name + "_in";
-  if (!is_along(site.rows) && !is_along(site.columns)) {
-    const Expr value = view.where ? select(view.where, view.element, constant(element->type, 0)) : view.element;
-    return cast(element->type, name_value(builder, block, stem, cast(wide(element->type), value)));
-  }
-  const TileSite own = {is_along(site.rows) ? site.rows : no_axis, is_along(site.columns) ? site.columns : no_axis,
-                        site.chunk_axis};
-  Expr tile = declare_registers(builder, block, stem, element->type, own);
-  block.push_back({Copy{{tile}, view}});
-  return tile;
+  return {in_frame(element, builder.frame, builder.facts.ranges), tests.empty() ? Expr() : all_of(tests)};
 }
 
 void hold_loads(PlanBuilder& builder, Block& block, const Expr& expr, const TileSite& site, Held& loads) {
@@ -83,7 +68,7 @@ void hold_loads(PlanBuilder& builder, Block& block, const Expr& expr, const Tile
     if (node->op != Op::load || std::ranges::any_of(node->args, is_data) ||
         std::ranges::count(loads, node, &Held::value_type::first) > 0)
       return;
-    loads.emplace_back(node, hold(builder, block, node, site));
+    loads.emplace_back(node, hold_element(builder, block, node, site));
   });
 }
 
@@ -94,6 +79,7 @@ Expr guarded_value(const PlanBuilder& builder, const Expr& expr, const TileSite&
     const bool is_gather = node->op == Op::load && std::ranges::count(loads, node, &Held::value_type::first) == 0;
     if (!is_gather && !(node->op == Op::call && may_fault(node) && !value_in(node))) return node;
     Expr inside = boolean(true);
+    if (site.stored != nullptr && site.stored->stored) inside = site.stored->stored;
     for (const std::size_t axis : {site.rows, site.columns}) {
       if (axis == no_axis || (is_gather && !has(axes_in(node, builder.plan->tiling), axis))) continue;
       for (const FormIndex& dim : builder.plan->tiling.axes[axis].dims)
@@ -110,14 +96,17 @@ void hold_row_parts(PlanBuilder& builder, Block& block, const Expr& expr, const 
   constexpr int cost_of_a_function = 4;
   const Tiling& tiling = builder.plan->tiling;
   const bool is_held = std::ranges::count(builder.held, expr, &Held::value_type::first) > 0;
-  if (site.columns == no_axis || is_held || expr->op == Op::load || cost_of(expr) < cost_of_a_function) return;
+  // A gather is safe only at points that are stored, which may depend on the column.
+  const bool is_clipped = site.stored != nullptr && site.stored->stored;
+  if (site.columns == no_axis || is_held || is_clipped || expr->op == Op::load || cost_of(expr) < cost_of_a_function)
+    return;
   const Bits moves = axes_in(expr, tiling);
   if (has(moves, site.columns) || !has(moves, site.rows) || expr->type != Type::f32 || may_fault(expr)) {
     for (const Expr& arg : expr->args) hold_row_parts(builder, block, arg, site);
     return;
   }
   const Expr vector = declare_registers(builder, block, "row_part", expr->type, {site.rows});
-  assign_tile(builder, block, vector, expr, {site.rows});
+  assign_tile(builder, block, vector, expr, {.rows = site.rows, .stored = site.stored});
   builder.held.emplace_back(expr, vector);
 }
 
@@ -143,13 +132,49 @@ Expr all_throughout(const PlanBuilder& builder, const std::vector<Expr>& masks, 
 
 }  // namespace
 
-void place_axis(PlanBuilder& builder, std::size_t axis, const std::vector<Expr>& origins, bool may_overrun) {
+Expr in_chunk(const PlanBuilder& builder, const Expr& expr, const TileSite& site) {
+  return site.chunk_axis ? substitute(expr, {{builder.tile_axes[site.columns]->name, site.column}}) : expr;
+}
+
+Block for_each_chunk(PlanBuilder& builder, TileSite site, int columns, int chunk,
+                     const std::function<Block(const TileSite&)>& body) {
+  if (site.columns == no_axis || chunk == builder.plan->choice.tiles[site.columns]) return body(site);
+  site.chunk_axis = add_axis(builder, builder.names->fresh("column"), chunk);
+  return repeat(builder, "chunk", columns / chunk, [&](const Expr& index) {
+    site.column = index * chunk + site.chunk_axis;
+    return body(site);
+  });
+}
+
+Expr hold_element(PlanBuilder& builder, Block& block, const Expr& element, const TileSite& site) {
+  const Tiling& tiling = builder.plan->tiling;
+  const View whole = view_of(builder, element, site);
+  const View view = {in_chunk(builder, whole.element, site), in_chunk(builder, whole.where, site)};
+  const Bits moves = axes_in(element, tiling);
+  const auto is_along = [&](std::size_t axis) { return axis != no_axis && has(moves, axis); };
+  const std::string stem = element->name + "_in";
+  if (!is_along(site.rows) && !is_along(site.columns)) {
+    const Expr value = view.where ? select(view.where, view.element, constant(element->type, 0)) : view.element;
+    return cast(element->type, name_value(builder, block, stem, cast(wide(element->type), value)));
+  }
+  const TileSite own = {is_along(site.rows) ? site.rows : no_axis, is_along(site.columns) ? site.columns : no_axis,
+                        site.chunk_axis};
+  Expr tile = declare_registers(builder, block, stem, element->type, own);
+  block.push_back({Copy{{tile}, view}});
+  return tile;
+}
+
+void place_axis(PlanBuilder& builder, std::size_t axis, const std::vector<Expr>& origins, bool may_overrun,
+                int spacing) {
   const Group& dims = builder.plan->tiling.axes[axis].dims;
   const Boxes& boxes = builder.plan->boxes[axis];
   for (const FormIndex& dim : dims) builder.frame.clips.erase(dim.name);
-  place_group(builder.frame, dims, boxes, origins, builder.tile_axes[axis] ? builder.tile_axes[axis] : 0, may_overrun);
+  const Expr& own = builder.tile_axes[axis];
+  place_group(builder.frame, dims, boxes, origins, own ? own * spacing : 0, may_overrun);
   for (std::size_t at = 0; at < dims.size() && !may_overrun; ++at) {
-    if (range_of(dims[at].extent, builder.facts.ranges).multiple % boxes[at] == 0)
+    // For these, the clip also says how long the axis is.
+    const bool needs_clip = dims[at].merged || dims[at].shares_subscript || dims[at].pitch != 0;
+    if (!needs_clip && range_of(dims[at].extent, builder.facts.ranges).multiple % boxes[at] == 0)
       builder.frame.clips.erase(dims[at].name);
   }
 }
@@ -214,8 +239,10 @@ void evaluate_tiles(PlanBuilder& builder, Block& block, const std::vector<Expr>&
     add_masks(builder, on_edge.back(), tile, masks);
   }
   // Loads go ahead of the branch, and so ahead of the wait for a product.
-  Held loads;
-  for (const Expr& expr : on_edge) {
+  Held loads = site.stored != nullptr ? builder.early : Held();
+  // An opaque fragment has no rows or columns to broadcast along, so memory is read element by element.
+  const bool holds = !builder.plan->choice.family->opaque;
+  for (const Expr& expr : holds ? on_edge : std::vector<Expr>()) {
     hold_loads(builder, block, expr, site, loads);
     hold_row_parts(builder, block, expr, site);
     visit(expr, [&](const Expr& node) { hold_place(builder, block, node, site); });
@@ -226,7 +253,7 @@ void evaluate_tiles(PlanBuilder& builder, Block& block, const std::vector<Expr>&
       Held own = loads;
       // Choices within a load's subscripts are the same in both versions.
       const Expr plain = known.empty() ? expr : assuming(expr, known);
-      hold_loads(builder, into, plain, site, own);
+      if (holds) hold_loads(builder, into, plain, site, own);
       values.push_back(guarded_value(builder, plain, site, own));
     }
     use(into, values);
@@ -249,6 +276,7 @@ Expr hold_place(PlanBuilder& builder, Block& block, const Expr& condition, const
   const Tiling& tiling = builder.plan->tiling;
   if (site.columns == no_axis || !is_match(condition, tiling.flow)) return {};
   const Expr place = narrow_place(condition);
+  if (site.stored != nullptr && site.stored->stored) return {};
   if (may_fault(place) || reads_value(place) || has(axes_in(place, tiling), site.columns)) return {};
   if (std::ranges::count(builder.held, place, &Held::value_type::first) > 0) return tile_of(builder, place);
   Expr vector = declare_registers(builder, block, "place", Type::i32, {site.rows});

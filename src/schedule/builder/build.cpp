@@ -4,9 +4,10 @@
 #include <span>
 #include <utility>
 
+#include "common/facts.h"
 #include "common/loops.h"
 #include "ir/print.h"
-#include "schedule/plan/builder.h"
+#include "schedule/builder/builder.h"
 
 namespace warploom {
 namespace {
@@ -43,15 +44,15 @@ class StepWriter {
       builder_.leak = declare_tile(builder_, block, "leak", Type::f32, Space::registers, {});
       block.push_back({Store{builder_.leak, constant(Type::f32, 0)}});
     }
+    hold_early_loads(builder_, block);
     const Steps steps = plan_.nesting.steps;
-    split_ = plan_.choice.split > 1 ? splittable_loop(tiling_, plan_.nesting) : nullptr;
-    const std::size_t shared_steps = split_ == nullptr ? 0 : split_ - steps.data() + 1;
+    split_ = as_integer(item.share.count) != 1 ? splittable_loop(tiling_, plan_.nesting) : nullptr;
+    const bool merges = split_ != nullptr && !plan_.finished_apart;
+    const std::size_t shared_steps = merges ? split_ - steps.data() + 1 : 0;
     write(steps.first(shared_steps), all_in(block));
     Block rest = write_to_the_end(steps.subspan(shared_steps));
-    append(block, split_ == nullptr
-                      ? std::move(rest)
-                      : merge_parts(builder_, *split_, item.tile, item.tiles, item.part, std::move(rest)));
-    return block;
+    append(block, merges ? merge_parts(builder_, *split_, item.share, std::move(rest)) : std::move(rest));
+    return item.share.exists ? Block{{If{item.share.exists, std::move(block)}}} : block;
   }
 
   void write(Steps steps, const Sections& sections, bool streams = false) {
@@ -115,7 +116,8 @@ class StepWriter {
   /// Tiles start at multiples of their size, or else `start` receives where the first one does.
   For steps_of(const PlanStep& step, Block& block, Counts& counts, Expr& start) {
     const PlanAxis& axis = tiling_.axes[step.item];
-    counts = count_tiles(builder_, axis.dims, plan_.boxes[step.item], "steps");
+    const bool is_dealt = &step == split_ && plan_.choice.stream_k;
+    counts = is_dealt ? item_.steps : count_tiles(builder_, axis.dims, plan_.boxes[step.item], "steps");
     const auto name = [&](const char* stem, const Expr& value) {
       return name_value(builder_, block, stem, cast(Type::i32, value));
     };
@@ -133,11 +135,7 @@ class StepWriter {
         loop.end = name("end_step", ceil_div(end, tile));
       }
     }
-    if (&step == split_) {
-      const Expr count = cast(Type::i64, name("steps", maximum(loop.end - loop.begin, 0)));
-      loop.end = name("own_end", loop.begin + udiv(count * (item_.part + 1), plan_.choice.split));
-      loop.begin = name("own_first", loop.begin + udiv(count * item_.part, plan_.choice.split));
-    }
+    if (&step == split_) take_share(builder_, block, item_.share, loop);
     builder_.facts.ranges[loop.index->name] = range_of(loop, builder_.facts.ranges);
     return loop;
   }
@@ -152,7 +150,13 @@ class StepWriter {
     std::vector<Expr> origins =
         origins_of(builder_, loop.body, tiling_.axes[step.item].dims, plan_.boxes[step.item], counts, loop.index);
     if (start) origins[0] = name_value(builder_, loop.body, "first", start + origins[0]);
-    place_axis(builder_, step.item, origins, static_cast<bool>(start));
+    const bool streams = is_plain_product_loop(tiling_, step);
+    const Expr head =
+        plan_.classes ? count_head(builder_, block, product_step(builder_, step.body.back()), *plan_.classes) : Expr();
+    // A class's map starts after its head, so lowering must see that no step starts before that.
+    if (head) origins[0] = name_value(builder_, loop.body, "aligned", maximum(origins[0], 0)) + head;
+    const For range = {loop.index, loop.begin, loop.end, loop.step};
+    place_axis(builder_, step.item, origins, start || head);
     block.push_back({Note{fmt::format("The loop along {}.", tiling_.axes[step.item].dims[0].name)}});
     if (const std::size_t leading = plan_.choice.overlaps ? leading_steps(tiling_, step) : 0) {
       write_overlapped(step, leading, std::move(loop), block);
@@ -164,13 +168,17 @@ class StepWriter {
       Block behind;
       Sections sections = all_in(loop.body);
       std::tie(sections.ahead, sections.behind) = std::pair(&block, &behind);
-      write(body, sections, is_plain_product_loop(tiling_, step));
+      write(body, sections, streams);
       append(loop.body, std::move(replacements_));
       block.push_back({std::move(loop)});
       append(block, std::move(behind));
     }
     replacements_ = std::move(outer_replacements);
     std::tie(builder_.frame, builder_.held, builder_.uniforms) = outer;
+    if (!streams) return;
+    const ProductStep product = product_step(builder_, step.body.back());
+    if (head) append(block, add_head(builder_, product, head, range));
+    append(block, recompute_spoilt_sums(builder_, product, range, plan_.boxes[step.item], counts));
   }
 
   /// A step's last products are issued in the next step, just after its first ones, so the matrix units work on them
@@ -232,16 +240,19 @@ void add_axes(PlanBuilder& builder) {
 
 Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& name, Names& names) {
   const PlanChoice& choice = plan.choice;
-  PlanBuilder builder = {{{.facts = facts, .names = &names}}, &plan};
+  PlanBuilder builder = {{.facts = facts, .names = &names}, &plan};
   builder.launch = {.name = name,
                     .block = {choice.teams * choice.warps * facts.target->lanes, 1, 1},
-                    .cluster = choice.cluster,
-                    .resident = 1,
-                    .dependent = plan.dependent,
+                    .cluster = cluster_size(choice),
+                    .resident = choice.resident,
+                    .dependent = plan.options.dependent,
                     .teams = choice.teams};
+  for (const Expr& premise : plan.tiling.products[0].form.premises) builder.host.push_back(assumption(premise));
   for (const FormIndex& dim : plan.tiling.flow.dims) names.fresh(dim.name);
-  // A repack's loops have the dimensions' names, so it must not see the axes' ranges.
+  // The launches before and after have loops with the dimensions' names, so they must not see the axes' ranges.
   repack_operands(builder);
+  const Expr part = variable("the part", Type::i32);
+  Block finish = prepare_outputs(builder, part);
   add_axes(builder);
   declare_staged(builder);
 
@@ -251,13 +262,17 @@ Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& 
   const Expr id = variable(names.fresh("item"), Type::i32);
   Block body;
   const GridItem item = find_item(builder, body, id);
-  Block work = writer.write_item(item);
+  for (Store& result : builder.outputs[0].results)
+    result.target = substitute(result.target, {{part->name, item.share.part}});
+  const auto write_item = [&] { return writer.write_item(item); };
+  Block work = plan.tiling.flow.rounds ? in_rounds(builder, write_item) : write_item();
   append(body, std::move(builder.operands));
   append(body, std::move(work));
   builder.launch.body = std::move(builder.shared);
   append(builder.launch.body, std::move(once));
   builder.launch.body.push_back({For{id, 0, item.count, 1, std::move(body), LoopKind::map, Level::grid_x}});
   builder.host.push_back({std::move(builder.launch)});
+  append(builder.host, std::move(finish));
   return std::move(builder.host);
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "analysis/graph/conditions.h"
-#include "schedule/plan/builder.h"
-#include "schedule/tile/tile_order.h"
+#include "schedule/builder/builder.h"
+#include "schedule/builder/tile_order.h"
 
 namespace warploom {
 namespace {
@@ -23,15 +23,18 @@ std::array<GridSide, 3> sides_of_grid(const LaunchPlan& plan) {
   const Bits rows = axes_in(first.form.operands[0].factor, tiling);
   const Bits columns = axes_in(first.form.operands[1].factor, tiling);
   std::vector<std::size_t> axes = members_of(plan.nesting.grid);
+  std::erase_if(axes, [&](std::size_t axis) { return is_rounds(tiling, axis); });
   std::ranges::reverse(axes);
   std::ranges::stable_partition(axes, [&](std::size_t axis) { return tiling.axes[axis].is_tiled; });
   std::array<GridSide, 3> sides;
   for (const std::size_t axis : axes) {
     const bool is_tiled = tiling.axes[axis].is_tiled;
-    const bool is_rows = is_tiled ? axis == main_rows(tiling) : has(rows & ~columns, axis) && plan.choice.cluster == 1;
-    GridSide& side = sides.at(is_rows ? 0 : is_tiled || has(columns & ~rows, axis) ? 1 : 2);
+    const bool is_rows =
+        is_tiled ? axis == main_rows(tiling) : has(rows & ~columns, axis) && plan.choice.cluster[0] == 1;
+    const bool is_columns = is_tiled || (has(columns & ~rows, axis) && plan.choice.cluster[1] == 1);
+    GridSide& side = sides.at(is_rows ? 0 : is_columns ? 1 : 2);
     side.axes.push_back(axis);
-    std::ranges::copy(tiling.axes[axis].dims, std::back_inserter(side.dims));
+    std::ranges::copy(without_pool(tiling.axes[axis].dims), std::back_inserter(side.dims));
     std::ranges::copy(plan.boxes[axis], std::back_inserter(side.boxes));
   }
   return sides;
@@ -41,10 +44,23 @@ void place_side(PlanBuilder& builder, Block& block, const GridSide& side, const 
   const std::vector<Expr> origins = origins_of(builder, block, side.dims, side.boxes, side.counts, id);
   auto next = origins.begin();
   for (const std::size_t axis : side.axes) {
-    const auto count = std::ssize(builder.plan->boxes[axis]);
+    const auto count = std::ssize(without_pool(builder.plan->tiling.axes[axis].dims));
     place_axis(builder, axis, {next, next + count}, may_overrun);
     next += count;
   }
+}
+
+/// Places the rows (0) or the columns (1) of the block that is number `member` in cluster `position` along them.
+void place_in_cluster(PlanBuilder& builder, Block& block, const GridSide& side, std::size_t along, const Expr& position,
+                      const Expr& member) {
+  const int blocks = builder.plan->choice.cluster.at(along);
+  const int spacing = builder.plan->choice.spacing.at(along);
+  Expr which = udiv(position, spacing) * blocks + umod(member, blocks);
+  if (side.dims.size() > 1) which = name_value(builder, block, along == 0 ? "row" : "column", which);
+  if (spacing == 1) return place_side(builder, block, side, which, blocks > 1);
+  // A cluster's blocks share the other operand's terms, so they take one class of rows.
+  const Expr origin = which * (side.boxes[0] * spacing) + umod(position, spacing);
+  place_axis(builder, side.axes[0], {name_value(builder, block, side.dims[0].name + "0", origin)}, true, spacing);
 }
 
 /// Whether a mask leaves later rows more terms, as a causal one does.
@@ -95,42 +111,72 @@ Expr balanced_place(const Expr& id, const Expr& count, const Expr& rows, int blo
 /// Items are numbered with a cluster's blocks innermost, then a batch's tiles, the batches, and the parts of a split.
 GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id) {
   const LaunchPlan& plan = *builder.plan;
-  const Target& target = *builder.facts.target;
-  const int cluster = plan.choice.cluster;
+  const PlanChoice& choice = plan.choice;
+  const int cluster = cluster_size(choice);
   const auto name = [&](const char* stem, const Expr& value) { return name_value(builder, block, stem, value); };
   std::array<GridSide, 3> sides = sides_of_grid(plan);
-  for (std::size_t at = 0; at < sides.size(); ++at)
+  for (const std::size_t at : {2, 0, 1})
     sides.at(at).counts = count_tiles(builder, sides.at(at).dims, sides.at(at).boxes, at == 2 ? "batches" : "tiles");
-  const Expr rows = cluster == 1
-                        ? sides[0].counts.all
-                        : host_count(builder, "cluster_rows", ceil_div(cast(Type::i64, sides[0].counts.all), cluster));
-  const Expr per_batch = host_count(builder, "batch_tiles", cast(Type::i64, rows) * sides[1].counts.all);
-  GridItem item = {.tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * sides[2].counts.all * cluster)};
-  item.count = host_count(builder, "work", cast(Type::i64, item.tiles) * plan.choice.split);
-  builder.facts.ranges[id->name] = {0, range_of(item.count, builder.facts.ranges).high};
-  const int blocks = std::max(target.multiprocessors / cluster, 1) * cluster;
-  const bool is_persistent = has_producer(plan.choice) && !has_scattered_work(plan.tiling, plan.nesting);
-  builder.launch.grid[0] = is_persistent ? minimum(item.count, blocks) : item.count;
+  const auto clusters_along = [&](std::size_t at, const char* stem) {
+    const int tiles = choice.cluster.at(at) * choice.spacing.at(at);
+    const Expr& all = sides.at(at).counts.all;
+    return tiles == 1 ? all : host_count(builder, stem, ceil_div(cast(Type::i64, all), tiles) * choice.spacing.at(at));
+  };
+  const Expr rows = clusters_along(0, "cluster_rows");
+  const Expr columns = clusters_along(1, "cluster_columns");
+  const Expr per_batch = host_count(builder, "batch_tiles", cast(Type::i64, rows) * columns);
+  const Expr tiles = host_count(builder, "tiles", cast(Type::i64, per_batch) * sides[2].counts.all * cluster);
+  const int blocks = blocks_in_wave(*builder.facts.target, choice);
 
+  GridItem item;
+  Expr place = id;
+  if (choice.stream_k) {
+    place = stream_steps(builder, block, id, tiles, item);
+  } else {
+    item.count = host_count(builder, "work", cast(Type::i64, tiles) * choice.split);
+    builder.facts.ranges[id->name] = {0, range_of(item.count, builder.facts.ranges).high};
+  }
+  builder.launch.grid[0] = plan.options.persistent ? minimum(item.count, blocks) : item.count;
   Bits masked = 0;
   visit(plan.nesting.steps, [&](const PlanStep& step) { masked |= axes_in(step.support, plan.tiling); });
-  const bool is_uneven = is_persistent && cluster == 1 && (masked & plan.nesting.grid & tiled_axes(plan.tiling)) != 0;
-  Expr place = id;
-  if (is_uneven && plan.choice.split == 1 && sides[0].axes.size() == 1 && sides[1].axes.empty()) {
+  const bool is_uneven = plan.options.persistent && cluster == 1 && !choice.stream_k &&
+                         (masked & plan.nesting.grid & tiled_axes(plan.tiling)) != 0;
+  if (is_uneven && choice.split == 1 && sides[0].axes.size() == 1 && sides[1].axes.empty()) {
     place = balanced_place(id, item.count, rows, blocks, name);
   } else if (is_uneven) {
     place = name("place", back_and_forth(id, item.count, blocks));
   }
-  item.tile = plan.choice.split == 1 ? place : name("tile", umod(place, item.tiles));
-  item.part = plan.choice.split == 1 ? Expr(0) : name("part", udiv(place, item.tiles));
-  place = udiv(item.tile, cluster);
+  const Expr tile = split_steps(builder, block, place, tiles, item);
+
+  place = udiv(tile, cluster);
   place_side(builder, block, sides[2], udiv(place, per_batch), false);
-  if (!sides[2].dims.empty()) place = name("in_batch", umod(place, per_batch));
-  auto [row, column] = tile_at(place, rows, sides[1].counts.all, std::max(1, target.band / cluster), target.dies, name);
+  if (!sides[2].dims.empty()) place = umod(place, per_batch);
+  auto [row, column] = tile_at(name("place", place), rows, columns, plan.options.band, plan.options.groups, name);
   if (grows_along_rows(plan)) row = maximum(rows - 1 - row, 0);
-  place_side(builder, block, sides[0], name("row", row * cluster + umod(item.tile, cluster)), cluster > 1);
-  place_side(builder, block, sides[1], name("column", column), false);
+  place_in_cluster(builder, block, sides[0], 0, row, tile);
+  place_in_cluster(builder, block, sides[1], 1, column, udiv(tile, choice.cluster[0]));
   return item;
+}
+
+Block in_rounds(PlanBuilder& builder, const std::function<Block()>& work) {
+  const Tiling& tiling = builder.plan->tiling;
+  const auto& [dim, range] = tiling.flow.rounds.value();
+  const TilePlace place = builder.frame.places.at(range.index);
+  For loop = {variable(builder.names->fresh("round"), Type::i32), 0,
+              host_count(builder, "rounds", tiling.flow.dims[dim].extent), 1};
+  builder.facts.ranges[loop.index->name] = range_of(loop, builder.facts.ranges);
+  place_axis(builder, members_of(axes_of(tiling, bit(dim)))[0], {loop.index});
+  const auto bound = [&](const char* stem, const Expr& value) {
+    const Expr inside =
+        minimum(maximum(substitute(value, builder.frame.indices), place.origin), place.origin + place.box);
+    return name_value(builder, loop.body, stem, cast(Type::i32, inside));
+  };
+  const Expr begin = bound("first_row", range.begin);
+  const Expr end = bound("end_row", range.end);
+  const Expr& row = builder.frame.indices.at(range.index);
+  builder.in_round = both(less_equal(begin, row), less(row, end));
+  loop.body.push_back({If{less(begin, end), work()}});
+  return {{std::move(loop)}};
 }
 
 }  // namespace warploom

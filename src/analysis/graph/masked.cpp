@@ -1,16 +1,14 @@
-#include "analysis/masked.h"
+#include "analysis/graph/masked.h"
 
 #include <algorithm>
 
+#include "analysis/graph/conditions.h"
+#include "analysis/graph/lone_product.h"
 #include "analysis/terms.h"
 #include "ir/traverse.h"
 
 namespace warploom {
 namespace {
-
-bool mentions_index(const Expr& expr, const std::vector<Index>& indices) {
-  return std::ranges::any_of(indices, [&](const Index& index) { return mentions(expr, index.name); });
-}
 
 /// Whether one subscript in the factor has every index that the condition has.
 bool is_about_subscript(const Expr& condition, const Expr& factor, const std::vector<Index>& indices) {
@@ -31,16 +29,22 @@ bool reads_plainly(const Expr& factor) {
   });
 }
 
-/// Pads the loads that are under no condition.
-Expr padded_where_needed(const Expr& expr, const std::function<Expr(const Expr&)>& inside) {
-  if (expr->op == Op::load) {
-    const Expr holds = inside(expr);
-    return as_integer(holds) == 1 ? expr : select(holds, expr, constant(expr->type, 0));
-  }
-  if (expr->op == Op::select || expr->args.empty()) return expr;
+/// What must be tested before the element is read, where the conditions hold.
+using TestsFor = std::function<std::vector<Expr>(const Expr& element, const std::vector<Expr>& conditions)>;
+
+Expr padded_where_needed(const Expr& expr, const std::vector<Expr>& known, const TestsFor& tests_for) {
   std::vector<Expr> args;
-  for (const Expr& arg : expr->args) args.push_back(padded_where_needed(arg, inside));
-  return with_args(expr, std::move(args));
+  for (const Expr& arg : expr->args) {
+    std::vector<Expr> inside = known;
+    const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
+    if (is_lazy && !args.empty()) {
+      const bool is_else = expr->op == Op::logical_or || args.size() == 2;
+      std::ranges::copy(conjuncts(is_else ? negation_of(expr->args[0]) : expr->args[0]), std::back_inserter(inside));
+    }
+    args.push_back(padded_where_needed(arg, inside, tests_for));
+  }
+  const Expr result = with_args(expr, std::move(args));
+  return expr->op == Op::load ? select(all_of(tests_for(result, known)), result, constant(expr->type, 0)) : result;
 }
 
 }  // namespace
@@ -50,7 +54,7 @@ Expr with_mask_in_factor(const Expr& term, const std::vector<Index>& maps, const
   const std::vector<Expr> conditions = conjuncts(term->args[0]);
   const auto is_on_positions = [&](const Expr& condition) {
     const auto is_data = [](const Expr& node) { return node->op == Op::load || node->op == Op::call; };
-    return !contains(condition, is_data) && mentions_index(condition, maps);
+    return !contains(condition, is_data) && mentions(condition, maps);
   };
   auto [factors, divisors, negated] = factors_of(term->args[1]);
   if (negated || !divisors.empty() || factors.size() < 2 || !std::ranges::all_of(conditions, is_on_positions))
@@ -75,29 +79,30 @@ std::vector<Expr> guards_of_term(const Expr& term) {
   return guards;
 }
 
-void keep_factors_inside(Contraction& product, const std::map<std::string, Buffer>& buffers, Ranges ranges) {
-  if (!product.masks_terms) return;
-  std::map<std::string, Expr> extents;
-  for (const std::vector<Index>* group : {&product.batch, &product.rows, &product.columns, &product.depth}) {
-    for (const auto& [name, extent] : *group) {
-      extents[name] = simplify(extent, ranges);
-      ranges[name] = {0, std::max<std::int64_t>(range_of(extent, ranges).high, 1) - 1};
-    }
-  }
-  const auto inside = [&](const Expr& element) {
-    Expr holds = boolean(true);
-    for (std::size_t axis = 0; axis < element->args.size(); ++axis) {
-      const Expr& subscript = element->args[axis];
-      const Expr extent = simplify(cast(Type::i64, buffers.at(element->name).shape[axis]), ranges);
-      const auto own = subscript->op == Op::variable ? extents.find(subscript->name) : extents.end();
-      if (own == extents.end() || own->second != extent)
-        holds = both(holds, both(less_equal(0, subscript), less(subscript, extent)));
-    }
-    return simplify(holds, ranges);
+bool pad_factors(LoneProduct& product, const std::map<std::string, Buffer>& buffers, const Ranges& ranges,
+                 std::vector<Expr> premises) {
+  if (!product.is_guarded) return false;
+  std::vector<Index> box;
+  for (const std::vector<Index>* group :
+       {&product.batch, &product.rows, &product.columns, &product.depth, &product.pool})
+    box.insert(box.end(), group->begin(), group->end());
+  for (const auto& [name, extent] : box)
+    premises.insert(premises.end(), {less_equal(0, variable(name)), less(variable(name), extent)});
+  bool pads = false;
+  const TestsFor tests_for = [&](const Expr& element, const std::vector<Expr>& known) {
+    const Expr padded = padded_load(element, buffers.at(element->name), box, ranges);
+    std::vector<Expr> tests = unmasked(padded, constant(padded->type, 0)).conditions;
+    std::vector<Expr> all = premises;
+    all.insert(all.end(), known.begin(), known.end());
+    std::erase_if(tests,
+                  [&](const Expr& test) { return as_integer(assuming(test, known)) == 1 || implies(all, test); });
+    pads = pads || !tests.empty();
+    return tests;
   };
   for (Product& each : product.products) {
-    for (Expr* factor : {&each.a, &each.b}) *factor = padded_where_needed(*factor, inside);
+    for (Expr* factor : {&each.a, &each.b}) *factor = padded_where_needed(*factor, {}, tests_for);
   }
+  return pads;
 }
 
 }  // namespace warploom

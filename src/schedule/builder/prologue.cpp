@@ -1,15 +1,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "schedule/tile/builder.h"
+#include "schedule/builder/product_step.h"
 #include "schedule/tile/traits.h"
 
 namespace warploom {
 namespace {
 
 /// Reads a tile of `element` straight into registers, along those of `axes` that move it.
-Expr hold(TileBuilder& builder, Block& block, const Expr& element, const Frame& frame, std::vector<Expr> axes) {
-  const View view = point_view(element, builder.schedule->form, frame, builder.facts.ranges);
+Expr read_tile(LaunchBuilder& builder, Block& block, const Expr& element, const TileForm& form, const Frame& frame,
+               std::vector<Expr> axes) {
+  const View view = point_view(element, form, frame, builder.facts.ranges);
   Substitution first;
   std::erase_if(axes, [&](const Expr& axis) { return !mentions(view.element, axis->name) && (first[axis->name] = 0); });
   const Expr where = substitute(view.where, first);
@@ -33,32 +34,32 @@ Expr clipped(const Expr& inside, const Expr& value) {
   return inside ? select(inside, value, constant(value->type, 0)) : value;
 }
 
-Expr clip_for_memory(const TileBuilder& builder, const Expr& value, const std::vector<const Group*>& sides) {
+Expr clip_for_memory(const LaunchBuilder& builder, const Expr& value, const std::vector<const Group*>& sides) {
   return reads_at_each_point(value, builder.facts) ? clip_of(sides, builder.frame) : Expr();
 }
 
 }  // namespace
 
-Held hold_for_step(TileBuilder& builder, const DepthStep& step, std::size_t at, Products& products) {
-  const TileForm& form = builder.schedule->form;
+Held hold_for_step(LaunchBuilder& builder, const ProductStep& step, std::size_t at, Products& products) {
+  const TileForm& form = step.form;
   const Operand& operand = form.operands[at];
   const Expr& side = step.tiles[at]->args[0];
   Held held;
   for (const Expr& element : sure_loads(operand.factor, form)) {
-    if (mentions(in_frame(element, step.frame, builder.facts.ranges), step.axis->name)) continue;
+    if (mentions(in_frame(element, builder.frame, builder.facts.ranges), step.depth->name)) continue;
     Block& block = mentions(element, form.depth) ? products.step : products.before;
-    held.emplace_back(element, hold(builder, block, element, step.frame, {side, step.axis}));
+    held.emplace_back(element, read_tile(builder, block, element, form, builder.frame, {side, step.depth}));
   }
   return held;
 }
 
-Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at, Held held, const Slice& slice,
+Block compute_slice(LaunchBuilder& builder, const ProductStep& step, std::size_t at, Held held, const Slice& slice,
                     const Expr& into) {
-  const TileForm& form = builder.schedule->form;
+  const TileForm& form = step.form;
   const Operand& operand = form.operands[at];
   const Expr& tile = step.tiles[at];
   const std::vector<Expr> axes = {tile->args[0], slice.axis};
-  Frame frame = step.frame;
+  Frame frame = builder.frame;
   const Expr origin = frame.places.at(form.depth[0].name).origin + slice.first;
   place_group(frame, {form.depth[0]}, {slice.extent}, {origin}, slice.axis);
 
@@ -71,7 +72,7 @@ Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at,
   held.emplace_back(operand.raw, raw);
   for (const Expr& element : sure_loads(operand.factor, form)) {
     if (std::ranges::count(held, element, &Held::value_type::first) > 0) continue;
-    held.emplace_back(element, hold(builder, block, element, frame, axes));
+    held.emplace_back(element, read_tile(builder, block, element, form, frame, axes));
   }
   Expr value = over_tiles(operand.factor, frame, builder.facts.ranges, held);
   value = clipped(clip_for_memory(builder, value, {&form.sides.at(operand.side)}), value);
@@ -89,21 +90,21 @@ Block compute_slice(TileBuilder& builder, const DepthStep& step, std::size_t at,
   return block;
 }
 
-Factors hold_scale(TileBuilder& builder, const DepthStep& step, const Expr& scale, Block& block) {
-  const TileForm& form = builder.schedule->form;
+Factors hold_scale(LaunchBuilder& builder, const ProductStep& step, const Expr& scale, Block& block) {
+  const TileForm& form = step.form;
   // The scale is the same for all of a step's terms.
-  Frame frame = step.frame;
+  Frame frame = builder.frame;
   place_group(frame, {form.depth[0]}, {1}, {frame.places.at(form.depth[0].name).origin}, 0);
   frame.clips.erase(form.depth[0].name);
   Held held;
   for (const Expr& element : sure_loads(scale, form))
-    held.emplace_back(element, hold(builder, block, element, frame, {builder.axes[0], builder.axes[1]}));
+    held.emplace_back(element, read_tile(builder, block, element, form, frame, {step.axes[0], step.axes[1]}));
   Factors parts = factors_of(scale);
   for (std::vector<Expr>* list : {&parts.factors, &parts.divisors}) {
     for (Expr& part : *list) {
       const Expr value = over_tiles(part, frame, builder.facts.ranges, held);
       const Expr inside = clip_for_memory(builder, value, {form.sides.data(), &form.sides[1]});
-      const Substitution corner = {{builder.axes[0]->name, 0}, {builder.axes[1]->name, 0}};
+      const Substitution corner = {{step.axes[0]->name, 0}, {step.axes[1]->name, 0}};
       // What is the same for the whole tile is read once, and ahead of the product.
       part = inside && substitute(value, corner) == value
                  ? name_value(builder, block, "scale", clipped(substitute(inside, corner), value))

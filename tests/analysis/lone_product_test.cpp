@@ -1,4 +1,4 @@
-#include "analysis/contraction.h"
+#include "analysis/graph/lone_product.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -27,10 +27,10 @@ std::string kernel_with(const std::string& body, const std::string& results = "c
       body.find(results.substr(0, 1) + "[") == std::string::npos ? "" : "-> (" + results + ")", body);
 }
 
-void add_products(const Block& block, std::vector<Contraction>& found) {
+void add_products(const Block& block, std::vector<LoneProduct>& found) {
   for (const Stmt& stmt : block) {
     if (is_matrix_product(stmt)) {
-      found.push_back(*match_contraction(stmt));
+      found.push_back(*lone_product_in(stmt));
       continue;
     }
     for (const Block* inner : blocks_of(stmt)) add_products(*inner, found);
@@ -38,9 +38,9 @@ void add_products(const Block& block, std::vector<Contraction>& found) {
 }
 
 /// Checks too that analysis kept the meaning.
-std::vector<Contraction> products_in(const std::string& text) {
+std::vector<LoneProduct> products_in(const std::string& text) {
   expect_same_meaning(text, sizes);
-  std::vector<Contraction> found;
+  std::vector<LoneProduct> found;
   add_products(analysed(text).body, found);
   return found;
 }
@@ -54,7 +54,7 @@ std::vector<std::string> extents_of(const std::vector<Index>& group) {
 
 /// The whole program must be one product of `a` and `b`, read as they are.
 void expect_one_plain_product(const std::string& text) {
-  const std::vector<Contraction> found = products_in(text);
+  const std::vector<LoneProduct> found = products_in(text);
   ASSERT_EQ(found.size(), 1U) << text;
   EXPECT_EQ(analysed(text).body.size(), 1U) << print(analysed(text));
   EXPECT_THAT(extents_of(found[0].rows), ElementsAre("M"));
@@ -64,7 +64,7 @@ void expect_one_plain_product(const std::string& text) {
   EXPECT_EQ(found[0].products[0].a->name + found[0].products[0].b->name, "ab") << text;
 }
 
-TEST(Contraction, IsFoundInEveryLoopOrder) {
+TEST(LoneProduct, IsFoundInEveryLoopOrder) {
   std::array<std::string, 3> loops = {"for i in 0..M", "for j in 0..N", "for k in 0..K"};
   do {
     expect_one_plain_product(kernel_with(
@@ -72,7 +72,7 @@ TEST(Contraction, IsFoundInEveryLoopOrder) {
   } while (std::ranges::next_permutation(loops).found);
 }
 
-TEST(Contraction, IsFoundWithTheStatementsAroundIt) {
+TEST(LoneProduct, IsFoundWithTheStatementsAroundIt) {
   for (const char* body : {
            "c[i, j] = relu(sum(b[k, j] * a[i, k] for k) + bias[j])",
            "let t[i, j] = sum(a[i, k] * b[k, j] for k); c[i, j] = t[i, j] * 2; d[i, j] = d[i, j] - t[i, j]",
@@ -92,7 +92,7 @@ TEST(Contraction, IsFoundWithTheStatementsAroundIt) {
   }
 }
 
-TEST(Contraction, SortsIndicesIntoGroups) {
+TEST(LoneProduct, SortsIndicesIntoGroups) {
   const auto shared = products_in(kernel_with("c[h, i, j] = sum(x[h, i, k] * b[k, j] for k)", "c: f32[B, M, N]"));
   EXPECT_THAT(extents_of(shared.at(0).rows), ElementsAre("B", "M"));
   const auto batched = products_in(kernel_with("c[h, i, j] = sum(x[h, i, k] * x[h, j, k] for k)", "c: f32[B, M, M]"));
@@ -101,14 +101,14 @@ TEST(Contraction, SortsIndicesIntoGroups) {
   EXPECT_THAT(extents_of(deep.at(0).depth), ElementsAre("B", "K"));
 }
 
-TEST(Contraction, ShiftsLoopsToStartAtZero) {
+TEST(LoneProduct, ShiftsLoopsToStartAtZero) {
   const auto found =
       products_in(kernel_with("for i in 1..M { for j in 0..N step 2 { d[i, j] = sum(a[i, k] * b[k, j] for k) } }"));
   EXPECT_EQ(evaluate(found.at(0).rows.at(0).extent, sizes), 2);
-  EXPECT_EQ(print(as<Store>(found.at(0).epilogue.at(0))->target), "d[i + 1, j * 2]");
+  EXPECT_EQ(print(found.at(0).results.at(0).target), "d[i + 1, j * 2]");
 }
 
-TEST(Contraction, SumsOverOneRangeShareANest) {
+TEST(LoneProduct, SumsOverOneRangeShareANest) {
   for (const char* body : {"let g[i, j] = sum(a[i, k] * b[k, j] for k); let h[i, j] = sum(u[j, k] * a[i, k] for k)\n"
                            "c[i, j] = relu(g[i, j]) * h[i, j]",
                            "c[i, j] = sum(alpha * a[i, k] * b[k, j] - a[i, k] * u[j, k] for k)"}) {
@@ -119,7 +119,7 @@ TEST(Contraction, SumsOverOneRangeShareANest) {
   }
 }
 
-TEST(Contraction, FactorsStayNarrow) {
+TEST(LoneProduct, FactorsStayNarrow) {
   for (const char* body :
        {"c[i, j] = sum(pad(a[i + 1, k], 0) * b[k, j] for k)", "c[i, j] = sum(a[rows[i] % 3, k] * b[k, j] for k)",
         "let w[k, j] = bf16(b[k, j] * bias[j]); c[i, j] = sum(a[i, k] * w[k, j] for k)"}) {
@@ -129,7 +129,7 @@ TEST(Contraction, FactorsStayNarrow) {
   }
 }
 
-TEST(Contraction, KeepsItsOwnNestBeforeAReaderThatIsNoEpilogue) {
+TEST(LoneProduct, KeepsItsOwnNestBeforeAReaderThatIsNoEpilogue) {
   const std::string chain = kernel_with(
       "let h[i, j] = relu(sum(a[i, k] * b[k, j] for k))\n"
       "c[i, k] = sum(bf16(h[i, j]) * u[j, k] for j)",
@@ -145,7 +145,7 @@ TEST(Contraction, KeepsItsOwnNestBeforeAReaderThatIsNoEpilogue) {
       2U);
 }
 
-TEST(Contraction, IsFoundInsideAHostLoopAndUnderStatedSizes) {
+TEST(LoneProduct, IsFoundInsideAHostLoopAndUnderStatedSizes) {
   const auto growing =
       products_in(kernel_with("for t in 0..K { d[i, j] = relu(d[i, j]) + sum(a[i, k] * b[k, j] for k in 0..t) }"));
   EXPECT_THAT(extents_of(growing.at(0).depth), ElementsAre("t"));
@@ -155,7 +155,7 @@ TEST(Contraction, IsFoundInsideAHostLoopAndUnderStatedSizes) {
       1U);
 }
 
-TEST(Contraction, IsNotOneWhoseFactorItOverwritesOrWhoseRangeIsRagged) {
+TEST(LoneProduct, IsNotOneWhoseFactorItOverwritesOrWhoseRangeIsRagged) {
   EXPECT_THAT(products_in(kernel_with(
                   "for i in 0..M { for j in 0..N { for k in 0..N { d[i, j] += d[i, k] * u[j, 0] * u[k, 1] } } }")),
               IsEmpty());

@@ -1,4 +1,4 @@
-#include "schedule/plan/builder.h"
+#include "schedule/builder/builder.h"
 #include "schedule/tile/detours.h"
 
 namespace warploom {
@@ -94,51 +94,77 @@ Stmt fetch_operand(PlanBuilder& builder, std::size_t staged) {
   }
   const View& source = builder.sources[staged];
   const int depth = rate == Rate::step ? plan.choice.stages : rate == Rate::tile ? plan.choice.tile_stages : 1;
-  const bool is_common = rate == Rate::step && !mentions(source.element, plan.tiling.axes[main_rows(plan.tiling)].dims);
+  const Task& all = plan.tiling.tasks.back();
+  const Bits moves = axes_in(source.element, plan.tiling) | bit(axis_of_side(plan.tiling, product, side));
+  const bool is_common = rate == Rate::step && cluster_size(plan.choice) > 1;
+  const int sharers = !is_common ? 1 : plan.choice.cluster.at(has(moves, all.rows) ? 1 : 0);
+  const bool is_streamed = rate == Rate::step && plan.options.evicts_first.at(side);
   return {Copy{
       .target = {tile},
       .source = operand_view(source, builder.facts.buffers.at(source.element->name), form, frame, builder.facts.ranges),
       .engine = rate == Rate::step || fetch.engine == Engine::bulk ? fetch.engine : Engine::registers,
       .depth = depth,
       .ahead = depth > 1,
-      .multicast = is_common ? plan.choice.cluster : 1}};
+      .multicast = sharers,
+      .once = is_streamed,
+      .prefetch = is_streamed ? plan.options.prefetch : 0}};
 }
 
-void update_product(PlanBuilder& builder, const Sections& sections, const PlanStep& step, bool streams) {
+ProductStep product_step(const PlanBuilder& builder, const PlanStep& update) {
   const LaunchPlan& plan = *builder.plan;
-  const std::size_t at = product_at(plan.tiling, step.item);
+  const std::size_t first = product_at(plan.tiling, update.item);
+  ProductStep step = {.form = plan.tiling.products[first].form,
+                      .choice = plan.choice.products[first].tile,
+                      .depth = builder.tile_axes[plan.tiling.products[first].depth]};
+  step.form.operands.clear();
+  step.form.products.clear();
+  visit({update}, [&](const PlanStep& own) {
+    const std::size_t at = product_at(plan.tiling, own.item);
+    const TiledProduct& product = plan.tiling.products[at];
+    FormProduct& added = step.form.products.emplace_back(product.form.products[0]);
+    for (std::size_t side = 0; side < 2; ++side) {
+      const bool is_staged = !product.on_chip.at(side);
+      const Expr tile = is_staged ? builder.staged[own.operands.at(side)] : Expr();
+      added.operands.at(side) =
+          (is_staged ? std::ranges::find(step.tiles, tile) : step.tiles.end()) - step.tiles.begin();
+      if (added.operands.at(side) < step.tiles.size()) continue;
+      step.tiles.push_back(tile);
+      step.sources.push_back(is_staged ? builder.sources[own.operands.at(side)] : View());
+      step.form.operands.push_back(product.form.operands[side]);
+      step.fetches.push_back(plan.choice.products[at].fetches.at(side));
+    }
+    step.accumulators.push_back(tile_of(builder, plan.tiling.flow.values[own.item].total));
+  });
+  step.axes = {step.accumulators[0]->args[0], step.accumulators[0]->args[1]};
+  const bool is_computed = std::ranges::any_of(step.fetches, &Fetch::computed);
+  step.slice = depth_slice(*step.choice.atom, step.choice.k, *builder.facts.target, is_computed);
+  return step;
+}
+
+void update_product(PlanBuilder& builder, const Sections& sections, const PlanStep& update, bool streams) {
+  const LaunchPlan& plan = *builder.plan;
+  const std::size_t at = product_at(plan.tiling, update.item);
   const TiledProduct& product = plan.tiling.products[at];
-  const ProductChoice& choice = plan.choice.products[at];
-  const Expr sums = tile_of(builder, plan.tiling.flow.values[step.item].total);
-  if (const Expr decay = decay_for(builder, step.item)) sections.hand_over->push_back({Map{{sums}, sums * decay}});
+  ProductStep step = product_step(builder, update);
+  const Expr& sums = step.accumulators[0];
+  if (const Expr decay = decay_for(builder, update.item)) sections.hand_over->push_back({Map{{sums}, sums * decay}});
 
   // One step's sums are short enough as they are.
-  Atom atom = *choice.tile.atom;
-  if (!has(plan.nesting.loops, product.depth) && !plan.tiling.flow.values[step.item].initial &&
-      (plan.tiling.tasks[step.item].over & plan.nesting.loops) == 0)
+  Atom atom = *step.choice.atom;
+  if (!has(plan.nesting.loops, product.depth) && !plan.tiling.flow.values[update.item].initial &&
+      (plan.tiling.tasks[update.item].over & plan.nesting.loops) == 0)
     atom.promote_every = 0;
-  TileSchedule schedule = {
-      .form = product.form, .choice = choice.tile, .fetches = {choice.fetches.begin(), choice.fetches.end()}};
-  schedule.choice.atom = &atom;
-  DepthStep depth = {builder.frame, builder.tile_axes[product.depth]};
+  step.choice.atom = &atom;
   for (std::size_t side = 0; side < 2; ++side) {
     const Expr& mask = product.masks.at(side);
-    Expr& factor = schedule.form.operands[side].factor;
-    depth.tiles.push_back(product.on_chip.at(side) ? make_operand(builder, sections, at, side)
-                                                   : builder.staged[step.operands.at(side)]);
-    if (mask && choice.fetches.at(side).computed) factor = select(mask, factor, constant(factor->type, 0));
-    if (mask && !choice.fetches.at(side).computed)
-      append(*sections.multiply, mask_shared_tile(builder, depth.tiles.back(), mask));
+    Expr& factor = step.form.operands[side].factor;
+    if (product.on_chip.at(side)) step.tiles[side] = make_operand(builder, sections, at, side);
+    if (mask && step.fetches[side].computed) factor = select(mask, factor, constant(factor->type, 0));
+    if (mask && !step.fetches[side].computed)
+      append(*sections.multiply, mask_shared_tile(builder, step.tiles[side], mask));
   }
-  const bool is_computed = choice.fetches[0].computed || choice.fetches[1].computed;
-  schedule.slice = depth_slice(atom, choice.tile.k, *builder.facts.target, is_computed);
-  schedule.rotated =
-      streams && plan.choice.rotates && !has_scale(product.form) && choice.tile.k / schedule.slice % 2 == 0;
-  builder.schedule = &schedule;
-  builder.axes = {sums->args[0], sums->args[1]};
-  builder.accumulators = {sums};
-  Products products = build_products(builder, depth);
-  builder.schedule = nullptr;
+  step.rotated = streams && plan.choice.rotates && !has_scale(step.form) && step.choice.k / step.slice % 2 == 0;
+  Products products = build_products(builder, step);
   for (Stmt& stmt : products.before)
     (as<Decl>(stmt) != nullptr ? builder.operands : streams ? *sections.ahead : *sections.multiply).push_back(stmt);
   append(*sections.multiply, std::move(products.step));
@@ -159,9 +185,7 @@ Block apply_epilogue(PlanBuilder& builder, std::size_t at) {
   const TileChoice& tile = plan.choice.products[product_at(plan.tiling, at)].tile;
   if (!has_producer(plan.choice) || tile.warps[1] > 1 || tile.n % chunk != 0 || plan.boxes[task.columns].size() > 1)
     return apply(site_of(task));
-  const Expr axis = add_axis(builder, builder.names->fresh("column"), chunk);
-  return repeat(builder, "chunk", tile.n / chunk,
-                [&](const Expr& index) { return apply({task.rows, task.columns, axis, index * chunk + axis}); });
+  return for_each_chunk(builder, site_of(task), tile.n, chunk, apply);
 }
 
 }  // namespace warploom

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/graph/conditions.h"
-#include "schedule/plan/builder.h"
+#include "schedule/builder/builder.h"
 
 namespace warploom {
 namespace {
@@ -120,29 +120,48 @@ Expr rows_with_terms(PlanBuilder& builder, Block& block, const Expr& term, Op op
   return {};
 }
 
+/// The columns of a value that are merged at a time, which leaves room for many loads in flight.
+int chunk_for(const LaunchPlan& plan, const TileSite& site) {
+  for (std::size_t group = 0; group < plan.tiling.groups.size() && site.columns != no_axis; ++group) {
+    const Task& task = plan.tiling.tasks[plan.tiling.flow.values.size() + group];
+    if (task.rows == site.rows && task.columns == site.columns) return plan.choice.stores[group].chunk;
+  }
+  return site.columns == no_axis ? 1 : plan.choice.tiles[site.columns];
+}
+
 /// Folds one block's parts into the totals: those of the extremes, or of the rest once the extremes are final.
 Block merge_part(PlanBuilder& builder, const std::map<std::size_t, View>& parts, bool are_online) {
-  const std::vector<TileValue>& values = builder.plan->tiling.flow.values;
-  Block block;
-  std::map<std::size_t, Expr> held;
-  const auto read = [&](std::size_t at) {
-    const Expr& total = tile_of(builder, values[at].total);
-    if (held.contains(at)) return held.at(at);
-    held[at] = declare_tile(builder, block, "part", total->type, Space::registers, total->args);
-    block.push_back({Copy{{held.at(at)}, parts.at(at)}});
-    return held.at(at);
+  const LaunchPlan& plan = *builder.plan;
+  const std::vector<TileValue>& values = plan.tiling.flow.values;
+  const auto read = [&](Block& into, std::size_t at, const TileSite& site) {
+    Expr held = declare_registers(builder, into, "share", values[at].total->type, site);
+    into.push_back({Copy{{held}, {in_chunk(builder, parts.at(at).element, site), parts.at(at).where}}});
+    return held;
   };
-  for (const auto& [at, view] : parts) {
+  Block block;
+  std::map<std::size_t, Expr> extremes;
+  for (const auto& entry : parts) {
+    const std::size_t at = entry.first;
     const TileValue& value = values[at];
     if ((value.online != Online::no) != are_online) continue;
-    Expr part = read(at);
     const TileValue& extreme = values[value.extreme];
-    if (value.online == Online::rescaled)
-      part = part * cast(part->type, decay_between(extreme, read(value.extreme), tile_of(builder, extreme.total)));
-    if (value.online == Online::restarted)
-      part = select(has_stayed(read(value.extreme), tile_of(builder, extreme.total)), part,
-                    identity_of(value.op, part->type));
-    block.push_back({Map{{tile_of(builder, value.total)}, part, value.op}});
+    if (are_online && !extremes.contains(value.extreme))
+      extremes[value.extreme] = read(block, value.extreme, site_of_total(plan.tiling.tasks[value.extreme]));
+    const auto merge = [&](const TileSite& site) {
+      Block chunk;
+      Expr part = read(chunk, at, site);
+      if (are_online) {
+        const Expr own = in_chunk(builder, extremes.at(value.extreme), site);
+        const Expr all = in_chunk(builder, tile_of(builder, extreme.total), site);
+        part = value.online == Online::rescaled ? part * cast(part->type, decay_between(extreme, own, all))
+                                                : select(has_stayed(own, all), part, identity_of(value.op, part->type));
+      }
+      chunk.push_back({Map{{in_chunk(builder, tile_of(builder, value.total), site)}, part, value.op}});
+      return chunk;
+    };
+    const TileSite site = site_of_total(plan.tiling.tasks[at]);
+    const int columns = site.columns == no_axis ? 1 : plan.choice.tiles[site.columns];
+    append(block, for_each_chunk(builder, site, columns, chunk_for(plan, site), merge));
   }
   return block;
 }
@@ -164,6 +183,13 @@ void start_value(PlanBuilder& builder, Block& block, const PlanStep& step) {
                 site_of_total(task));
   }
   builder.held.insert(builder.held.begin(), {value.total, tile});
+  // The points of a pool are the outermost digit of the tile's columns.
+  const std::int64_t points = pool_of(builder.outputs[0]);
+  for (std::int64_t point = 0; point < points && points > 1; ++point) {
+    const auto first = static_cast<int>(point * builder.plan->choice.tiles[task.columns] / points);
+    builder.held.emplace_back(pooled_total(value.total, point),
+                              with_args(tile, {tile->args[0], tile->args[1] + first}));
+  }
   if (value.running) builder.held.insert(builder.held.begin(), {value.running, tile});
 }
 
@@ -226,38 +252,46 @@ void update_reduction(PlanBuilder& builder, Block& block, const PlanStep& step) 
   builder.held = outer;
 }
 
-Block merge_parts(PlanBuilder& builder, const PlanStep& loop, const Expr& tile, const Expr& tiles, const Expr& part,
-                  Block rest) {
+Block merge_parts(PlanBuilder& builder, const PlanStep& loop, const Share& share, Block rest) {
+  constexpr std::int64_t most_unrolled_elements = 1 << 17;
   const LaunchPlan& plan = *builder.plan;
   const Expr other = variable(builder.names->fresh("other"), Type::i32);
-  builder.facts.ranges[other->name] = {0, plan.choice.split - 1};
-  Block block = {{Note{"Publish this block's part of the totals."}}};
-  Block gather = {{Note{"The last block to arrive merges the parts, always in the same order."}}};
+  builder.facts.ranges[other->name] = {0, Range::unbounded};
+  Block publish = {{Note{"Publish this block's share of the totals."}}};
+  Block gather = {{Note{"The last block to arrive merges the shares, always in the same order."}}};
   std::map<std::size_t, View> parts;
+  std::int64_t elements = 0;
+  bool are_plain = true;
   for (const std::size_t at : members_of(loop.members & plan.tiling.live)) {
     const TileValue& value = plan.tiling.flow.values[at];
     const Expr& total = tile_of(builder, value.total);
-    const TileSite site = site_of_total(plan.tiling.tasks[at]);
-    std::vector<Expr> shape = {tiles, plan.choice.split};
-    std::vector<Expr> subscripts = {tile, other};
-    for (const std::size_t axis : {site.rows, site.columns}) {
-      if (axis == no_axis) continue;
-      shape.emplace_back(plan.choice.tiles[axis]);
-      subscripts.push_back(builder.tile_axes[axis]);
-    }
-    const Buffer& workspace = declare_workspace(builder, total->name + "_parts", total->type, shape);
-    const View& view = parts[at] = {load(workspace.name, total->type, subscripts),
-                                    clip_of({&plan.tiling.axes[site.rows].dims}, builder.frame)};
-    block.push_back({Copy{{substitute(view.element, {{other->name, part}}), view.where}, {total}}});
+    const View view = declare_shares(builder, at, share, other);
+    parts[at] = {simplify(view.element, builder.facts.ranges), view.where};
+    const Expr own = simplify(substitute(view.element, {{other->name, share.part}}), builder.facts.ranges);
+    publish.push_back({Copy{{own, view.where}, {total}}});
     gather.push_back({Map{{total}, identity_of(value.op, total->type)}});
+    const Task& task = plan.tiling.tasks[at];
+    are_plain = are_plain && value.kind == TileValue::Kind::product && value.online == Online::no;
+    if (are_plain) elements += std::int64_t{plan.choice.tiles[task.rows]} * plan.choice.tiles[task.columns];
   }
+  const auto count = as_integer(share.count);
   for (const bool are_online : {false, true}) {
     Block merge = merge_part(builder, parts, are_online);
-    if (!merge.empty()) gather.push_back({For{other, 0, plan.choice.split, 1, std::move(merge)}});
+    if (merge.empty()) continue;
+    gather.push_back({For{.index = other,
+                          .begin = 0,
+                          .end = share.count,
+                          .step = 1,
+                          .body = std::move(merge),
+                          .unrolled = are_plain && count && *count * elements <= most_unrolled_elements}});
+  }
+  for (Block* block : {&publish, &gather}) {
+    if (!count) *block = {{If{less(1, share.count), *block}}};
   }
   append(gather, std::move(rest));
-  block.push_back({Arrival{declare_counters(builder, tiles, tile), plan.choice.split, std::move(gather)}});
-  return block;
+  publish.push_back(
+      {Arrival{declare_counters(builder, share.counters, share.counter), share.count, std::move(gather)}});
+  return publish;
 }
 
 }  // namespace warploom
