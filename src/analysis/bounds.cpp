@@ -26,15 +26,24 @@ std::vector<Expr> with(std::vector<Expr> conditions, const Expr& more) {
 
 Expr negated(const Expr& condition) { return unary(Op::logical_not, condition); }
 
-/// An element that every iteration of a rectangular nest of sums stores, and the extent of its axis that the outermost
-/// index runs along. Absent unless every store that outlasts an iteration has that index on such an axis.
+/// The loops from `nest` inwards, for as long as each is the last statement of the one before.
+std::vector<const For*> last_loops(const Stmt& nest) {
+  std::vector<const For*> loops;
+  for (const For* loop = as<For>(nest); loop != nullptr && !loop->body.empty(); loop = as<For>(loop->body.back()))
+    loops.push_back(loop);
+  return loops;
+}
+
+/// An element that every iteration of a nest of sums stores last, and the extent of its axis that the outermost index
+/// runs along. Absent unless every store that outlasts an iteration has that index on such an axis.
 std::pair<Expr, Expr> row_stored_by(const Stmt& nest, const std::map<std::string, Buffer>& buffers) {
-  const std::vector<const For*> loops = perfect_nest(nest);
+  const std::vector<const For*> loops = last_loops(nest);
   const std::set<std::string> own = definitions_in(nest);
   const auto is_plain = [&](const For* loop) {
     return as_integer(loop->step) == 1 && !bounds_load(*loop) && !bounds_mention(*loop, own);
   };
-  if (!has_loop(loops.back()->body) || !std::all_of(loops.begin() + 1, loops.end(), is_plain)) return {};
+  if (loops.empty() || !has_loop(loops.back()->body) || !std::all_of(loops.begin() + 1, loops.end(), is_plain))
+    return {};
   const auto* last = as<Store>(loops.back()->body.back());
   if (last == nullptr || own.contains(last->target->name)) return {};
   const auto extent_at = [&](const Expr& target) {
@@ -156,7 +165,7 @@ class Guards {
                       std::back_inserter(inside));
     if (implies(inside, less(loop.index, extent)) && implies(inside, less_equal(0, loop.index))) return {};
     Expr strays = binary(Op::logical_or, less(loop.begin, 0), less(extent, loop.end));
-    for (const For* each : perfect_nest(stmt)) strays = both(less(each->begin, each->end), strays);
+    for (const For* each : last_loops(stmt)) strays = both(less(each->begin, each->end), strays);
     loop.begin = maximum(loop.begin, 0);
     loop.end = minimum(loop.end, extent);
     return {{If{strays, {{Call{report(element)}, span_}}}, span_}};

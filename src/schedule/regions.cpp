@@ -64,6 +64,7 @@ class Cutter {
     const auto outer = std::pair(facts_, values_);
     for (const Stmt& stmt : plain) learn_from(stmt, facts_, values_);
     for (const Stmt& stmt : partition_block(plain, facts_, values_, settings_, kernel_.name, names_, partition_)) {
+      learn_from(stmt, facts_, values_);
       if (is_tiled_in_rounds(stmt)) {
         host.push_back({Launch{.name = names_.fresh(kernel_.name), .body = {stmt}}, stmt.span});
         open = false;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <variant>
 
 #include "analysis/terms.h"
@@ -209,7 +210,8 @@ std::vector<RegionReport> report(const Schedule& schedule) {
     loops.insert(loops.begin(), region->host_loops.begin(), region->host_loops.end());
     const auto* plan = std::get_if<LaunchPlan>(&region->choice);
     reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops),
-                       plan != nullptr ? plan->estimator : Estimator(), region->nest, expected_microseconds(*region)});
+                       plan != nullptr ? plan->estimator : Estimator(), region->nest, expected_microseconds(*region),
+                       plan != nullptr ? multiply_adds_of(*plan) : INFINITY});
   }
   return reports;
 }

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+import warploom
 from tests.support import Path, assert_matches_interpreter
 from tests.support.compare import random_inputs
 from tests.support.graphs import CASES, check_case, inputs_for
@@ -52,7 +53,8 @@ def test_the_spelling_does_not_matter(first, long):
         graph = Graph(seed, sizes={"B": 16, "S": 2048, "T": 2048, "D": 64, "R": 32, "E": 64})
         plain = plan_of(graph, Spelling())
         for field in dataclasses.fields(Spelling):
-            # Written inline, the label's score is a sum of its own, and a gather is checked only where its mask holds.
+            # Written inline, the label's score is a sum of its own, and a gather inside a mask needs a launch that
+            # checks it only where that holds.
             if field.name == "inline" and (graph.end == "label" or graph.keys == "gathered"):
                 continue
             assert plan_of(graph, Spelling(**{field.name: True})) == plain, (seed, field.name)
@@ -68,6 +70,33 @@ def test_what_lies_behind_a_mask_never_reaches_the_result(name, path):
             array[..., -1, 1] = np.nan
             array[..., 0, -1] = np.inf
     assert_matches_interpreter(case.text, path, inputs, **case.small)
+
+
+@pytest.mark.parametrize("path", [SM_90, SM_80], ids=str)
+@pytest.mark.parametrize("name", ["packed_in_loops", "whole_expert"])
+def test_ranges_may_overlap_run_backwards_or_leave_rows_out(name, path):
+    case, path = CASES[name], path.with_settings(sweep="on")
+    sizes = case.small | {"B" if "B" in case.small else "E": 4}
+    assert_matches_interpreter(case.text, path, {"starts": np.int32([70, 140, 5, 90, 90])}, **sizes)
+
+
+@pytest.mark.parametrize("name", ["packed_by_mask", "range_for_each_row"])
+def test_each_row_may_have_any_bound(name):
+    case = CASES[name]
+    first = np.random.default_rng(1).integers(0, np.arange(case.small["M"]) + 1).astype(np.int32)
+    first[130:] = np.maximum(first[130:], 129)
+    assert_matches_interpreter(case.text, SM_90.with_settings(sweep="on"), {"first": first}, **case.small)
+
+
+def test_a_gather_inside_a_mask_is_checked_only_where_that_holds():
+    text = CASES["gather_inside_mask"].text.replace("0..i + 1", "0..i")
+    kernel = SM_90.with_settings(sweep="on").kernel(text)
+    inputs = inputs_for(kernel, CASES["gather_inside_mask"].small)
+    inputs["label"][-1] = -1
+    assert np.isfinite(kernel(*inputs.values()).astype(np.float32)).all()
+    inputs["label"][-2] = -1
+    with pytest.raises(warploom.Error, match=r"k\[label\[j\], d\] is out of bounds"):
+        kernel(*inputs.values())
 
 
 @pytest.mark.parametrize("scale", [-0.1, 0.0, 30.0])

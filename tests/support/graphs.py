@@ -36,6 +36,9 @@ def inputs_for(kernel, sizes):
     for name, limit in {"label": "V", "n": "K", "starts": "M"}.items():
         if name in inputs:
             inputs[name][:] = generator.integers(0, sizes[limit], inputs[name].shape)
+    if "first" in inputs:
+        rows = np.arange(sizes["M"])
+        inputs["first"][:] = np.maximum.accumulate(np.where(generator.random(rows.size) < 3 / rows.size, rows, 0))
     if "starts" in inputs:
         inputs["starts"].sort()
     if kernel.name in ("linear_attention", "retention", "state_as_argument"):

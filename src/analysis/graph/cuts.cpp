@@ -119,6 +119,47 @@ std::string separate_terms(Graph& graph, const std::string& node, const Index& k
   return element->name;
 }
 
+std::optional<std::string> separate_lookup(Graph& graph, const std::string& sum,
+                                           const std::map<std::string, Buffer>& buffers, const Ranges& ranges) {
+  const Node node = graph.nodes.at(sum);
+  if (node.op != Op::add || node.initial || may_fault(node.body)) return std::nullopt;
+  for (const Expr& factor : factors_of(node.body).factors) {
+    const Expr element = unwidened(factor);
+    for (std::size_t axis = 0; element->op == Op::load && !is_node(graph, element) && axis < element->args.size();
+         ++axis) {
+      const Expr& place = element->args[axis];
+      const auto moves = [&](const Index& index) { return mentions(place, index.name); };
+      if (std::ranges::count_if(node.dims, moves) < 2 || mentions(place, node.over)) continue;
+      const Index along = {"place " + new_node_name(graph), simplify(buffers.at(element->name).shape[axis], ranges)};
+      std::vector<Expr> subscripts = element->args;
+      subscripts[axis] = variable(along.name);
+      Node all = {.over = node.over, .body = rewrite(node.body, [&](const Expr& part) {
+                                       return part == element ? with_args(element, subscripts) : part;
+                                     })};
+      std::ranges::copy_if(node.dims, std::back_inserter(all.dims),
+                           [&](const Index& index) { return mentions(all.body, index.name); });
+      all.dims.push_back(along);
+      if (!is_product(all)) continue;
+      const Expr lookup = substitute(add_node(graph, std::move(all)), {{along.name, place}});
+      const auto look_up = [&](Expr& expr) {
+        expr = rewrite(expr, [&](const Expr& part) {
+          return part->op == Op::load && part->name == sum ? substitute(lookup, at_point(node.dims, part->args)) : part;
+        });
+      };
+      for (auto& [name, reader] : graph.nodes) {
+        look_up(reader.body);
+        if (reader.initial) look_up(reader.initial);
+      }
+      for (Result& result : graph.results) {
+        look_up(result.value);
+        look_up(result.where);
+      }
+      return lookup->name;
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<std::string> separate_factors(Graph& graph, const std::string& product) {
   Node node = graph.nodes.at(product);
   std::vector<std::string> names;

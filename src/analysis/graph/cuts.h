@@ -37,6 +37,13 @@ Result replace_by_array(Graph& graph, const std::string& node, const std::string
 ///   before: sum(g(i, j) for i, j)
 ///   after:  sum(part[i] for i), where part[i] = sum(g(i, j) for j)
 std::string separate_terms(Graph& graph, const std::string& node, const Index& kept);
+/// If a factor has several of the sum's indices in one subscript, gives a node to the product over all of that axis.
+/// The sum is then only a lookup. Returns the new node's name.
+///
+///   before: sum(q[i, d] * r[i - j + L, d] for d)
+///   after:  all[i, i - j + L], where all[i, t] = sum(q[i, d] * r[t, d] for d)
+std::optional<std::string> separate_lookup(Graph& graph, const std::string& sum,
+                                           const std::map<std::string, Buffer>& buffers, const Ranges& ranges);
 /// Gives a node to each factor of the product that is made of other products, and returns their names.
 std::vector<std::string> separate_factors(Graph& graph, const std::string& product);
 

@@ -64,6 +64,12 @@ std::optional<Product> as_product(const Expr& term, const std::vector<Index>& ou
     if (i != first && i != second) join(Op::mul, factors[i]);
   }
   for (const Expr& divisor : divisors) join(Op::div, divisor);
+  // A one-hot factor fits any type.
+  for (const auto& [own, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    const Type type = narrowest(*other)->type;
+    if (is_zero_or_one(*own) && (type == Type::f16 || type == Type::bf16) && narrowest(*own)->type != type)
+      *own = cast(term->type, cast(type, *own));
+  }
   const bool alike = narrowest(a)->type == narrowest(b)->type && wide(narrowest(a)->type) == term->type;
   return alike ? Product{.a = narrowest(a), .b = narrowest(b)} : Product{.a = a, .b = b};
 }

@@ -141,7 +141,7 @@ class StepWriter {
   }
 
   void write_loop(const PlanStep& step, Block& block) {
-    const auto outer = std::tuple(builder_.frame, builder_.held, builder_.uniforms);
+    const auto outer = std::tuple(builder_.frame, builder_.held, builder_.uniforms, builder_.row_bounds);
     Block outer_replacements = std::exchange(replacements_, {});
     for (const FormIndex& dim : tiling_.axes[step.item].dims) builder_.frame.places.erase(dim.name);
     Counts counts;
@@ -174,7 +174,7 @@ class StepWriter {
       append(block, std::move(behind));
     }
     replacements_ = std::move(outer_replacements);
-    std::tie(builder_.frame, builder_.held, builder_.uniforms) = outer;
+    std::tie(builder_.frame, builder_.held, builder_.uniforms, builder_.row_bounds) = outer;
     if (!streams) return;
     const ProductStep product = product_step(builder_, step.body.back());
     if (head) append(block, add_head(builder_, product, head, range));

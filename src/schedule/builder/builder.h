@@ -9,17 +9,19 @@ namespace warploom {
 /// A plan while it is being written as tile statements.
 struct PlanBuilder : LaunchBuilder {
   const LaunchPlan* plan = nullptr;
-  std::vector<Expr> tile_axes;    ///< By axis; absent for one that is not tiled.
-  Held held;                      ///< The tile that holds each value, weight and state now.
-  Held uniforms;                  ///< The lets that hold bounds from data.
-  Block shared;                   ///< The declarations of shared tiles.
-  Block operands;                 ///< And of operands in registers, which a product may still read after its loop.
-  std::vector<Expr> staged;       ///< By staged operand: an element of its shared tile.
-  std::vector<View> sources;      ///< And where it is read from, after any repacking.
-  std::vector<TileForm> outputs;  ///< By group: its form, with the results that this launch stores.
-  Held early;                     ///< The loads of those results that went ahead of the main loop.
-  Expr in_round;                  ///< That a row or column of the tile is stored in this round; absent without rounds.
-  Expr leak;                      ///< If the plan may leak: a scalar that is NaN if this thread has met one.
+  std::vector<Expr> tile_axes;         ///< By axis; absent for one that is not tiled.
+  Held held;                           ///< The tile that holds each value, weight and state now.
+  Held uniforms;                       ///< The lets that hold bounds from data.
+  Extremes row_bounds;                 ///< And those that hold the extremes of row data.
+  std::map<std::string, Expr> tables;  ///< Where a launch ahead has put those.
+  Block shared;                        ///< The declarations of shared tiles.
+  Block operands;                      ///< And of operands in registers, which a product may still read after its loop.
+  std::vector<Expr> staged;            ///< By staged operand: an element of its shared tile.
+  std::vector<View> sources;           ///< And where it is read from, after any repacking.
+  std::vector<TileForm> outputs;       ///< By group: its form, with the results that this launch stores.
+  Held early;                          ///< The loads of those results that went ahead of the main loop.
+  Expr in_round;  ///< That a row or column of the tile is stored in this round; absent without rounds.
+  Expr leak;      ///< If the plan may leak: a scalar that is NaN if this thread has met one.
 };
 
 /// Where the parts of a step go. They are all one block unless a loop runs its last products a step late.
@@ -106,6 +108,11 @@ void assign_tile(PlanBuilder& builder, Block& block, const Expr& target, const E
 /// The statements that zero a shared tile where its mask fails.
 Block mask_shared_tile(PlanBuilder& builder, const Expr& tile, const Expr& mask);
 const Expr& tile_of(const PlanBuilder& builder, const Expr& stand_in);
+
+// row_bounds.cpp
+
+/// Reads the least and the greatest value of row data in the tile, into lets at the end of `block`.
+void hold_row_bounds(PlanBuilder& builder, Block& block, const Expr& term);
 
 // reductions.cpp
 

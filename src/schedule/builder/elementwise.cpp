@@ -116,7 +116,8 @@ void add_masks(const PlanBuilder& builder, const Expr& expr, const Extremes& til
   visit(expr, [&](const Expr& node) {
     if (node->op != Op::select) return;
     for (const Expr& part : conjuncts(node->args[0])) {
-      if (std::ranges::count(masks, part) == 0 && is_on_indices(part, tiling) && !may_fault(part) &&
+      if (std::ranges::count(masks, part) == 0 &&
+          (is_on_indices(part, tiling) ? !may_fault(part) : bounds_tiles(part, tiling)) &&
           is_linear_bound(part, tile, tiling, builder.facts.ranges)) {
         masks.push_back(part);
       }
@@ -180,7 +181,7 @@ void place_axis(PlanBuilder& builder, std::size_t axis, const std::vector<Expr>&
 }
 
 Extremes extremes_of(const PlanBuilder& builder) {
-  Extremes tile;
+  Extremes tile = builder.row_bounds;
   for (const auto& [dim, place] : builder.frame.places) tile[dim] = {place.origin, place.origin + (place.box - 1)};
   return tile;
 }
@@ -191,6 +192,7 @@ Expr with_uniform_lets(PlanBuilder& builder, const Expr& condition, Block& block
     const std::optional<Linear> margin = margin_in(part);
     for (const Linear::Term& term : margin ? margin->terms : std::vector<Linear::Term>()) {
       const auto is_placed = [&](std::size_t dim) { return builder.frame.places.contains(tiling.flow.dims[dim].name); };
+      if (is_row_data(term.factor, tiling)) hold_row_bounds(builder, block, term.factor);
       if (!has_load(term.factor) || (axes_in(term.factor, tiling) & tiled_axes(tiling)) != 0 ||
           !std::ranges::all_of(members_of(dims_in(term.factor, tiling.flow)), is_placed)) {
         continue;

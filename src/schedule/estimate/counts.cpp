@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "analysis/statements.h"
 #include "analysis/terms.h"
 #include "ir/sorts.h"
 #include "ir/traverse.h"
@@ -127,6 +128,7 @@ class WorkCounter {
   }
 
   void count(const If& branch) {
+    if (only_reports(branch)) return count(If{branch.condition});
     bool checks_bounds = false;
     for (const Stmt& stmt : branch.otherwise) {
       checks_bounds = checks_bounds || (as<Call>(stmt) != nullptr && reports_fault(as<Call>(stmt)->call));
@@ -357,6 +359,11 @@ double bytes_in(const Buffer& buffer, const Integers& values) {
 double trips_between(std::int64_t begin, std::int64_t end, std::int64_t step) {
   if (step == 0) return 0;
   return std::max(std::ceil((static_cast<double>(end) - static_cast<double>(begin)) / static_cast<double>(step)), 0.0);
+}
+
+bool only_reports(const If& branch) {
+  const auto stores = [](const Stmt& stmt) { return as<Store>(stmt) != nullptr; };
+  return branch.otherwise.empty() && any_node(branch.then, reports_fault) && !any_statement(branch.then, stores);
 }
 
 }  // namespace warploom

@@ -4,12 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace warploom {
 namespace {
 
 constexpr double modelled_launch_us = 5;  ///< The most that a model gives a repack beyond its traffic with memory.
 constexpr double scalar_multiply_adds_per_cycle = 128;
+/// Up to this ratio, two counts of operations differ only by how they sample a mask.
+constexpr double written_per_needed = 1.5;
 
 /// Multiply-adds a cycle on one multiprocessor. Factors of two types go at the wider one's rate at best.
 double best_rate(const Target& target, const std::array<Type, 2>& types) {
@@ -34,6 +37,15 @@ TimeFloor floor_of(const WorkCounts& counts, const std::set<std::string>& unread
   floor.memory_us = floor.bytes / target.memory_bytes_per_us;
   floor.arithmetic_us = std::max(product_cycles, other_cycles) / (target.multiprocessors * target.cycles_per_us);
   return floor;
+}
+
+/// Scales the arithmetic down to the multiply-adds that a plan needs.
+void drop_repeats(WorkCounts& counts, double needed) {
+  double written = 0;
+  for (const CountedProduct& product : counts.products) written += product.multiply_adds;
+  if (written <= written_per_needed * needed) return;
+  for (CountedProduct& product : counts.products) product.multiply_adds *= needed / written;
+  counts.other_operations *= needed / written;
 }
 
 /// A region's launches are named after it, as `mlp_2` and `mlp_2_pack` are.
@@ -73,6 +85,7 @@ class CallEstimator {
     std::ranges::sort(call_.workspace, {},
                       [](const WorkspaceArray& array) { return std::pair(-array.bytes, array.name); });
     time_products();
+    lower_floor_to_plans();
     hold_to_floor();
     return std::move(call_);
   }
@@ -118,6 +131,7 @@ class CallEstimator {
     WorkCounts counts;
     if (region.title == launch.name) {
       counts = count_work(region.nest, buffers_, values);
+      drop_repeats(counts, region.multiply_adds);
       call_.regions.at(estimate.region) = {counts, floor_of(counts, arrays_.cached, arrays_.cached, target_)};
     }
     bool multiplies_tiles = false;
@@ -134,6 +148,21 @@ class CallEstimator {
       estimate.time = time_of_nest(launch, counts, arrays_, values, target_);
     }
     call_.launches.push_back(std::move(estimate));
+  }
+
+  /// Plans compute a sum once, however often the program writes it out or repeats it in a loop.
+  void lower_floor_to_plans() {
+    if (std::ranges::all_of(regions_, [](const RegionReport& region) { return std::isinf(region.multiply_adds); }))
+      return;
+    TimeFloor all;
+    for (const LaunchEstimate& launch : call_.launches) {
+      if (launch.name != regions_.at(launch.region).title) continue;
+      const TimeFloor& own = call_.regions.at(launch.region).floor;
+      all.operations += static_cast<double>(launch.times) * own.operations;
+      all.arithmetic_us += static_cast<double>(launch.times) * own.arithmetic_us;
+    }
+    if (all.arithmetic_us >= call_.floor.arithmetic_us / written_per_needed) return;
+    std::tie(call_.floor.operations, call_.floor.arithmetic_us) = std::pair(all.operations, all.arithmetic_us);
   }
 
   /// A cost model's time for a region includes its repacks and finishing launches, at about the speed of memory.

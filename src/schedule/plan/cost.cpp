@@ -183,6 +183,21 @@ std::pair<double, double> memory_microseconds(const PlanProblem& problem, const 
 
 }  // namespace
 
+double multiply_adds_of(const LaunchPlan& plan) {
+  const Flow& flow = plan.tiling.flow;
+  double share = 1;
+  visit(plan.nesting.steps, [&](const PlanStep& step) { share = std::min(share, step.share); });
+  double all = 0;
+  for (const TiledProduct& product : plan.tiling.products) {
+    const TileValue& value = flow.values[product.value];
+    double terms = share;
+    for (const std::size_t dim : members_of((value.dims | value.over) & ~(flow.rounds ? bit(flow.rounds->dim) : 0)))
+      terms *= static_cast<double>(flow.dims[dim].size);
+    all += terms;
+  }
+  return all;
+}
+
 std::int64_t grid_tiles(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice) {
   double tiles = 1;
   for (const std::size_t axis : members_of(nesting.grid)) {

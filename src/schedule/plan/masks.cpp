@@ -5,20 +5,20 @@
 
 #include "analysis/access.h"
 #include "analysis/graph/conditions.h"
+#include "ir/print.h"
 #include "ir/traverse.h"
 #include "schedule/plan/online.h"
 
 namespace warploom {
 namespace {
 
-/// Far beyond any index, yet far from overflow.
 constexpr std::int64_t horizon = std::int64_t{1} << 40;
 
 Expr either(const Expr& a, const Expr& b) { return a == b || as_integer(b) == 1 ? b : binary(Op::logical_or, a, b); }
 
 Expr part_on_indices(const Expr& condition, const Tiling& tiling) {
   std::vector<Expr> known = conjuncts(condition);
-  std::erase_if(known, [&](const Expr& part) { return !is_on_indices(part, tiling); });
+  std::erase_if(known, [&](const Expr& part) { return !bounds_tiles(part, tiling); });
   return all_of(known);
 }
 
@@ -73,7 +73,7 @@ Expr dimension_in(const Expr& factor) {
 
 bool is_placed(const Expr& factor, const Extremes& tile) {
   const Expr dim = dimension_in(factor);
-  return dim && tile.contains(dim->name);
+  return dim ? tile.contains(dim->name) : has_load(factor) && tile.contains(key_among_extremes(factor));
 }
 
 /// Whether the expression has one value throughout the tile.
@@ -99,15 +99,15 @@ bool may_be_huge(const Expr& factor, const Ranges& ranges) {
 Expr extreme_of(Linear margin, const Extremes& tile, Extreme extreme, const Ranges& ranges) {
   for (Linear::Term& term : margin.terms) {
     if (is_placed(term.factor, tile)) {
-      const std::string dim = dimension_in(term.factor)->name;
-      const auto& [first, last] = tile.at(dim);
+      const Expr dim = dimension_in(term.factor);
+      const auto& [first, last] = tile.at(dim ? dim->name : key_among_extremes(term.factor));
       const Expr& end = (term.coefficient > 0) == (extreme == Extreme::greatest) ? last : first;
-      term.factor = substitute(term.factor, {{dim, cast(Type::i64, end)}});
+      term.factor = dim ? substitute(term.factor, {{dim->name, cast(Type::i64, end)}}) : end;
       continue;
     }
     term.factor = at_first_point(term.factor, tile);
     // A window of 2^63 - 1 must not wrap around.
-    if (may_be_huge(term.factor, ranges)) term.factor = minimum(maximum(term.factor, -horizon), horizon);
+    if (may_be_huge(term.factor, ranges)) term.factor = within_horizon(term.factor);
   }
   return to_expr(margin, Type::i64);
 }
@@ -133,6 +133,26 @@ bool is_on_indices(const Expr& condition, const Tiling& tiling) {
   });
 }
 
+bool is_row_data(const Expr& term, const Tiling& tiling) {
+  const std::size_t rows = tiling.tasks.back().rows;
+  const Bits moves = axes_in(term, tiling);
+  const auto is_parallel = [&](std::size_t axis) { return tiling.axes[axis].is_parallel; };
+  return has_load(term) && !reads_value(term) && (moves & tiled_axes(tiling)) == bit(rows) &&
+         tiling.axes[rows].dims.size() == 1 && std::ranges::all_of(members_of(moves), is_parallel);
+}
+
+bool bounds_tiles(const Expr& condition, const Tiling& tiling) {
+  if (is_on_indices(condition, tiling)) return true;
+  const std::optional<Linear> margin = margin_in(condition);
+  return margin && std::ranges::all_of(margin->terms, [&](const Linear::Term& term) {
+           return is_on_indices(term.factor, tiling) || is_row_data(term.factor, tiling);
+         });
+}
+
+std::string key_among_extremes(const Expr& row_data) { return print(row_data); }
+
+Expr within_horizon(const Expr& value) { return minimum(maximum(value, -horizon), horizon); }
+
 Expr support_of(const Tiling& tiling, std::size_t task) {
   if (is_output(tiling, task) || is_kind(tiling, task, TileValue::Kind::state)) return boolean(true);
   const TileValue& value = tiling.flow.values[task];
@@ -152,7 +172,10 @@ bool is_linear_bound(const Expr& condition, const Extremes& tile, const Tiling& 
   int huge = 0;
   for (const Linear::Term& term : margin->terms) {
     if (std::abs(term.coefficient) > steepest) return false;
-    if (is_placed(term.factor, tile)) continue;
+    if (is_placed(term.factor, tile)) {
+      huge += !dimension_in(term.factor) && may_be_huge(term.factor, ranges) ? 1 : 0;
+      continue;
+    }
     if (!is_uniform(term.factor, tile, tiling)) return false;
     huge += may_be_huge(at_first_point(term.factor, tile), ranges) ? 1 : 0;
   }
@@ -202,7 +225,8 @@ double share_where(const Expr& condition, const Tiling& tiling, Integers values)
   for (const Expr& part : conjuncts(condition)) {
     const std::optional<Linear> margin = margin_in(part);
     const auto is_linear = [&](const Linear::Term& term) {
-      return dimension_in(term.factor) || (axes_in(term.factor, tiling) & tiled_axes(tiling)) == 0;
+      return dimension_in(term.factor) || is_row_data(term.factor, tiling) ||
+             (axes_in(term.factor, tiling) & tiled_axes(tiling)) == 0;
     };
     const bool can_skip = margin ? std::ranges::all_of(margin->terms, is_linear) : part->op == Op::logical_or;
     if (can_skip) (has_load(part) ? on_data : known).push_back(part);

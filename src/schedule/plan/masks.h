@@ -9,13 +9,23 @@ namespace warploom {
 /// Whether the condition reads no value, and no memory that varies within a tile.
 bool is_on_indices(const Expr& condition, const Tiling& tiling);
 
+/// Whether the integer is data that varies along the results' rows, and along no other axis that a block tiles or
+/// walks.
+bool is_row_data(const Expr& term, const Tiling& tiling);
+/// Whether the condition is on indices, or is an inequality with such terms. Their extremes then stand in for them.
+bool bounds_tiles(const Expr& condition, const Tiling& tiling);
+
 /// A condition on indices that fails only where the task's terms change nothing.
 Expr support_of(const Tiling& tiling, std::size_t task);
 /// A condition on indices that fails only where no output reads a value.
 Expr demand_of(const Tiling& tiling);
 
-/// Each dimension that is placed, with its first and last value in the tile.
+/// Each dimension that is placed, with its first and last value in the tile, and likewise the least and the greatest
+/// value of some row data.
 using Extremes = std::map<std::string, std::pair<Expr, Expr>>;
+std::string key_among_extremes(const Expr& row_data);
+/// Clamps an integer far beyond any index, yet far from overflow.
+Expr within_horizon(const Expr& value);
 
 /// Whether the condition is an inequality that is linear in the tile's dimensions.
 bool is_linear_bound(const Expr& condition, const Extremes& tile, const Tiling& tiling, const Ranges& ranges);

@@ -309,8 +309,12 @@ void visit(const std::vector<PlanStep>& steps, const std::function<void(const Pl
 
 bool has_scattered_work(const Tiling& tiling, const Nesting& nesting) {
   Bits masked = 0;
-  visit(nesting.steps, [&](const PlanStep& step) { masked |= axes_in(step.support, tiling); });
-  if (tiling.flow.rounds && masked != 0) return true;
+  bool follows_data = false;
+  visit(nesting.steps, [&](const PlanStep& step) {
+    masked |= axes_in(step.support, tiling);
+    follows_data = follows_data || (step.support && !is_on_indices(step.support, tiling));
+  });
+  if (follows_data || (tiling.flow.rounds && masked != 0)) return true;
   return std::popcount(masked & nesting.grid & tiled_axes(tiling)) > 1;
 }
 

@@ -50,8 +50,8 @@ std::optional<Nesting> nest_tasks(const Tiling& tiling, Bits grid, Bits loops, c
 Bits uses_of(const Tiling& tiling, const PlanStep& step);
 /// Visits parents before children.
 void visit(const std::vector<PlanStep>& steps, const std::function<void(const PlanStep&)>& visitor);
-/// Whether masks make a tile's work depend on both its row and its column. No fixed order then shares it out evenly,
-/// so each tile gets a block of its own.
+/// Whether masks make a tile's work depend on both its row and its column, or on data along its rows. No fixed order
+/// then shares it out evenly, so each tile gets a block of its own.
 bool has_scattered_work(const Tiling& tiling, const Nesting& nesting);
 /// The one outermost loop whose steps blocks may share, merging their totals after it; null if there is none.
 const PlanStep* splittable_loop(const Tiling& tiling, const Nesting& nesting);

@@ -10,7 +10,10 @@
 #include "ir/traverse.h"
 #include "schedule/estimate/counts.h"
 #include "schedule/plan/apart.h"
+#include "schedule/plan/checks.h"
 #include "schedule/plan/pieces.h"
+#include "schedule/plan/rounds.h"
+#include "schedule/regions.h"
 #include "schedule/settings.h"
 
 namespace warploom {
@@ -89,6 +92,21 @@ bool skips_no_more_tiles(const Stmt& nest, const Integers& values) {
   };
   return !guards.empty() && std::ranges::none_of(guards, has_load) &&
          std::ranges::none_of(product->depth, is_long_and_masked);
+}
+
+/// A nest that cannot be lifted as it is may be without its reports, or with a loop over rounds for each product.
+std::optional<Block> as_liftable_nests(const Stmt& nest, const Facts& facts, Names& names) {
+  const auto lifts = [&](const Block& block) { return lift(block, facts.buffers, facts.ranges).has_value(); };
+  if (!may_hold_product(nest) || !(has_reports(nest) || any_loop({nest}, bounds_load))) return std::nullopt;
+  Names trial = names;
+  const Block quiet = without_reports({nest});
+  std::optional<Block> nests = as<For>(quiet[0])->body.size() > 1 ? split_rounds(quiet[0], trial) : std::nullopt;
+  if (!nests && has_reports(nest) && !lifts({nest}) && lifts(quiet)) nests = quiet;
+  std::optional<Block> checks = nests ? checks_of(nest, facts, trial) : std::nullopt;
+  if (!checks) return std::nullopt;
+  append(*checks, std::move(*nests));
+  names = std::move(trial);
+  return checks;
 }
 
 class Partitioner {
@@ -176,7 +194,8 @@ class Partitioner {
     if (unit.microseconds) return *unit.microseconds;
     const auto* loop = as<For>(unit.statements[0]);
     if (loop == nullptr) return 0;
-    if (is_parallel(*loop) || bounds_load(*loop) || as_integer(loop->step).value_or(0) == 0)
+    if (is_parallel(*loop) || bounds_load(*loop) || loop_over_rounds(unit.statements[0]) != nullptr ||
+        as_integer(loop->step).value_or(0) == 0)
       return *(unit.microseconds = microseconds_alone(unit.statements[0], facts_, values_));
     Facts inside = facts_;
     inside.ranges[loop->index->name] = range_of(*loop, facts_.ranges);
@@ -260,7 +279,7 @@ class Partitioner {
     const double alone = plan ? (fair ? fair : plan)->choice.microseconds : INFINITY;
     if (!is_lean && !is_lone_product && wanted_ != false) {
       Names names = names_;
-      std::optional<Pieces> pieces = cut_into_pieces(*graph, facts_, values_, settings_, names);
+      std::optional<Pieces> pieces = cut_into_pieces(*graph, unit.statements, facts_, values_, settings_, names);
       if (pieces && (wanted_ == true || pieces->microseconds * worth_cutting < std::min(alone, apart()))) {
         names_ = std::move(names);
         return pieces;
@@ -326,7 +345,15 @@ class Partitioner {
 Block partition_block(const Block& block, const Facts& facts, const Integers& values, const Settings& settings,
                       const std::string& stem, Names& names, Partition& partition) {
   if (!is_gpu(*facts.target) || std::ranges::none_of(block, may_hold_product)) return block;
-  Partitioner partitioner(block, facts, values, settings, names);
+  Facts inside = facts;
+  Integers known = values;
+  Block prepared;
+  for (const Stmt& stmt : block) {
+    const std::optional<Block> nests = as_liftable_nests(stmt, facts, names);
+    for (const Stmt& made : nests.value_or(Block())) learn_from(made, inside, known);
+    append(prepared, nests.value_or(Block{stmt}));
+  }
+  Partitioner partitioner(prepared, inside, values, settings, names);
   partitioner.merge_all();
   Block result;
   for (const Unit& unit : partitioner.units()) {

@@ -7,7 +7,9 @@
 #include "analysis/graph/nodes.h"
 #include "schedule/estimate/counts.h"
 #include "schedule/plan/apart.h"
+#include "schedule/plan/lone.h"
 #include "schedule/plan/masks.h"
+#include "schedule/plan/rounds.h"
 #include "schedule/regions.h"
 
 namespace warploom {
@@ -40,6 +42,21 @@ class PieceSearch {
       : facts_(std::move(facts)), values_(std::move(values)), settings_(settings), names_(names) {}
 
   std::optional<Pieces> by_cuts(const Graph& graph) {
+    std::optional<Pieces> best = by_lookup(graph);
+    if (has_live_product(graph)) keep_faster(best, by_storing(graph));
+    return best;
+  }
+
+ private:
+  std::optional<Pieces> by_lookup(Graph graph) {
+    for (const std::string& name : live_nodes(graph)) {
+      if (const auto all = separate_lookup(graph, name, facts_.buffers, facts_.ranges))
+        return storing(std::move(graph), {*all});
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Pieces> by_storing(const Graph& graph) {
     const std::vector<std::string> live = live_nodes(graph);
     std::vector<std::string> plain;
     std::vector<std::string> last;
@@ -71,7 +88,6 @@ class PieceSearch {
     return best;
   }
 
- private:
   /// The statements, each as a launch of its own.
   Pieces as_nests(const Block& statements) {
     Pieces nests = {{{statements}}};
@@ -200,10 +216,22 @@ bool repeats_no_product(const LaunchPlan& plan) {
   });
 }
 
-std::optional<Pieces> cut_into_pieces(const Graph& graph, const Facts& facts, const Integers& values,
-                                      const Settings& settings, Names& names) {
-  if (!has_live_product(graph) || graph.rounds) return std::nullopt;
-  return PieceSearch(facts, values, settings, names).by_cuts(graph);
+std::optional<Pieces> cut_into_pieces(const Graph& graph, const Block& statements, const Facts& facts,
+                                      const Integers& values, const Settings& settings, Names& names) {
+  if (!graph.rounds) return PieceSearch(facts, values, settings, names).by_cuts(graph);
+  const std::optional<Block> nests = split_rounds(statements.at(0), names);
+  if (!nests) return std::nullopt;
+  Pieces pieces = {{{*nests}}};
+  Facts inside = facts;
+  Integers known = values;
+  for (const Stmt& stmt : *nests) {
+    learn_from(stmt, inside, known);
+    if (as<For>(stmt) == nullptr) continue;
+    const std::optional<LaunchPlan> plan = plan_lone_product(stmt, inside, known, {});
+    if (!plan) return std::nullopt;
+    pieces.microseconds += plan->choice.microseconds;
+  }
+  return pieces;
 }
 
 }  // namespace warploom

@@ -25,7 +25,7 @@ bool repeats_no_product(const LaunchPlan& plan);
 
 /// The fastest way found to compute the graph in several launches, by storing a few of its values and computing others
 /// twice. It is for a graph that fits no one plan, or only a wasteful one.
-std::optional<Pieces> cut_into_pieces(const Graph& graph, const Facts& facts, const Integers& values,
-                                      const Settings& settings, Names& names);
+std::optional<Pieces> cut_into_pieces(const Graph& graph, const Block& statements, const Facts& facts,
+                                      const Integers& values, const Settings& settings, Names& names);
 
 }  // namespace warploom

@@ -66,6 +66,8 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
                                       const Settings& settings);
 
 inline std::vector<Decision> decisions_of(const LaunchPlan& plan) { return plan.decisions; }
+/// At least so many are needed, however often the program repeats a product.
+double multiply_adds_of(const LaunchPlan& plan);
 /// What decides the code beyond the decisions and the facts.
 std::string details_of(const LaunchPlan& plan);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.

@@ -23,7 +23,10 @@ void add_effort(const Expr& expr, const Tiling& tiling, Bits tile, Effort& effor
   std::set<std::string> seen;
   // Only the few tiles on its edge evaluate a mask.
   const Expr inside = rewrite(expr, [&](const Expr& node) {
-    return node->op == Op::select && is_on_indices(node->args[0], tiling) ? node->args[1] : node;
+    return node->op == Op::select && std::ranges::all_of(conjuncts(node->args[0]),
+                                                         [&](const Expr& part) { return bounds_tiles(part, tiling); })
+               ? node->args[1]
+               : node;
   });
   effort.operations += 1 + cost_of(inside) / 2.0;
   visit(expr, [&](const Expr& node) {

@@ -283,7 +283,8 @@ class Ranking {
     const bool splits = choice.split_k > 1;
     if (tiles >= small_limit / choice.split_k || (choice.stream_k && steps >= small_limit >> 10))
       return "there would be too many shares";
-    if (problem_.form->rounds && (splits || choice.stream_k)) return "rows in segments cannot share a tile's terms";
+    if (problem_.form->rounds && (splits || choice.stream_k))
+      return "rows in ranges from data cannot share a tile's terms";
     if (choice.stream_k && (splits || cluster_size(choice) > 1 || choice.finishes_apart))
       return "stream_k goes with no split, cluster or second launch";
     const bool suits_outlet =

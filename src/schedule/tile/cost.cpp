@@ -101,7 +101,6 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
   const double launch = launch_microseconds(*problem.target);
   const TileForm& form = *problem.form;
   const TileCosts& costs = problem.target->costs;
-  const double batch = real(size_of(form.batch));
   double moved =
       problem.traits.epilogue_bytes[2] * real(tiles_of(form, {size_of(form.sides[0]), size_of(form.sides[1])}));
   double packing = 0;
@@ -123,7 +122,9 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
   }
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const double bytes = problem.traits.operands[at].bytes;
-    const double points = batch * real(size_of(form.sides.at(form.operands[at].side))) * real(size_of(form.depth));
+    double points = real(size_of(form.sides.at(form.operands[at].side))) * real(size_of(form.depth));
+    for (const FormIndex& index : form.batch)
+      points *= mentions(form.operands[at].factor, index.name) ? real(index.size) : 1;
     const double elements = problem.traits.operands[at].packed_elements;
     const double packed = (elements > 0 ? elements : points) * bytes_of(form.type);
     const bool is_packed = fetch_for(problem, choice, at).packed;

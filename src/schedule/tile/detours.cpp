@@ -25,20 +25,6 @@ Expr declare_over(LaunchBuilder& builder, const std::string& stem, Type type, co
   return load(buffer.name, buffer.type, subscripts);
 }
 
-Block loops_over(const Group& indices, Block body, LoopKind kind = LoopKind::map) {
-  for (const FormIndex& index : indices) {
-    body = {{For{variable(index.name), constant(Type::i64, 0), cast(Type::i64, index.extent), constant(Type::i64, 1),
-                 body, kind}}};
-  }
-  return body;
-}
-
-Block launch_nest(LaunchBuilder& builder, const std::string& job, const Block& nest, const Facts& facts,
-                  const Integers& values) {
-  const std::string name = builder.names->fresh(builder.launch.name + "_" + job);
-  return apply_nest(nest, choose_nest(nest, facts, values, {}), facts, name, *builder.names);
-}
-
 Group points_of(const TileForm& form) {
   Group indices = form.sides[1];
   for (const Group* group : {form.sides.data(), &form.batch})
@@ -110,6 +96,20 @@ void join_last_repacks(LaunchBuilder& builder) {
 }
 
 }  // namespace
+
+Block loops_over(const Group& indices, Block body, LoopKind kind) {
+  for (const FormIndex& index : indices) {
+    body = {{For{variable(index.name), constant(Type::i64, 0), cast(Type::i64, index.extent), constant(Type::i64, 1),
+                 body, kind}}};
+  }
+  return body;
+}
+
+Block launch_nest(LaunchBuilder& builder, const std::string& job, const Block& nest, const Facts& facts,
+                  const Integers& values) {
+  const std::string name = builder.names->fresh(builder.launch.name + "_" + job);
+  return apply_nest(nest, choose_nest(nest, facts, values, {}), facts, name, *builder.names);
+}
 
 View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand, const Fetch& fetch,
             const Integers& values) {

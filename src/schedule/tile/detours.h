@@ -6,6 +6,12 @@ namespace warploom {
 
 // Launches around a product, which move its operands and results through aligned workspace.
 
+/// A loop for each index, the first innermost.
+Block loops_over(const Group& indices, Block body, LoopKind kind = LoopKind::map);
+/// Host statements that run plain loops, in a launch named after the builder's and the job.
+Block launch_nest(LaunchBuilder& builder, const std::string& job, const Block& nest, const Facts& facts,
+                  const Integers& values);
+
 /// Adds a launch that writes the operand to workspace, and returns the element that then stands for it.
 View repack(LaunchBuilder& builder, const TileForm& form, const Operand& operand, const Fetch& fetch,
             const Integers& values);

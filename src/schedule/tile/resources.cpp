@@ -129,7 +129,7 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     return "a bulk copy cannot clip the positions of a window";
   }
   if (problem.form->rounds && (choice.teams > 1 || cluster_size(choice) > 1))
-    return "rows in segments take neither teams nor clusters";
+    return "rows in ranges from data take neither teams nor clusters";
   if (!atom.reads_shared && (choice.teams > 1 || cluster_size(choice) > 1))
     return "teams and clusters need bulk copies";
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
