@@ -67,7 +67,7 @@ Kernel hoist_maps(Kernel kernel, LoopKind past);
 Kernel promote_accumulators(Kernel kernel);
 
 /// Gives a reduction its own nest and temporary, if a loop around it only repeats it, or if it is a product of narrow
-/// matrices that its surroundings keep from being a contraction.
+/// matrices that its surroundings keep from being a product.
 Kernel outline_reductions(Kernel kernel);
 
 /// Where two of the program's nests compute the same temporary, keeps the first.

@@ -55,8 +55,7 @@ Diagnosis diagnose_product(const CountedProduct& product, const Settings& settin
   }
   if (!product.uneven_index.empty()) {
     return {fmt::format("the range of {} depends on data or on another index", product.uneven_index),
-            "give each product a loop of its own, with a `var` between them; or run over the whole axis, and put the "
-            "condition on one factor: `(a[m, k] if c else 0) * b[k, n]`"};
+            "name the product with `let` over whole axes, and apply the range where that is used"};
   }
   return {"the statements around it cannot be cut into tiles",
           "compute it in a statement of its own, into a `var`, with plain subscripts on both factors"};

@@ -99,6 +99,12 @@ def test_a_gather_inside_a_mask_is_checked_only_where_that_holds():
         kernel(*inputs.values())
 
 
+def test_a_wide_tile_with_scales_is_multiplied_in_halves():
+    path, case = SM_90.with_settings(tile="128x256x128"), CASES["scales_on_terms"]
+    assert path.kernel(case.text).ir("tiles", sizes=case.small).count("mma short_sum") == 2
+    check_case("scales_on_terms", path)
+
+
 @pytest.mark.parametrize("scale", [-0.1, 0.0, 30.0])
 def test_a_scale_outside_the_maximum_may_have_any_sign(scale):
     case = CASES["attention_layers"]

@@ -95,8 +95,12 @@ std::optional<Layout> matching_layout(const TileLaunch& tiles, const Expr& eleme
     const std::string axis = axis_in(element->args[dimension], tiles.scope);
     const auto same = std::ranges::find(known->args, axis, [&](const Expr& arg) { return axis_in(arg, tiles.scope); });
     if (same == known->args.end()) return std::nullopt;
-    const auto part = leading_part(source.layout.dimensions[same - known->args.begin()],
-                                   as_integer(buffer_of(tiles, element).shape[dimension]).value_or(0));
+    Digits digits = source.layout.dimensions[same - known->args.begin()];
+    const std::int64_t extent = as_integer(buffer_of(tiles, element).shape[dimension]).value_or(0);
+    // A tile that is wider than any product holds its parts one after another.
+    if (extent > extent_of(digits))
+      digits.insert(digits.begin(), {Place::slot, extent / extent_of(digits), slots_of(source.layout)});
+    const auto part = leading_part(digits, extent);
     if (!part) return std::nullopt;
     layout.dimensions.push_back(*part);
   }

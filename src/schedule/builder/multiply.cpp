@@ -95,7 +95,7 @@ void multiply_in_flight(LaunchBuilder& builder, const Slices& slices, Products& 
 
 /// Adds a step's scaled sum to the whole. Scales meet the sum one by one, since their product may be out of range
 /// where no term is. If they are the same all along a row, only such a row need pay for that.
-Block add_scaled(const Expr& whole, const Expr& step_sum, Factors scale) {
+Block add_scaled(LaunchBuilder& builder, const Expr& whole, const Expr& step_sum, Factors scale) {
   const Type type = whole->type;
   const Expr sum = scale.negated ? unary(Op::negate, cast(type, step_sum)) : cast(type, step_sum);
   const auto divided = [&](Expr value) {
@@ -108,20 +108,64 @@ Block add_scaled(const Expr& whole, const Expr& step_sum, Factors scale) {
   scale.factors.pop_back();
   scale.factors.insert(scale.factors.begin(), sum);
   const Expr in_turn = fused_multiply_add(divided(product_of(scale.factors, type)), last, whole);
-  if (all == last || type != Type::f32 || mentions(all, whole->args[1]->name)) return {{Map{{whole}, in_turn}}};
+  if (all == last || type != Type::f32 || mentions(all, step_sum->args[1]->name)) return {{Map{{whole}, in_turn}}};
 
   const Expr size = unary(Op::abs, all);
   // Rows past the edge have a scale of zero. Operators that short-circuit would become branches.
   const Expr too_small = binary(Op::bit_and, less(size, real_constant(type, std::numeric_limits<float>::min())),
                                 binary(Op::not_equal, first, 0));
   const Expr is_out = binary(Op::bit_or, less(real_constant(type, std::numeric_limits<float>::max()), size), too_small);
-  return {{Map{{whole, is_out}, in_turn}}, {Map{{whole}, fused_multiply_add(sum, select(is_out, 0, all), whole)}}};
+  // Statements that do not touch the sums run while the product does.
+  Block block;
+  const Expr flag = declare_tile(builder, block, "is_out_of_range", type, Space::registers, {whole->args[0]});
+  const Expr joint = declare_tile(builder, block, "joint_scale", type, Space::registers, {whole->args[0]});
+  append(block, {{Map{{flag}, cast(type, is_out)}},
+                 {Map{{joint}, select(is_out, 0, all)}},
+                 {Map{{whole}, fused_multiply_add(sum, joint, whole)}},
+                 {Map{{whole, binary(Op::not_equal, flag, 0)}, in_turn}}});
+  return block;
+}
+
+/// A sum that has a scale, or whose atom loses bits, starts anew in each step and is then added to the whole. Loads of
+/// scales go to `loads`.
+Block promote(LaunchBuilder& builder, const ProductStep& step, const Expr& whole, const Expr& step_sum,
+              const Expr& scale, Block& loads, Held& held) {
+  if (!scale) return {{Map{{whole}, step_sum, Op::add}}};
+  return add_scaled(builder, whole, step_sum, hold_scale(builder, step, scale, loads, held));
+}
+
+/// One short sum serves the tile's columns a part at a time, which leaves the registers for a wider tile.
+Block multiply_in_parts(LaunchBuilder& builder, const ProductStep& whole) {
+  const Atom& atom = *whole.choice.atom;
+  const Frame outer = builder.frame;
+  const Group& columns = whole.form.sides[1];
+  ProductStep step = whole;
+  step.axes[1] = add_axis(builder, builder.names->fresh("part_column"), atom.n);
+  Block block;
+  const Expr sum =
+      declare_tile(builder, block, "short_sum", atom.accumulator, Space::registers, {step.axes[0], step.axes[1]});
+  Held held;
+  for (int first = 0; first < step.choice.n; first += atom.n) {
+    const Substitution in_part = {{whole.axes[1]->name, step.axes[1] + first}};
+    block.push_back({Map{{sum}, constant(sum->type, 0)}});
+    block.push_back({Mma{sum, step.tiles[0], substitute(step.tiles[1], in_part), atom.name, step.choice.warps}});
+    place_group(builder.frame, columns, {atom.n}, {outer.places.at(columns[0].name).origin + first}, step.axes[1],
+                true);
+    std::erase_if(held, [&](const auto& entry) { return mentions(entry.first, columns); });
+    Block promotion = promote(builder, step, substitute(whole.accumulators[0], in_part), sum,
+                              step.form.products[0].scale, block, held);
+    append(block, std::move(promotion));
+  }
+  builder.frame = outer;
+  return block;
 }
 
 }  // namespace
 
 Products build_products(LaunchBuilder& builder, const ProductStep& step) {
   const Atom& atom = *step.choice.atom;
+  if (atom.reads_shared && atom.n * step.choice.warps[1] < step.choice.n)
+    return {.step = multiply_in_parts(builder, step)};
   Slices slices = {.step = &step, .axis = step.depth, .extent = step.slice, .sums = step.accumulators};
   slices.count = step.choice.k / slices.extent;
   if (slices.count > 1) slices.axis = add_axis(builder, builder.names->fresh("term"), slices.extent);
@@ -129,7 +173,6 @@ Products build_products(LaunchBuilder& builder, const ProductStep& step) {
   for (std::size_t at = 0; at < step.tiles.size(); ++at)
     slices.held.push_back(step.fetches[at].computed ? hold_for_step(builder, step, at, products) : Held());
 
-  // A sum that has a scale, or whose atom loses bits, starts anew in each step and is then added to the whole.
   Block promotions;
   // Loads that went ahead of an asynchronous product would hold it up, and behind it they are hidden.
   Block& scales = atom.reads_shared ? promotions : products.step;
@@ -139,9 +182,9 @@ Products build_products(LaunchBuilder& builder, const ProductStep& step) {
     Expr& sum = slices.sums[at];
     sum = declare_tile(builder, products.step, "short_sum", atom.accumulator, Space::registers, sum->args);
     products.step.push_back({Map{{sum}, constant(sum->type, 0)}});
-    const Expr& whole = step.accumulators[at];
-    append(promotions, scale ? add_scaled(whole, sum, hold_scale(builder, step, scale, scales))
-                             : Block{{Map{{whole}, sum, Op::add}}});
+    Held held;
+    Block promotion = promote(builder, step, step.accumulators[at], sum, scale, scales, held);
+    append(promotions, std::move(promotion));
   }
   if (atom.reads_shared) {
     multiply_in_flight(builder, slices, products);

@@ -42,8 +42,9 @@ Held hold_for_step(LaunchBuilder& builder, const ProductStep& step, std::size_t 
 /// Works out a slice of a computed operand from its shared tile. Terms past the end are zero.
 Block compute_slice(LaunchBuilder& builder, const ProductStep& step, std::size_t at, Held held, const Slice& slice,
                     const Expr& into);
-/// Fetches what a product's scale reads in this step, and returns its factors in terms of tiles.
-Factors hold_scale(LaunchBuilder& builder, const ProductStep& step, const Expr& scale, Block& block);
+/// Fetches what a product's scale reads in this step, unless it is `held` already, and returns its factors in terms of
+/// tiles.
+Factors hold_scale(LaunchBuilder& builder, const ProductStep& step, const Expr& scale, Block& block, Held& held);
 
 // repair.cpp
 

@@ -90,15 +90,16 @@ Block compute_slice(LaunchBuilder& builder, const ProductStep& step, std::size_t
   return block;
 }
 
-Factors hold_scale(LaunchBuilder& builder, const ProductStep& step, const Expr& scale, Block& block) {
+Factors hold_scale(LaunchBuilder& builder, const ProductStep& step, const Expr& scale, Block& block, Held& held) {
   const TileForm& form = step.form;
   // The scale is the same for all of a step's terms.
   Frame frame = builder.frame;
   place_group(frame, {form.depth[0]}, {1}, {frame.places.at(form.depth[0].name).origin}, 0);
   frame.clips.erase(form.depth[0].name);
-  Held held;
-  for (const Expr& element : sure_loads(scale, form))
+  for (const Expr& element : sure_loads(scale, form)) {
+    if (std::ranges::count(held, element, &Held::value_type::first) > 0) continue;
     held.emplace_back(element, read_tile(builder, block, element, form, frame, {step.axes[0], step.axes[1]}));
+  }
   Factors parts = factors_of(scale);
   for (std::vector<Expr>* list : {&parts.factors, &parts.divisors}) {
     for (Expr& part : *list) {

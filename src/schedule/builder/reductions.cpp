@@ -271,19 +271,21 @@ Block merge_parts(PlanBuilder& builder, const PlanStep& loop, const Share& share
     publish.push_back({Copy{{own, view.where}, {total}}});
     gather.push_back({Map{{total}, identity_of(value.op, total->type)}});
     const Task& task = plan.tiling.tasks[at];
-    are_plain = are_plain && value.kind == TileValue::Kind::product && value.online == Online::no;
-    if (are_plain) elements += std::int64_t{plan.choice.tiles[task.rows]} * plan.choice.tiles[task.columns];
+    are_plain = are_plain && value.online == Online::no;
+    if (total->args.size() > 1)
+      elements += std::int64_t{plan.choice.tiles[task.rows]} * plan.choice.tiles[task.columns];
   }
   const auto count = as_integer(share.count);
   for (const bool are_online : {false, true}) {
     Block merge = merge_part(builder, parts, are_online);
     if (merge.empty()) continue;
-    gather.push_back({For{.index = other,
-                          .begin = 0,
-                          .end = share.count,
-                          .step = 1,
-                          .body = std::move(merge),
-                          .unrolled = are_plain && count && *count * elements <= most_unrolled_elements}});
+    gather.push_back(
+        {For{.index = other,
+             .begin = 0,
+             .end = share.count,
+             .step = 1,
+             .body = std::move(merge),
+             .unrolled = are_plain && elements > 0 && count && *count * elements <= most_unrolled_elements}});
   }
   for (Block* block : {&publish, &gather}) {
     if (!count) *block = {{If{less(1, share.count), *block}}};

@@ -36,8 +36,12 @@ std::vector<Expr> elements_in(const Tiling& tiling) {
   return elements;
 }
 
-/// Puts first the dimension that is nearest to contiguous in the first array that tells them apart.
-void sort_by_stride(Group& dims, const std::vector<Expr>& elements, const Facts& facts, const Integers& values) {
+/// Puts first the dimension that is nearest to contiguous in the first array that tells them apart. Arrays that have
+/// them all go before those that are only scales.
+void sort_by_stride(Group& dims, std::vector<Expr> elements, const Facts& facts, const Integers& values) {
+  std::ranges::stable_partition(elements, [&](const Expr& element) {
+    return std::ranges::all_of(dims, [&](const FormIndex& dim) { return mentions(element, dim.name); });
+  });
   std::ranges::stable_sort(dims, {}, [&](const FormIndex& dim) {
     std::vector<std::int64_t> strides;
     for (const Expr& element : elements) {

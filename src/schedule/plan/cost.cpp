@@ -138,7 +138,8 @@ class TileCost {
       spent_.starved += trips * 2 * product_latency * 4 / choice_.warps;
       // A scale that changes along a tile's row is applied to each sum apart.
       const std::int64_t period = period_along(scale, product.form.sides[1][0].name);
-      if (period % extent_along(tile, 1) != 0) spent_.arithmetic += 3 * trips * sums / operations_per_cycle;
+      if (period % (atom.reads_shared ? atom.n * tile.warps[1] : extent_along(tile, 1)) != 0)
+        spent_.arithmetic += 3 * trips * sums / operations_per_cycle;
     }
     for (std::size_t side = 0; side < 2; ++side) {
       const double elements = 1.0 * extent_along(tile, side) * tile.k;

@@ -74,6 +74,21 @@ bool lines_up(const Atom& atom, bool swapped) {
 /// Rows that lie along lanes make a thread's own sums neighbours in a row.
 bool is_swapped(const Atom& atom) { return !atom.reads_shared && atom.c.dimensions[1].back().place == Place::lane; }
 
+bool is_promoted(const TiledProduct& product, const Nesting& nesting, const Atom& atom) {
+  return has_scale(product.form) || (atom.promote_every != 0 && has(nesting.loops, product.depth));
+}
+
+/// The columns that one instruction takes. A promoted sum would need the registers of the widest tile twice, so that
+/// one is multiplied in halves.
+int columns_of_atom(const Tiling& tiling, const TiledProduct& product, const Nesting& nesting, const Atom& atom,
+                    int columns) {
+  constexpr int widest = 256;
+  const auto is_plain = [](const Operand& operand) { return static_cast<bool>(operand.source.element); };
+  const bool may_halve = columns == widest && std::ranges::all_of(product.form.operands, is_plain) &&
+                         tiling.axes[tiling.tasks[product.value].columns].dims.size() == 1;
+  return may_halve && is_promoted(product, nesting, atom) ? columns / 2 : columns;
+}
+
 /// Finds the product's atom, and how the warps cover its tile.
 bool cover_tile(const PlanProblem& problem, const Nesting& nesting, std::size_t at, const PlanChoice& choice,
                 TileChoice& tile) {
@@ -89,7 +104,8 @@ bool cover_tile(const PlanProblem& problem, const Nesting& nesting, std::size_t 
     return false;
   const int across = choice.warps / down;
   const auto atom = std::ranges::find_if(problem.atoms[at], [&](const Atom* own) {
-    return (family.reads_shared ? own->n * across == columns : own->n == family.n) && own->m == family.m &&
+    const int at_once = across > 1 ? columns : columns_of_atom(*problem.tiling, product, nesting, *own, columns);
+    return (family.reads_shared ? own->n * across == at_once : own->n == family.n) && own->m == family.m &&
            own->strategy == family.strategy;
   });
   if (atom == problem.atoms[at].end() || columns % (across * (swapped ? (*atom)->m : (*atom)->n)) != 0) return false;
@@ -300,9 +316,8 @@ class RegisterCount {
     const std::size_t position = product_at(tiling_, at);
     const TiledProduct& product = tiling_.products[position];
     const auto& [tile, fetches] = choice_.products[position];
-    const bool is_promoted =
-        has_scale(product.form) || (tile.atom->promote_every != 0 && has(nesting_.loops, product.depth));
-    int registers = is_promoted ? elements_of(task.rows, task.columns) : 0;
+    const int parts = tile.atom->reads_shared ? tile.n / tile.atom->n / tile.warps[1] : 1;
+    int registers = is_promoted(product, nesting_, *tile.atom) ? elements_of(task.rows, task.columns) / parts : 0;
     for (std::size_t side = 0; side < 2; ++side) {
       const int elements = elements_of(axis_of_side(tiling_, product, side), product.depth);
       if (product.on_chip.at(side)) registers += elements * (bytes_of(product.form.type) + bytes) / 4;

@@ -284,10 +284,10 @@ std::optional<TileSchedule> choose_for(Outlet outlet, const TileForm& form, cons
 
 }  // namespace
 
-std::optional<TileSchedule> choose_tiles(const LoneProduct& contraction, const Facts& facts, const Integers& values,
+std::optional<TileSchedule> choose_tiles(const LoneProduct& lone, const Facts& facts, const Integers& values,
                                          const Settings& settings) {
   if (settings.contains("mma") && settings.at("mma") == "none") return std::nullopt;
-  const std::optional<TileForm> form = form_of(contraction, facts, values);
+  const std::optional<TileForm> form = form_of(lone, facts, values);
   if (!form || (is_too_small(*form) && !settings.contains("mma"))) return std::nullopt;
   if (is_vector_by_long_rows(*form, facts) && !fixes_tiles(settings)) return std::nullopt;
   const auto finish = word_setting(settings, "finish", {"fused", "apart"});

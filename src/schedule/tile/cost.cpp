@@ -7,7 +7,7 @@
 namespace warploom {
 namespace {
 
-constexpr double segment_cycles = 50;
+constexpr double round_cycles = 50;
 
 /// What one more launch adds to a call, beyond its work.
 double launch_microseconds(const Target& target) {
@@ -188,12 +188,12 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   const double meeting = meets ? meeting_cycles(problem, choice, 1, choice.split_k) : 0;
   double finish = finish_cycles(problem, choice) + meeting + classes.head_cycles;
   if (form.rounds) {
-    // A tile is summed once more for each segment that starts inside it.
+    // A tile is summed once more for each round that starts inside it.
     const double tiles =
         real(form.sides.at(side_of(choice, 0))[0].name == form.rounds->index ? counts.rows : counts.columns);
     const double extra = real(size_of(form.batch) - 1) / tiles;
     const double visits = 1 + std::max(extra, std::min(std::ceil(extra), 1 / waves));
-    loop = loop * visits + segment_cycles * real(size_of(form.batch));
+    loop = loop * visits + round_cycles * real(size_of(form.batch));
     finish *= visits;
   }
   const double alone = loop + finish + (choice.atom->reads_shared ? 0 : fetch_latency);

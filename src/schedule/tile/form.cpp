@@ -105,11 +105,11 @@ void sort_group(const TileForm& form, Group& group, const Facts& facts, const In
 
 /// Takes the products' factors as narrow as they can be, with scales that are constant along `index`. Returns false
 /// unless all are then of one type.
-bool add_products(TileForm& form, const LoneProduct& contraction, std::size_t first, const std::string& index,
+bool add_products(TileForm& form, const LoneProduct& lone, std::size_t first, const std::string& index,
                   const Target& target) {
   form.operands.clear();
   form.products.clear();
-  for (const Product& product : contraction.products) {
+  for (const Product& product : lone.products) {
     const auto [a, b, scale] = index.empty() ? ScaledProduct{product.a, product.b} : narrowed(product, index, target);
     if (form.products.empty()) form.type = a->type;
     if (a->type != form.type || b->type != form.type) return false;
@@ -252,35 +252,31 @@ std::string contiguous_index(const Expr& element, const TileForm& form, const Fa
   return {};
 }
 
-std::optional<TileForm> form_of(LoneProduct contraction, const Facts& facts, const Integers& values) {
+std::optional<TileForm> form_of(LoneProduct lone, const Facts& facts, const Integers& values) {
   TileForm form;
-  split_divided_index(contraction, values, form.premises);
+  split_divided_index(lone, values, form.premises);
   std::vector<Expr> premises = facts.premises;
   premises.insert(premises.end(), form.premises.begin(), form.premises.end());
   // A factor that is padded anew in each round would be repacked for each.
-  if (pad_factors(contraction, facts.buffers, facts.ranges, std::move(premises)) && contraction.rounds)
-    return std::nullopt;
-  form.stored = contraction.stored;
-  form.masks_terms = contraction.masks_terms;
-  if (contraction.rows.empty() || contraction.columns.empty() ||
-      !read_group(contraction.batch, facts, values, form.batch) ||
-      !read_group(contraction.rows, facts, values, form.sides[0]) ||
-      !read_group(contraction.columns, facts, values, form.sides[1]) ||
-      !read_group(contraction.depth, facts, values, form.depth)) {
+  if (pad_factors(lone, facts.buffers, facts.ranges, std::move(premises)) && lone.rounds) return std::nullopt;
+  form.stored = lone.stored;
+  form.masks_terms = lone.masks_terms;
+  if (lone.rows.empty() || lone.columns.empty() || !read_group(lone.batch, facts, values, form.batch) ||
+      !read_group(lone.rows, facts, values, form.sides[0]) || !read_group(lone.columns, facts, values, form.sides[1]) ||
+      !read_group(lone.depth, facts, values, form.depth)) {
     return std::nullopt;
   }
-  form.results = contraction.results;
+  form.results = lone.results;
   const std::string inner = contiguous_index(form.results[0].target, form, facts);
   const std::size_t first = mentions(variable(inner), form.sides[0]) ? 1 : 0;
   if (first == 1) std::swap(form.sides[0], form.sides[1]);
   const auto narrows_along = [&](const FormIndex& index) {
-    return index.size >= 16 && add_products(form, contraction, first, index.name, *facts.target) &&
-           is_narrow(form.type);
+    return index.size >= 16 && add_products(form, lone, first, index.name, *facts.target) && is_narrow(form.type);
   };
-  if (std::ranges::none_of(form.depth, narrows_along) && !add_products(form, contraction, first, "", *facts.target))
+  if (std::ranges::none_of(form.depth, narrows_along) && !add_products(form, lone, first, "", *facts.target))
     return std::nullopt;
   if (has_long_axis(form, facts, values) || (form.masks_terms && has_scale(form))) return std::nullopt;
-  form.rounds = contraction.rounds;
+  form.rounds = lone.rounds;
   widen_groups(form, facts);
   for (Group* group : groups_of(form)) {
     while (merge_two(form, *group, facts)) {
@@ -294,8 +290,8 @@ std::optional<TileForm> form_of(LoneProduct contraction, const Facts& facts, con
   const auto steady = std::ranges::find_if(form.depth, [&](const FormIndex& i) { return is_scale_steady(form, i); });
   if (steady == form.depth.end()) return std::nullopt;
   std::rotate(form.depth.begin(), steady, steady + 1);
-  Group& pooled = form.sides.at(contraction.pools_rows ? first : 1 - first);
-  for (const auto& [name, extent] : contraction.pool)
+  Group& pooled = form.sides.at(lone.pools_rows ? first : 1 - first);
+  for (const auto& [name, extent] : lone.pool)
     pooled.push_back({.name = name, .extent = extent, .size = extent->integer, .is_pooled = true});
   if (size_of(pooled) >= small_limit || !arrange_windows(form, facts)) return std::nullopt;
   for (Operand& operand : form.operands) find_raw(form, operand);

@@ -5,7 +5,7 @@
 
 namespace warploom {
 
-/// An index of a contraction, or several that nest densely in every array and so count as one.
+/// An index of a product, or several that nest densely in every array and so count as one.
 struct FormIndex {
   std::string name;
   Expr extent;
@@ -38,7 +38,7 @@ struct FormProduct {
   Expr scale;  ///< If present, multiplies each term. It changes only between blocks of the innermost depth index.
 };
 
-/// A contraction as the tiler wants it. The first result is contiguous along the columns if along either side.
+/// A product as the tiler wants it. The first result is contiguous along the columns if along either side.
 struct TileForm {
   Group batch;
   std::array<Group, 2> sides;
@@ -56,7 +56,7 @@ struct TileForm {
 };
 
 /// Empty unless it has rows and columns, and every group's size is known to be positive and to fit an `i32`.
-std::optional<TileForm> form_of(LoneProduct contraction, const Facts& facts, const Integers& values);
+std::optional<TileForm> form_of(LoneProduct lone, const Facts& facts, const Integers& values);
 
 /// The form whose one operand is the plain read of `operand.raw`, with a term for each element of it.
 TileForm staged_form(const TileForm& form, const Operand& operand);

@@ -22,7 +22,7 @@ struct TilePlace {
   std::int64_t box = 1;
 };
 
-/// Where a tile lies in a contraction.
+/// Where a tile lies in a product.
 struct Frame {
   std::map<std::string, TilePlace> places;
   Substitution indices;               ///< Each index, as an `i32` origin plus a digit of a tile axis.
@@ -36,9 +36,9 @@ void place_group(Frame& frame, const Group& group, const Boxes& boxes, const std
 
 /// Parts of an expression, each with the tile's element that stands for it.
 using Held = std::vector<std::pair<Expr, Expr>>;
-/// An expression of the contraction's indices, as one of the tile's axes.
+/// An expression of the product's indices, as one of the tile's axes.
 Expr over_tiles(const Expr& expr, const Frame& frame, const Ranges& ranges, const Held& held);
-/// Whether such an expression still reads memory that exists only for the contraction's own points.
+/// Whether such an expression still reads memory that exists only for the product's own points.
 bool reads_at_each_point(const Expr& value, const Facts& facts);
 /// Likewise for an access or its condition, with `i32` subscripts.
 Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges);
@@ -46,7 +46,7 @@ Expr in_frame(const Expr& expr, const Frame& frame, const Ranges& ranges);
 Expr clip_of(const std::vector<const Group*>& groups, const Frame& frame);
 /// That a point of the tile is stored; absent if all are.
 Expr clip_of_results(const TileForm& form, const Frame& frame, const Ranges& ranges);
-/// An access that no shared tile stages, clipped to the contraction's points.
+/// An access that no shared tile stages, clipped to the product's points.
 View point_view(const Expr& element, const TileForm& form, const Frame& frame, const Ranges& ranges);
 /// An operand's tile. Terms past the depth are zero. Rows past the end feed only results that are dropped, so they
 /// are just kept inside the array.

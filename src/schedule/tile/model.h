@@ -10,7 +10,7 @@ namespace warploom {
 /// What the form's results stand for.
 enum class Outlet : std::uint8_t { results, packed_results, shares };
 
-/// One contraction on one target, and what the user has fixed.
+/// One product on one target, and what the user has fixed.
 struct TileProblem {
   const Target* target = nullptr;
   const TileForm* form = nullptr;

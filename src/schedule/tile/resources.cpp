@@ -360,7 +360,7 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
   constexpr std::int64_t bookkeeping = 1024;
   const std::int64_t budget = std::min(
       target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
-  // Without a producer, the epilogue reuses the stages' memory, unless the block goes on to another item or segment.
+  // Without a producer, the epilogue reuses the stages' memory, unless the block goes on to another item or round.
   const std::int64_t room =
       (has_producer || choice.stream_k || problem.form->rounds ? budget - staging - 384 : budget) / stage;
   std::int64_t useful = has_producer ? 12 : target.async_copy ? 4 : 2;

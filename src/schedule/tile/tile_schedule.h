@@ -17,7 +17,7 @@ struct RowClasses {
 /// The choices that the cost model compares.
 struct TileChoice {
   const Atom* atom = nullptr;
-  bool swapped = false;  ///< The atom's rows run along the contraction's columns.
+  bool swapped = false;  ///< The atom's rows run along the product's columns.
   int m = 0;             ///< The tile, along the atom's rows, its columns and the depth.
   int n = 0;
   int k = 0;
@@ -70,8 +70,8 @@ struct TileSchedule {
   Estimator estimator;
 };
 
-/// Empty if the contraction is better left to the schedule for plain loops. Throws if a setting cannot hold.
-std::optional<TileSchedule> choose_tiles(const LoneProduct& contraction, const Facts& facts, const Integers& values,
+/// Empty if the product is better left to the schedule for plain loops. Throws if a setting cannot hold.
+std::optional<TileSchedule> choose_tiles(const LoneProduct& lone, const Facts& facts, const Integers& values,
                                          const Settings& settings);
 
 inline int cluster_size(const TileChoice& choice) { return choice.cluster[0] * choice.cluster[1]; }

@@ -13,7 +13,7 @@ struct Traits {
   bool splits_sectors = false;       ///< Its rows are short, and end inside a sector of the cache.
   std::int64_t row_alignment = 128;  ///< Bytes, up to a cache line, that divide the distance between its rows.
   bool straddles = false;            ///< Its rows are long, and aligned to 16 or 32 bytes only.
-  double bytes = 0;                  ///< That the contraction reads or writes of it.
+  double bytes = 0;                  ///< That the product reads or writes of it.
   int operations = 0;  ///< For each element of a computed operand, whose other traits are those of its raw load.
   /// Of a result whose rows are a few elements long, and continue along the other side: lanes then share sectors.
   bool interleaves = false;
