@@ -11,7 +11,21 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # A folder includes only from itself and those before it.
-LAYERS = ["ir", "target", "frontend", "analysis", "common", "lower", "schedule", "emit", "runtime", "sim", "api", "cli"]
+LAYERS = [
+    "ir",
+    "target",
+    "frontend",
+    "analysis",
+    "gradient",
+    "common",
+    "lower",
+    "schedule",
+    "emit",
+    "runtime",
+    "sim",
+    "api",
+    "cli",
+]
 
 
 def backward_includes(path: Path) -> Iterator[str]:

@@ -4,10 +4,12 @@
 
 #include <bit>
 
+#include "api/batched.h"
 #include "api/measure.h"
 #include "call.h"
 #include "frontend/einsum.h"
 #include "frontend/parse.h"
+#include "gradient/gradient.h"
 #include "ir/interrupt.h"
 #include "ir/names.h"
 #include "ir/print.h"
@@ -51,6 +53,44 @@ Object load_program(Arguments a) {
   const std::string path = as_path(a[0]);
   const std::string name = as_string(a[1]);
   return make_program(a[2], [&] { return load_kernel(path, name); });
+}
+
+std::vector<std::string> as_strings(PyObject* tuple) {
+  std::vector<std::string> strings;
+  for (Py_ssize_t at = 0; at < PyTuple_Size(tuple); ++at) strings.push_back(as_string(PyTuple_GetItem(tuple, at)));
+  return strings;
+}
+
+/// A derived kernel runs where its source does, and under the same rules for numbers. Other settings are for the
+/// source's own launches.
+Object derived_program(const Program& source, Kernel kernel, PyObject* settings) {
+  ProgramOptions options = source.options();
+  options.settings = as_map(settings, as_string);
+  for (const auto& setting : source.options().settings) {
+    if (setting.first == "deterministic" || setting.first == "math" || setting.first == "tf32")
+      options.settings.insert(setting);
+  }
+  auto handle = interruptibly([&] { return std::make_unique<Handle>(Handle{Program(std::move(kernel), options)}); });
+  return to_capsule(std::move(handle), capsule_name);
+}
+
+Object gradient_program(Arguments a) {
+  const Program& source = handle_of(a[0]).program;
+  const GradientOptions options = {as_strings(a[1]), as_strings(a[2]), as_bool(a[3])};
+  return derived_program(source, interruptibly([&] { return gradient_of(source.kernel(), options); }), a[4]);
+}
+
+Object pass_programs(Arguments a) {
+  const Program& source = handle_of(a[0]).program;
+  const std::vector<std::string> wrt = as_strings(a[1]);
+  Passes passes = interruptibly([&] { return passes_of(source.kernel(), wrt); });
+  return tuple_of(derived_program(source, std::move(passes.forward), a[2]),
+                  derived_program(source, std::move(passes.backward), a[2]));
+}
+
+Object batched_program(Arguments a) {
+  const Program& source = handle_of(a[0]).program;
+  return derived_program(source, batched(source.kernel(), as_strings(a[1])), a[2]);
 }
 
 Object einsum_text(Arguments a) {
@@ -159,6 +199,14 @@ Object mismatches(Arguments a) {
 
 Object to_pairs(const Settings& settings) {
   return to_tuple(settings, [](const auto& pair) { return tuple_of(to_python(pair.first), to_python(pair.second)); });
+}
+
+Object recipe(Arguments a) {
+  const Program& program = handle_of(a[0]).program;
+  const ProgramOptions& options = program.options();
+  return tuple_of(to_python(print(program.kernel())), to_python(options.target),
+                  to_python(std::int64_t{options.emulate}), to_pairs(options.settings),
+                  to_python(std::int64_t{options.use_tuned}));
 }
 
 Object decisions(Arguments a) {
@@ -280,6 +328,10 @@ PyMethodDef method(const char* name) {
 PyObject* create_module() {
   static std::array methods = {method<parse_program, 3>("parse"),
                                method<load_program, 3>("load"),
+                               method<gradient_program, 5>("gradient"),
+                               method<pass_programs, 3>("passes"),
+                               method<batched_program, 3>("batched"),
+                               method<recipe, 1>("recipe"),
                                method<einsum_text, 3>("einsum_source"),
                                method<shapes, 4>("shapes"),
                                method<mismatches, 6>("mismatches"),

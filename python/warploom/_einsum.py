@@ -35,7 +35,7 @@ def einsum(
     watched = is_watched(operands, out)
     if watched and _needs_operator(operands):
         if out is not None:
-            raise Error("einsum cannot take out= while PyTorch differentiates or traces it")
+            raise Error("einsum cannot take out= while PyTorch traces it")
         from warploom.torch_backend.einsum import traced_einsum
 
         return traced_einsum(subscripts, operands, dtype, target, emulate, set)
@@ -51,9 +51,9 @@ def einsum(
 
 
 def _needs_operator(operands: tuple[Any, ...]) -> bool:
-    from warploom._autograd import must_see
+    from warploom._autograd import is_traced
 
-    return must_see(operands)
+    return is_traced(operands)
 
 
 @functools.lru_cache(maxsize=4096)

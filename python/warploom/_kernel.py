@@ -2,9 +2,11 @@ from __future__ import annotations
 
 import functools
 import html
+import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +16,7 @@ from warploom._libraries import is_watched
 
 Sizes = Mapping[str, int]
 Settings = Mapping[str, str | int | bool]
+Names = str | Sequence[str]
 Stage = Literal["loops", "tiles", "threads"]
 
 
@@ -33,10 +36,29 @@ class Options:
 
     @staticmethod
     def of(target: str, emulate: bool, settings: Settings | None, use_tuned: bool = True) -> Options:
-        if not isinstance(settings, Mapping | None):
-            raise TypeError(f"set= takes a dictionary, such as {{'stages': 4}}, not {settings!r}")
-        spelled = {k: ("on" if v else "off") if isinstance(v, bool) else str(v) for k, v in (settings or {}).items()}
-        return Options(target, emulate, spelled, use_tuned)
+        return Options(target, emulate, _spelled(settings), use_tuned)
+
+
+def _spelled(settings: Settings | None) -> dict[str, str]:
+    if not isinstance(settings, Mapping | None):
+        raise TypeError(f"set= takes a dictionary, such as {{'stages': 4}}, not {settings!r}")
+    return {k: ("on" if v else "off") if isinstance(v, bool) else str(v) for k, v in (settings or {}).items()}
+
+
+def _names(names: Names | None, role: str) -> tuple[str, ...]:
+    """Empty stands for all."""
+    if names is None:
+        return ()
+    listed = tuple(names.replace(",", " ").split() if isinstance(names, str) else names)
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"{role}= takes one or more names, such as ['q', 'k'], not {names!r}")
+    return listed
+
+
+def _derive(how: Callable[..., Any], source: Kernel, args: tuple[Any, ...], part: int | None) -> _native.Program:
+    made = how(source._program, *args)
+    program: _native.Program = made if part is None else made[part]
+    return program
 
 
 def _show_progress(stage: str, done: int, total: int) -> None:
@@ -66,12 +88,18 @@ class Kernel:
     """Results come last."""
     sizes: tuple[str, ...]
 
-    def __init__(self, make: Callable[[], _native.Program], sizes: Sizes | None = None) -> None:
+    def __init__(
+        self, make: Callable[[], _native.Program], sizes: Sizes | None = None, made: _native.Program | None = None
+    ) -> None:
         self._make = make
-        self._program = make()
+        self._program = made or make()
         self._sizes = dict(sizes) if sizes else None
         self.name, parameters, self.sizes = _native.signature(self._program)
         self.parameters = tuple(Parameter(*parameter) for parameter in parameters)
+        self._outputs = tuple(p.name for passing in ("out", "inout") for p in self.parameters if p.passing == passing)
+        self._derived: dict[tuple[Any, ...], tuple[Kernel, ...]] = {}
+        self._recipe = json.dumps(_native.recipe(self._program))
+        _BY_RECIPE[self._recipe] = self
 
     def __repr__(self) -> str:
         return f"<warploom.Kernel {self.name}({', '.join(p.name for p in self.parameters if p.passing != 'out')})>"
@@ -101,6 +129,50 @@ class Kernel:
     def check(self) -> None:
         """Waits for the current stream, and raises if a call on device arrays met an index that was out of range."""
         _native.check(self._program)
+        for kernels in list(self._derived.values()):
+            for derived in kernels:
+                derived.check()
+
+    def grad(
+        self,
+        wrt: Names | None = None,
+        with_results: bool = False,
+        *,
+        of: Names | None = None,
+        set: Settings | None = None,
+    ) -> Kernel:
+        """The kernel that takes this one's parameters and each `d_<result>`, and gives each `d_<parameter>`.
+
+        `wrt` names those parameters, and `of` those results; the default for both is all floats. With `with_results`,
+        this kernel's results come first. `set` overrides scheduling decisions.
+        """
+        args = (_names(wrt, "wrt"), _names(of, "of"), bool(with_results))
+        return self._derivatives(_native.gradient, args, set)[0]
+
+    def passes(self, wrt: Names | None = None, *, set: Settings | None = None) -> tuple[Kernel, Kernel]:
+        """The gradient as the two kernels that training runs.
+
+        The first gives this kernel's results, and then what else is worth saving. The second takes the parameters,
+        those of the first one's results that it names, and each `d_<result>`.
+        """
+        forward, backward = self._derivatives(_native.passes, (_names(wrt, "wrt"),), set)
+        return forward, backward
+
+    def _batched(self, stacked: tuple[str, ...]) -> Kernel:
+        """For many calls at once. These parameters and all that it writes get a first axis, whose size comes last."""
+        return self._derivatives(_native.batched, (stacked,), None)[0]
+
+    def _derivatives(self, how: Callable[..., Any], args: tuple[Any, ...], set: Settings | None) -> tuple[Kernel, ...]:
+        settings = _spelled(set)
+        key = (how, *args, *settings.items())
+        if key not in self._derived:
+            made = how(self._program, *args, settings)
+            parts = enumerate(made) if isinstance(made, tuple) else [(None, made)]
+            self._derived[key] = tuple(
+                Kernel(functools.partial(_derive, how, self, (*args, settings), part), self._sizes, program)
+                for part, program in parts
+            )
+        return self._derived[key]
 
     def compile(self, *args: Any, out: Any = None, sizes: Sizes | None = None) -> None:
         """Does the compiling that this call would do, and runs nothing."""
@@ -160,6 +232,20 @@ class Kernel:
         if missing := [name for name in rest if name not in named]:
             raise TypeError(f"{self.name}() is missing the argument '{missing[0]}'")
         return (*args, *(named[name] for name in rest))
+
+
+_BY_RECIPE: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+
+
+def kernel_of_recipe(recipe: str) -> Kernel:
+    """The kernel that a traced graph names. It is made again if it is gone, or if the graph is another process's."""
+    return _BY_RECIPE.get(recipe) or _remade(recipe)
+
+
+@functools.lru_cache(maxsize=1024)
+def _remade(recipe: str) -> Kernel:
+    text, target, emulate, settings, use_tuned = json.loads(recipe)
+    return kernel(text, target=target, emulate=bool(emulate), set=dict(settings), use_tuned=bool(use_tuned))
 
 
 def kernel(

@@ -13,9 +13,9 @@ namespace {
 using Command = int (*)(const Request&);
 
 /// A flag that may be repeated, and takes one word each time.
-void add_list(CLI::App& app, const std::string& flag, std::vector<std::string>& words, const std::string& form,
-              const std::string& help) {
-  app.add_option(flag, words, help)->type_name(form)->allow_extra_args(false);
+CLI::Option* add_list(CLI::App& app, const std::string& flag, std::vector<std::string>& words, const std::string& form,
+                      const std::string& help) {
+  return app.add_option(flag, words, help)->type_name(form)->allow_extra_args(false);
 }
 
 void add_kernel_flags(CLI::App& app, Request& request) {
@@ -26,6 +26,14 @@ void add_kernel_flags(CLI::App& app, Request& request) {
       ->type_name("TYPE")
       ->needs(einsum);
   app.add_option("--kernel", request.kernel, "Picks one of the file's kernels")->type_name("NAME")->excludes(einsum);
+  CLI::Option* grad =
+      add_list(app, "--grad", request.gradients, "NAME,...", "Uses the kernel's gradient by these parameters");
+  CLI::Option* with_results =
+      app.add_flag("--with-results", request.with_results, "The gradient gives the kernel's results too")->needs(grad);
+  app.add_option("--pass", request.pass, "One half of the gradient, as training runs it")
+      ->check(CLI::IsMember({"forward", "backward"}))
+      ->needs(grad)
+      ->excludes(with_results);
   app.add_option("--target", request.target, "See `warploom targets` (default: auto)")->type_name("T");
   add_list(app, "--size", request.sizes, "M=4096,N=4096", "Sizes that no input file decides");
   add_list(app, "--strides", request.strides, "NAME=1,4096", "An array's strides in elements (default: row-major)");

@@ -12,6 +12,7 @@
 #include "cli/arguments.h"
 #include "frontend/einsum.h"
 #include "frontend/parse.h"
+#include "gradient/gradient.h"
 
 namespace warploom::cli {
 namespace {
@@ -81,6 +82,21 @@ Kernel requested_kernel(const Request& request) {
                        {});
 }
 
+Kernel differentiated(Kernel kernel, const Request& request) {
+  for (const std::string& list : request.gradients) {
+    std::vector<std::string> wrt = split_at_commas(list);
+    for (std::string& name : wrt) name = std::string(trimmed(name));
+    if (wrt.empty()) throw UsageError("--grad takes the names of parameters, as in --grad q,k,v");
+    const bool is_last = &list == &request.gradients.back();
+    if (is_last && !request.pass.empty()) {
+      const Passes passes = passes_of(kernel, wrt);
+      return request.pass == "forward" ? passes.forward : passes.backward;
+    }
+    kernel = gradient_of(kernel, {.wrt = wrt, .with_results = is_last && request.with_results});
+  }
+  return kernel;
+}
+
 }  // namespace
 
 Assignment parse_assignment(const std::string& text, const std::string& flag) {
@@ -106,7 +122,7 @@ Program load_program(const Request& request) {
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
-  return Program(requested_kernel(request), options);
+  return Program(differentiated(requested_kernel(request), request), options);
 }
 
 Integers given_sizes(const Request& request) {

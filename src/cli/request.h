@@ -18,6 +18,9 @@ struct Request {
   std::string einsum;
   std::string dtype;
   std::string kernel;
+  std::vector<std::string> gradients;  ///< Each differentiates the kernel once more.
+  bool with_results = false;
+  std::string pass;
   std::string target = "auto";
   std::vector<std::string> sizes;
   std::vector<std::string> strides;

@@ -24,6 +24,8 @@ constexpr int trusted_depth = 4;
 constexpr std::int64_t shortest_row = 4;
 /// Another order of operations may err so many times more than the program's own.
 constexpr double other_orders = 16;
+/// A row whose terms cancel has no size of its own, and may hold this share of the row tolerance at its array's size.
+constexpr double share_left_by_cancelling = 0x1p-8;
 
 double tolerance_of(Type type) {
   switch (type) {
@@ -118,8 +120,8 @@ sim::Value value_at(const Tensor& tensor, const Extents& subscripts) {
 /// The root mean square of each row's finite elements, computed when it is first asked for.
 class RowSizes {
  public:
-  explicit RowSizes(const Tensor& tensor) : tensor_(tensor) {
-    for (std::size_t axis = tensor.shape.size(); axis-- > 0 && length_ < shortest_row;) length_ *= tensor.shape[axis];
+  RowSizes(const Tensor& tensor, std::int64_t shortest) : tensor_(tensor) {
+    for (std::size_t axis = tensor.shape.size(); axis-- > 0 && length_ < shortest;) length_ *= tensor.shape[axis];
   }
 
   double around(std::int64_t ordinal) {
@@ -152,7 +154,8 @@ class Checker {
     if (result.elements == 0) return result;
     const std::vector<std::int64_t> ordinals = sample(name, actual);
     result.checked = std::ssize(ordinals);
-    RowSizes rows(actual);
+    RowSizes rows(actual, shortest_row);
+    RowSizes whole(actual, result.elements);
     std::optional<double> own_error;
     double largest_share = 0;
     for (const std::int64_t ordinal : ordinals) {
@@ -171,6 +174,8 @@ class Checker {
         if (error > ceiling && error <= tolerance) {
           if (!own_error) own_error = largest_own_error(name, actual, ordinals);
           ceiling = std::max(ceiling, other_orders * *own_error);
+          if (std::abs(reference) < error * share_left_by_cancelling)
+            ceiling = std::max(ceiling, share_left_by_cancelling * row_tolerance_ * whole.around(ordinal));
         }
         tolerance = std::min(tolerance, ceiling);
       }

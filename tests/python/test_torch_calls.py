@@ -42,12 +42,11 @@ def x():
 
 
 @OPAQUE
-def test_a_result_is_right_and_its_backward_pass_raises(function, x):
+def test_a_result_and_its_gradient_are_right(function, x):
     weight = torch.nn.Parameter(x)
     y = function(weight)
     assert y.tolist() == [2, 4, 6]
-    with pytest.raises(warploom.Error, match="has no gradient"):
-        (y + weight).sum().backward()
+    assert torch.autograd.grad((y + weight).sum(), weight)[0].tolist() == [3, 3, 3]
     assert not function(weight.detach()).requires_grad
     with torch.no_grad():
         assert not function(weight).requires_grad
@@ -60,10 +59,12 @@ def test_a_gradient_is_not_lost_through_a_number_or_a_written_array(x):
         assert DOUBLE(weight, out=given) is given
     overwritten = weight * 1
     DOUBLE(x, out=overwritten)
-    for y in (SCALE(x, weight[1]), SCALE(a=2, x=weight), total[1], given, overwritten):
+    cases = [(SCALE(x, weight[1]), [0, 6, 0]), (overwritten, [0, 0, 0])]
+    for y, gradient in cases + [(y, [2, 2, 2]) for y in (SCALE(a=2, x=weight), total[1], given)]:
         assert y.tolist() == [2, 4, 6]
-        with pytest.raises(warploom.Error, match="has no gradient"):
-            y.sum().backward()
+        assert torch.autograd.grad(y.sum(), weight)[0].tolist() == gradient
+    with pytest.raises(warploom.Error, match="out= gives"):
+        DOUBLE(weight, out=torch.zeros(2, 3))
     with pytest.raises(warploom.Error, match="not a tensor"):
         ADD_TO(np.zeros(3, np.float32), weight)
     with pytest.raises(warploom.Error, match="requires gradients"):
@@ -79,12 +80,12 @@ def test_a_kernel_serves_in_an_autograd_function(x):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_kernel_inside_a_compiled_function_keeps_its_rules(x):
-    compiled = torch.compile(lambda x: DOUBLE(x + 1) + x, backend="eager")
+@OPAQUE
+def test_a_kernel_serves_inside_a_compiled_function(function, x):
+    compiled = torch.compile(lambda x: function(x + 1) + x, backend="eager", fullgraph=function is DOUBLE)
     assert compiled(x).tolist() == [5, 8, 11]
     assert compiled(-x).tolist() == [-1, -4, -7]
-    with pytest.raises(warploom.Error, match="has no gradient"):
-        compiled(x.requires_grad_()).sum().backward()
+    assert torch.autograd.grad(compiled(x.requires_grad_()).sum(), x)[0].tolist() == [3, 3, 3]
 
 
 def dual_tangent(function, x):
@@ -103,11 +104,12 @@ TRANSFORMS = {
 }
 
 
-@OPAQUE
 @pytest.mark.parametrize("name", TRANSFORMS)
-def test_kernels_refuse_transforms(name, function, x):
-    with pytest.raises(warploom.Error, match=r"dual tensor|torch\.func"):
-        TRANSFORMS[name](function, x)
+def test_kernels_are_transformed(name, x):
+    text = "kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = sin(x[i]) * sum(x[j] * x[j] for j) }"
+    expected = TRANSFORMS[name](lambda x: x.sin() * (x * x).sum(), x / 3)
+    assert_close(TRANSFORMS[name](warploom.kernel(text, target="interpreter"), x / 3), expected)
+    assert_close(TRANSFORMS[name](double, x), TRANSFORMS[name](lambda x: 2 * x, x))
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
@@ -162,20 +164,15 @@ TRACERS = {
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", TRACERS)
-def test_operators_are_traced_and_kernels_refuse(name, x):
-    for function in (square, OPERATOR):
+def test_operators_and_kernels_are_traced(name, x):
+    for function in (square, OPERATOR, DOUBLE, *[double] * (name not in ("make_fx with symbols", "jit.trace"))):
         assert_close(TRACERS[name](Calling(function), x)(x + 5), function(x + 5) + 1)
-    with pytest.raises(warploom.Error, match="cannot trace"):
-        TRACERS[name](Calling(DOUBLE), x)
-    with pytest.raises(TypeError if name == "make_fx with symbols" else warploom.Error):
-        TRACERS[name](Calling(double), x)
 
 
 def test_modes(x):
     with FakeTensorMode(allow_non_fake_inputs=True):
         assert square(torch.empty(5)).shape == (5,)
-        with pytest.raises(warploom.Error, match="cannot trace"):
-            DOUBLE(x)
+        assert DOUBLE(x).shape == (3,)
     for mode in (FlopCounterMode(display=False), torch.device("cpu"), forward_ad.dual_level(), torch.inference_mode()):
         with mode:
             assert (DOUBLE(x) + square(x)).tolist() == [3, 8, 15]

@@ -1,0 +1,241 @@
+"""Derived gradients: against finite differences, against PyTorch's rules, and on every kind of target."""
+
+import pickle
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd.gradcheck import GradcheckError
+from torch.testing import assert_close
+
+import warploom
+from tests import ROOT
+from tests.support.compare import assert_passes_check, random_inputs, run_on_copies
+from tests.support.examples import EXAMPLES
+from tests.support.gradients import as_function, assert_gradient_is_right, in_f64, tensors_for
+from tests.support.paths import INTERPRETER
+from tests.support.programs import shrink
+from tests.support.random_gradients import random_smooth_program
+from warploom import _native
+
+PROGRAMS = 36
+LONG_PROGRAMS = 2000
+FILES = [*EXAMPLES, *sorted((ROOT / "examples" / "polybench").glob("*.loom"))]
+FILES += [file for folder in ("chains", "loops") for file in sorted((ROOT / "bench" / folder).glob("*.loom"))]
+WITHOUT_GRADIENT = {"expert_routing", "histogram", "nearest", "top_p", "floyd_warshall", "nussinov", "routing", "sort"}
+SIZES = {"H": 4, "G": 2, "M": 5, "N": 4, "S": 5, "B": 2, "E": 2, "L": 2}
+
+
+def pytest_generate_tests(metafunc):
+    if "number" in metafunc.fixturenames:
+        metafunc.parametrize("number", range(LONG_PROGRAMS if metafunc.config.getoption("--long") else PROGRAMS))
+
+
+def interpreted(body, signature="(x: f64[N], z: f64[N]) -> (y: f64[N])"):
+    return INTERPRETER.kernel(f"kernel k{signature} {{\n{body}\n}}")
+
+
+def gradients_of(function, *args):
+    args = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in args]
+    return torch.autograd.grad(function(*args).sum(), args, allow_unused=True, materialize_grads=True)
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_an_example_passes_gradcheck(file):
+    # Fewer elements keep the interpreter quick.
+    text = re.sub(r"\b(64|128)\b(?=[],])", "4", in_f64(file.read_text(encoding="utf-8"))).replace("R, 50", "R, 8")
+    kernel = INTERPRETER.kernel(text.replace("N // 128,", "(N + 127) // 128,").replace("N // 4,", "N,"))
+    if file.stem in WITHOUT_GRADIENT:
+        with pytest.raises(warploom.Error, match="no gradient"):
+            kernel.grad()
+        return
+    sizes = {name: SIZES.get(name, 3) for name in kernel.sizes} | ({"C": 9} if "top_of" in file.stem else {})
+    given = {"starts": np.array([1, 3, 5], np.int32)} if "starts:" in text else {"steps": 3} if "steps:" in text else {}
+    if file.stem in ("cholesky", "lu", "ludcmp", "trisolv"):
+        given["a"] = np.random.default_rng(0).uniform(size=(4, 4)) + 4 * np.eye(4)
+    if file.stem == "deriche":
+        given["alpha"] = 0.25
+    assert_gradient_is_right(kernel, tensors_for(kernel, sizes, **given), sizes)
+
+
+def fault_in(program, twice):
+    try:
+        kernel = INTERPRETER.kernel(str(program))
+    except warploom.Error:  # Shrinking has taken a definition away.
+        return None
+    try:
+        assert_gradient_is_right(kernel, tensors_for(kernel, program.sizes), program.sizes, twice)
+    except (AssertionError, GradcheckError) as error:
+        return str(error)[:500]
+    return None
+
+
+def test_a_random_program_passes_gradcheck(number):
+    program, twice = random_smooth_program(number), number % 12 == 0
+    if fault_in(program, twice):
+        smallest = shrink(program, lambda part: fault_in(part, twice))
+        pytest.fail(f"{fault_in(smallest, twice)}\nat {program.sizes}, shrunk to:\n{smallest}")
+
+
+FUNCTIONS = "exp exp2 expm1 log log1p sqrt rsqrt tanh erf sin cos abs floor ceil round relu sigmoid silu gelu gelu_tanh"
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.split())
+def test_each_function_has_two_derivatives(function):
+    kernel = interpreted(f"y[i] = {function}(x[i] * x[i] + 0.1) * z[i]")
+    assert_gradient_is_right(kernel, tensors_for(kernel, {"N": 4}), twice=True)
+
+
+KINKS = {
+    "relu(x[i]) + abs(z[i])": lambda x, z: x.relu() + z.abs(),
+    "max(x[i], z[i]) + 3 * min(x[i], z[i])": lambda x, z: x.maximum(z) + 3 * x.minimum(z),
+    "max(x[j] for j) + min(z[j] for j)": lambda x, z: (x.amax() + z.amin()).expand(5),
+    "prod(x[j] for j) + prod(z[j] for j)": lambda x, z: (x.prod() + z.prod()).expand(5),
+    "pow(abs(x[i]), z[i] + 1) + x[i] ** 0 + x[i] ** 2": lambda x, z: x.abs() ** (z + 1) + x**0 + x**2,
+    "x[i] % (z[i] + 2.5)": lambda x, z: x % (z + 2.5),
+    "f32(x[i]) + i32(z[i]) + (z[i] > 0)": lambda x, z: x.float() + z.int() + (z > 0),
+}
+
+
+@pytest.mark.parametrize("formula", KINKS)
+def test_ties_and_kinks_follow_pytorch(formula):
+    x, z = [0, 2, 2, -1, 1], [0, 2, -1, -1, 0]
+    assert_close(gradients_of(interpreted(f"y[i] = {formula}"), x, z), gradients_of(KINKS[formula], x, z))
+
+
+HIDDEN = [
+    "y[i] = sqrt(x[i]) * z[i] if x[i] > 0 else 0",
+    "let t[i] = sqrt(x[i]) * z[i]\ny[i] = t[i] if x[i] > 0 else 0",
+    "y[i] = sqrt(x[i]) * z[i]\nfor i in 0..N { if x[i] <= 0 { y[i] = 0 } }",
+    "let t[i] = sqrt(x[i]) * z[i]\ny[i] = sum(t[j] if x[j] * (i + 1) > 0 else 0 for j) / N",
+    "let t[i] = sqrt(x[i]) * z[i]\ny[i] = t[2 if x[i] == 1 else 0] if x[i] > 0 else 0",
+    "var s: f64\nfor i in 0..N { s = sqrt(x[i]) * z[i]; if x[i] > 0 { y[i] = s } }",
+]
+
+
+@pytest.mark.parametrize("body", HIDDEN)
+def test_what_a_condition_leaves_out_adds_zero(body):
+    d_x, d_z = gradients_of(interpreted(body), [4, -1, 1], [3, float("nan"), 5])
+    assert_close(d_x, torch.tensor([0.75, 0, 2.5], dtype=torch.float64))
+    assert_close(d_z, torch.tensor([2, 0, 1], dtype=torch.float64))
+
+
+def test_padding_that_is_nan_stays_out_of_a_recurrence_and_of_attention():
+    nan = float("nan")
+    scan = interpreted("var s: f64\nfor t in 0..N { s = x[t] * s + z[t]; if t < 2 { y[t] = s } }")
+    assert [g.tolist() for g in gradients_of(scan, [2, 3, nan], [1, 1, nan])] == [[0, 1, 0], [4, 1, 0]]
+
+    attention = interpreted(
+        """let s[i, j] = sum(q[i, d] * k[j, d] for d) if j < 2 else -inf
+        let top[i] = max(s[i, j] for j)
+        let p[i, j] = exp(s[i, j] - top[i])
+        o[i, d] = sum(p[i, j] * v[j, d] if j < 2 else 0 for j) / sum(p[i, j] for j)""",
+        "(q: f64[S, D], k: f64[T, D], v: f64[T, D]) -> (o: f64[S, D])",
+    )
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, 2)).tolist()
+    d_q, d_k, d_v = gradients_of(attention, q, [*k, [nan, nan]], [*v, [nan, nan]])
+    assert_close((d_q, d_k[:2], d_v[:2]), gradients_of(attention, q, k, v))
+    assert d_k[2].tolist() == d_v[2].tolist() == [0, 0]
+
+
+def test_an_empty_sum_has_a_gradient_of_zero():
+    mean = interpreted("y = sum(x[r, c] * w[c] for r, c) / R", "(x: f64[R, C], w: f64[C]) -> (y: f64)")
+    assert mean.grad("w")(np.zeros((0, 2)), np.ones(2), np.ones(())).tolist() == [0, 0]
+
+
+def test_a_huge_mask_keeps_its_rows_uniform():
+    text = (ROOT / "examples" / "attention_bias.loom").read_text(encoding="utf-8").replace("bf16", "f32")
+    q, k, v = (torch.randn(1, 1, 4, 2, requires_grad=True) for _ in range(3))
+    d_v = torch.autograd.grad(INTERPRETER.kernel(text)(q, k, v, torch.full((1, 4, 4), -1e30)).sum(), v)[0]
+    assert_close(d_v, torch.ones_like(v))
+
+
+def test_dropout_draws_the_same_mask_again():
+    dropout = interpreted("y[i] = 2 * x[i] if uniform(seed, i) >= 0.5 else 0", "(x: f64[N], seed: i64) -> (y: f64[N])")
+    x = torch.ones(64, dtype=torch.float64, requires_grad=True)
+    assert_close(torch.autograd.grad(dropout(x, 7).sum(), x)[0], dropout(x, 7))
+    assert [p.name for p in dropout.passes()[0].parameters] == ["x", "seed", "y"]
+
+
+def saved_by(kernel, sizes):
+    """The shapes of what the backward pass takes from the forward pass."""
+    forward, backward = kernel.passes()
+    shapes = backward._shapes(sizes=sizes)
+    return sorted(shapes[name] for name in forward._outputs if name in shapes)
+
+
+@pytest.mark.parametrize("name", ["attention", "attention_causal", "attention_grouped", "attention_soft_cap"])
+def test_attention_saves_its_result_and_one_number_a_row(name):
+    kernel = warploom.load(ROOT / "examples" / f"{name}.loom")
+    sizes = {size: extent for size, extent in dict(B=2, H=4, G=2, S=70, D=32).items() if size in kernel.sizes}
+    assert saved_by(kernel, sizes) == [(2, 4, 70), (2, 4, 70, 32)]
+    text = _native.recipe(kernel.passes()[1]._program)[0]
+    assert len(re.findall(r"\+= f32\(.*\) \* f32\(", text)) == 6  # five products, and the sum of d_o * o
+    assert "max=" not in text
+
+
+def test_a_long_recurrence_with_a_large_state_saves_it_now_and_then():
+    kernel = interpreted(
+        """var h: f64[C, N]
+        for t in 0..T {
+          h[c, n] = sigmoid(x[t, c] * rate[c, n]) * h[c, n] + x[t, c]
+          y[t, c] = sum(h[c, n] for n)
+        }""",
+        "(x: f64[T, C], rate: f64[C, N]) -> (y: f64[T, C])",
+    )
+    sizes = {"T": 70, "C": 2, "N": 4}
+    assert saved_by(kernel, sizes) == [(3, 2, 4)]
+    assert_gradient_is_right(kernel, tensors_for(kernel, sizes), twice=True)
+
+
+def test_the_signature_of_a_gradient():
+    kernel = interpreted(
+        "c[i] *= a * x[i]; y[i] = c[i]; n = 1", "(a: f64, x: f64[N], inout c: f64[N]) -> (y: f64[N], n: i32)"
+    )
+
+    def signature(derived):
+        return " ".join(("->" if p.passing == "out" else "") + p.name for p in derived.parameters)
+
+    assert signature(kernel.grad()) == "a x c d_y d_c_out ->d_a ->d_x ->d_c"
+    assert signature(kernel.grad("c, a", True, of="c")) == "a x c d_c_out ->y ->n ->c_out ->d_c ->d_a"
+    assert signature(kernel.grad("x", of=["y"]).grad(["x", "d_y"])) == "a x c d_y d_d_x ->d_x_2 ->d_d_y"
+    args = (2.0, np.ones(2), np.full(2, 3.0), np.ones(2), np.ones(2))
+    assert pickle.loads(pickle.dumps(kernel.grad("x")))(*args).tolist() == [12, 12]
+
+
+def test_what_has_no_gradient_is_refused():
+    kernel = interpreted("y[0] = x[0]\nfor t in 0..n[0] { y[0] = sin(y[0]) }", "(x: f64[1], n: i32[1]) -> (y: f64[1])")
+    with pytest.raises(warploom.Error, match=r":3:1: .*no evident bound"):
+        kernel.grad()
+    y = kernel(torch.ones(1, dtype=torch.float64, requires_grad=True), torch.zeros(1, dtype=torch.int32))
+    with pytest.raises(warploom.Error, match="no evident bound"):
+        y.backward()
+    for wrt, message in [("n", "no parameter 'n' of a float type; it has x"), ("x,x", "named twice")]:
+        with pytest.raises(warploom.Error, match=message):
+            kernel.grad(wrt)
+    with pytest.raises(TypeError, match="one or more names"):
+        kernel.grad([])
+    scheduled = warploom.load(ROOT / "examples" / "softmax.loom", target="sm_90").ir("tiles", sizes={"R": 8, "C": 8})
+    with pytest.raises(warploom.Error, match="already tiles"):
+        warploom.kernel(scheduled).grad()
+
+
+def test_an_unused_result_adds_nothing_even_where_its_slope_is_infinite():
+    kernel = interpreted("y[i] = 2 * x[i]; z[i] = sqrt(x[i])", "(x: f64[N]) -> (y: f64[N], z: f64[N])")
+    assert gradients_of(lambda x: as_function(kernel)(x)[0], [0, 1])[0].tolist() == [2, 2]
+
+
+ON_TARGETS = {
+    "attention_causal": dict(B=1, H=2, S=70, D=32),
+    "conv_strided": dict(B=2, H=7, W=6, C=16, F=24),
+    "layer_norm": dict(R=37, C=72),
+    "scan": dict(T=150, C=5),
+}
+
+
+@pytest.mark.parametrize("name", ON_TARGETS)
+def test_a_compiled_gradient_matches_the_interpreter(name, path):
+    gradient = path.kernel((ROOT / "examples" / f"{name}.loom").read_text(encoding="utf-8")).grad(with_results=True)
+    inputs = random_inputs(gradient, ON_TARGETS[name])
+    assert_passes_check(gradient, inputs, *run_on_copies(gradient, path, inputs))
