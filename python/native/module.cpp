@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "api/batched.h"
+#include "api/explain.h"
 #include "api/measure.h"
 #include "call.h"
 #include "frontend/einsum.h"
@@ -161,6 +162,19 @@ Object output(Arguments a) {
 
 Object explain(Arguments a) {
   return to_python(ask(a, [](const Program& program, const Example& example) { return program.explain(example); }));
+}
+
+/// The microseconds that a call on a GPU is expected to take, those of its floor for memory and for arithmetic, the
+/// bytes that the target moves in one, and the first warning.
+Object speed(Arguments a) {
+  const Explanation found =
+      ask(a, [](const Program& program, const Example& example) { return explain_program(program, example); });
+  if (!found.estimate || !is_gpu(*found.backend.target)) return none();
+  const auto real = [](double value) { return Object(PyFloat_FromDouble(value)); };
+  const TimeFloor& floor = found.estimate->floor;
+  return tuple_of(real(found.estimate->microseconds), real(floor.memory_us), real(floor.arithmetic_us),
+                  real(found.backend.target->memory_bytes_per_us),
+                  to_python(found.warnings.empty() ? "" : found.warnings[0].problem));
 }
 
 Object target_name(Arguments a) {
@@ -345,6 +359,7 @@ PyObject* create_module() {
                                method<search_for_nvrtc, 1>("search_for_nvrtc_in"),
                                method<output, 5>("output"),
                                method<explain, 4>("explain"),
+                               method<speed, 4>("speed"),
                                method<target_name, 4>("target_name"),
                                method<prepare, 4>("prepare"),
                                method<decisions, 4>("decisions"),

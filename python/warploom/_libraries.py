@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -263,6 +264,23 @@ class Jax(Library):
         return lambda shape, strides, dtype: self.jax.numpy.zeros(shape, dtype, device=device).copy()
 
 
+@dataclass(frozen=True)
+class Layout:
+    """An array that does not exist yet. A kernel can be compiled or tuned for it, but not called."""
+
+    view: View
+
+
+class Layouts(Library):
+    name = "layout"
+
+    def export(self, array: Layout) -> View:
+        return array.view
+
+    def before_write(self, array: Layout) -> None:
+        raise Error("a layout has no memory")
+
+
 _BY_PACKAGE: dict[str, Callable[[], Library]] = {
     "numpy": NumPy,
     "torch": PyTorch,
@@ -278,6 +296,8 @@ def _instance(kind: Callable[[], Library]) -> Library:
 
 
 def library_of(array_type: type) -> Library | None:
+    if array_type is Layout:
+        return _instance(Layouts)
     if not (hasattr(array_type, "__dlpack__") or issubclass(array_type, np.generic)):
         return None
     packages = (base.__module__.partition(".")[0] for base in array_type.__mro__)

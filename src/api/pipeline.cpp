@@ -53,6 +53,14 @@ std::string limits_of(const Target& target) {
                      target.resident_threads, target.shared_bytes, target.resident_shared_bytes);
 }
 
+std::string spell_problem(const Problem& problem) {
+  std::string text = fmt::format("{}", problem.sizes);
+  for (const auto& [name, array] : problem.arrays) {
+    text += fmt::format(" {} {} {}", name, array.strides, array.address_alignment);
+  }
+  return text;
+}
+
 ProgramOptions options_for(const Kernel& kernel, ProgramOptions options) {
   if (kernel.stage != Stage::loops) {
     if (options.target == "auto") options.target = kernel.target;
@@ -123,8 +131,14 @@ Choice Pipeline::choose(const Backend& backend, const Problem& problem, const Se
   if (!backend.target) throw Error("the interpreter compiles nothing; name another target");
   Choice choice = {.backend = backend, .key = limits_of(*backend.target)};
   if (kernel_.stage != Stage::loops) return choice;
-  choice.schedule = choose_schedule(analysed(problem.sizes), *backend.target, visible(problem), settings);
+  std::string request =
+      fmt::format("{} {} {} {}", fmt::ptr(backend.device), choice.key, settings, spell_problem(visible(problem)));
+  if (const std::lock_guard lock(last_mutex_); last_choice_.first == request) return last_choice_.second;
+  choice.scheduled_for = std::make_shared<const Target>(*backend.target);
+  choice.schedule = choose_schedule(analysed(problem.sizes), *choice.scheduled_for, visible(problem), settings);
   choice.key += fmt::format(" {} {}", fixed_values(problem.sizes), schedule_key(*choice.schedule));
+  const std::lock_guard lock(last_mutex_);
+  last_choice_ = {std::move(request), choice};
   return choice;
 }
 
@@ -140,10 +154,8 @@ std::vector<Settings> Pipeline::candidates(const Backend& backend, const Problem
 
 std::vector<std::string> Pipeline::tuning_entries(const Backend& backend, const Problem& problem) const {
   // Stored results are found by this text, so its form must not change.
-  std::string text = fmt::format("{} {} {}", describe(backend), options_.settings, visible(problem).sizes);
-  for (const auto& [name, array] : problem.arrays) {
-    text += fmt::format(" {} {} {}", name, array.strides, array.address_alignment);
-  }
+  const std::string text =
+      fmt::format("{} {} {}", describe(backend), options_.settings, spell_problem(visible(problem)));
   std::vector<std::string> names = digests_;
   for (std::string& name : names) name = digest({name, text}) + ".tuned";
   return names;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "api/backend.h"
 #include "runtime/once_map.h"
 #include "runtime/plan.h"
@@ -9,9 +11,10 @@ namespace warploom {
 /// A schedule for one problem, with what it was chosen from.
 struct Choice {
   Backend backend;
-  std::optional<Schedule> schedule;  ///< Empty if the kernel came already scheduled.
-  bool tuned = false;                ///< Whether the tuner's stored settings were used.
-  std::string key;                   ///< Equal only for choices that give the same code.
+  std::optional<Schedule> schedule;             ///< Empty if the kernel came already scheduled.
+  bool tuned = false;                           ///< Whether the tuner's stored settings were used.
+  std::string key;                              ///< Equal only for choices that give the same code.
+  std::shared_ptr<const Target> scheduled_for;  ///< The schedule points to its atoms.
 };
 
 struct Generated {
@@ -61,6 +64,9 @@ class Pipeline {
   std::vector<std::string> fixed_names_;
   std::vector<std::string> digests_;
   mutable OnceMap<std::vector<std::int64_t>, Kernel> analysed_;
+  /// The last choice and what it was asked for. Estimating a call, compiling it and making it each ask for the same.
+  mutable std::mutex last_mutex_;
+  mutable std::pair<std::string, Choice> last_choice_;
   mutable OnceMap<std::string, Generated> code_;
   mutable OnceMap<std::pair<const Device*, std::string>, std::shared_ptr<const Module>> modules_;
 };

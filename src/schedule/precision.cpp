@@ -126,8 +126,9 @@ Expr small_power_as_product(const Expr& node) {
 }  // namespace
 
 Kernel choose_precision(Kernel kernel, const Settings& settings) {
-  kernel.approximate = word_setting(settings, "math", {"fast", "precise"}) != "precise" &&
-                       has_only_narrow_results(kernel) && !approximation_would_reach_step(kernel.body);
+  const auto math = word_setting(settings, "math", {"fast", "precise", "approximate"});
+  kernel.approximate = math != "precise" && (math == "approximate" || has_only_narrow_results(kernel)) &&
+                       !approximation_would_reach_step(kernel.body);
   if (switch_setting(settings, "tf32").value_or(false)) kernel.body = rewrite(kernel.body, round_factors_to_tf32);
   kernel.body =
       map_expressions(std::move(kernel.body), [](const Expr& expr) { return rewrite(expr, small_power_as_product); });

@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import warploom
 from tests.support import eager
 from tests.support.eager import compiled
+from tests.support.small_models import MODELS, loss_and_gradients
 from tests.support.training import assert_resnet_trains
 from warploom import torch_backend
 
@@ -91,3 +92,62 @@ def test_a_slice_of_freed_memory_is_refused(path):
     whole.untyped_storage().resize_(0)
     with pytest.raises(warploom.Error, match="no memory"):
         warploom.einsum("i->", part, **path.options)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_small_model_trains(gpu, name):
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model, inputs = MODELS[name]()
+    torch.compiler.reset()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        runs = [loss_and_gradients(model, each, inputs) for each in (torch.compile(model, backend="warploom"), model)]
+    tolerance = 0.02 if name == "mixtral" else 1e-3
+    torch.testing.assert_close(*runs, rtol=tolerance, atol=tolerance / 10)
+
+
+@pytest.mark.parametrize("backend", [SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION], ids=lambda b: b.name)
+@pytest.mark.parametrize("exclude", [False, True])
+def test_attention_with_a_causal_mask_trains(gpu, backend, exclude):
+    def function(q, k, v):
+        positions = torch.arange(72, device="cuda")
+        return F.scaled_dot_product_attention(q, k, v, positions <= positions[:, None])
+
+    args = [torch.randn(2, 2, 72, 64, dtype=torch.bfloat16, device="cuda", requires_grad=True) for _ in "qkv"]
+    names = [f"aten._scaled_dot_product_{form}_attention_backward" for form in ("cudnn", "efficient")]
+    with sdpa_kernel(backend):
+        ours = compiled(function, {"exclude": names * exclude})
+        runs = [torch.autograd.grad(each(*args), args, args[0].detach().cos()) for each in (ours, function)]
+    torch.testing.assert_close(*runs, rtol=2**-5, atol=2**-5)
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_cuda_graphs_replay_updates_in_place_and_random_numbers(gpu, mode):
+    def function(cache, at, x):
+        cache[at] = x @ x
+        return cache.sum(0), torch.rand_like(x)
+
+    torch.compiler.reset()
+    torch_backend.report()
+    replayed, draws = torch.compile(function, backend="warploom", mode=mode), []
+    ours, theirs = torch.zeros(2, 5, 8, 8, device="cuda").unbind()
+    torch._dynamo.mark_static_address(ours := ours.clone())
+    for step in range(5):
+        args = torch.tensor([step], device="cuda"), torch.randn(8, 8, device="cuda")
+        total, drawn = replayed(ours, *args)
+        torch.testing.assert_close((total, ours), (function(theirs, *args)[0], theirs))
+        draws.append(drawn[0, 0].item())
+    assert len(set(draws)) == 5 and not torch_backend.report()[0].not_replayed
+    assert torch._inductor.cudagraph_trees.get_manager(0).current_node.graph is not None
+
+
+def test_cuda_graphs_replay_a_training_step(gpu):
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.LayerNorm(64)).cuda()
+    torch.compiler.reset()
+    replayed = torch.compile(model, backend="warploom", mode="reduce-overhead")
+    for _ in range(4):
+        x, weights = torch.randn(32, 64, device="cuda"), list(model.parameters())
+        runs = [torch.autograd.grad(each(x), weights, x.sin()) for each in (replayed, model)]
+        torch.testing.assert_close(*runs, rtol=1e-4, atol=1e-4)
+        del runs
+    assert torch._inductor.cudagraph_trees.get_manager(0).current_node.graph is not None

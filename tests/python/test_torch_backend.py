@@ -109,10 +109,11 @@ MASKS = {
     "tril": (lambda i, j, data: torch.ones(6, 6, dtype=torch.bool).tril(1), "(i3 <= i2 + 1)", False),
     "triu": (lambda i, j, data: torch.full((6, 6), -torch.inf).triu(1), "(i3 <= i2)", False),
     "and padding": (lambda i, j, data: (j <= i) & data, "(i3 <= i2)", True),
-    "and a slope": (lambda i, j, data: (j <= i) & (i <= j + j), "(i3 <= i2)", True),
+    "and a slope": (lambda i, j, data: (j <= i) & (i <= j + j), "(i3 <= i2)", False),
+    "a running sum": (lambda i, j, data: torch.ones(6).cumsum(0) <= i + 1, "(i3 <= i2)", False),
     "or padding": (lambda i, j, data: (j <= i) | data, None, True),
-    "one row for all": (lambda i, j, data: j <= i[:1], None, True),
-    "shifted by a slice": (lambda i, j, data: j <= torch.arange(8)[2:, None], None, True),
+    "one row for all": (lambda i, j, data: j <= i[:1], None, False),
+    "shifted by a slice": (lambda i, j, data: j <= torch.arange(8)[2:, None], "(i3 <= i2 + 2)", False),
     "a mild penalty": (lambda i, j, data: torch.where(j <= i, 0.0, -2.0), None, False),
 }
 
@@ -136,23 +137,18 @@ def test_a_mask_made_of_positions_becomes_a_condition(name):
 def test_results_keep_the_strides_that_later_views_need():
     def function(x):
         y = x.permute(2, 0, 1).exp()
-        return y, y.permute(1, 2, 0).view(-1).cumsum(0)
+        return y, y.permute(1, 2, 0).view(-1).lgamma()
 
     x = torch.randn(2, 3, 4)
     assert torch.compile(function, backend="warploom", options=INTERPRETED)(x)[0].stride() == function(x)[0].stride()
     torch_backend.report()
     torch.compiler.reset()
-    assert "aten.cumsum: not supported" in str(compare(function, x, left={"aten.cumsum"}))
+    assert "aten.lgamma: not supported" in str(compare(function, x, left={"aten.lgamma"}))
 
 
 def test_copies_that_only_kernels_read_are_skipped():
-    def function(x, y):
-        joined = torch.cat([torch.empty(0), x])
-        return joined @ y.clone(), torch.cat([x, x]).exp()
-
-    graph = compare(function, torch.randn(3, 4), torch.randn(4, 5), left={"aten.cat"})
-    assert [call.operators for call in graph.kernels] == [("aten.mm",), ("aten.exp",)]
-    assert sum(graph.left.values()) == 1
+    graph = compare(lambda x, y: torch.cat([torch.empty(0), x]) @ y.clone(), torch.randn(3, 4), torch.randn(4, 5))
+    assert [call.operators for call in graph.kernels] == [("aten.mm",)]
 
 
 def test_weights_may_start_at_any_byte():
@@ -224,8 +220,7 @@ def test_models_match_eager(name):
     model, inputs = SMALL[name]()
     with torch.no_grad():
         assert_same(torch.compile(model, backend="warploom")(*inputs), model(*inputs), 2**-12)
-    left = left_to_pytorch(torch_backend.report())
-    assert not [op for op in left if any(word in op for word in ("mm", "conv", "attention", "norm"))]
+    assert not left_to_pytorch(torch_backend.report())
 
 
 def test_gpt2_trains_as_in_eager():
@@ -237,7 +232,7 @@ def test_gpt2_trains_as_in_eager():
     assert_same(actual, expected, 2**-12)
     reports = torch_backend.report()
     assert [graph.role for graph in reports] == ["forward", "backward"]
-    assert not left_to_pytorch(reports) & {"aten.mm", "aten.addmm"}
+    assert not left_to_pytorch(reports)
 
 
 @pytest.mark.parametrize(
@@ -281,9 +276,9 @@ def test_a_kernel_becomes_a_custom_operator():
     assert calls.item() == 1
 
 
-def test_two_processes_train_with_one_cache(tmp_path):
+def test_two_processes_train_with_ddp_fsdp_and_tensor_parallelism_and_one_cache(tmp_path):
     environment = os.environ | {"WARPLOOM_CACHE": str(tmp_path / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, ROOT / "tests" / "support" / "ddp_rank.py", tmp_path / "store"]
+    command = [sys.executable, ROOT / "tests" / "support" / "distributed_rank.py", tmp_path / "store"]
     ranks = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(2)]
     try:
         assert [rank.wait(timeout=300) for rank in ranks] == [0, 0]

@@ -11,7 +11,8 @@ from tests.support import eager, paths
 from tests.support.eager import assert_as_eager, compiled
 from tests.support.training import assert_resnet_trains
 from warploom import torch_backend
-from warploom.torch_backend import launch, masks
+from warploom.torch_backend import precision
+from warploom.torch_backend.rules import masks
 
 INTERPRETED = {"target": "interpreter"}
 HALVES = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -167,7 +168,7 @@ def test_products_and_convolutions_each_follow_their_own_tf32_setting():
     with FakeTensorMode():
         x = torch.empty(2, 2, 2, device="cuda")
         graph = make_fx(lambda x: (torch.bmm(x, x), torch.conv1d(x, x), x * x))(x).graph
-    product, convolution, elementwise = (launch.tf32_switch([node]) for node in graph.output_node().all_input_nodes)
+    product, convolution, elementwise = (precision.tf32_switch([node]) for node in graph.output_node().all_input_nodes)
     assert elementwise is None
     assert (product(), convolution()) == (False, True)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

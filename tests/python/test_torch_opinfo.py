@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.support.opinfo import DTYPES, SHARES, assert_share_matches_eager, check_operator, operators
-from warploom.torch_backend.operands import pointwise
-from warploom.torch_backend.translation import RULES
+from warploom.torch_backend.rules import RULES
+from warploom.torch_backend.rules.operands import pointwise
 
 
 @pytest.mark.parametrize("share", range(SHARES))

@@ -84,11 +84,15 @@ def check_finite_mask(name, value, dtype, device, options):
 
 
 def check_batch_norm_trains(dtype, device, options):
+    """Against `f64`, since eager mode rounds the batch's mean to 16 bits on the CPU."""
     ours = torch.nn.BatchNorm2d(4).to(device, dtype)
-    theirs, x = copy.deepcopy(ours), torch.randn(3, 4, 5, 5, device=device).to(dtype)
+    exact, x = copy.deepcopy(ours).double(), torch.randn(3, 4, 5, 5, device=device).to(dtype)
     results = []
-    for layer, function in ((ours, compiled(ours, options)), (theirs, theirs)):
-        y = function(x)
-        y.backward(x.cos())
+    for layer, function in ((ours, compiled(ours, options)), (exact, exact)):
+        y = function(x.to(layer.weight.dtype))
+        y.backward(x.cos().to(y.dtype))
         results.append([y, layer.weight.grad, layer.bias.grad, *layer.buffers()])
-    assert_close(*results)
+    assert not any(graph.left for graph in torch_backend.report())
+    assert [x.dtype for x in results[0]] == [dtype] * 5 + [torch.int64]
+    precision = torch.finfo(dtype).eps
+    assert_close(*results, rtol=precision, atol=precision, check_dtype=False)

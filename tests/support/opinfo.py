@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warploom import torch_backend
-from warploom.torch_backend.compiler import DECOMPOSED
-from warploom.torch_backend.translation import RULES
+from warploom.torch_backend.decompositions import decompositions
+from warploom.torch_backend.rules import RULES
 
 DTYPES = [torch.float32, torch.bfloat16]
 SHARES = 64
@@ -23,8 +23,11 @@ TOLERANCES[torch.bfloat16] = (2**-6, 2**-16)
 # The samples' scores reach the hundreds, and half a unit in the last place of a score is its weight's relative error.
 ATTENTION_TOLERANCE = 2**-15
 _COPIES = {torch.ops.aten.clone, torch.ops.aten._to_copy}
-_TAKEN = ({op.overloadpacket for op in RULES} | set(DECOMPOSED) | {torch.ops.aten.native_batch_norm}) - _COPIES
+_TAKEN = {op.overloadpacket for op in (*RULES, *decompositions()) if not op.is_view} - _COPIES
+_TAKEN |= {torch.ops.aten.native_batch_norm}
 _COPYING = {"clone", "contiguous", "to", "bfloat16", "bool", "byte", "char", "double", "float", "half", "int", "long"}
+# These may take equal values in any order.
+_ORDERING = {"sort", "argsort", "msort", "topk"}
 # These leave their results unset, read memory outside their arguments, or compile CUDA of their own.
 _LEFT_OUT = ("empty", "new_empty", "resize", "as_strided", "jiterator")
 
@@ -124,6 +127,12 @@ def _check_sample(op, sample, backward, options):
     def function(first, args, named):
         return call(first, *args, **named)
 
+    if (
+        op.name in _ORDERING
+        and not sample.kwargs.get("stable")
+        and len(sample.input.detach().unique()) < sample.input.numel()
+    ):
+        return False, None
     arguments = sample.input, sample.args, sample.kwargs
     calls = _Calls()
     try:
@@ -142,7 +151,11 @@ def _check_sample(op, sample, backward, options):
         least = max(least, torch.finfo(sample.input.dtype).eps)
     torch_backend.report()
     fault = _fault(function, arguments, backward, eager, exact, least, backend="warploom", options=options)
-    ran = any(graph.kernels for graph in torch_backend.report())
+    reports = torch_backend.report()
+    ran = any(graph.kernels for graph in reports)
+    fault = fault or next((reason for graph in reports for _, reason in graph.left if "refused" in reason), None)
+    if fault and "refused" in fault:
+        return ran, fault
     # What goes wrong with no back end at all is PyTorch's own.
     if fault and _fault(function, arguments, backward, eager, exact, least, backend="aot_eager"):
         return False, None
@@ -172,7 +185,11 @@ def assert_share_matches_eager(share, device, options, long):
     """One of `SHARES` parts of the operators. Without `long`, random samples up to the first that reaches a kernel."""
     chosen = operators()[share::SHARES] if long else random.Random(share).sample(operators(), len(operators()))
     total, faults = 0, []
-    with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with (
+        warnings.catch_warnings(),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        torch._inductor.config.patch(fallback_random=True),
+    ):
         warnings.simplefilter("ignore")
         for op, dtype in itertools.product(chosen, DTYPES if long else [DTYPES[share % 2]]):
             count, found = check_operator(op, dtype, device, options, None if long else 1, share)

@@ -1,6 +1,7 @@
 """A training step of a `bf16` image classifier, compiled and in eager mode."""
 
 import copy
+from collections import defaultdict
 
 import torch
 import torch.nn.functional as F
@@ -9,13 +10,14 @@ from warploom import torch_backend
 
 
 def _step(model, function, images, labels):
-    """The logits, each gradient and each running statistic, by name."""
+    """The logits, the gradients and the running statistics, by name. The norms' vectors are joined by kind."""
     logits = function(images)
     F.cross_entropy(logits.double(), labels).backward()
     gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
-    return {
-        name: x.detach().double() for name, x in ({"logits": logits} | gradients | dict(model.named_buffers())).items()
-    }
+    found = defaultdict(list)
+    for name, x in ({"logits": logits} | gradients | dict(model.named_buffers())).items():
+        found[name if x.dim() > 1 else name.rpartition(".")[2]].append(x.detach().double().flatten())
+    return {name: torch.cat(parts) for name, parts in found.items()}
 
 
 def assert_resnet_trains(model, images, options):
@@ -29,7 +31,7 @@ def assert_resnet_trains(model, images, options):
     theirs = _step(eager, eager, images, labels)
     actual = _step(ours, torch.compile(ours, backend="warploom", options=options, fullgraph=True), images, labels)
     forward, backward = torch_backend.report()
-    assert sum("aten.convolution" in call.operators for call in forward.kernels) == 20 and backward.kernels
+    assert sum(call.operators.count("aten.convolution") for call in forward.kernels) == 20 and backward.kernels
 
     for name, x in reference.items():
         # A small tensor's error varies more from one rounding to another.

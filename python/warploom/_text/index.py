@@ -24,6 +24,8 @@ class Atom:
     low: Index | None = field(default=None, compare=False)
     high: Index | None = field(default=None, compare=False)
     """Inclusive bounds, in terms of older atoms."""
+    factors: tuple[Atom, ...] = field(default=(), compare=False)
+    """Of a product that has been multiplied out."""
     serial: int = field(default_factory=lambda: next(_serials), compare=False)
 
 

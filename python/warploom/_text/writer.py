@@ -13,7 +13,7 @@ from warploom._text.array import Array, Storage, Subscripts, computed, scalar
 from warploom._text.index import Index, counter
 
 _KEYWORDS = "kernel let var for in step if else and or not inf nan true false inout tf32 min max"
-_MOST_AXES = 16
+MOST_AXES = 16
 
 
 @dataclass(eq=False)
@@ -31,8 +31,8 @@ class Block:
 
 def axes_of(shape: Sequence[Index]) -> list[Index]:
     """The subscripts that a statement over `shape` uses."""
-    if len(shape) > _MOST_AXES:
-        raise Error(f"an array can have {_MOST_AXES} axes at most")
+    if len(shape) > MOST_AXES:
+        raise Error(f"an array can have {MOST_AXES} axes at most")
     return [Index(0) if extent.value == 1 else counter(f"i{axis}", extent) for axis, extent in enumerate(shape)]
 
 
@@ -41,7 +41,7 @@ class Writer:
         self.body = self.block = Block()
         self.comment = ""
         """Ends each statement, and so shows in the compiler's messages."""
-        self._taken = {*_KEYWORDS.split(), *DTYPE_NAMES, *(f"i{axis}" for axis in range(_MOST_AXES))}
+        self._taken = {*_KEYWORDS.split(), *DTYPE_NAMES, *(f"i{axis}" for axis in range(MOST_AXES))}
 
     def fresh(self, stem: str) -> str:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", stem).lstrip("0123456789_").rstrip("_")[:60] or "t"

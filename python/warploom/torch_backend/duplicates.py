@@ -5,7 +5,7 @@ PyTorch's own pass merges most random operators, calls on 0.0 and -0.0, and retu
 
 import math
 import operator
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -37,10 +37,12 @@ def _is_repeatable(node: Node) -> bool:
     )
 
 
-def _key(argument: Any) -> Hashable:
+def key_of(argument: Any, name: Callable[[Node], Hashable] = id) -> Hashable:
     """Python holds 0.0 equal to -0.0, and 1 to 1.0 and True. Their types and texts differ."""
+    if isinstance(argument, Node):
+        return name(argument)
     if isinstance(argument, tuple | list):
-        return tuple(map(_key, argument))
+        return tuple(key_of(x, name) for x in argument)
     if isinstance(argument, float):
         return argument.hex(), math.copysign(1, argument)
     plain = isinstance(argument, int | complex | str | torch.dtype | torch.device | torch.layout | torch.memory_format)
@@ -55,7 +57,7 @@ def merge_duplicates(graph: Graph) -> None:
         if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
             earlier.clear()
         elif _is_repeatable(node) and not _storages(node) & returned:
-            first = earlier.setdefault((node.target, _key(node.args), _key(sorted(node.kwargs.items()))), node)
+            first = earlier.setdefault((node.target, key_of(node.args), key_of(sorted(node.kwargs.items()))), node)
             if first is not node:
                 node.replace_all_uses_with(first)
                 graph.erase_node(node)

@@ -19,6 +19,8 @@ class GraphReport:
     """One for each call."""
     left: dict[tuple[str, str], int]
     """How many calls of each operator stayed with PyTorch, for each reason. Views are not counted."""
+    not_replayed: str | None = None
+    """Why it does not run from a CUDA graph, in a mode that asks for one."""
 
     def __str__(self) -> str:
         lines = [
@@ -27,7 +29,7 @@ class GraphReport:
         for call, count in Counter(self.kernels).items():
             lines.append(f"  {count:3} x warploom  {' '.join(name.removeprefix('aten.') for name in call.operators)}")
         lines += [f"  {count:3} x PyTorch   {name}: {reason}" for (name, reason), count in self.left.items()]
-        return "\n".join(lines)
+        return "\n".join(lines + [f"  not in a CUDA graph: {self.not_replayed}"] * bool(self.not_replayed))
 
 
 _reports: deque[GraphReport] = deque(maxlen=1024)

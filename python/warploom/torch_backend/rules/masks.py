@@ -11,6 +11,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from warploom._text.index import Index, size
+from warploom.torch_backend.nodes import bytes_in, same_numbers, tensors_of
 
 aten = torch.ops.aten
 
@@ -21,6 +22,8 @@ _REGROUPINGS = (aten.unsqueeze.default, aten.view.default, aten._unsafe_view.def
 # `a < b` is `b - a - 1 >= 0`: the sign of `a - b`, and what is added.
 _COMPARISONS = {aten.le.Tensor: (-1, 0), aten.lt.Tensor: (-1, -1), aten.ge.Tensor: (1, 0), aten.gt.Tensor: (1, -1)}
 _SIGNS = {aten.add.Tensor: 1, aten.sub.Tensor: -1}
+_MOST_EVALUATED_NODES = 200
+_MOST_EVALUATED_BYTES = 2**28
 _QUERY, _KEY = size("i"), size("j")
 
 
@@ -50,10 +53,6 @@ def _is_one(extent: Any) -> bool:
     return statically_known_true(extent == 1)
 
 
-def _same(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    return len(a) == len(b) and all(statically_known_true(x == y) for x, y in zip(a, b, strict=True))
-
-
 def _origin(node: Node, at: Sequence[Index]) -> tuple[Node, list[Index]]:
     """What computes the element of `node` at `at`, which may broadcast, and the element's subscripts there."""
     shape = _shape(node)
@@ -62,14 +61,14 @@ def _origin(node: Node, at: Sequence[Index]) -> tuple[Node, list[Index]]:
         return _origin(node.all_input_nodes[0], at)
     if node.target in _REGROUPINGS:
         source = node.all_input_nodes[0]
-        if _same(*([extent for extent in _shape(x) if not _is_one(extent)] for x in (node, source))):
+        if same_numbers(*([extent for extent in _shape(x) if not _is_one(extent)] for x in (node, source))):
             moving = iter(i for extent, i in zip(shape, at, strict=True) if not _is_one(extent))
             return _origin(source, [Index(0) if _is_one(extent) else next(moving) for extent in _shape(source)])
     if node.target is aten.slice.Tensor and node.args[2:3] in ((), (0,)) and node.args[4:] in ((), (1,)):
         source = node.all_input_nodes[0]
         # PyTorch aligns a mask's rows by padding their ends and cutting the padding off.
         padding: Any = source.args[1] if source.target is aten.constant_pad_nd.default else None
-        if padding and not any(padding[::2]) and _same(shape, _shape(source.all_input_nodes[0])):
+        if padding and not any(padding[::2]) and same_numbers(shape, _shape(source.all_input_nodes[0])):
             source = source.all_input_nodes[0]
         return _origin(source, at)
     return node, at
@@ -141,6 +140,10 @@ def _stands_for_booleans(where: Node) -> bool:
     return bool(sources and sources[-1][1] is torch.nn.functional.scaled_dot_product_attention)
 
 
+def _means_hidden(where: Node, band: Band, number: Any) -> bool:
+    return bool(number == _rounded(_CUDNN_HIDDEN, where)) and _stands_for_booleans(where) and band.shows_first_key
+
+
 def _additive(node: Node, at: Sequence[Index]) -> tuple[list[Index | None], Any]:
     """The conditions under which a mask adds 0 to a score, and what it adds elsewhere if that is one number."""
     if node.target is aten.where.self and _constant(node.args[1]) == 0:
@@ -150,11 +153,7 @@ def _additive(node: Node, at: Sequence[Index]) -> tuple[list[Index | None], Any]
     return [], None
 
 
-def band_of(mask: Node) -> tuple[Band, float, bool]:
-    """A band, the one number that an additive mask adds outside it, and whether the mask does nothing else.
-
-    Only -inf hides a key. Any finite number is outweighed by a score that is high enough.
-    """
+def _spelled_band(mask: Node) -> tuple[Band, float, bool]:
     node, at = _origin(mask, [size("b"), size("h"), _QUERY, _KEY])
     conditions, elsewhere = _additive(node, at)
 
@@ -164,8 +163,68 @@ def band_of(mask: Node) -> tuple[Band, float, bool]:
 
     (behind, lower_bounds), (ahead, upper_bounds) = tightest(_KEY - _QUERY), tightest(_QUERY - _KEY)
     band, whole = Band(behind, ahead), lower_bounds + upper_bounds == len(conditions)
-    if elsewhere == _rounded(_CUDNN_HIDDEN, node) and _stands_for_booleans(node) and whole and band.shows_first_key:
+    if whole and _means_hidden(node, band, elsewhere):
         elsewhere = -math.inf
     if elsewhere == -math.inf or (elsewhere is not None and whole and band != Band()):
         return band, elsewhere, whole
     return Band(), -math.inf, False
+
+
+def _evaluated(mask: Node) -> torch.Tensor | None:
+    """Its value, if it has static sizes and depends on no argument of the graph."""
+    nodes, waiting = set[Node](), [mask]
+    while waiting:
+        node = waiting.pop()
+        is_pure = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace in ("aten", "prims")
+        if not is_pure or node.is_impure() or "empty" in str(node.target) or len(nodes) > _MOST_EVALUATED_NODES:
+            return None
+        if any(not isinstance(n, int) for x in tensors_of(node) for n in x.shape):
+            return None
+        if any(bytes_in(x) > _MOST_EVALUATED_BYTES for x in tensors_of(node)):
+            return None
+        nodes.add(node)
+        waiting += [x for x in node.all_input_nodes if x not in nodes]
+    values: dict[Node, Any] = {}
+    for node in sorted(nodes):
+        args, named = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        values[node] = node.target(*args, **named)  # type: ignore[operator]
+    found: torch.Tensor = values[mask]
+    return found
+
+
+def _evaluated_band(mask: Node) -> tuple[Band, float] | None:
+    """For a mask that is spelled in any other way, such as with a search for the ends of packed sequences."""
+    with unset_fake_temporarily(), torch.no_grad():
+        value = _evaluated(mask)
+        if value is None or value.dim() < 2 or min(value.shape[-2:]) < 2 or not value.is_floating_point():
+            return None
+        value = value[tuple(slice(1 if stride == 0 else None) for stride in value.stride()[:-2])]
+        queries, keys = (torch.arange(extent, device=value.device, dtype=torch.int32) for extent in value.shape[-2:])
+        offsets, elsewhere = keys - queries[:, None], value.min().item()
+        seen = offsets[value.flatten(0, -3)[0] == 0 if value.dim() > 2 else value == 0]
+        if not seen.numel():
+            return None
+        least, most = int(seen.min()), int(seen.max())
+        if not (value == torch.where((least <= offsets) & (offsets <= most), 0, value.min())).all():
+            return None
+    return Band(-least if least > 1 - len(queries) else None, most if most < len(keys) - 1 else None), elsewhere
+
+
+def band_of(mask: Node) -> tuple[Band, float, bool]:
+    """A band, the one number that an additive mask adds outside it, and whether the mask does nothing else.
+
+    Only -inf hides a key. Any finite number is outweighed by a score that is high enough.
+    """
+    if "band_of" not in mask.meta:
+        mask.meta["band_of"] = _band_of(mask)
+    found: tuple[Band, float, bool] = mask.meta["band_of"]
+    return found
+
+
+def _band_of(mask: Node) -> tuple[Band, float, bool]:
+    spelled = _spelled_band(mask)
+    if spelled[2] or not (found := _evaluated_band(mask)):
+        return spelled
+    band, elsewhere = found
+    node, _ = _origin(mask, [size("b"), size("h"), _QUERY, _KEY])
+    return band, -math.inf if band == Band() or _means_hidden(node, band, elsewhere) else elsewhere, True

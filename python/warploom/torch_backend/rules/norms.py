@@ -1,0 +1,185 @@
+"""ATen's softmax, variances and normalisations."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from warploom._text.array import Array, integer
+from warploom._text.index import Index
+from warploom.torch_backend.digits import times
+from warploom.torch_backend.rules.operands import (
+    Context,
+    Kind,
+    along,
+    axes_in,
+    converted,
+    operand,
+    pointwise,
+    rules_of,
+)
+from warploom.torch_backend.rules.views import reshaped, sliced
+
+aten = torch.ops.aten
+
+# A longer row is not held on the chip, so that each pass over it is a pass over memory.
+_LONGEST_HELD_ROW = 2**17
+_SAMPLED_SHARE = 16
+
+
+def _statistic(
+    context: Context, name: str, x: Array, axes: Sequence[int], stem: str, template: str = "{0}", *more: Array
+) -> Array:
+    """`template` of a reduction over `axes`, computed once for each row and shaped to broadcast against `x`."""
+    reduced = context.writer.reduce(name, x, axes, x.type, keep=True)
+    return context.writer.copy(pointwise(template, x.type, reduced, *more), stem)
+
+
+def _softmax(template: str, context: Context, x: Array, dim: int, dtype: Any = None) -> Array:
+    x = converted(x, context.type) if isinstance(dtype, torch.dtype) else x
+    wide, axes = x.cast(context.carried), axes_in(dim, x.rank)
+    top = _statistic(context, "max", wide, axes, "top")
+    total = _statistic(context, "sum", pointwise("exp({0} - {1})", wide.type, wide, top), axes, "total")
+    return pointwise(template, wide.type, wide, top, total)
+
+
+def _count(x: Array, axes: Sequence[int]) -> Index:
+    return times(*(x.shape[axis] for axis in axes))
+
+
+def _sample(x: Array, axes: Sequence[int]) -> Array:
+    """A part of each long row. The mean of a sixteenth is within four standard deviations of the row's own."""
+    if (_count(x, axes).value or 0) <= _LONGEST_HELD_ROW:
+        return x
+    share = _SAMPLED_SHARE
+    for axis in axes:
+        extent = x.shape[axis].constant
+        kept = -(-extent // share)
+        x, share = sliced(x, axis, Index(0), Index(kept)), max(share * kept // extent, 1)
+    return x
+
+
+def _moments(context: Context, x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
+    """The mean and the variance, by the corrected two-pass algorithm.
+
+    The first pass estimates the mean, and its error may exceed the row's spread. The mean of the residuals is that
+    error, and it is summed in the same pass as their squares.
+    """
+
+    def average(terms: Array, stem: str) -> Array:
+        count = integer(_count(terms, axes)).cast(x.type)
+        return _statistic(context, "sum", terms, axes, stem, "({0} / {1})", count)
+
+    estimate = average(_sample(x, axes), "estimate")
+    residuals = pointwise("({0} - {1})", x.type, x, estimate)
+    error, square = average(residuals, "error"), average(pointwise("({0} * {0})", x.type, residuals), "square")
+    # A comparison of the two would forbid the hardware's approximations in the whole kernel.
+    variance = pointwise("(0 if {1} * {1} == inf else max({0} - {1} * {1}, 0))", x.type, square, error)
+    return pointwise("({0} + {1})", x.type, estimate, error), variance
+
+
+def _variance_and_mean(
+    context: Context, x: Array, dim: Any = None, correction: Any = None, keepdim: bool = False
+) -> tuple[Array, Array]:
+    carried, axes = context.carried, axes_in(dim, x.rank)
+    mean, variance = _moments(context, x.cast(carried), axes)
+    if correction != 0:
+        count, lost = integer(_count(x, axes)).cast(carried), operand(correction or 1, carried)
+        variance = pointwise("({0} * {1} / max({1} - {2}, 0))", carried, variance, count, lost)
+    return reshaped(context, variance, context.shape), reshaped(context, mean, context.shape)
+
+
+def _affine(context: Context, x: Array, weight: Array | None, bias: Array | None) -> Array:
+    for template, term in (("({0} * {1})", weight), ("({0} + {1})", bias)):
+        x = x if term is None else pointwise(template, context.carried, x, term.cast(context.carried))
+    return x
+
+
+def _standardised(context: Context, x: Array, axes: Sequence[int], eps: float) -> tuple[Array, Array, Array, Array]:
+    """The rows with a mean of 0 and a variance of 1, and the mean, the factor and the variance that did it."""
+    carried, wide = context.carried, x.cast(context.carried)
+    mean, variance = _moments(context, wide, axes)
+    mean = context.writer.copy(mean, "mean")
+    scale = context.writer.copy(pointwise("rsqrt({0} + {1})", carried, variance, operand(eps, carried)), "scale")
+    return pointwise("(({0} - {1}) * {2})", carried, wide, mean, scale), mean, scale, variance
+
+
+def _layer_norm(
+    context: Context, x: Array, shape: Sequence[Any], weight: Array | None, bias: Array | None, eps: float
+) -> tuple[Array, Array, Array]:
+    y, mean, scale, _ = _standardised(context, x, range(x.rank - len(shape), x.rank), eps)
+    return _affine(context, y, weight, bias), mean, scale
+
+
+def _per_channel(x: Array, *vectors: Array | None) -> list[Any]:
+    return [vector and along(vector, 1, x.rank) for vector in vectors]
+
+
+def _group_norm(
+    context: Context, x: Array, weight: Array | None, bias: Array | None, *sizes: Any
+) -> tuple[Array, Array, Array]:
+    groups, eps = Index(sizes[-2]), sizes[-1]
+    grouped = reshaped(context, x, [x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
+    y, mean, scale, _ = _standardised(context, grouped, range(2, grouped.rank), eps)
+    y = _affine(context, reshaped(context, y, x.shape), *_per_channel(x, weight, bias))
+    return y, reshaped(context, mean, context.shape_of(1)), reshaped(context, scale, context.shape_of(2))
+
+
+def _batch_norm(
+    context: Context,
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    old_mean: Array | None,
+    old_variance: Array | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Array, ...]:
+    """The result, the batch's mean and factor, and the new running mean and variance."""
+    carried = context.carried
+    if not training:
+        means, variances = (vector.cast(carried) for vector in _per_channel(x, old_mean, old_variance))
+        y = pointwise(
+            "(({0} - {1}) * rsqrt({2} + {3}))", carried, x.cast(carried), means, variances, operand(eps, carried)
+        )
+        return (_affine(context, y, *_per_channel(x, weight, bias)),)
+    axes = [0, *range(2, x.rank)]
+    y, *statistics = _standardised(context, x, axes, eps)
+    mean, scale, variance = (reshaped(context, statistic, x.shape[1:2]) for statistic in statistics)
+    results = [_affine(context, y, *_per_channel(x, weight, bias)), mean, scale]
+    if old_mean is not None and old_variance is not None:
+        unbiased = pointwise("({0} * ({1} / ({1} - 1)))", carried, variance, integer(_count(x, axes)).cast(carried))
+        for old, new in ((old_mean, mean), (old_variance, unbiased)):
+            shares = operand(1 - momentum, carried), operand(momentum, carried)
+            results.append(pointwise("({0} * {2} + {1} * {3})", carried, old.cast(carried), new, *shares))
+    return tuple(results)
+
+
+RULES = {
+    **rules_of(
+        Kind.ROUTINE,
+        {
+            aten._softmax.default: partial(_softmax, "(exp({0} - {1}) / {2})"),
+            aten._safe_softmax.default: partial(_softmax, "(0 if {1} == -inf else exp({0} - {1}) / {2})"),
+            aten.var_mean.correction: _variance_and_mean,
+            aten.var.correction: lambda *args, **named: _variance_and_mean(*args, **named)[0],
+            aten.native_layer_norm.default: _layer_norm,
+            aten.native_group_norm.default: _group_norm,
+            aten._native_batch_norm_legit_functional.default: _batch_norm,
+            aten._native_batch_norm_legit.no_stats: lambda context, x, weight, bias, *more: _batch_norm(
+                context, x, weight, bias, None, None, *more
+            ),
+        },
+        eager_passes=2.5,
+    ),
+    **rules_of(
+        Kind.POINTWISE,
+        {
+            aten._native_batch_norm_legit_no_training.default: lambda context, x, w, bias, mean, variance, *more: (
+                _batch_norm(context, x, w, bias, mean, variance, False, *more)
+            )
+        },
+    ),
+}
