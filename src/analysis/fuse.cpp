@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "analysis/dependence.h"
+#include "analysis/graph/factoring.h"
 #include "analysis/graph/lone_product.h"
 #include "analysis/passes.h"
 #include "ir/sorts.h"
@@ -29,12 +30,28 @@ struct Reach {
   }
 };
 
+/// Whether each point of the nest sums products of two narrow matrices under a mask.
+bool has_masked_product(const Stmt& nest) {
+  const std::vector<const For*> loops = perfect_nest(nest);
+  std::vector<Index> points;
+  for (const For* loop : loops) points.push_back({loop->index->name, loop->end});
+  return std::ranges::any_of(loops.back()->body, [&](const Stmt& stmt) {
+    const Block& body = as<For>(stmt) != nullptr ? perfect_nest(stmt).back()->body : loops.back()->body;
+    const Store* sum = as<For>(stmt) != nullptr && !body.empty() ? as<Store>(body.back()) : nullptr;
+    if (sum == nullptr || sum->combine != Op::add || sum->value->op != Op::select) return false;
+    const Expr& term = sum->value->args[1];
+    const auto is_matrix = [](const Expr& factor) { return is_narrow(unwidened_type(factor)); };
+    return term->op == Op::mul && std::ranges::all_of(term->args, is_matrix) && has_two_sides(term, points);
+  });
+}
+
 struct Item : Reach {
   Stmt stmt;
   std::set<std::string> arrays;  ///< What it subscripts.
   int stores = 0;
   bool fusible = false;
   bool is_product = false;
+  bool is_masked_product = false;
 
   explicit Item(Stmt statement) : Reach{names_in(statement), effects_of(statement).writes}, stmt(std::move(statement)) {
     changes.merge(definitions_in(stmt));
@@ -46,6 +63,7 @@ struct Item : Reach {
     if (!fusible) return;
     visit(loop->body, [&](const Stmt& inner) { stores += as<Store>(inner) != nullptr ? 1 : 0; });
     is_product = is_matrix_product(stmt);
+    is_masked_product = !is_product && has_masked_product(stmt);
   }
 };
 
@@ -204,6 +222,9 @@ std::optional<Stmt> join_in_order(const Item& first, const Item& second, const S
 std::optional<Item> join(const Item& first, const Item& second, const Site& site) {
   const bool has_product = first.is_product || second.is_product;
   if (has_product && !depends(first, second)) return std::nullopt;
+  // A plan can take such a product with what follows it, but not out of a nest that holds other sums.
+  const auto sums = [](const Item& item) { return has_loop(perfect_nest(item.stmt).back()->body); };
+  if ((first.is_masked_product && sums(second)) || (second.is_masked_product && sums(first))) return std::nullopt;
   const bool maps = as<For>(first.stmt)->kind == LoopKind::map && as<For>(second.stmt)->kind == LoopKind::map;
   std::optional<Stmt> stmt = maps ? join_maps(first, second, site) : join_in_order(first, second, site);
   if (!stmt) return std::nullopt;

@@ -27,10 +27,13 @@ Kernel batched(Kernel kernel, const std::vector<std::string>& parameters) {
     subscripts.insert(subscripts.begin(), index);
     return load(part->name, part->type, std::move(subscripts));
   };
+  const auto is_for_all = [](const Stmt& stmt) {
+    return as<Check>(stmt) != nullptr || (as<Decl>(stmt) != nullptr && as<Decl>(stmt)->buffer.space == Space::faults);
+  };
   Block checks;
   For calls = {index, constant(Type::i64, 0), size, constant(Type::i64, 1)};
   for (Stmt& stmt : map_expressions(kernel.body, [&](const Expr& expr) { return rewrite(expr, in_batch); }))
-    (as<Check>(stmt) != nullptr ? checks : calls.body).push_back(std::move(stmt));
+    (is_for_all(stmt) ? checks : calls.body).push_back(std::move(stmt));
   kernel.body = std::move(checks);
   kernel.body.push_back({std::move(calls), kernel.span});
   kernel.name += "_batched";

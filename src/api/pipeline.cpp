@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "analysis/analyse.h"
+#include "gradient/chunks.h"
 #include "ir/names.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
@@ -90,13 +91,17 @@ std::vector<std::int64_t> Pipeline::fixed_values(const Integers& sizes) const {
   std::vector<std::int64_t> values;
   values.reserve(fixed_names_.size());
   for (const std::string& name : fixed_names_) values.push_back(sizes.at(name));
+  if (const std::int64_t rows = rows_in_chunk(kernel_, sizes)) values.push_back(rows);
   return values;
 }
 
 const Kernel& Pipeline::analysed(const Integers& sizes) const {
   if (kernel_.stage != Stage::loops || options_.target == "interpreter") return kernel_;
-  return analysed_.get(fixed_values(sizes),
-                       [&] { return verified(analyse(fix(kernel_, fixed_names_, sizes)), "analysis"); });
+  const std::vector<std::int64_t> values = fixed_values(sizes);
+  return analysed_.get(values, [&] {
+    const Kernel whole = values.size() > fixed_names_.size() ? in_chunks(kernel_, sizes, values.back()) : kernel_;
+    return verified(analyse(fix(whole, fixed_names_, sizes)), "analysis");
+  });
 }
 
 Problem Pipeline::visible(Problem problem) const {

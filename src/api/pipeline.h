@@ -57,6 +57,7 @@ class Pipeline {
  private:
   /// Without the scalars that a schedule must not depend on.
   Problem visible(Problem problem) const;
+  /// Those of `fixed_names`, and then the rows in a chunk if the kernel runs in chunks.
   std::vector<std::int64_t> fixed_values(const Integers& sizes) const;
 
   Kernel kernel_;

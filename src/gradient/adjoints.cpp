@@ -43,8 +43,7 @@ std::vector<Term> Adjoints::terms_at(const Expr& element, const std::vector<Inde
   for (const Term& own : adjoint.terms) {
     Term term = mapped(own, [&](const Expr& expr) { return simplify(substitute(expr, point)); });
     for (Guard& guard : term.guards) {
-      if (guard.kind == Guard::Kind::exact_range && !covers_array(element, indices, symbols_))
-        guard.kind = Guard::Kind::range;
+      if (guard.is_exact() && !covers_array(element, indices, symbols_)) guard.kind = Guard::Kind::range;
     }
     const std::optional<Guards> guards = needed_guards(term.guards, indices, symbols_);
     if (!guards) continue;

@@ -59,7 +59,7 @@ class Flattener {
   Flattened run(const Block& body) {
     Step whole;
     add_block(body, whole);
-    return {std::move(whole.body), std::move(outer_guards_)};
+    return {std::move(whole.body), std::move(outer_guards_), std::move(owned_)};
   }
 
  private:
@@ -214,6 +214,35 @@ class Flattener {
     return box;
   }
 
+  /// Turns a loop over segments, around one over their rows, into one over all rows. Says whether it could.
+  bool add_owned_rows(const Stmt& stmt, Step& around) {
+    const bool is_outermost = open_.empty() && guards_.empty() && loops_in_order_ == 0;
+    const std::optional<For> rows = is_outermost ? rows_replaced_by(stmt, symbols_) : std::nullopt;
+    const Expr extent = rows ? axis_walked_by(*rows) : Expr();
+    if (!extent || in_order_.contains(rows->index->name)) return false;
+    const For& loop = *as<For>(stmt);
+    const Index segment = {loop.index->name, cast(Type::i64, loop.end)};
+    const Index row = {rows->index->name, extent};
+    const Expr at = variable(row.name);
+    const Segments& segments = owned_.emplace_back(Segments{symbols_.new_array("owner", Type::i32, {extent}), segment,
+                                                            cast(Type::i64, value_of(rows->begin)),
+                                                            cast(Type::i64, value_of(rows->end)), stmt.span});
+    const Expr owner = load(segments.owner, Type::i32, {at});
+    const Guards within = {{less_equal(segments.begin, at), Guard::Kind::exact_range},
+                           {less(at, segments.end), Guard::Kind::exact_range}};
+    around.body.push_back(
+        {Step::Kind::define, {row, segment}, within, owner, cast(Type::i32, loop.index), Op::max, stmt.span});
+    open_ = {row};
+    guards_ = {{is_owned(segments.owner, at)}};
+    values_[segment.name] = owner;
+    is_in_owned_rows_ = true;
+    add_block(rows->body, around);
+    is_in_owned_rows_ = false;
+    open_.clear();
+    guards_.clear();
+    return true;
+  }
+
   void add_loop(const Stmt& stmt, Step& around) {
     const For& loop = *as<For>(stmt);
     if (loop.kind == LoopKind::sequential && !writes_floats(stmt)) {
@@ -222,6 +251,7 @@ class Flattener {
           {.kind = Step::Kind::verbatim, .indices = open_, .guards = guards_, .span = stmt.span, .verbatim = verbatim});
       return;
     }
+    if (add_owned_rows(stmt, around)) return;
     const Expr begin = cast(Type::i64, settled(loop.begin, stmt, around));
     const Expr end = cast(Type::i64, settled(loop.end, stmt, around));
     const Expr step = cast(Type::i64, settled(loop.step, stmt, around));
@@ -233,7 +263,8 @@ class Flattener {
       open_.push_back({name, box.extent});
       values_[name] = box.value;
       guards_.insert(guards_.end(), box.guards.begin(), box.guards.end());
-      if (has_load(begin) && has_load(end) && !box.guards.empty()) segments_.push_back(bundle({begin, end}));
+      if (has_load(begin) && has_load(end) && !box.guards.empty() && !is_in_owned_rows_)
+        segments_.push_back(bundle({begin, end}));
       add_block(loop.body, around);
       open_.pop_back();
       guards_.resize(guards);
@@ -250,7 +281,9 @@ class Flattener {
     values_[name] = begin + variable(name) * step;
     const std::size_t counters = counters_.size();
     if (ordered.most_trips) counters_.push_back({name, ordered.most_trips});
+    ++loops_in_order_;
     add_block(loop.body, ordered);
+    --loops_in_order_;
     counters_.resize(counters);
     around.body.push_back(std::move(ordered));
   }
@@ -271,6 +304,9 @@ class Flattener {
   Substitution values_;         ///< Of lets and indices.
   std::map<std::string, std::vector<Index>> outer_indices_;
   std::map<std::string, std::size_t> outer_guards_;
+  std::vector<Segments> owned_;
+  int loops_in_order_ = 0;
+  bool is_in_owned_rows_ = false;
 };
 
 }  // namespace

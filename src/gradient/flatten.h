@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradient/steps.h"
+#include "gradient/owners.h"
 
 namespace warploom::gradient {
 
@@ -8,6 +8,7 @@ struct Flattened {
   Steps steps;
   /// For each temporary, how many guards were open where it was declared. Every step that uses it starts with those.
   std::map<std::string, std::size_t> outer_guards;
+  std::vector<Segments> segments;
 };
 
 /// Gives each store a step of its own. A parallel loop becomes an index of every step inside it, and an axis of every

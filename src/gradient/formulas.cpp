@@ -30,7 +30,7 @@ class Chain {
     for (Term& term : terms) term = writer_.normalised(std::move(term), step_.indices);
     Term gradient = merged(std::move(terms));
     const Guards own = std::exchange(gradient.guards, step_.guards);
-    for (const Guard& guard : own) add_guards(gradient.guards, guard.test, guard.kind);
+    for (const Guard& guard : own) add_guard(gradient.guards, guard);
     if (gradient::is_matrix_product(step_)) {
       gradient = as_matrix(std::move(gradient));
     } else if (is_large(gradient)) {
@@ -115,7 +115,7 @@ class Chain {
     whole.operands = Type::none;
     whole.guards.assign(step_.guards.begin(),
                         step_.guards.begin() + static_cast<std::ptrdiff_t>(leading_guards(step_)));
-    for (const Guard& guard : own) add_guards(whole.guards, guard.test, guard.kind);
+    for (const Guard& guard : own) add_guard(whole.guards, guard);
     if (!std::ranges::all_of(parts,
                              [&](const SteadyPart& each) { return is_safe(each.part, whole.guards, kept, symbols_); }))
       return value;
@@ -169,9 +169,12 @@ class Chain {
     }
     // What is the same along an index gets the sum along it, so that the rest of its formula is done once.
     const std::vector<Index> missing = indices_not_in(expr, indices);
-    if (!missing.empty() && !is_view(expr) && !mentions(test_of(term.guards), missing)) {
+    if (!missing.empty() && !is_view(expr) && !mentions(test_of(without_segments(term.guards, missing)), missing)) {
+      const std::vector<Index> kept = in_memory_order(expr, indices_in(expr, indices));
+      indices = kept;
+      indices.insert(indices.end(), missing.begin(), missing.end());
       term = writer_.summed(stem(), std::move(term), indices, missing, false);
-      indices = indices_in(expr, indices);
+      indices = kept;
     }
     if (expr->op == Op::mul && expr->args[0] == expr->args[1]) {
       term = times(times(std::move(term), constant(expr->type, 2)), known(expr->args[0]));

@@ -5,16 +5,12 @@
 
 #include <algorithm>
 
-#include "analysis/dependence.h"
-#include "analysis/graph/nodes.h"
-#include "analysis/passes.h"
-#include "gradient/nests.h"
+#include "gradient/fission.h"
+#include "gradient/kernels.h"
 #include "gradient/prune.h"
 #include "gradient/saving.h"
+#include "gradient/scales.h"
 #include "gradient/tapes.h"
-#include "gradient/versions.h"
-#include "ir/names.h"
-#include "ir/verify.h"
 
 namespace warploom::gradient {
 namespace {
@@ -22,28 +18,6 @@ namespace {
 /// A loop whose tape has so many times the elements of the largest parameter keeps its state only now and then.
 constexpr double largest_plain_tape = 8;
 constexpr std::int64_t longest_plain_loop = 64;
-
-/// The kernel with each loop's kind, and without what only says how to run it.
-Kernel prepared(Kernel kernel) {
-  if (kernel.stage != Stage::loops) {
-    throw Error(kernel.span,
-                fmt::format("{} is already {}, which has no gradient", kernel.name, spelling(kernel.stage)),
-                "differentiate the kernel as it was written");
-  }
-  kernel.body = rewrite(kernel.body, [](Stmt stmt) {
-    if (auto* loop = as<For>(stmt)) *loop = {loop->index, loop->begin, loop->end, loop->step, std::move(loop->body)};
-    for (const Expr* expr : expressions_of(stmt)) {
-      if (may_fault(*expr)) {
-        throw Error(stmt.span, "this access has been given its guard already, and that has no gradient",
-                    "differentiate the kernel as it was written");
-      }
-    }
-    return Block{std::move(stmt)};
-  });
-  kernel = tidy_statements(inline_lets(make_names_unique(std::move(kernel)), Lets::indices));
-  mark_loops(kernel.body, premises_of(kernel));
-  return kernel;
-}
 
 /// The floats among `choices` that are named, in the order of the names.
 std::vector<Buffer> picked(const std::vector<Buffer>& choices, const std::vector<std::string>& names, const char* what,
@@ -73,85 +47,64 @@ std::vector<Buffer> picked(const std::vector<Buffer>& choices, const std::vector
 
 class Derivation {
  public:
-  Derivation(const Kernel& kernel, const GradientOptions& options) : kernel_(prepared(kernel)), symbols_(kernel_) {
-    Steps steps = forward_steps();
-    NameSet signature;
-    for (const Buffer& array : inputs_) signature.insert(array.name);
-    for (const Buffer& array : results_) signature.insert(array.name);
+  Derivation(const Kernel& kernel, const GradientOptions& options) : kernel_(kernel), symbols_(kernel_.symbols) {
     std::vector<std::string> of = options.of;
-    for (std::string& name : of) name = updated_.contains(name) ? updated_.at(name) : name;
-    for (const Buffer& result : picked(results_, of, "result", kernel)) {
-      seeds_.push_back(like(result, "d_" + result.name));
-      ends_.seeds[finals_.at(result.name)] = seeds_.back().name;
+    for (std::string& name : of) name = kernel_.updated.contains(name) ? kernel_.updated.at(name) : name;
+    for (const Buffer& result : picked(kernel_.results, of, "result", kernel)) {
+      seeds_.push_back(kernel_.like(result, "d_" + result.name));
+      ends_.seeds[kernel_.finals.at(result.name)] = seeds_.back().name;
     }
-    int bytes = 0;
-    for (const Buffer& parameter : picked(inputs_, options.wrt, "parameter", kernel)) {
-      gradients_.push_back(like(parameter, "d_" + parameter.name));
+    int bytes = bytes_of(Type::bf16);
+    for (const Buffer& parameter : picked(kernel_.inputs, options.wrt, "parameter", kernel)) {
+      gradients_.push_back(kernel_.like(parameter, "d_" + parameter.name));
       ends_.gradients[parameter.name] = gradients_.back().name;
       bytes = std::max(bytes, bytes_of(parameter.type));
     }
-    NameSet kept;
-    for (const Buffer& result : results_) {
-      kept.insert(finals_.at(result.name));
-      if (is_float(result.type) && bytes_of(result.type) >= std::max(bytes, 2))
-        ends_.results.insert(finals_.at(result.name));
+    for (const Buffer& result : kernel_.results) {
+      if (is_float(result.type) && bytes_of(result.type) >= bytes) ends_.results.insert(kernel_.finals.at(result.name));
     }
-    signature.insert(kept.begin(), kept.end());
-    steps = without_copies(without_idle_axes(live_steps(std::move(steps), kept), kept, symbols_), signature, symbols_);
-    reverse(steps);
+    for (const Parameter& parameter : kernel.parameters) parameters_.push_back(parameter.buffer);
+    reverse(kernel_.steps);
+    whole_.backward = live_steps(std::move(whole_.backward), wanted());
+    split_reverse_loops(whole_, parameters_, symbols_);
+    take_scales_from_factors(whole_, symbols_);
+    whole_.backward = live_steps(std::move(whole_.backward), wanted());
   }
 
   Kernel gradient(bool with_results) {
     Steps steps = whole_.forward;
-    std::vector<Buffer> outputs = with_results ? results_ : std::vector<Buffer>();
-    for (const Buffer& result : outputs) steps.push_back(copy_of(finals_.at(result.name), result));
+    std::vector<Buffer> outputs = with_results ? kernel_.results : std::vector<Buffer>();
+    for (const Buffer& result : outputs) steps.push_back(kernel_.copy_of(kernel_.finals.at(result.name), result));
     steps.insert(steps.end(), whole_.backward.begin(), whole_.backward.end());
     outputs.insert(outputs.end(), gradients_.begin(), gradients_.end());
-    return finished("_grad", seeds_, outputs, std::move(steps));
+    append(symbols_.reports, symbols_.overlap_reports);
+    return kernel_.kernel_of(kernel_.source.name + "_grad", seeds_, outputs, std::move(steps));
   }
 
   Passes passes() {
-    NameSet finals;
-    for (const auto& [result, array] : finals_) finals.insert(array);
-    Split parts = split(whole_, ends_, finals, kernel_, symbols_);
-    std::vector<Buffer> outputs = results_;
+    Split parts = split(whole_, ends_, kernel_.final_arrays(), parameters_, symbols_);
+    std::vector<Buffer> outputs = kernel_.results;
     std::vector<Buffer> given;
-    for (const Buffer& result : results_) {
-      parts.forward.push_back(copy_of(finals_.at(result.name), result));
-      if (parts.saved.erase(finals_.at(result.name)) > 0)
-        given.push_back(read_from(result, finals_.at(result.name), parts.backward));
+    for (const Buffer& result : kernel_.results) {
+      const std::string& array = kernel_.finals.at(result.name);
+      parts.forward.push_back(kernel_.copy_of(array, result));
+      if (parts.saved.erase(array) > 0) given.push_back(read_from(result, array, parts.backward));
     }
     for (const auto& [array, type] : parts.saved) {
       Buffer saved = symbols_.arrays.at(array);
       saved.type = type;
-      outputs.push_back(like(saved, "saved_" + array));
-      parts.forward.push_back(copy_of(array, outputs.back()));
+      outputs.push_back(kernel_.like(saved, "saved_" + array));
+      parts.forward.push_back(kernel_.copy_of(array, outputs.back()));
       given.push_back(read_from(outputs.back(), array, parts.backward));
     }
     given.insert(given.end(), seeds_.begin(), seeds_.end());
-    return {finished("_forward", {}, outputs, std::move(parts.forward)),
-            finished("_backward", given, gradients_, std::move(parts.backward))};
+    Kernel forward = kernel_.kernel_of(kernel_.source.name + "_forward", {}, outputs, std::move(parts.forward));
+    append(symbols_.reports, symbols_.overlap_reports);
+    return {std::move(forward),
+            kernel_.kernel_of(kernel_.source.name + "_backward", given, gradients_, std::move(parts.backward))};
   }
 
  private:
-  /// An array for the signature.
-  Buffer like(const Buffer& model, const std::string& stem) {
-    Buffer array = {symbols_.names.fresh(stem), model.type, model.shape};
-    symbols_.axis_names[array.name] = symbols_.axis_names[model.name];
-    return symbols_.arrays[array.name] = array;
-  }
-
-  Step copy_of(const std::string& array, const Buffer& copy) {
-    const Expr element = symbols_.element_of(array);
-    return {Step::Kind::define,
-            symbols_.axes_of(array),
-            {},
-            load(copy.name, copy.type, element->args),
-            cast(copy.type, element),
-            {},
-            kernel_.span};
-  }
-
   static Buffer read_from(const Buffer& parameter, const std::string& array, Steps& steps) {
     const auto redirected = [&](const Expr& part) {
       if (part->op != Op::load || part->name != array) return part;
@@ -161,58 +114,17 @@ class Derivation {
     return parameter;
   }
 
-  /// The body as steps that write only temporaries. `finals_` says which of those holds each result.
-  Steps forward_steps() {
-    Block body;
-    for (const Stmt& stmt : kernel_.body) (as<Check>(stmt) != nullptr ? symbols_.checks : body).push_back(stmt);
-    Block start;
-    std::vector<Buffer> updated;
-    for (const auto& [declared, passing, span] : kernel_.parameters) {
-      const Buffer array = {declared.name, declared.type, declared.shape};
-      if (passing != Passing::out) inputs_.push_back(array);
-      if (passing != Passing::out && passing != Passing::inout) continue;
-      const Buffer result = passing == Passing::out ? array : like(array, array.name + "_out");
-      (passing == Passing::out ? results_ : updated).push_back(result);
-      const Buffer own = like(array, array.name + "_value");
-      finals_[result.name] = own.name;
-      for (Stmt& stmt : body) rename_buffer(stmt, array.name, own.name);
-      start.push_back({Decl{own}, span});
-      if (passing == Passing::out) continue;
-      start.push_back(copying(array, own, span));
-      updated_[array.name] = result.name;
-    }
-    results_.insert(results_.end(), updated.begin(), updated.end());
-    append(start, std::move(body));
-    std::map<std::string, std::string> latest;
-    Steps steps = with_versions(flatten(start, symbols_), symbols_, latest);
-    for (auto& [result, array] : finals_) array = latest.contains(array) ? latest.at(array) : array;
-    return steps;
-  }
-
-  Stmt copying(const Buffer& from, const Buffer& to, const SourceSpan& span) {
-    std::vector<Index> indices;
-    for (const Index& axis : symbols_.axes_of(from.name)) indices.push_back(symbols_.new_index(axis.name, axis.extent));
-    const std::vector<Expr> point = variables_of(indices);
-    Stmt stmt = {Store{load(to.name, to.type, point), load(from.name, from.type, point)}, span};
-    for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
-      stmt = {For{variable(index->name),
-                  constant(Type::i64, 0),
-                  index->extent,
-                  constant(Type::i64, 1),
-                  {std::move(stmt)},
-                  LoopKind::map},
-              span};
-    }
-    return stmt;
+  [[nodiscard]] NameSet wanted() const {
+    NameSet names;
+    for (const Buffer& array : gradients_) names.insert(array.name);
+    return names;
   }
 
   [[nodiscard]] NameSet needed_by_gradients() const {
     Steps steps = whole_.forward;
     steps.insert(steps.end(), whole_.backward.begin(), whole_.backward.end());
-    NameSet wanted;
-    for (const Buffer& array : gradients_) wanted.insert(array.name);
     NameSet needed;
-    visit_statements(live_steps(std::move(steps), wanted), [&](const Step& step) { needed.merge(writes_of(step)); });
+    visit_statements(live_steps(std::move(steps), wanted()), [&](const Step& step) { needed.merge(writes_of(step)); });
     return needed;
   }
 
@@ -221,8 +133,6 @@ class Derivation {
     const Symbols before = symbols_;
     whole_ = reversed(steps, ends_, symbols_);
     const NameSet needed = needed_by_gradients();
-    std::vector<Buffer> parameters = inputs_;
-    parameters.insert(parameters.end(), results_.begin(), results_.end());
     NameSet long_loops;
     for (const auto& [tape, loop] : whole_.tapes) {
       if (!needed.contains(tape)) continue;
@@ -231,7 +141,7 @@ class Derivation {
                     "the gradient needs the state at each step of this loop, whose range has no evident bound",
                     "bound it by a size, as in '0..min(n[b], N)'");
       }
-      if (size_beside(symbols_.arrays.at(tape), parameters, symbols_) >= largest_plain_tape)
+      if (size_beside(symbols_.arrays.at(tape), parameters_, symbols_) >= largest_plain_tape)
         long_loops.insert(loop.counter.name);
     }
     const auto is_long = [&](const Step& step) {
@@ -255,48 +165,11 @@ class Derivation {
     }
   }
 
-  Kernel finished(const char* suffix, const std::vector<Buffer>& given, const std::vector<Buffer>& outputs,
-                  Steps steps) {
-    // It has no span, since what `tune` stores for the kernel's text is not for this one.
-    Kernel result = {.name = kernel_.name + suffix, .sizes = kernel_.sizes};
-    NameSet signature;
-    NameSet wanted;
-    for (const auto& [array, passing, span] : kernel_.parameters) {
-      if (passing != Passing::out)
-        result.parameters.push_back({array, passing == Passing::value ? passing : Passing::in, span});
-    }
-    for (const Buffer& array : given) result.parameters.push_back({array, Passing::in, kernel_.span});
-    for (const Buffer& array : outputs) {
-      result.parameters.push_back({array, Passing::out, kernel_.span});
-      wanted.insert(array.name);
-    }
-    for (const Parameter& parameter : result.parameters) signature.insert(parameter.buffer.name);
-    steps = without_copies(live_steps(std::move(steps), wanted), signature, symbols_);
-    Block body = nests_of(steps, signature, symbols_);
-    for (const Stmt& check : symbols_.checks) {
-      const auto is_same = [&](const Stmt& other) {
-        return as<Check>(other)->condition == as<Check>(check)->condition;
-      };
-      if (std::ranges::none_of(result.body, is_same)) result.body.push_back(check);
-    }
-    append(result.body, std::move(body));
-    result = restore_names(make_names_unique(std::move(result)));
-    try {
-      verify(result);
-    } catch (const Error& error) {
-      internal_error(fmt::format("differentiation gave IR that fails the verifier: {}", error.what()));
-    }
-    return result;
-  }
-
-  Kernel kernel_;
-  Symbols symbols_;
-  std::vector<Buffer> inputs_;
-  std::vector<Buffer> results_;
+  SteppedKernel kernel_;
+  Symbols& symbols_;
+  std::vector<Buffer> parameters_;
   std::vector<Buffer> seeds_;
   std::vector<Buffer> gradients_;
-  std::map<std::string, std::string> finals_;
-  std::map<std::string, std::string> updated_;  ///< From each `inout` array to the result that has its final value.
   Ends ends_;
   Reversed whole_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/integer_sets.h"
+#include "gradient/segments.h"
 
 namespace warploom::gradient {
 namespace {
@@ -55,20 +56,57 @@ class NestBuilder {
  public:
   explicit NestBuilder(Symbols& symbols) : symbols_(symbols) {}
 
-  Block block_of(const Steps& steps, NameSet pending) {
+  Block block_of(Steps steps, NameSet pending) {
     Block block;
-    for (const Step& step : steps) {
+    for (std::size_t at = 0; at < steps.size(); ++at) {
+      const Step step = steps[at];
+      const std::optional<Rows> rows = rows_of(step);
+      const Steps epilogue = rows ? take_epilogue(steps, at, *rows) : Steps();
       NameSet used = reads_of(step);
       used.merge(writes_of(step));
+      used.merge(writes_of(epilogue));
       for (const std::string& name : used) {
         if (pending.erase(name) > 0) block.push_back({Decl{symbols_.arrays.at(name)}, step.span});
       }
-      append(block, step.kind == Step::Kind::loop ? loop_of(step) : nest_of(step));
+      append(block, rows                            ? segments_of(step, *rows, epilogue)
+                    : step.kind == Step::Kind::loop ? loop_of(step)
+                                                    : nest_of(step));
     }
     return block;
   }
 
  private:
+  /// A sum that takes each row's terms from its segment.
+  ///
+  ///   for e in 0..E { for m in starts[e]..starts[e + 1] { z[m, n] = sum(...); y[m, n] = silu(z[m, n]) } }
+  Block segments_of(const Step& sum, const Rows& rows, const Steps& epilogue) {
+    Block block;
+    const Expr total = load(symbols_.names.fresh("acc"), sum.target->type);
+    Step terms = {.indices = indices_not_in(bundle({sum.target, variable(rows.segment.name)}), sum.indices),
+                  .guards = rows.others};
+    std::vector<For> inner = loops_of(terms, 0, 0);
+    const Expr zero = constant(total->type, 0);
+    Block body = {{Decl{{total->name, total->type, {}, Space::registers}}, sum.span}, {Store{total, zero}, sum.span}};
+    append(body, inside(inner, 0, {{Store{total, select(test_of(terms.guards), sum.value, zero), Op::add}, sum.span}},
+                        sum.span));
+    body.push_back({Store{sum.target, total}, sum.span});
+    for (const Step& step : epilogue) {
+      const Expr elsewhere = value_outside(step, rows);
+      if (elsewhere->op == Op::constant)
+        append(
+            block,
+            nest_of(
+                {Step::Kind::define, indices_in(sum.target, sum.indices), {}, step.target, elsewhere, {}, step.span}));
+      body.push_back({Store{step.target, value_inside(step, rows)}, step.span});
+    }
+    Step points = {.indices = indices_not_in(rows.row, indices_in(sum.target, sum.indices))};
+    points.indices.insert(points.indices.begin(), {rows.segment, indices_in(rows.row, sum.indices)[0]});
+    std::vector<For> outer = loops_of(points, 0, 0);
+    outer[1].begin = rows.begin;
+    outer[1].end = rows.end;
+    append(block, inside(outer, 0, std::move(body), sum.span));
+    return block;
+  }
   Block loop_of(const Step& step) {
     const InsideLoop inside(symbols_, step);
     const Expr& trips = step.counter.extent;
@@ -91,8 +129,7 @@ class NestBuilder {
       while (depth > 0 && !mentions(guard.test, step.indices[depth - 1].name)) --depth;
       const std::optional<Limit> limit = depth > 0 ? limit_on(step.indices[depth - 1], guard) : std::nullopt;
       const bool is_short = limit && as_integer(step.indices[depth - 1].extent).value_or(most_taps) < most_taps;
-      const bool may_move = limit && (depth > fixed_depth || at < leading) &&
-                            (!is_short || guard.kind == Guard::Kind::exact_range) &&
+      const bool may_move = limit && (depth > fixed_depth || at < leading) && (!is_short || guard.is_exact()) &&
                             ((left.empty() && depth >= deepest) || is_safe(limit->bound, {}, step.indices, symbols_));
       if (!may_move) {
         left.push_back(guard);
@@ -101,17 +138,17 @@ class NestBuilder {
       deepest = std::max(deepest, depth);
       const std::vector<Index> outer(step.indices.begin(),
                                      step.indices.begin() + static_cast<std::ptrdiff_t>(depth) - 1);
-      narrow(loops[depth - 1], *limit, guard.kind, step.indices[depth - 1], premises_over(outer, symbols_));
+      narrow(loops[depth - 1], *limit, guard.is_exact(), step.indices[depth - 1], premises_over(outer, symbols_));
     }
     step.guards = std::move(left);
     return loops;
   }
 
-  static void narrow(For& loop, const Limit& limit, Guard::Kind kind, const Index& index, const Premises& known) {
+  static void narrow(For& loop, const Limit& limit, bool is_exact, const Index& index, const Premises& known) {
     Expr& bound = limit.is_upper ? loop.end : loop.begin;
     const bool is_box = limit.is_upper ? bound == index.extent : as_integer(bound) == 0;
     const Expr is_tighter = limit.is_upper ? less_equal(limit.bound, bound) : less_equal(bound, limit.bound);
-    if ((is_box && kind == Guard::Kind::exact_range) || implies(known, is_tighter)) {
+    if ((is_box && is_exact) || implies(known, is_tighter)) {
       bound = limit.bound;
     } else {
       bound = binary(limit.is_upper ? Op::min : Op::max, limit.bound, bound);
@@ -127,6 +164,7 @@ class NestBuilder {
   }
 
   Block nest_of(Step step) {
+    step.guards = without_owner_tests(std::move(step.guards));
     const bool defines = step.kind == Step::Kind::define;
     if (defines && step.combine && !is_gathered(step)) {
       const std::string& array = step.target->name;

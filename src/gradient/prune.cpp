@@ -33,15 +33,6 @@ Steps live_part(Steps steps, NameSet& live) {
   return kept;
 }
 
-void narrow_stores(Steps& steps, const std::string& array, const Expr& copy) {
-  for (Step& step : steps) {
-    narrow_stores(step.body, array, copy);
-    if (!step.target || step.target->name != array) continue;
-    step.target = with_args(copy, step.target->args);
-    step.value = cast(copy->type, step.value);
-  }
-}
-
 /// `locals` are the block's own arrays, or null if all are.
 void drop_copies(Steps& steps, const NameSet* locals, const NameSet& fixed, const Symbols& symbols) {
   const auto is_own = [&](const std::string& array) { return locals == nullptr || locals->contains(array); };
@@ -77,7 +68,7 @@ void drop_copies(Steps& steps, const NameSet* locals, const NameSet& fixed, cons
         if (writes_of(step).contains(from)) is_plain = is_plain && step.target && !step.combine;
       });
       if (!is_plain) continue;
-      narrow_stores(steps, from, copy.target);
+      store_in(steps, from, copy.target);
     }
     steps[at] = {.kind = Step::Kind::verbatim};
     dropped[at] = true;
@@ -144,6 +135,15 @@ void drop_idle_axes(Steps& steps, const NameSet* locals, const NameSet& fixed, S
 Steps without_idle_axes(Steps steps, const NameSet& fixed, Symbols& symbols) {
   drop_idle_axes(steps, nullptr, fixed, symbols);
   return steps;
+}
+
+void store_in(Steps& steps, const std::string& array, const Expr& copy) {
+  for (Step& step : steps) {
+    store_in(step.body, array, copy);
+    if (!step.target || step.target->name != array) continue;
+    step.target = with_args(copy, step.target->args);
+    step.value = cast(copy->type, step.value);
+  }
 }
 
 Steps live_steps(Steps steps, NameSet wanted) { return live_part(std::move(steps), wanted); }

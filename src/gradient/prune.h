@@ -7,6 +7,9 @@ namespace warploom::gradient {
 /// Without the steps that the arrays in `wanted` do not depend on.
 Steps live_steps(Steps steps, NameSet wanted);
 
+/// Has the steps that write the array write that of the element `copy` instead, in its type.
+void store_in(Steps& steps, const std::string& array, const Expr& copy);
+
 /// Takes from each definition the axes along which it is the same. The arrays in `fixed` keep theirs.
 ///
 ///   before: total[i, d] = sum(p[i, j] for j); o[i, d] = n[i, d] / total[i, d]

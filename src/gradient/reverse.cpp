@@ -199,7 +199,8 @@ class Reverser {
         continue;
       }
       // An index that the guards tie to the others stays in the scatter, whose loops can follow them.
-      const std::vector<Index> over = indices_not_in(bundle({element, test_of(term.guards)}), indices);
+      const Guards ties = without_segments(term.guards, indices_not_in(element, indices));
+      const std::vector<Index> over = indices_not_in(bundle({element, test_of(ties)}), indices);
       term = writer().summed("d_" + array, std::move(term), indices, over, is_final);
       scatters.push_back({element, std::move(term), indices_not_in(bundle(variables_of(over)), indices)});
       changing.merge(adjoints_.memory_of(array));
@@ -324,8 +325,10 @@ class Reverser {
     bool is_added = false;
     for (Term& term : adjoints_.take_formulas(array)) {
       const auto guard = std::ranges::find_if(term.guards, picks_slice);
-      const auto is_equality = [](const Guard& each) { return each.is_range() && each.test->op == Op::equal; };
-      if (guard == term.guards.end() || std::ranges::count_if(term.guards, is_equality) > 1) {
+      const auto moves = [&](const Guard& each) {
+        return each.is_range() && each.test->op == Op::equal && !symbols_.is_uniform(each.test->args[1]);
+      };
+      if (guard == term.guards.end() || std::ranges::count_if(term.guards, moves) > 1) {
         adjoints_.add(array, std::move(term));
         is_added = true;
         continue;
@@ -339,6 +342,7 @@ class Reverser {
       const Type type = wide(symbols_.arrays.at(array).type);
       const std::string name = outer.new_local("d_" + array, type, symbols_.arrays.at(array).shape);
       const Expr element = load(name, type, variables_of(axes));
+      // The whole slice is stored, even where a term has only one element.
       writer().add(
           {Step::Kind::update, axes, {guard}, element, cast(type, whole_value_of(merged(std::move(terms)), type))});
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gradient/partials.h"
 #include "gradient/prune.h"
 #include "ir/evaluate.h"
 
@@ -32,20 +33,6 @@ Integers usual_sizes(const Symbols& symbols) {
   return sizes;
 }
 
-/// Tries each one or two of the array's sizes large.
-bool stays_small(const Buffer& array, const std::vector<Buffer>& others, const Symbols& symbols) {
-  NameSet own = symbols.uniform;
-  std::erase_if(own, [&](const std::string& name) { return !mentions(bundle(array.shape), name); });
-  for (const std::string& first : own) {
-    for (const std::string& second : own) {
-      Integers sizes = usual_sizes(symbols);
-      sizes[first] = sizes[second] = large_size;
-      if (size_at(array, others, sizes) > most_growth) return false;
-    }
-  }
-  return size_beside(array, others, symbols) <= most_growth;
-}
-
 /// Moves to the forward pass the elementwise definitions that read only what that has computed, such as a log-sum-exp.
 void move_forward(Reversed& whole, const NameSet& late) {
   NameSet unknown = late;
@@ -66,34 +53,40 @@ void move_forward(Reversed& whole, const NameSet& late) {
   });
 }
 
-/// The arrays that the steps test, and those that these are computed from. A rounding could change the answer.
-NameSet tested_arrays(const Steps& steps, const std::function<bool(const Expr&)>& is_test) {
-  NameSet tested;
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    visit_reads(*step, [&](const Expr& part) {
-      if (is_test(part)) tested.merge(reads_of({.value = part}));
+/// The arrays in the parts of steps that pass the test, and those that these are computed from.
+NameSet arrays_reaching(const Steps& steps, const std::function<bool(const Step&, const Expr&)>& test) {
+  NameSet found;
+  std::vector<const Step*> statements;
+  visit_statements(steps, [&](const Step& step) { statements.push_back(&step); });
+  for (auto step = statements.rbegin(); step != statements.rend(); ++step) {
+    visit_reads(**step, [&](const Expr& part) {
+      if (test(**step, part)) found.merge(reads_of({.value = part}));
     });
-    if (meet(writes_of(*step), tested)) tested.merge(reads_of(*step));
+    if (meet(writes_of(**step), found)) found.merge(reads_of(**step));
   }
-  return tested;
+  return found;
 }
 
 class Saver {
  public:
-  Saver(Reversed whole, const Ends& ends, const NameSet& results, const Kernel& kernel, const Symbols& symbols)
-      : whole_(std::move(whole)), results_(results), symbols_(symbols) {
+  Saver(Reversed whole, const Ends& ends, const NameSet& results, const std::vector<Buffer>& parameters,
+        const Symbols& symbols)
+      : whole_(std::move(whole)), results_(results), symbols_(symbols), parameters_(parameters) {
     NameSet late;
     for (const auto& [array, seed] : ends.seeds) late.insert(seed);
     for (const auto& [parameter, result] : ends.gradients) wanted_.insert(result);
     late.insert(wanted_.begin(), wanted_.end());
-    whole_.backward = live_steps(std::move(whole_.backward), wanted_);
     move_forward(whole_, late);
-    for (const Parameter& parameter : kernel.parameters) parameters_.push_back(parameter.buffer);
     for (const auto& [parameter, result] : ends.gradients)
       is_narrow_ = is_narrow_ && bytes_of(symbols.arrays.at(parameter).type) <= 2;
     barred_ = writes_of(whole_.backward);
-    // The terms that tie with an extreme are found by equality, so both must come from the same run.
+    scores_ = arrays_reaching(whole_.forward, [](const Step& step, const Expr& part) {
+      return part->op == Op::exp || part->op == Op::exp2 || step.combine == Op::max || step.combine == Op::min;
+    });
+    // The terms that tie with an extreme are found by equality, so both must come from the same run. The owners of
+    // segments cost less to find again than to pass.
     for (const Step& step : whole_.forward) {
+      for (const Guard& guard : step.guards) barred_.insert(guard.owner);
       if (step.combine != Op::max && step.combine != Op::min) continue;
       const auto tests_it = [&](const Expr& part) {
         if (part->op == Op::equal && is_float(part->args[0]->type) && mentions(part, step.target->name))
@@ -117,10 +110,29 @@ class Saver {
   }
 
  private:
+  /// Whether the step applies one matrix of weights to many rows. Unlike scores, such a product grows only as fast as
+  /// the input does.
+  [[nodiscard]] bool is_hidden_layer(const Step& step) const {
+    if (!is_matrix_product(step) || scores_.contains(step.target->name)) return false;
+    const std::vector<Index> kept = indices_in(step.target, step.indices);
+    const std::vector<Expr> extents = extents_of(kept);
+    const std::vector<Expr> factors = factors_of(step.value).factors;
+    return elements_in({.shape = extents_of(indices_not_in(step.target, step.indices))}, usual_sizes(symbols_)) >=
+               usual_size &&
+           std::ranges::all_of(kept, [&](const Index& index) {
+             const auto moves = [&](const Expr& factor) { return mentions(factor, index.name); };
+             return std::ranges::count(extents, index.extent) == 1 && std::ranges::count_if(factors, moves) == 1;
+           });
+  }
+
   [[nodiscard]] bool is_worth_saving(const std::string& array, const Step& writer) const {
     if (barred_.contains(array)) return false;
     if (results_.contains(array) || whole_.checkpoints.contains(array)) return true;
-    if (!stays_small(symbols_.arrays.at(array), parameters_, symbols_)) return false;
+    // A narrow tape is that of a loop around products, which has a state only for each chunk.
+    const Buffer& buffer = symbols_.arrays.at(array);
+    if (whole_.tapes.contains(array) && is_narrow(buffer.type))
+      return size_beside(buffer, parameters_, symbols_) <= most_growth;
+    if (!stays_small(buffer, parameters_, symbols_)) return is_hidden_layer(writer);
     if (writer.kind != Step::Kind::define || writer.combine) return writer.kind != Step::Kind::update;
     // One value for each row, in place of the reductions that it is made of.
     const NameSet reads = reads_of(writer);
@@ -162,10 +174,7 @@ class Saver {
 
   /// A product of `bf16` matrices is saved in that type, as eager mode does.
   [[nodiscard]] std::map<std::string, Type> types_of(const NameSet& saved, const Steps& backward) const {
-    const NameSet tested = tested_arrays(backward, [](const Expr& part) {
-      return is_comparison(part->op) || part->op == Op::floor || part->op == Op::ceil || part->op == Op::round ||
-             part->op == Op::floor_div || part->op == Op::exp || (part->op == Op::cast && !is_float(part->type));
-    });
+    const NameSet sensitive = sensitive_arrays(backward);
     std::map<std::string, Type> types;
     for (const std::string& array : saved) {
       // No library has an array of `tf32`.
@@ -174,7 +183,7 @@ class Saver {
     }
     for (const Step& step : whole_.forward) {
       if (is_narrow_ && step.kind == Step::Kind::define && saved.contains(step.target->name) &&
-          !results_.contains(step.target->name) && !tested.contains(step.target->name) &&
+          !results_.contains(step.target->name) && !sensitive.contains(step.target->name) &&
           operand_type(step) == Type::bf16) {
         types[step.target->name] = Type::bf16;
       }
@@ -185,8 +194,9 @@ class Saver {
   Reversed whole_;
   const NameSet& results_;
   const Symbols& symbols_;
-  std::vector<Buffer> parameters_;
+  const std::vector<Buffer>& parameters_;
   NameSet wanted_;
+  NameSet scores_;       ///< These reach an exponent or an extreme.
   NameSet barred_;       ///< These are never saved.
   NameSet early_reads_;  ///< Steps that run again read these before their last writes.
   bool is_narrow_ = true;
@@ -198,8 +208,30 @@ double size_beside(const Buffer& array, const std::vector<Buffer>& others, const
   return size_at(array, others, usual_sizes(symbols));
 }
 
-Split split(Reversed whole, const Ends& ends, const NameSet& results, const Kernel& kernel, const Symbols& symbols) {
-  return Saver(std::move(whole), ends, results, kernel, symbols).run();
+// Tries each one or two of the array's sizes large.
+bool stays_small(const Buffer& array, const std::vector<Buffer>& others, const Symbols& symbols) {
+  NameSet own = symbols.uniform;
+  std::erase_if(own, [&](const std::string& name) { return !mentions(bundle(array.shape), name); });
+  for (const std::string& first : own) {
+    for (const std::string& second : own) {
+      Integers sizes = usual_sizes(symbols);
+      sizes[first] = sizes[second] = large_size;
+      if (size_at(array, others, sizes) > most_growth) return false;
+    }
+  }
+  return size_beside(array, others, symbols) <= most_growth;
+}
+
+NameSet sensitive_arrays(const Steps& steps) {
+  return arrays_reaching(steps, [](const Step& /*step*/, const Expr& part) {
+    const bool is_flat = !part->args.empty() && part->op != Op::load && !has_slope(part);
+    return is_flat || part->op == Op::exp || part->op == Op::exp2;
+  });
+}
+
+Split split(Reversed whole, const Ends& ends, const NameSet& results, const std::vector<Buffer>& parameters,
+            const Symbols& symbols) {
+  return Saver(std::move(whole), ends, results, parameters, symbols).run();
 }
 
 }  // namespace warploom::gradient

@@ -72,7 +72,7 @@ class Solver {
     const std::optional<Index> axis = value->op == Op::variable ? axis_named(value->name) : std::nullopt;
     if (!axis || !same_extent(axis->extent, index.extent)) {
       for (Guard& guard : term_.guards) {
-        if (guard.kind == Guard::Kind::exact_range && mentions(guard.test, index.name)) guard.kind = Guard::Kind::range;
+        if (guard.is_exact() && mentions(guard.test, index.name)) guard.kind = Guard::Kind::range;
       }
       first_.insert(first_.end(), {{less_equal(0, value), edge_kind()}, {less(value, index.extent), edge_kind()}});
     }

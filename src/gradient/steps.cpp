@@ -187,9 +187,19 @@ Expr test_of(const Guards& guards) {
 }
 
 void add_guards(Guards& guards, const Expr& test, Guard::Kind kind) {
-  for (const Expr& part : conjuncts(test)) {
-    if (std::ranges::count(guards, part, &Guard::test) == 0) guards.push_back({part, kind});
-  }
+  for (const Expr& part : conjuncts(test)) add_guard(guards, {part, kind});
+}
+
+void add_guard(Guards& guards, const Guard& guard) {
+  if (std::ranges::count(guards, guard.test, &Guard::test) == 0) guards.push_back(guard);
+}
+
+Guards without_segments(Guards guards, const std::vector<Index>& summed) {
+  std::erase_if(guards, [&](const Guard& guard) {
+    return guard.kind == Guard::Kind::segment &&
+           !mentions(guard.test->args[guard.test->op == Op::less ? 0 : 1], summed);
+  });
+  return guards;
 }
 
 Premises premises_over(const std::vector<Index>& indices, const Symbols& symbols) {
@@ -210,7 +220,7 @@ std::optional<Guards> needed_guards(const Guards& guards, const std::vector<Inde
       known.push_back(test);
       if (may_hold(known) == Verdict::never) return std::nullopt;
     }
-    add_guards(needed, test, guard.kind);
+    for (const Expr& part : conjuncts(test)) add_guard(needed, {part, guard.kind, guard.owner});
   }
   return needed;
 }
@@ -228,6 +238,23 @@ bool is_safe(const Expr& value, const Guards& guards, const std::vector<Index>& 
   return proven_in_bounds(stmt, premises_over(indices, symbols), symbols.arrays);
 }
 
+bool has_term_throughout(const Guards& outer, const Guards& inner, const std::vector<Index>& kept,
+                         const std::vector<Index>& over, const Symbols& symbols) {
+  const Expr test = test_of(inner);
+  if (has_load(test)) return false;
+  const std::vector<Index> tested = indices_in(test, over);
+  if (tested.size() != 1) return false;
+  Premises known = premises_over(kept, symbols);
+  known.push_back(less(0, tested[0].extent));
+  for (const Guard& guard : outer) known.push_back(guard.test);
+  std::vector<Expr> tries = variables_of(indices_in(test, kept));
+  tries.insert(tries.end(), {constant(Type::i64, 0), tested[0].extent - 1});
+  return std::ranges::any_of(tries, [&](const Expr& at) {
+    return implies(known,
+                   all_of({less_equal(0, at), less(at, tested[0].extent), substitute(test, {{tested[0].name, at}})}));
+  });
+}
+
 std::vector<Index> indices_in(const Expr& expr, const std::vector<Index>& indices) {
   std::vector<Index> found = indices;
   std::erase_if(found, [&](const Index& index) { return !mentions(expr, index.name); });
@@ -238,6 +265,19 @@ std::vector<Index> indices_not_in(const Expr& expr, const std::vector<Index>& in
   std::vector<Index> found = indices;
   std::erase_if(found, [&](const Index& index) { return mentions(expr, index.name); });
   return found;
+}
+
+std::vector<Index> in_memory_order(const Expr& expr, const std::vector<Index>& all) {
+  Expr largest = bundle({});
+  visit(expr, [&](const Expr& part) {
+    if (part->op == Op::load && indices_in(part, all).size() == all.size()) largest = part;
+  });
+  std::vector<Index> order = all;
+  std::ranges::stable_sort(order, {}, [&](const Index& index) {
+    const auto has_index = [&](const Expr& subscript) { return mentions(subscript, index.name); };
+    return std::ranges::find_if(largest->args, has_index) - largest->args.begin();
+  });
+  return order;
 }
 
 std::vector<Expr> extents_of(const std::vector<Index>& indices) {

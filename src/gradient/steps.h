@@ -16,11 +16,15 @@ struct Guard {
     edge,         ///< It keeps a solved index inside its box.
     range,        ///< It becomes a loop's bound again where it can.
     exact_range,  ///< A bound from data. It replaces the box's own, so that a bad one is still reported.
+    segment,      ///< Such a bound, of ranges of rows that do not overlap.
   };
   Expr test;
   Kind kind = Kind::condition;
+  std::string owner;  ///< Of a segment's bound: the array that has the segment of each row.
 
-  [[nodiscard]] bool is_range() const { return kind == Kind::range || kind == Kind::exact_range; }
+  [[nodiscard]] bool is_exact() const { return kind == Kind::exact_range || kind == Kind::segment; }
+
+  [[nodiscard]] bool is_range() const { return kind == Kind::range || is_exact(); }
   [[nodiscard]] bool leaves_out() const { return kind == Kind::condition || kind == Kind::reached; }
 };
 /// In order: an earlier one may be what makes a later one safe to evaluate.
@@ -76,8 +80,12 @@ struct Symbols {
   std::map<std::string, Buffer> arrays;  ///< A number that is passed by value counts as an array with no axes.
   std::map<std::string, std::vector<std::string>> axis_names;
   NameSet uniform;
-  Premises premises;  ///< Of the sizes, and of the counters of the loops around the step at hand.
-  Block checks;
+  Premises premises;      ///< Of the sizes, and of the counters of the loops around the step at hand.
+  Block checks;           ///< Of the sizes.
+  Block reports;          ///< Statements that only test the arguments' elements, and report faults.
+  Block overlap_reports;  ///< More of those, which only a gradient needs.
+  std::vector<std::string> faults;
+  std::string fault_flag;
   Names names;
 
  private:
@@ -114,14 +122,24 @@ Steps without_writes(Steps steps, const NameSet& arrays);
 Expr test_of(const Guards& guards);
 /// A guard for each conjunct of the test that is not there yet.
 void add_guards(Guards& guards, const Expr& test, Guard::Kind kind);
+void add_guard(Guards& guards, const Guard& guard);
+/// That some segment holds the row.
+inline Expr is_owned(const std::string& owner, const Expr& row) { return less_equal(0, load(owner, Type::i32, {row})); }
+/// The guards without the bounds of the segments among `summed`. Each row is in just one, so they leave out no row.
+Guards without_segments(Guards guards, const std::vector<Index>& summed);
 /// Without those that always hold. Empty if they never do.
 std::optional<Guards> needed_guards(const Guards& guards, const std::vector<Index>& indices, const Symbols& symbols);
 /// Whether the value can be computed at every point where the guards hold, with no access out of bounds.
 bool is_safe(const Expr& value, const Guards& guards, const std::vector<Index>& indices, const Symbols& symbols);
+/// Whether a sum that is not empty is sure to have a term under its `inner` guards, wherever its `outer` ones hold.
+bool has_term_throughout(const Guards& outer, const Guards& inner, const std::vector<Index>& kept,
+                         const std::vector<Index>& over, const Symbols& symbols);
 Premises premises_over(const std::vector<Index>& indices, const Symbols& symbols);
 
 std::vector<Index> indices_in(const Expr& expr, const std::vector<Index>& indices);
 std::vector<Index> indices_not_in(const Expr& expr, const std::vector<Index>& indices);
+/// The indices in the order of the subscripts of an element in the expression that has them all, if there is one.
+std::vector<Index> in_memory_order(const Expr& expr, const std::vector<Index>& all);
 std::vector<Expr> extents_of(const std::vector<Index>& indices);
 /// One expression that mentions all that these do.
 Expr bundle(const std::vector<Expr>& parts);

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "analysis/graph/nodes.h"
-#include "analysis/integer_sets.h"
 #include "gradient/exponentials.h"
 #include "gradient/nests.h"
 
@@ -35,21 +34,6 @@ Guards guards_within(Guards guards, const std::vector<Index>& own, const std::ve
   const std::vector<Index> others = indices_not_in(bundle(variables_of(own)), all);
   std::erase_if(guards, [&](const Guard& guard) { return mentions(guard.test, others); });
   return guards;
-}
-
-/// Those of `all` in the order of the subscripts of the element that has the most of them, so that both are laid out
-/// alike.
-std::vector<Index> in_memory_order(const Expr& expr, const std::vector<Index>& all) {
-  Expr largest = bundle({});
-  visit(expr, [&](const Expr& part) {
-    if (part->op == Op::load && indices_in(part, all).size() == all.size()) largest = part;
-  });
-  std::vector<Index> order = all;
-  std::ranges::stable_sort(order, {}, [&](const Index& index) {
-    const auto has_index = [&](const Expr& subscript) { return mentions(subscript, index.name); };
-    return std::ranges::find_if(largest->args, has_index) - largest->args.begin();
-  });
-  return order;
 }
 
 /// The formula inside a rounding to `type`, or the factor itself.
@@ -137,7 +121,13 @@ Term StepWriter::normalised(Term term, const std::vector<Index>& indices) {
 
 Expr StepWriter::as_matrix(Term side, Type type, const Guards& guards, const std::vector<Index>& indices) {
   if (side.factors.size() == 1 && side.divisors.empty() && is_plain_matrix(side.factors[0])) {
-    const Expr& only = side.factors[0];
+    Expr only = side.factors[0];
+    // Rows are gathered once, and not for each segment.
+    const Guards within = guards_within(guards, indices_in(only, indices), indices);
+    const auto segments = std::ranges::count(guards, Guard::Kind::segment, &Guard::kind);
+    if (segments > 0 && within.size() + segments == guards.size() &&
+        std::ranges::any_of(unwidened(only)->args, has_load))
+      only = cast(only->type, stored("rows", unwidened(only), within, indices));
     return is_narrow(type) && unwidened_type(only) != type ? cast(wide(type), cast(type, only)) : only;
   }
   Term flat = {.divisors = side.divisors};
@@ -189,23 +179,6 @@ Expr StepWriter::as_matrices(const Term& term, const Guards& guards, const std::
   return first * as_matrix(sides[1], term.operands, guards, indices);
 }
 
-bool StepWriter::has_term_throughout(const Guards& outer, const Guards& inner, const std::vector<Index>& kept,
-                                     const std::vector<Index>& over) const {
-  const Expr test = test_of(inner);
-  if (has_load(test)) return false;
-  const std::vector<Index> tested = indices_in(test, over);
-  if (tested.size() != 1) return false;
-  Premises known = premises_over(kept, symbols_);
-  known.push_back(less(0, tested[0].extent));
-  for (const Guard& guard : outer) known.push_back(guard.test);
-  std::vector<Expr> tries = variables_of(indices_in(test, kept));
-  tries.insert(tries.end(), {constant(Type::i64, 0), tested[0].extent - 1});
-  return std::ranges::any_of(tries, [&](const Expr& at) {
-    return implies(known,
-                   all_of({less_equal(0, at), less(at, tested[0].extent), substitute(test, {{tested[0].name, at}})}));
-  });
-}
-
 Term StepWriter::summed(const std::string& stem, Term term, const std::vector<Index>& indices, std::vector<Index> over,
                         bool is_final) {
   const std::vector<Index> kept = indices_not_in(bundle(variables_of(over)), indices);
@@ -246,7 +219,7 @@ Term StepWriter::summed(const std::string& stem, Term term, const std::vector<In
   has_terms = needed_guards(has_terms, kept, symbols_).value_or(Guards{{boolean(false)}});
   outside.guards.insert(outside.guards.begin(), has_terms.begin(), has_terms.end());
   if (!is_final && std::ranges::any_of(inner, &Guard::leaves_out) &&
-      !has_term_throughout(outside.guards, inner, kept, over)) {
+      !has_term_throughout(outside.guards, inner, kept, over, symbols_)) {
     const Expr any = stored("reached", constant(Type::i32, 1), guards, all, indices_in(test_of(inner), over), Op::max);
     outside.guards.push_back({less(0, any), Guard::Kind::reached});
   }

@@ -37,9 +37,6 @@ class StepWriter {
   Expr as_matrices(const Term& term, const Guards& guards, const std::vector<Index>& indices,
                    const std::vector<Index>& over);
   Expr as_matrix(Term side, Type type, const Guards& guards, const std::vector<Index>& indices);
-  [[nodiscard]] bool has_term_throughout(const Guards& outer, const Guards& inner, const std::vector<Index>& kept,
-                                         const std::vector<Index>& over) const;
-
   Symbols& symbols_;
   std::vector<std::pair<Expr, std::string>> known_;  ///< Each array's definition with its indices numbered.
 };

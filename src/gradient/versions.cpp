@@ -81,7 +81,7 @@ class Versioner {
     const std::vector<Index> kept = indices_in(step.target, step.indices);
     const bool is_reduced = kept.size() < step.indices.size();
     const std::size_t leading = leading_guards(step);
-    const auto is_exact = [](const Guard& guard) { return guard.kind == Guard::Kind::exact_range; };
+    const auto is_exact = [](const Guard& guard) { return guard.is_exact(); };
     const Guards own(inner_guards(step), step.guards.begin() + static_cast<std::ptrdiff_t>(leading));
     const bool is_whole = covers_array(step.target, kept, symbols_) && (step.combine || !is_reduced) &&
                           std::ranges::none_of(own, is_exact);
