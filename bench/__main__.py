@@ -38,7 +38,11 @@ def existing_file(text: str) -> Path:
 def parse_options() -> Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     add = parser.add_argument_group("workloads").add_argument
-    add("groups", nargs="*", help="dense skinny ragged types fused einsum memory conv attention chains loops, or all")
+    add(
+        "groups",
+        nargs="*",
+        help="dense skinny ragged types fused einsum memory conv attention chains loops gradients, or all",
+    )
     add("--shapes", type=existing_file, action="append", default=[], metavar="FILE", help="a JSON file of `cases`")
     add("--matmul", type=shape, action="append", default=[], metavar="MxNxK[:nt]", help="one bf16 product")
     add("--random", type=int, default=0, metavar="N", help="N random bf16 products")

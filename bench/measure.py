@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 import warploom
-from bench import chains, convolutions, loops, timing, workloads
+from bench import chains, convolutions, gradients, loops, timing, workloads
 from bench.console import settings_text
 from bench.results import DEFAULT, TUNED, Progress, Result, Timing
 from bench.timing import Inputs
@@ -28,11 +28,12 @@ from bench.workloads import Workload
 
 MOST_COMPILERS = 16  # Each holds a context and one workload's inputs on the GPU.
 PEER_ROUNDINGS = 8  # to the result's type, as of a split sum's parts or of SwiGLU's factors
+GRADIENT_TOLERANCE = 2**-7  # of an array's root mean square
 PR_SET_PDEATHSIG = 1
 
 
 def choose(options: Namespace) -> list[Workload]:
-    suite = workloads.suite() + convolutions.suite() + chains.suite() + loops.suite()
+    suite = workloads.suite() + convolutions.suite() + chains.suite() + loops.suite() + gradients.suite()
     groups = list(dict.fromkeys(w.group for w in suite))
     if unknown := set(options.groups) - {*groups, "all"}:
         raise SystemExit(f"no such group: {', '.join(sorted(unknown))}. The groups are {', '.join(groups)} and all.")
@@ -48,10 +49,6 @@ def choose(options: Namespace) -> list[Workload]:
     return chosen
 
 
-def tiny(extent: int) -> int:
-    return extent if extent <= 4 else 8 + extent % 2
-
-
 def describe(error: Exception) -> str:
     return " ".join(f"{error}".split())[:300] or type(error).__name__
 
@@ -63,6 +60,16 @@ def largest_share(result: Tensor, reference: Tensor, tolerance: float, peer: boo
     rounding = torch.finfo(result.dtype).eps / 2 if tolerance else 0
     tolerance += PEER_ROUNDINGS * rounding if peer else 0
     return float(shares(result.double(), reference, tolerance, rounding=rounding).max())
+
+
+def gradient_share(result: Tensor, reference: Tensor, peer: bool) -> float:
+    """A gradient's rows may cancel, and a rounding may flip a ReLU, so it is held to the size of the whole array."""
+    if result.shape != reference.shape:
+        return math.inf
+    error, size = result.double() - reference, reference.square().mean().sqrt()
+    overall = error.square().mean().sqrt() / size / GRADIENT_TOLERANCE
+    single = (error.abs() / (reference.abs() + 2 * size)).max() / GRADIENT_TOLERANCE / 32
+    return float(torch.maximum(overall, single).nan_to_num(math.inf, math.inf)) / (PEER_ROUNDINGS if peer else 1)
 
 
 class Bench:
@@ -82,11 +89,11 @@ class Bench:
         return warploom.kernel(text, target=target, emulate=emulate, set=dict(settings), use_tuned=tuned)
 
     def inputs(self, workload: Workload) -> Inputs:
-        if workload.make_inputs:
-            return workload.make_inputs(self.device, self.options.dry_run)
-        return tuple(o.make(self.device, tiny if self.options.dry_run else int) for o in workload.operands)
+        return workload.inputs(self.device, self.options.dry_run)
 
     def candidates(self, workload: Workload, base: dict[str, str], inputs: Inputs) -> list[dict[str, str]]:
+        if workload.derive:
+            return []
         try:
             return self.kernel(workload.text, tuple(base.items()))._candidates(*inputs)
         except warploom.Error:
@@ -110,12 +117,14 @@ class Bench:
                 variants += self.candidates(workload, {}, inputs) if self.options.tuned else []
                 for settings in variants:
                     pool.submit(self._compile, workload, settings, inputs)
-                if self.times_inductor(workload):
+                slow_peers = [self.inductor(workload)] if self.times_inductor(workload) else []
+                for peer in [*slow_peers, *(workload.other_peers.values() if workload.derive else [])]:
                     with contextlib.suppress(Exception):
-                        self.inductor(workload)(*inputs)
+                        peer(*inputs)
 
     def _compile(self, workload: Workload, settings: Mapping[str, str], inputs: Inputs) -> None:
-        self.kernel(workload.text, tuple(settings.items())).compile(*inputs)
+        kernel = self.kernel(workload.text, tuple(settings.items()))
+        (workload.derive(kernel) if workload.derive else kernel.compile)(*inputs)
         self.announce("", slow=True)
 
     def times_inductor(self, workload: Workload) -> bool:
@@ -128,7 +137,9 @@ class Bench:
         peers = ({"eager": workload.eager} if workload.times_eager else {}) | dict(workload.other_peers)
         if self.times_inductor(workload):
             peers["inductor"] = self.inductor(workload)
-        if self.options.compiled and workload.times_eager and not workload.other_peers:
+        if workload.floor:
+            peers["floor"] = workload.floor
+        if self.options.compiled and workload.times_eager and not (workload.other_peers or workload.derive):
             torch._dynamo.reset()
             if self.options.dry_run:
                 peers["compiled"] = torch.compile(workload.eager, backend="eager", dynamic=False)
@@ -139,6 +150,8 @@ class Bench:
     def contender(self, workload: Workload, label: str, record: Timing, inputs: Inputs) -> workloads.Compute:
         try:
             kernel = self.kernel(workload.text, tuple(record.settings.items()), label == TUNED)
+            if workload.derive:
+                return workload.derive(kernel)
             if label == TUNED:
                 kernel.tune(*inputs)
             record.decisions = kernel._decisions(*inputs)
@@ -152,7 +165,8 @@ class Bench:
         sets = timing.input_sets(lambda: self.inputs(workload))
         inputs = sets[0]
         sample = workload.sample or (lambda tensor: tensor)
-        reference = (workload.reference or workload.eager)(*(sample(t).double() for t in inputs))
+        exact = [t if workload.derive and not t.is_floating_point() else t.double() for t in map(sample, inputs)]
+        reference = (workload.reference or workload.eager)(*exact)
         operands = [{"shape": list(t.shape), "strides": t.stride(), "type": str(t.dtype)} for t in inputs]
         result = Result(workload.group, workload.name, workload.flops, operands=operands, text=workload.text)
         result.target = workload.target
@@ -160,7 +174,7 @@ class Bench:
         peers = self.peers(workload)
         result.timings = {label: Timing(peer=True) for label in peers}
         result.timings |= {label: Timing(settings=s) for label, s in self.variants(workload, inputs).items()}
-        result.timings |= {TUNED: Timing()} if self.options.tuned else {}
+        result.timings |= {TUNED: Timing()} if self.options.tuned and not workload.derive else {}
 
         bursts = {}
         for label, record in result.timings.items():
@@ -173,8 +187,16 @@ class Bench:
                 run(*sets[1])  # A result that is left unwritten now holds another input's values.
                 output = run(*inputs)
                 output = inputs[0] if output is None else output  # A kernel with no result updates its first argument.
-                result.bytes = timing.size_in_bytes([*inputs, output])
-                error = largest_share(sample(output), reference, workload.tolerance, record.peer)
+                if label == "floor":
+                    error = 0.0
+                elif workload.derive:
+                    result.bytes = timing.size_in_bytes([*inputs, *output])
+                    error = max(
+                        gradient_share(sample(x), y, record.peer) for x, y in zip(output, reference, strict=True)
+                    )
+                else:
+                    result.bytes = timing.size_in_bytes([*inputs, output])
+                    error = largest_share(sample(output), reference, workload.tolerance, record.peer)
                 record.error = error if math.isfinite(error) else None
                 if error > 1:
                     record.failure = f"wrong result: an element errs by {error:.2g} times its tolerance"

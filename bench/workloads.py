@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +26,7 @@ DTYPES = {
 # For a 16-bit result that is rounded once. Matrix units truncate, which costs a sum of 65,536 terms up to 2^-11.
 WIDE_SUMS = 2**-10
 
-Compute = Callable[..., Tensor]
+Compute = Callable[..., Any]  # gives a tensor, or for a gradient a tuple of them
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,17 @@ class Workload:
     times_eager: bool = True
     times_inductor: bool = False  # torch.compile in its default mode
     target: float | None = None  # the speedup over the best peer that is aimed at
+    derive: Callable[[Any], Compute] | None = None  # makes a gradient's contender of the kernel
+    floor: Compute | None = None  # a peer that only moves the same bytes, and so is not checked
+
+    def inputs(self, device: str, is_small: bool) -> tuple[Tensor, ...]:
+        if self.make_inputs:
+            return self.make_inputs(device, is_small)
+        return tuple(operand.make(device, tiny if is_small else int) for operand in self.operands)
+
+
+def tiny(extent: int) -> int:
+    return extent if extent <= 4 else 8 + extent % 2
 
 
 def bf16(*shape: int) -> Operand:

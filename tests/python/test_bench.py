@@ -14,8 +14,8 @@ from tests import ROOT
 # The suite on the interpreter, after spoiling some workloads.
 SPOILED_RUN = """
 import dataclasses, os, runpy
-from bench import chains, loops, workloads
-chains.suite = loops.suite = list
+from bench import chains, gradients, loops, workloads
+chains.suite = gradients.suite = loops.suite = list
 suite = workloads.suite()
 suite[0] = dataclasses.replace(suite[0], text=suite[0].text.replace("sum(", "-sum("))
 suite[1] = dataclasses.replace(suite[1], text="kernel")
@@ -62,6 +62,16 @@ def test_loops_match_their_references(tmp_path):
     assert run.returncode == 0, run.stdout + run.stderr
     names = [result.name for result in Report.load(tmp_path / "r").results if result.speedup(DEFAULT, "eager")]
     assert sorted(names) == sorted(path.stem for path in (ROOT / "bench" / "loops").glob("*.loom"))
+
+
+def test_gradients_match_their_references(tmp_path, long):
+    pytest.importorskip("torch")
+    some = [] if long else [f"--only={name}" for name in ("attention", "entropy", "norm", "3x3/2")]
+    arguments = ["gradients", *some, "--dry-run", "--quick", "--target=interpreter", f"--json={tmp_path / 'r'}"]
+    run = subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    results = Report.load(tmp_path / "r").results
+    assert results and [result.name for result in results if not result.speedup(DEFAULT, "best peer")] == []
 
 
 def result(name, ours, **peers):

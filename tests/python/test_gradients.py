@@ -14,7 +14,7 @@ from tests import ROOT
 from tests.support.compare import assert_passes_check, random_inputs, run_on_copies
 from tests.support.examples import EXAMPLES
 from tests.support.gradients import as_function, assert_gradient_is_right, in_f64, tensors_for
-from tests.support.paths import INTERPRETER
+from tests.support.paths import CPU, INTERPRETER, SM_90
 from tests.support.programs import shrink
 from tests.support.random_gradients import random_smooth_program
 from warploom import _native
@@ -189,6 +189,83 @@ def test_a_long_recurrence_with_a_large_state_saves_it_now_and_then():
     assert_gradient_is_right(kernel, tensors_for(kernel, sizes), twice=True)
 
 
+SEGMENTS = """for e in 0..E {{
+  for m in starts[e]..starts[e + 1] {{ y[m, n] = sin({} + bias[e, n]) }}
+}}"""
+EXPERTS = "(x: f64[M, N], w: f64[E, N, N], bias: f64[E, N], starts: i32[E + 1], at: i32[M]) -> (y: f64[M, N])"
+
+
+@pytest.mark.parametrize("term", ["sum(x[m, k] * w[e, n, k] for k)", "sum(x[at[m], k] * w[e, n, k] for k)", "x[m, n]"])
+def test_ranges_from_data_may_leave_rows_out(term):
+    kernel, sizes = interpreted(SEGMENTS.format(term), EXPERTS), {"M": 6, "N": 2, "E": 3}
+    args = tensors_for(kernel, sizes, starts=np.array([1, 3, 3, 5], np.int32))
+    assert_gradient_is_right(kernel, args, twice=True)
+    with torch.no_grad():
+        args[0][5] = torch.nan
+    assert not any(g.isnan().any() for g in torch.autograd.grad(kernel(*args).sum(), args[:3]))
+
+    overlapping = tensors_for(kernel, sizes, starts=np.array([0, 4, 2, 6], np.int32))
+    if "w[" in term:
+        with pytest.raises(warploom.Error, match=r":2:1: two of these ranges overlap"):
+            kernel(*overlapping).sum().backward()
+    else:
+        assert_gradient_is_right(kernel, overlapping)
+
+
+def test_the_last_of_two_writers_gets_the_gradient():
+    kernel = interpreted("y[at[t]] = x[t]", "(x: f64[T], at: i64[T]) -> (y: f64[T])")
+    assert kernel.grad()(np.ones(4), np.array([2, 0, 2, 1]), np.array([1.0, 2, 3, 4])).tolist() == [0, 1, 3, 2]
+
+
+def test_a_recurrent_layer_sums_its_weights_gradient_in_one_product():
+    kernel = interpreted(
+        """var h: f64[B, H]
+        for t in 0..T {
+          h[b, i] = tanh(sum(h[b, j] * w[i, j] for j) + x[t, b, i])
+          y[t, b, i] = h[b, i]
+        }""",
+        "(x: f64[T, B, H], w: f64[H, H]) -> (y: f64[T, B, H])",
+    )
+    assert_gradient_is_right(kernel, tensors_for(kernel, {"T": 4, "B": 2, "H": 3}), twice=True)
+    after_loop = _native.recipe(kernel.passes()[1]._program)[0].split("step -1")[1].split("\n  }\n", 1)[1]
+    assert "d_w[" in after_loop
+
+
+LOSS = (ROOT / "bench" / "chains" / "label_logit.loom").read_text(encoding="utf-8")
+HUGE = {"T": 32768, "D": 2048, "V": 128256}
+
+
+def test_huge_logits_are_computed_in_chunks():
+    step = warploom.kernel(LOSS, target="sm_90").grad(with_results=True)
+    amount, unit = re.search(r"workspace +([\d.]+) (\w+)", step.explain(sizes=HUGE)).groups()
+    assert unit == "GB" and float(amount) * 1e9 < HUGE["T"] * HUGE["V"] * 2 / 3
+
+    # The code for those sizes is right for any others.
+    exact = warploom.kernel(in_f64(LOSS), target="cpu").grad(with_results=True)
+    text = exact.ir(sizes=HUGE)
+    assert "z_chunk" in text and "z_chunk" not in exact.ir(sizes=HUGE | {"T": 2048})
+    for tokens in (0, 2500):
+        inputs = random_inputs(exact, {"T": tokens, "D": 2, "V": 3})
+        expected = INTERPRETER.kernel(in_f64(LOSS)).grad(with_results=True)(**inputs)
+        assert_close(INTERPRETER.kernel(text)(**inputs), expected)
+
+
+AT_SIZE = {
+    "examples/conv.loom": dict(B=64, H=56, W=56, C=64, F=64),
+    "examples/linear_grouped.loom": dict(M=32768, N=768, K=2048, E=32),
+    "examples/swiglu.loom": dict(M=4096, N=14336, K=4096),
+    "bench/chains/linear_attention.loom": dict(B=128, N=64, C=64, D=128),
+    "bench/loops/recurrence.loom": dict(B=2, T=65536, C=256),
+    "bench/loops/cache_append.loom": dict(P=262144, T=16384, D=1024),
+}
+
+
+@pytest.mark.parametrize("file", AT_SIZE)
+def test_both_passes_have_plans_without_warnings(file):
+    for kernel in warploom.load(ROOT / file, target="sm_90").passes():
+        assert "Warnings" not in kernel.explain(sizes=AT_SIZE[file])
+
+
 def test_the_signature_of_a_gradient():
     kernel = interpreted(
         "c[i] *= a * x[i]; y[i] = c[i]; n = 1", "(a: f64, x: f64[N], inout c: f64[N]) -> (y: f64[N], n: i32)"
@@ -230,12 +307,16 @@ ON_TARGETS = {
     "attention_causal": dict(B=1, H=2, S=70, D=32),
     "conv_strided": dict(B=2, H=7, W=6, C=16, F=24),
     "layer_norm": dict(R=37, C=72),
+    "linear_grouped": dict(M=70, N=24, K=40, E=2),
     "scan": dict(T=150, C=5),
 }
 
 
 @pytest.mark.parametrize("name", ON_TARGETS)
-def test_a_compiled_gradient_matches_the_interpreter(name, path):
+def test_a_compiled_gradient_matches_the_interpreter(name, path, long):
+    if not long and path not in (CPU, SM_90):
+        pytest.skip("runs with --long")
     gradient = path.kernel((ROOT / "examples" / f"{name}.loom").read_text(encoding="utf-8")).grad(with_results=True)
     inputs = random_inputs(gradient, ON_TARGETS[name])
+    inputs |= {"starts": np.array([3, 40, 66], np.int32)} if "starts" in inputs else {}
     assert_passes_check(gradient, inputs, *run_on_copies(gradient, path, inputs))

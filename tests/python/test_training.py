@@ -1,5 +1,8 @@
 """Kernels in a training step: under autograd, checkpointing and the compilers, and in narrow types."""
 
+import copy
+import runpy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -153,3 +156,13 @@ def test_bf16_errors_are_at_most_twice_those_of_pytorch(name, long):
         kernel = path.kernel((ROOT / "examples" / f"{name}.loom").read_text(encoding="utf-8"))
         for ours, other, right in zip(gradients_of(kernel, torch.bfloat16), theirs, exact, strict=True):
             assert (ours - right).norm() <= 2 * (other - right).norm()
+
+
+def test_the_example_learns_as_eager_mode_does():
+    example = runpy.run_path(str(ROOT / "examples" / "train.py"))
+    torch.manual_seed(0)
+    model = example["Model"]().to(example["DEVICE"])
+    theirs = example["losses"](copy.deepcopy(model), example["eager_attention"], 40)
+    ours = example["losses"](model, example["attention"], 40)
+    assert ours[-1] < ours[0] / 4
+    assert_close(ours, theirs, rtol=0.03, atol=0.01)

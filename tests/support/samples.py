@@ -17,6 +17,7 @@ import contextlib
 import os
 import re
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +61,9 @@ def run_sample(sample, variables):
         for name in re.findall(r"^kernel (\w+)", sample.code, re.M):
             warploom.kernel(sample.code, name, target="interpreter")
     elif sample.language in ("sh", "bash", "console"):
-        environment = os.environ | {"PATH": f"{BUILD}{os.pathsep}{os.environ['PATH']}"}
+        environment = os.environ | {
+            "PATH": os.pathsep.join([str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"]])
+        }
         for command in re.findall(r"^(?:\$ )?(?:build/)?(warploom .*)", sample.code.replace("\\\n", " "), re.M):
             run_command(["bash", "-o", "pipefail", "-c", command], env=environment)
     elif sample.language == "cpp" and "<warploom/warploom.h>" in sample.code and "main(" in sample.code:
