@@ -59,7 +59,7 @@ Expr to_expr(const Linear& form, Type type) {
     if (!subtracted(term)) sum = sum + cast(type, term.factor) * constant(type, term.coefficient);
   }
   const bool constant_leads = as_integer(sum).has_value();
-  if (constant_leads) sum = constant(type, form.constant);
+  if (constant_leads) sum = sum + constant(type, form.constant);
   for (const Linear::Term& term : form.terms) {
     if (!subtracted(term)) continue;
     const Expr amount = cast(type, term.factor) * constant(type, -term.coefficient);

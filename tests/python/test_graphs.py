@@ -133,3 +133,10 @@ def test_a_norm_of_equal_results_is_zero(width):
     inputs["r"][:] = inputs["r"][:, :1] * 1000
     inputs["w"][:] = inputs["w"][:1]
     assert not kernel(*inputs.values()).astype(np.float32).any()
+
+
+def test_a_range_along_an_axis_of_constant_length_has_all_its_terms():
+    text = """kernel triangle(x: bf16[128, 128], w: bf16[128, 64]) -> (y: bf16[128, 64]) {
+      y[m, n] = sum(x[m, k] * w[k, n] for k in 0..m + 1)
+    }"""
+    assert_matches_interpreter(text, SM_90.with_settings(sweep="on"))
