@@ -87,7 +87,7 @@ class Chain {
     const auto full = std::ranges::find_if(gradient.factors, is_full);
     const bool is_ready = std::ranges::count_if(gradient.factors, is_full) == 1 &&
                           std::ranges::none_of(gradient.divisors, is_full) && unwidened(*full)->op == Op::load &&
-                          (narrow == Type::none || unwidened(*full)->type == type);
+                          (narrow == Type::none || narrow == Type::tf32 || unwidened(*full)->type == type);
     if (!is_ready) gradient = in_array(std::move(gradient), type);
     gradient.operands = type;
     return gradient;

@@ -22,6 +22,7 @@ class Solver {
     axes_ = symbols_.axes_of(element->name);
     for (std::size_t axis = 0; axis < axes_.size(); ++axis)
       equations_.push_back({variable(axes_[axis].name), simplify(cast(Type::i64, element->args[axis]))});
+    for (const Guard& guard : Guards(term_.guards)) step_by_stride(guard.test, element);
     while (solve_any(&Solver::solve_plain) || solve_any(&Solver::solve_digits) || solve_any(&Solver::solve_division) ||
            solve_any(&Solver::solve_linear)) {
     }
@@ -83,6 +84,49 @@ class Solver {
   [[nodiscard]] std::optional<Index> axis_named(const std::string& name) const {
     const auto axis = std::ranges::find(axes_, name, &Index::name);
     return axis == axes_.end() ? std::nullopt : std::optional(*axis);
+  }
+
+  /// Where a guard leaves only every so many values of an index, as a transposed convolution's does, runs over those.
+  ///
+  ///   before: y[(i - r) // 2] if (i - r) % 2 == 0, for each i
+  ///   after:  y[p], for each p, with i = 2 * p + r
+  void step_by_stride(const Expr& test, const Expr& element) {
+    if (test->op != Op::equal || !is_remainder(test->args[0]) || as_integer(test->args[1]) != 0) return;
+    const std::vector<Expr>& operands = test->args[0]->args;
+    const std::optional<Index> index = position_in(operands[0]);
+    if (as_integer(operands[1]).value_or(0) < 2 || !index || slope_along(operands[0], index->name) != 1 ||
+        has_load(test))
+      return;
+    const auto is_quotient = [&](const Expr& part) { return is_division(part) && part->args == operands; };
+    // Outside the axis that the quotient subscripts, the term is zero or a fault.
+    Expr extent;
+    std::vector<Expr> reads = term_.factors;
+    reads.push_back(element);
+    for (const Expr& factor : reads) {
+      Expr read = unmasked(unwidened(factor), constant(unwidened(factor)->type, 0)).term;
+      if (read->op == Op::cast) read = Expr(read->args[0]);
+      const auto axis = std::ranges::find_if(read->args, is_quotient);
+      if (read->op == Op::load && axis != read->args.end())
+        extent = symbols_.arrays.at(read->name).shape[axis - read->args.begin()];
+    }
+    if (!extent) return;
+    const Expr quotient = variable(free_.emplace_back(symbols_.new_index("p", extent)).name);
+    std::erase_if(term_.guards, [&](const Guard& guard) { return guard.test == test; });
+    apply([&](const Expr& expr) {
+      return rewrite(expr, [&](const Expr& part) { return is_quotient(part) ? quotient : part; });
+    });
+    assign(*index, simplify(quotient * operands[1] - (operands[0] - variable(index->name))));
+  }
+
+  /// Of the free indices that the subscript is linear in, the one to solve for: no tap, and one of the target's.
+  [[nodiscard]] std::optional<Index> position_in(const Expr& subscript) const {
+    std::vector<Index> candidates = free_;
+    std::erase_if(candidates, [&](const Index& index) { return slope_along(subscript, index.name).value_or(0) == 0; });
+    if (candidates.empty()) return std::nullopt;
+    return std::ranges::max(candidates, {}, [&](const Index& each) {
+      return std::pair(as_integer(each.extent).value_or(longest_filter) >= longest_filter,
+                       std::ranges::count(positions_, each.name, &Index::name));
+    });
   }
 
   bool solve_plain(const Equation& equation) {
@@ -167,14 +211,9 @@ class Solver {
   }
 
   bool solve_linear(const Equation& equation) {
-    std::vector<Index> candidates = free_;
-    std::erase_if(candidates,
-                  [&](const Index& index) { return slope_along(equation.subscript, index.name).value_or(0) == 0; });
-    if (candidates.empty()) return false;
-    const Index index = std::ranges::max(candidates, {}, [&](const Index& each) {
-      return std::pair(as_integer(each.extent).value_or(longest_filter) >= longest_filter,
-                       std::ranges::count(positions_, each.name, &Index::name));
-    });
+    const std::optional<Index> found = position_in(equation.subscript);
+    if (!found) return false;
+    const Index& index = *found;
     const std::int64_t slope = *slope_along(equation.subscript, index.name);
     const Expr rest = equation.subscript - variable(index.name) * slope;
     const Expr moved = simplify((equation.known - rest) * (slope < 0 ? -1 : 1));

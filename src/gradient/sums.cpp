@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/graph/nodes.h"
+#include "analysis/integer_sets.h"
 #include "gradient/exponentials.h"
 #include "gradient/nests.h"
 
@@ -122,6 +123,9 @@ Term StepWriter::normalised(Term term, const std::vector<Index>& indices) {
 Expr StepWriter::as_matrix(Term side, Type type, const Guards& guards, const std::vector<Index>& indices) {
   if (side.factors.size() == 1 && side.divisors.empty() && is_plain_matrix(side.factors[0])) {
     Expr only = side.factors[0];
+    if (const Expr pad = unwidened(only);
+        pad->op == Op::select && implies(premises_over(indices, symbols_), pad->args[0]))
+      only = cast(only->type, pad->args[1]);
     // Rows are gathered once, and not for each segment.
     const Guards within = guards_within(guards, indices_in(only, indices), indices);
     const auto segments = std::ranges::count(guards, Guard::Kind::segment, &Guard::kind);
