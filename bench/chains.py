@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -46,7 +47,7 @@ def chain(
         with torch.device(device):
             return inputs(sizes_in(text, "small" if small else "sizes"))
 
-    def reference(*arguments: Tensor) -> Tensor:
+    def reference(*arguments: Tensor) -> Any:
         with torch.backends.cudnn.flags(enabled=False):  # which would spend seconds choosing an algorithm
             return function(*arguments)
 

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -88,12 +89,12 @@ class Layer:
     def workload(self, kind: str, inputs: str, result: str, body: str, function: Compute) -> Workload:
         """`function` takes and gives PyTorch's order of axes."""
 
-        def eager(*arrays: Tensor) -> Tensor:
+        def eager(*arrays: Tensor) -> Any:
             if not self.channels_last:
                 return function(*arrays)
             return function(*(array.movedim(-1, 1) for array in arrays)).movedim(1, -1)
 
-        def reference(*arrays: Tensor) -> Tensor:
+        def reference(*arrays: Tensor) -> Any:
             with torch.backends.cudnn.flags(enabled=False):  # which would spend seconds choosing an algorithm
                 return eager(*arrays)
 

@@ -33,14 +33,15 @@ def _leaves(args: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def backward_of(function: Compute) -> Gradients:
-    recorded = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+    recorded = WeakIdKeyDictionary()
 
     def run(*inputs: Tensor) -> tuple[Tensor, ...]:
         *args, seed = inputs
         if seed not in recorded:
             args, trained = _leaves(args)
             recorded[seed] = function(*args), trained
-        return torch.autograd.grad(*recorded[seed], seed, retain_graph=True)
+        result, trained = recorded[seed]
+        return torch.autograd.grad(result, trained, seed, retain_graph=True)
 
     return run
 
@@ -69,6 +70,7 @@ def gradient(forward: Workload, target: float, peers: Mapping[str, Compute] | No
         with torch.backends.cudnn.flags(enabled=False):  # which would spend seconds choosing an algorithm
             return backward_of(forward.reference or forward.eager)(*inputs)
 
+    more.setdefault("flops", 2 * forward.flops)
     return dataclasses.replace(
         forward,
         group="gradients",
@@ -80,7 +82,7 @@ def gradient(forward: Workload, target: float, peers: Mapping[str, Compute] | No
         derive=backward_of,
         times_inductor=False,
         target=target,
-        **{"flops": 2 * forward.flops} | more,
+        **more,
     )
 
 
@@ -125,7 +127,7 @@ def variant(
         )
     )
 
-    def flex(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor) -> Tensor:
+    def flex(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor) -> Any:
         if not q.is_cuda:  # It has no backward pass on a CPU.
             return plain(q, k, v, *rest)
         length = q.shape[2]
