@@ -126,6 +126,28 @@ def test_inverse_trigonometric_functions():
     assert_all_ours(function, torch.cat([special, torch.randn(200)]), special, rtol=1e-6, atol=1e-38)
 
 
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+def test_special_values_of_functions_that_are_spelled_out(target):
+    def function(x, n):
+        a, b = x[:, None], x
+        of_two = a % b, torch.fmod(a, b), a // b, a.abs() ** b, a.clamp(b, b + 1)
+        of_integers = n.fmod(7), n.fmod(-7), n % -7, n.div(-7, rounding_mode="trunc"), n // 7, n >> 3, n.sign()
+        return (
+            *of_two,
+            *of_integers,
+            *(f(x) for f in (F.mish, torch.sinh, torch.cosh, torch.atanh, torch.trunc, torch.sign)),
+        )
+
+    sizes = torch.tensor([0, 1e-6, 0.1, 1, 2.5, 21, 88, 200, inf, nan])
+    integers = torch.tensor([-(2**31), -15, -14, 0, 3, 2**31 - 1], dtype=torch.int32)
+    assert_all_ours(function, torch.cat([sizes, -sizes]), integers, options={"target": target}, rtol=2e-6, atol=1e-35)
+
+
+def test_a_jagged_tensor():
+    x = torch.nested.nested_tensor([torch.randn(2, 4), torch.randn(3, 4)], layout=torch.jagged)
+    assert_all_ours(lambda x, w: F.linear(x, w).sin().values(), x, torch.randn(5, 4))
+
+
 def test_flex_attention():
     def window(b, h, i, j):
         return (j <= i) & (i - j < 3)

@@ -37,13 +37,18 @@ def producer_of(value: Node) -> Node:
     return value.all_input_nodes[0] if value.target is operator.getitem else value
 
 
+def is_known(number: Any) -> bool:
+    """Whether it has a value in the example. A size that depends on data has none, nor has a jagged one."""
+    return isinstance(number, int) or isinstance(number.node.hint, int)
+
+
 def hint(number: Any) -> int:
-    """Its value in the example, without making the graph depend on that. A size that depends on data counts as 0."""
-    return int(number if isinstance(number, int) else number.node.hint or 0)
+    """Its value in the example, or else 0, without making the graph depend on that."""
+    return int(number if isinstance(number, int) else number.node.hint if is_known(number) else 0)
 
 
 def has_known_sizes(tensor: torch.Tensor) -> bool:
-    return all(isinstance(n, int) or n.node.hint is not None for n in (*tensor.shape, *tensor.stride()))
+    return all(map(is_known, (*tensor.shape, *tensor.stride())))
 
 
 def elements_in(tensor: torch.Tensor) -> int:

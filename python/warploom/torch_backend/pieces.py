@@ -13,7 +13,7 @@ import torch
 from torch.fx import Node
 
 from warploom.torch_backend.flow import Flow
-from warploom.torch_backend.nodes import bytes_in, elements_in, hint, is_write, producer_of, results_of, tensors_of
+from warploom.torch_backend.nodes import bytes_in, elements_in, hint, producer_of, results_of, tensors_of
 from warploom.torch_backend.precision import tf32_switch
 from warploom.torch_backend.rules import RULES, attention, convolutions
 from warploom.torch_backend.rules.operands import LIGHT, Kind
@@ -109,12 +109,12 @@ class _Cutter:
         ]
 
     def _batched(self, components: Iterable[Nodes]) -> list[Nodes]:
-        """Small updates of arguments, as an optimiser makes them, share a call with others of their size."""
+        """Small components, such as an optimiser's updates, share a call with others of their size."""
         batches: list[Nodes] = []
         open_batches: dict[int, Nodes] = {}
         for component in components:
             size = max(map(_size_of, component))
-            if size > _SMALL_ELEMENTS or not any(map(is_write, component)):
+            if size > _SMALL_ELEMENTS:
                 batches.append(component)
             elif size in open_batches and len(open_batches[size]) + len(component) <= _MOST_BATCHED_NODES:
                 open_batches[size] += component

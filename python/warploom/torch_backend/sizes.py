@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 
 from warploom._text.index import Index, size
 from warploom.torch_backend.digits import times
-from warploom.torch_backend.nodes import example, hint
+from warploom.torch_backend.nodes import example, hint, is_known
 
 aten = torch.ops.aten
 _QUERIES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int, aten.sym_storage_offset.default)
@@ -26,7 +26,7 @@ def expression(number: Any) -> Any:
 def follows_from_shapes(node: Node) -> bool:
     """Whether it is an integer that the shapes and the integer arguments of a call decide."""
     value = example(node)
-    return type(value) is int or (isinstance(value, torch.SymInt) and value.node.hint is not None)
+    return type(value) is int or (isinstance(value, torch.SymInt) and is_known(value))
 
 
 def value_of(number: Any, symbols: dict[Any, int]) -> int:

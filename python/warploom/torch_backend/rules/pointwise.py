@@ -25,6 +25,8 @@ from warploom.torch_backend.rules.operands import (
 
 aten = torch.ops.aten
 
+_FLOOR_IS_NOT_TRUNCATION = "{0} % {1} != 0 and ({0} < 0) != ({1} < 0)"
+
 
 def _evaluate(template: str, context: Context, *operands: Array) -> Array:
     require(context.type != "bool", "arithmetic on booleans")
@@ -145,9 +147,23 @@ def _copy_in_place(context: Context, target: Array, source: Array, _non_blocking
 def _divide(context: Context, a: Any, b: Any, rounding_mode: str | None = None) -> Array:
     if rounding_mode is None:
         return _scale("/", context, a, b)
-    require(not is_float(context.type), "eager mode's rounded quotient of floats differs from one device to another")
-    truncated = "({0} // {1} + (1 if {0} % {1} != 0 and ({0} < 0) != ({1} < 0) else 0))"
+    if is_float(context.type):
+        is_exact = rounding_mode == "floor" and context.type == context.carried
+        require(is_exact, "eager mode's rounded quotient of floats differs from one device to another")
+        special = "{0} / {1} if {1} == 0 else nan if abs({0}) == inf else -1 if abs({1}) == inf and {0} * {1} < 0"
+        return arithmetic(f"({special} else {{0}} // {{1}})", context, a, b)
+    truncated = f"({{0}} // {{1}} + (1 if {_FLOOR_IS_NOT_TRUNCATION} else 0))"
     return _by_nonzero("({0} // {1})" if rounding_mode == "floor" else truncated, context, a, b)
+
+
+def _remainder(context: Context, a: Any, b: Any) -> Array:
+    return _by_nonzero("(nan if {1} == 0 else {0} % {1})" if is_float(context.type) else "({0} % {1})", context, a, b)
+
+
+def _truncated_remainder(context: Context, a: Any, b: Any) -> Array:
+    if is_float(context.type):
+        return arithmetic("(nan if {1} == 0 else abs({0}) % abs({1}) * (-1 if {0} < 0 else 1))", context, a, b)
+    return _by_nonzero(f"({{0}} % {{1}} - ({{1}} if {_FLOOR_IS_NOT_TRUNCATION} else 0))", context, a, b)
 
 
 def _by_nonzero(template: str, context: Context, a: Any, b: Any) -> Array:
@@ -217,6 +233,7 @@ def _smooth() -> dict[Any, Callable[..., Any]]:
         **_with_scalar("rsub", lambda context, a, b, alpha=1: _add("-", context, b, a, alpha)),
         **_with_scalar("mul", partial(_scale, "*")),
         **_with_scalar("div", partial(_scale, "/")),
+        **_with_scalar("true_divide", partial(_scale, "/")),
         aten.maximum.default: partial(_extreme, "max", "or"),
         aten.minimum.default: partial(_extreme, "min", "and"),
         aten.pow.Tensor_Scalar: _power,
@@ -243,8 +260,8 @@ def _smooth() -> dict[Any, Callable[..., Any]]:
 def _stepped() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
         **{getattr(aten, name).default: partial(_rounding, template) for name, template in _ROUNDINGS.items()},
-        **_with_scalar("remainder", partial(_by_nonzero, "({0} % {1})")),
-        **_with_scalar("fmod", partial(_by_nonzero, "(abs({0}) % abs({1}) * (-1 if {0} < 0 else 1))")),
+        **_with_scalar("remainder", _remainder),
+        **_with_scalar("fmod", _truncated_remainder),
         aten.div.Tensor_mode: _divide,
         aten.div.Scalar_mode: _divide,
         aten.floor_divide.default: partial(_divide, rounding_mode="floor"),

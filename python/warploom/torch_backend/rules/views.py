@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from warploom._text.array import Array, Shape, Subscripts
 from warploom._text.index import Index
 from warploom.torch_backend.digits import flatten, times
-from warploom.torch_backend.nodes import example, named_arguments
+from warploom.torch_backend.nodes import example, is_known, named_arguments
 from warploom.torch_backend.rules.operands import Context, Kind, as_index, replaced, require, rules_of
 
 aten = torch.ops.aten
@@ -68,7 +68,7 @@ def first_place(context: Context, name: str) -> Index:
     given = example(named_arguments(context.node))
     place, extent = given.get(name), given["self"].shape[given.get("dim", 0)]
     place = 0 if place is None else place
-    require(isinstance(place, int) or place.node.hint is not None, "a size depends on data")
+    require(is_known(place), "a size depends on data")
     if statically_known_true(place >= 0):
         return context.index(place)
     require(statically_known_true(place < 0), "a place may count from either end")
