@@ -67,6 +67,26 @@ WL_INLINE void bulk_wait_read() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
+//@ await_progress
+WL_INLINE i32 await_progress(i32* flag, i32 least) {
+  i32 seen = 0;
+  for ([[maybe_unused]] u32 tries = 0; seen < least; ++tries) {
+    asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(seen) : "l"(flag) : "memory");
+#ifdef WARPLOOM_WATCHDOG
+    if (tries > 1u << 24) asm volatile("trap;");
+#endif
+  }
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+  return seen;
+}
+
+//@ publish_progress
+template <int Pending>
+WL_INLINE void publish_progress(i32* flag, i32 value) {
+  asm volatile("cp.async.bulk.wait_group %0;" ::"n"(Pending) : "memory");
+  asm volatile("st.release.gpu.b32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
+
 //@ prefetch_tensor_map
 WL_INLINE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");

@@ -42,6 +42,7 @@ struct Calls {
   void (*bulk_multicast)(void* to, const void* map, void* barrier, int ranks, const int* origin, int axes);
   void (*bulk_prefetch)(const void* map, const int* origin, int axes);
   void (*bulk_store)(const void* map, const void* from, const int* origin, int axes);
+  void (*bulk_add)(const void* map, const void* from, const int* origin, int axes);
   void (*bulk_commit)();
   void (*bulk_wait_read)(int pending);
   void (*fence_async_proxy)();

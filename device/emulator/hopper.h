@@ -45,6 +45,23 @@ WL_PRIMITIVE void bulk_store(const TensorMap& map, const void* from, Coordinates
   const i32 origin[] = {i32(coordinates)...};
   WL_EMULATE.bulk_store(&map, from, origin, sizeof...(coordinates));
 }
+template <class... Coordinates>
+WL_PRIMITIVE void bulk_add(const TensorMap& map, const void* from, Coordinates... coordinates) {
+  const i32 origin[] = {i32(coordinates)...};
+  WL_EMULATE.bulk_add(&map, from, origin, sizeof...(coordinates));
+}
+// Every block that started earlier has finished, as on a device that holds one block at a time.
+WL_PRIMITIVE i32 await_progress(i32* flag, i32 least) {
+  WL_EMULATE.access(flag, 4, 4, WlUse::atomic);
+  if (*flag < least) WL_EMULATE.refuse("deadlock", "waits for progress that no earlier block has published");
+  return *flag;
+}
+template <int Pending>
+WL_PRIMITIVE void publish_progress(i32* flag, i32 value) {
+  WL_EMULATE.bulk_wait_read(Pending);
+  WL_EMULATE.access(flag, 4, 4, WlUse::atomic);
+  *flag = value;
+}
 WL_PRIMITIVE void bulk_commit() { WL_EMULATE.bulk_commit(); }
 template <int Pending>
 WL_PRIMITIVE void bulk_wait_read() {

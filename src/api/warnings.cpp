@@ -131,7 +131,7 @@ Diagnosis diagnose_workspace(const WorkspaceArray& array, const std::vector<Laun
   const auto reader = std::find_if(launches.rbegin(), launches.rend(), [&](const LaunchEstimate& launch) {
     return launch.effects.reads.contains(array.name);
   });
-  const std::string inline_it = "write its formula where it is used, or call the kernel on slices of its arguments";
+  const std::string inline_it = "call the kernel on slices of its arguments, or have fewer statements read that array";
   if (writer == launches.end() || reader == launches.rend()) return {"it is a temporary array", inline_it};
   if (!array.is_temporary) {
     return {fmt::format("{} writes it out in the form that {} reads", writer->name, reader->name),

@@ -10,7 +10,7 @@ std::vector<Role> roles_for(const Target& target, int consumers, Producer produc
   // Registers move only between whole groups of warps, which all start with equal shares.
   std::vector<Role> roles = {{0, consumers}};
   const auto add = [&](int registers) { roles.push_back({roles.back().end, roles.back().end + group, registers}); };
-  add(producer != Producer::bulk ? 56 : consumers > 2 * group ? 32 : 40);
+  add(producer == Producer::sending ? 24 : producer != Producer::bulk ? 56 : consumers > 2 * group ? 32 : 40);
   if (producer == Producer::shifting) add(72);
   int left = target.register_file / roles.back().end / 8 * 8 * roles.back().end;
   for (const Role& role : roles) left -= role.registers * group;

@@ -144,6 +144,10 @@ std::string bulk_copy(const std::string& name, std::size_t rank) {
   std::string operands = box;
   if (name == "bulk_prefetch") {
     opcode = fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global", rank);
+  } else if (name == "bulk_add") {
+    parameters += ", const void* from";
+    opcode = fmt::format("cp.reduce.async.bulk.tensor.{}d.global.shared::cta.add.bulk_group", rank);
+    operands += ", " + shared("from");
   } else if (name == "bulk_store") {
     parameters += ", const void* from";
     opcode += ".global.shared::cta.bulk_group";

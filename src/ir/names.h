@@ -24,7 +24,8 @@ template <>
 inline constexpr auto spellings<Level> = std::to_array<std::string_view>(
     {"none", "grid.x", "grid.y", "grid.z", "block.x", "block.y", "block.z", "warp", "lane"});
 template <>
-inline constexpr auto spellings<Engine> = std::to_array<std::string_view>({"registers", "async", "bulk", "realigned"});
+inline constexpr auto spellings<Engine> =
+    std::to_array<std::string_view>({"registers", "async", "bulk", "realigned", "bulk_add"});
 template <>
 inline constexpr auto spellings<Place> = std::to_array<std::string_view>({"warp", "lane", "slot", "byte", "opaque"});
 

@@ -63,6 +63,9 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"bulk_multicast_once", "wtwv*"},
     {"bulk_prefetch", "t*"},                    // (map, coordinates...): into the cache alone, so it may precede any wait
     {"bulk_store", "tr*"},                      // (map, shared, coordinates...)
+    {"bulk_add", "tr*"},                        // the same, adding `f32` to what is there
+    {"await_progress", "wv"},                   // (flag, least): its value, once a block that started earlier has published one that large
+    {"publish_progress", "wv", 1},              // <bulk groups that may still be unfinished>(flag, value): releases the others
     {"bulk_commit", ""},
     {"bulk_wait_read", "", 1},                  // <groups that may still be reading shared memory>
     {"prefetch_tensor_map", "t"},

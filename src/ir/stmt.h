@@ -143,8 +143,9 @@ struct TensorMap {
 
 // ---- Tiles ----
 
-/// `realigned` is asynchronous too, for rows that start anywhere. It needs a producer.
-enum class Engine : std::uint8_t { registers, async, bulk, realigned };
+/// `realigned` is asynchronous too, for rows that start anywhere. It needs a producer. So does `bulk_add`, which
+/// adds a shared tile to global memory.
+enum class Engine : std::uint8_t { registers, async, bulk, realigned, bulk_add };
 
 /// `copy xs[m, k] <- x[m0 + m, k0 + k] bulk depth 4`. Fragment loads and stores are copies too.
 struct Copy {

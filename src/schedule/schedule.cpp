@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <variant>
 
 #include "analysis/terms.h"
@@ -211,7 +210,7 @@ std::vector<RegionReport> report(const Schedule& schedule) {
     const auto* plan = std::get_if<LaunchPlan>(&region->choice);
     reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops),
                        plan != nullptr ? plan->estimator : Estimator(), region->nest, expected_microseconds(*region),
-                       plan != nullptr ? multiply_adds_of(*plan) : INFINITY});
+                       plan != nullptr ? std::optional(work_of(*plan)) : std::nullopt});
   }
   return reports;
 }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "common/problem.h"
+#include "schedule/planned_work.h"
 
 namespace warploom {
 
@@ -32,7 +33,7 @@ struct RegionReport {
   Estimator estimator;          ///< Only for a tiled product.
   Block nest;                   ///< Its statements, as analysed Loops.
   double microseconds = 0;      ///< What the cost model of products expects of all its launches; 0 for a loop nest.
-  double multiply_adds = 0;     ///< That a plan needs at the least; infinite for other launches.
+  std::optional<PlannedWork> work;
 };
 std::vector<RegionReport> report(const Schedule& schedule);
 

@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
 
+from tests.support.attention_gradients import VARIANTS, check_gradient, gradient_of, inputs_of
+from tests.support.compare import run_on_copies
 from tests.support.graphs import CASES, check_case
 from tests.support.random_graphs import check_random_graph
 
@@ -16,3 +19,14 @@ def test_a_graph(path, name):
 def test_random_graphs(path, first):
     for seed in range(first, first + 10):
         check_random_graph(seed, path)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_gradient_of_attention_has_the_same_bits_every_run(path, name):
+    path = path.with_settings(sweep="on")
+    gradient = gradient_of(name, path)
+    small = inputs_of(gradient, {"B": 1, "H": 2, "S": 328, "D": 64})
+    check_gradient(gradient, path, small)
+    large = inputs_of(gradient, {"B": 3, "H": 8, "S": 1608, "D": 64})
+    runs = {b"".join(map(np.ndarray.tobytes, run_on_copies(gradient, path, large)[1])) for _ in range(8)}
+    assert len(runs) == 1

@@ -41,7 +41,7 @@ def inputs_for(kernel, sizes):
         inputs["first"][:] = np.maximum.accumulate(np.where(generator.random(rows.size) < 3 / rows.size, rows, 0))
     if "starts" in inputs:
         inputs["starts"].sort()
-    if kernel.name in ("linear_attention", "retention", "state_as_argument"):
+    if kernel.name in ("linear_attention", "retention", "state_as_argument", "gated_by_channel"):
         inputs["g"] = -np.abs(inputs["g"]) / 20
     return inputs | ({"scale": 0.1} if "scale" in inputs else {})
 

@@ -27,6 +27,56 @@ Expr add_node(Graph& graph, Node node) {
   return element;
 }
 
+/// The constant that a subscript in the expression, or in a node below it, divides the index by; 0 if none does.
+std::int64_t group_size_in(const Graph& graph, const Expr& expr, const Expr& index, const Ranges& ranges) {
+  std::int64_t size = 0;
+  visit(expr, [&](const Expr& part) {
+    for (std::size_t axis = 0; part->op == Op::load && axis < part->args.size() && size == 0; ++axis) {
+      const Expr subscript = simplify(part->args[axis], ranges);
+      if (is_quotient(subscript) && subscript->args[0] == index) size = subscript->args[1]->integer;
+      if (subscript != index || !is_node(graph, part) || graph.nodes.at(part->name).initial) continue;
+      const Node& node = graph.nodes.at(part->name);
+      size = group_size_in(graph, node.body, variable(node.dims[axis].name), ranges);
+    }
+  });
+  return size;
+}
+
+/// An expression as the body of a node, and the subscripts at which that node is the expression.
+struct OwnIndices {
+  Expr body;
+  std::vector<Index> indices;
+  std::vector<Expr> subscripts;
+};
+
+/// The indices are in the order of the first node that it reads. A subscript such as `4 * g + m` counts as one.
+OwnIndices over_own_indices(const Graph& graph, const Expr& expr, const std::vector<Index>& all) {
+  OwnIndices own;
+  const auto add = [&](const Expr& subscript, const Index& index) {
+    if (std::ranges::count(own.subscripts, subscript) > 0) return;
+    own.indices.push_back(index);
+    own.subscripts.push_back(subscript);
+  };
+  const auto add_index = [&](const Expr& part) {
+    const auto index = std::ranges::find(all, part->name, &Index::name);
+    if (index != all.end()) add(part, *index);
+  };
+  visit(expr, [&](const Expr& part) {
+    for (std::size_t axis = 0; axis < part->args.size() && is_node(graph, part); ++axis) {
+      const Expr& subscript = part->args[axis];
+      const Index& dim = graph.nodes.at(part->name).dims[axis];
+      if (subscript->op == Op::add && !has_load(subscript)) add(subscript, {"whole " + dim.name, dim.extent});
+      add_index(subscript);
+    }
+  });
+  own.body = rewrite(expr, [&](const Expr& part) {
+    const auto same = std::ranges::find(own.subscripts, part);
+    return same == own.subscripts.end() ? part : variable(own.indices[same - own.subscripts.begin()].name);
+  });
+  visit(own.body, add_index);
+  return own;
+}
+
 }  // namespace
 
 std::vector<std::string> nodes_read_by(const Graph& graph, const Expr& expr) {
@@ -156,6 +206,68 @@ std::optional<std::string> separate_lookup(Graph& graph, const std::string& sum,
       }
       return lookup->name;
     }
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> separate_statistics(Graph& graph) {
+  std::vector<std::pair<Expr, std::string>> parts;  // Each with its indices numbered.
+  std::vector<std::string> readers = live_nodes(graph);
+  std::erase_if(readers, [&](const std::string& name) { return !is_product(graph.nodes.at(name)); });
+  // Once a part is stored, the tiles that run along it read it too.
+  for (std::size_t turn = 0; turn < 2 * readers.size(); ++turn) {
+    const std::string& name = readers[turn % readers.size()];
+    const Node reader = graph.nodes.at(name);
+    // A part must not come to read itself.
+    const auto is_below = [&](const auto& part) {
+      return std::ranges::count(nodes_below(graph, part.second), name) > 0;
+    };
+    if (std::ranges::any_of(parts, is_below)) continue;
+    std::vector<Index> all = reader.dims;
+    all.insert(all.end(), reader.over.begin(), reader.over.end());
+    const std::function<Expr(const Expr&)> separated = [&](const Expr& written) {
+      const auto [expr, own, subscripts] = over_own_indices(graph, written, all);
+      bool reads_statistic = false;
+      bool is_small = is_float(expr->type) && !may_fault(expr);
+      visit(expr, [&](const Expr& part) {
+        if (!is_node(graph, part)) return;
+        const Node& node = graph.nodes.at(part->name);
+        reads_statistic = reads_statistic || holds_product(graph, part->name);
+        is_small = is_small && !is_product(node) && !node.initial && node.dims.size() == own.size();
+      });
+      Substitution numbers;
+      for (const Index& index : own)
+        numbers[index.name] = call("an index", Type::i64, {index.extent}, {std::ssize(numbers)});
+      const Expr key = is_small && reads_statistic ? substitute(expr, numbers) : Expr();
+      auto same = key ? std::ranges::find(parts, key, [](const auto& entry) { return entry.first; }) : parts.end();
+      const bool is_new = key && same == parts.end() && turn < readers.size() && mentions(written, reader.over);
+      if (is_new) same = parts.emplace(same, key, add_node(graph, {.dims = own, .body = expr})->name);
+      if (same == parts.end()) {
+        std::vector<Expr> args;
+        for (const Expr& arg : written->args) args.push_back(is_node(graph, written) ? arg : separated(arg));
+        return with_args(written, std::move(args));
+      }
+      return load(same->second, expr->type, subscripts);
+    };
+    const Expr body = separated(reader.body);
+    graph.nodes.at(name).body = body;
+  }
+  std::vector<std::string> names;
+  for (const auto& [key, name] : parts) names.push_back(name);
+  return names;
+}
+
+std::optional<Result> with_groups_apart(const Graph& graph, Result result, const Ranges& ranges) {
+  for (auto index = result.indices.begin(); index != result.indices.end(); ++index) {
+    const std::int64_t size = group_size_in(graph, result.value, variable(index->name), ranges);
+    if (size < 2 || range_of(index->extent, ranges).multiple % size != 0) continue;
+    const Index group = {"group " + index->name, simplify(binary(Op::floor_div, index->extent, size))};
+    const Index member = {"member " + index->name, constant(Type::i64, size)};
+    const Substitution digits = {{index->name, variable(group.name) * size + variable(member.name)}};
+    for (Expr* expr : {&result.target, &result.value, &result.where}) *expr = substitute(*expr, digits);
+    *index = member;
+    result.indices.insert(index, group);
+    return result;
   }
   return std::nullopt;
 }

@@ -44,6 +44,18 @@ std::string separate_terms(Graph& graph, const std::string& node, const Index& k
 ///   after:  all[i, i - j + L], where all[i, t] = sum(q[i, d] * r[t, d] for d)
 std::optional<std::string> separate_lookup(Graph& graph, const std::string& sum,
                                            const std::map<std::string, Buffer>& buffers, const Ranges& ranges);
+/// Gives a node to each largest part of a sum's term that reads reductions of products, and has only their indices.
+/// Returns the names of those nodes. Such a part is small, and tiles that run across it cannot compute it.
+///
+///   before: sum(exp(s[i, j] - (top[i] + log(total[i]))) * g[i, d] for i)
+///   after:  sum(exp(s[i, j] - part[i]) * g[i, d] for i)
+std::vector<std::string> separate_statistics(Graph& graph);
+/// The result with an index split in two, if its nodes' factors divide that by a constant, as query heads that share
+/// keys do. Empty if there is none.
+///
+///   before: o[h] = f(q[h], k[h // 4])
+///   after:  o[4 * g + m] = f(q[4 * g + m], k[(4 * g + m) // 4])
+std::optional<Result> with_groups_apart(const Graph& graph, Result result, const Ranges& ranges);
 /// Gives a node to each factor of the product that is made of other products, and returns their names.
 std::vector<std::string> separate_factors(Graph& graph, const std::string& product);
 

@@ -36,6 +36,7 @@ struct Result {
   Expr value;
   Expr where = boolean(true);
   SourceSpan span;
+  bool adds = false;  ///< The value is a sum that is added to the element, so it may be added in parts.
 };
 
 /// All loads of arrays see memory as it was before the first store.

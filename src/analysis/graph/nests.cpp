@@ -148,14 +148,59 @@ class NestWriter {
     return body;
   }
 
+  /// If the result is a reduction up to or from one of its own indices, loops that keep a running total along that.
+  ///
+  ///   before: y[i] = sum(x[j] if j <= i else 0 for j)
+  ///   after:  total = 0; for i { total += x[i]; y[i] = total }
+  std::optional<Block> running_loops(const Result& result) {
+    if (!is_node(graph_, result.value) || is_state(result.value->name) || as_integer(result.where) != 1)
+      return std::nullopt;
+    const Node& node = graph_.nodes.at(result.value->name);
+    const Expr identity = identity_of(node.op, node.body->type);
+    const Masked masked = unmasked(substitute(node.body, at_point(node.dims, result.value->args)), identity);
+    const auto margin =
+        masked.conditions.size() == 1 && node.over.size() == 1 ? margin_in(masked.conditions[0]) : std::nullopt;
+    const auto along = std::ranges::find_if(
+        result.indices, [&](const Index& index) { return margin && coefficient_of(*margin, index.name) != 0; });
+    if (along == result.indices.end() || margin->terms.size() != 2 || along->extent != node.over[0].extent ||
+        mentions(masked.term, along->name) || may_fault(masked.term)) {
+      return std::nullopt;
+    }
+    const std::int64_t direction = coefficient_of(*margin, along->name);
+    if (std::abs(direction) != 1 || coefficient_of(*margin, node.over[0].name) != -direction || margin->constant < 0 ||
+        margin->constant > 1)
+      return std::nullopt;
+
+    std::vector<Index> others = result.indices;
+    std::erase_if(others, [&](const Index& index) { return index.name == along->name; });
+    Substitution point;
+    open(others, point);
+    open({*along}, point);
+    if (direction < 0) point[along->name] = simplify(along->extent - 1 - point.at(along->name));
+    point[node.over[0].name] = point.at(along->name);
+    const Expr total = load(names_.fresh("running"), identity->type);
+    Block step;
+    const Expr term = in_totals(substitute(masked.term, point), step);
+    const Stmt store = {Store{substitute(result.target, point), total}, span_};
+    step.push_back({Store{total, term, node.op}, span_});
+    step.insert(margin->constant == 1 ? step.end() : step.begin(), store);
+    Block body = {{Decl{{.name = total->name, .type = total->type, .space = Space::registers}}, span_},
+                  {Store{total, identity}, span_}};
+    append(body, close(1, std::move(step), LoopKind::sequential));
+    return close(others.size(), std::move(body), LoopKind::map);
+  }
+
   Block loops_for(const Result& result, Substitution point = {}) {
     span_ = result.span;
+    if (auto running = open_.empty() && result.indices.size() > 1 ? running_loops(result) : std::nullopt)
+      return *running;
     open(result.indices, point);
     Block body;
     const Expr where = in_totals(substitute(result.where, point), body);
     Block store;
     const Expr value = in_totals(substitute(result.value, point), store);
-    store.push_back({Store{substitute(result.target, point), value}, span_});
+    store.push_back(
+        {Store{substitute(result.target, point), value, result.adds ? std::optional(Op::add) : std::nullopt}, span_});
     append(body, where_holds(where, std::move(store)));
     return close(result.indices.size(), std::move(body), LoopKind::map);
   }

@@ -134,7 +134,7 @@ void expand(TileLaunch& tiles) {
     if (const auto* mma = as<Mma>(stmt)) return expand_mma(tiles, *mma);
     if (const auto* arrival = as<Arrival>(stmt)) return expand_arrival(tiles, *arrival);
     if (const auto* copy = as<Copy>(stmt)) {
-      return copy->engine == Engine::bulk ? expand_bulk_copy(tiles, *copy) : expand_copy(tiles, *copy);
+      return is_bulk(*copy) ? expand_bulk_copy(tiles, *copy) : expand_copy(tiles, *copy);
     }
     if (auto* branch = as<If>(stmt)) branch->condition = expand_vote(tiles, branch->condition);
     const auto* marker = as<Call>(stmt);

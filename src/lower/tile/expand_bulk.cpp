@@ -153,7 +153,7 @@ Expr handle_of(TileLaunch& tiles, TensorMap map) {
 /// The primitive, and its arguments before the coordinates. A load with no barrier to complete on only prefetches.
 std::pair<std::string, std::vector<Expr>> instruction_for(const Copy& copy, bool loads, const Expr& place,
                                                           const Expr& handle, const Expr& ranks) {
-  if (!loads) return {"bulk_store", {handle, place}};
+  if (!loads) return {copy.engine == Engine::bulk_add ? "bulk_add" : "bulk_store", {handle, place}};
   if (!copy.barrier) return {"bulk_prefetch", {handle}};
   if (ranks) return {copy.once ? "bulk_multicast_once" : "bulk_multicast", {place, handle, copy.barrier, ranks}};
   return {copy.once ? "bulk_load_once" : "bulk_load", {place, handle, copy.barrier}};
@@ -244,10 +244,12 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   if ((!dimensions && !of_class) || tile.space != Space::shared || !tiles.target->bulk_copy) {
     throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
   }
+  if (copy.engine == Engine::bulk_add && (!tiles.sent.contains(tile.name) || array.type != Type::f32))
+    throw Error("bulk_add adds a shared tile of f32 to an array, in a launch that has a producer");
   if (copy.multicast > 1 && !loads) throw Error("only a copy into shared memory can multicast");
   if (of_class) return issue_by_class(tiles, copy, of_class->front(), of_class->back());
   Block issue = issue_boxes(tiles, copy, loads, *dimensions, std::vector<Expr>(array.shape.size(), 0));
-  if (loads) return issue;
+  if (loads || tiles.sent.contains(tile.name)) return issue;
 
   // Every thread that ever issues a store commits after each, so that all of them count groups alike.
   const std::int64_t sharing = sharing_warps(tile.layout) * tiles.target->lanes;

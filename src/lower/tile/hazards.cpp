@@ -49,7 +49,8 @@ std::int64_t warps_sharing(const TileLaunch& tiles, const std::string& buffer) {
 
 /// Whether threads order their accesses to the buffer by plain barriers, and not through a channel.
 bool needs_barriers(const TileLaunch& tiles, const std::string& buffer) {
-  return tiles.buffers.at(buffer).space == Space::shared && !tiles.produced.contains(buffer);
+  return tiles.buffers.at(buffer).space == Space::shared && !tiles.produced.contains(buffer) &&
+         !tiles.sent.contains(buffer);
 }
 
 void wait(const TileLaunch& tiles, std::size_t queue, Needs& needs, InFlight& state) {

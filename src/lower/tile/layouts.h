@@ -4,6 +4,9 @@
 
 namespace warploom {
 
+/// The subscript of an operand that runs along the depth. It is the last, unless that has the axis of `sums`.
+std::size_t depth_position(const TileLaunch& tiles, const Expr& operand, const Expr& sums);
+
 /// How many atoms one warp, or one group of them, issues along each axis of an `mma`.
 struct MmaRepeats {
   std::int64_t m = 1;

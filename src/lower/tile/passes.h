@@ -22,6 +22,7 @@ struct TileLaunch {
   Expr lane;
   Expr positions;  ///< The array that holds each slot's `row * 16 + column` in an opaque fragment, if there are any.
   std::set<std::string> produced;                 ///< The shared tiles that a producer fills.
+  std::set<std::string> sent;                     ///< And those that a sender empties.
   std::map<std::string, Block> lane_totals;       ///< See `defer_shuffles`. Each with the shuffles that it is owed.
   std::map<std::string, std::string> loop_names;  ///< Unrolled loops that do not nest reuse a name.
   Block host;                                     ///< What the host does before the launch.
@@ -30,6 +31,7 @@ struct TileLaunch {
 inline const Buffer& buffer_of(const TileLaunch& tiles, const Expr& element) { return tiles.buffers.at(element->name); }
 inline int warps_of(const TileLaunch& tiles) { return tiles.team_threads / tiles.target->lanes; }
 
+inline bool is_bulk(const Copy& copy) { return copy.engine == Engine::bulk || copy.engine == Engine::bulk_add; }
 bool touches(const Stmt& stmt, const std::string& buffer);
 /// A new `i32` variable that lies in `range`.
 Expr fresh_variable(TileLaunch& tiles, const std::string& stem, Range range);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "lower/tile/rings.h"
+#include "lower/tile/sender.h"
 
 namespace warploom {
 namespace {
@@ -48,6 +49,7 @@ void pipeline(TileLaunch& tiles) {
   std::vector<Ring> rings = make_rings(tiles);
   const std::string tile_index = bind_grid(tiles);
   Block setup = name_threads(tiles);
+  append(setup, share_ticket(tiles));
   for (const Ring& ring : rings) {
     const Buffer counter = {.name = ring.uses->name, .type = Type::i32, .space = Space::registers};
     tiles.buffers[counter.name] = counter;

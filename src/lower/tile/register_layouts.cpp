@@ -151,6 +151,12 @@ void check_layouts_agree(const TileLaunch& tiles, const Stmt& stmt) {
 
 }  // namespace
 
+std::size_t depth_position(const TileLaunch& tiles, const Expr& operand, const Expr& sums) {
+  const bool is_reversed = buffer_of(tiles, operand).space == Space::shared && operand->args.size() > 1 &&
+                           axis_in(operand->args.back(), tiles.scope) == axis_in(sums, tiles.scope);
+  return operand->args.size() - (is_reversed ? 2 : 1);
+}
+
 MmaRepeats repeats_of(const TileLaunch& tiles, const Mma& mma) {
   const Atom& atom = atom_named(*tiles.target, mma.atom);
   const auto extent = [&](const Expr& subscript) { return tiles.scope.axes.at(axis_in(subscript, tiles.scope)); };
@@ -159,7 +165,7 @@ MmaRepeats repeats_of(const TileLaunch& tiles, const Mma& mma) {
   }
   return {whole_multiple(extent(mma.accumulator->args[0]), atom.m * whole_multiple(mma.warps[0], atom.warps, mma), mma),
           whole_multiple(extent(mma.accumulator->args[1]), static_cast<std::int64_t>(atom.n) * mma.warps[1], mma),
-          whole_multiple(extent(mma.a->args.back()), atom.k, mma)};
+          whole_multiple(extent(mma.a->args[depth_position(tiles, mma.a, mma.accumulator->args[0])]), atom.k, mma)};
 }
 
 void lay_out_registers(TileLaunch& tiles) {

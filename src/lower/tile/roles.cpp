@@ -3,6 +3,7 @@
 
 #include "ir/digits.h"
 #include "lower/tile/channels.h"
+#include "lower/tile/sender.h"
 
 namespace warploom {
 namespace {
@@ -110,14 +111,21 @@ Block split_roles(TileLaunch& tiles, const std::vector<Ring>& rings, const std::
   Block initialise;
   std::vector<Channel> channels;
   for (const Ring& ring : rings) channels.push_back(open_channel(tiles, ring, setup, initialise));
+  Block sender = split_sender(tiles, setup, initialise);
   initialise.push_back(effect("barrier_init_fence"));
 
-  const std::vector<Role> roles = roles_for(*tiles.target, tiles.launch.block[0], producer_for(channels));
+  const std::vector<Role> roles =
+      roles_for(*tiles.target, tiles.launch.block[0], sender.empty() ? producer_for(channels) : Producer::sending);
   Role consumers = roles[0];
   const Expr leads = equal(call("thread_index", Type::i32, {}, {0}), consumers.end);
   Block body;
   for (Role role : std::span(roles).subspan(1)) {
     role.body = body.empty() ? producer_of(tiles, channels, leads) : shifter_of(tiles, channels);
+    if (body.empty() && !sender.empty()) {
+      if (producer_for(channels) != Producer::bulk) throw Error("only bulk copies may fill tiles beside bulk_add");
+      const Expr sends = equal(call("thread_index", Type::i32, {}, {0}), consumers.end + tiles.target->lanes);
+      role.body.push_back(only_if(sends, sender));
+    }
     body.insert(body.begin(), {std::move(role)});
   }
   consumers.body = tiles.launch.body;

@@ -30,7 +30,7 @@ Uses uses_of(const TileLaunch& tiles, const std::string& name) {
     const bool is_read = copy->source.element->name == name;
     const Buffer& other = buffer_of(tiles, (is_read ? copy->target : copy->source).element);
     (other.space == Space::registers ? uses.with_registers : uses.with_global).push_back(copy);
-    uses.by_descriptor |= copy->engine == Engine::bulk;
+    uses.by_descriptor |= is_bulk(*copy);
     uses.by_library |= is_read && opaque_slots(other.layout) > 1;
   });
   return uses;
@@ -50,7 +50,7 @@ Run global_run(const TileLaunch& tiles, const Buffer& tile, const Uses& uses) {
     const View& global = sides_of(*copy, tile.name).second;
     const Buffer& array = buffer_of(tiles, global.element);
     const std::vector<Expr> strides = strides_of(array);
-    const auto bulk = copy->engine == Engine::bulk ? bulk_dimensions(global, array, tiles.scope) : std::nullopt;
+    const auto bulk = is_bulk(*copy) ? bulk_dimensions(global, array, tiles.scope) : std::nullopt;
     const auto dimension_along = [&](const std::string& axis) -> std::optional<std::size_t> {
       for (std::size_t dimension = uses.needs_inner_depth ? 1 : 0; dimension < 2; ++dimension) {
         if (axis_in(shared.element->args[dimension], tiles.scope) == axis) return dimension;

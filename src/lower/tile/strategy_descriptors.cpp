@@ -13,20 +13,23 @@ struct Described {
   Stmt definition;
   Expr descriptor;  ///< Of this group of warps' first atom.
   bool transposed = false;
+  bool has_depth_first = false;
 };
 
-Expr at_corner(const TileLaunch& tiles, const Expr& operand, const Expr& row, const Expr& depth) {
+Expr at_corner(const TileLaunch& tiles, const Expr& operand, const Expr& first, const Expr& second) {
   const std::size_t rank = operand->args.size();
-  return substitute(operand, {{axis_in(operand->args[rank - 2], tiles.scope), row},
-                              {axis_in(operand->args[rank - 1], tiles.scope), depth}});
+  return substitute(operand, {{axis_in(operand->args[rank - 2], tiles.scope), first},
+                              {axis_in(operand->args[rank - 1], tiles.scope), second}});
 }
 
-Described describe(TileLaunch& tiles, const Expr& operand, const Atom& atom, const Expr& first_row) {
+Described describe(TileLaunch& tiles, const Expr& operand, const Expr& sums, const Atom& atom, const Expr& first_row) {
   const Layout& layout = buffer_of(tiles, operand).layout;
   const std::size_t inner = contiguous_dimension(layout);
   const Digits& digits = layout.dimensions[inner];
   const std::int64_t line = 16 << layout.swizzle.bits;
-  const bool transposed = inner + 1 != operand->args.size();
+  const std::size_t depth = depth_position(tiles, operand, sums);
+  const bool transposed = inner != depth;
+  const bool has_depth_first = depth + 1 != operand->args.size();
   const bool starts_a_line = range_of(first_row, tiles.scope.ranges).multiple % digits.back().size == 0;
   if (layout.swizzle.bits == 0 || digits.back().size * digits.back().stride != line ||
       (transposed && !(atom.any_order && starts_a_line))) {
@@ -34,11 +37,14 @@ Described describe(TileLaunch& tiles, const Expr& operand, const Atom& atom, con
   }
   // Lines come in groups of eight. An atom that runs across lines also needs the distance to the next part of them.
   const std::int64_t leading = transposed && digits.size() > 1 ? digits[0].stride : 16;
-  const Expr start = address_of(in_shared(tiles, at_corner(tiles, operand, first_row, 0), false));
+  const Expr corner =
+      has_depth_first ? at_corner(tiles, operand, 0, first_row) : at_corner(tiles, operand, first_row, 0);
+  const Expr start = address_of(in_shared(tiles, corner, false));
   const Expr descriptor = variable(tiles.names->fresh(operand->name + "_descriptor"), Type::i64);
   return {{Let{descriptor->name, call("matrix_descriptor", Type::i64, {start}, {leading, 8 * line, line})}},
           descriptor,
-          transposed};
+          transposed,
+          has_depth_first};
 }
 
 /// A descriptor's low bits are its address, in units of 16 bytes.
@@ -46,6 +52,7 @@ Expr moved(const TileLaunch& tiles, const Expr& operand, const Described& descri
            const Expr& depth) {
   std::vector<Expr> coordinates(operand->args.size() - 2, 0);
   coordinates.insert(coordinates.end(), {row, depth});
+  if (described.has_depth_first) std::swap(coordinates.end()[-2], coordinates.back());
   const Expr bytes = simplify(byte_at(buffer_of(tiles, operand).layout, coordinates), tiles.scope.ranges);
   return described.descriptor + simplify(udiv(bytes, 16), tiles.scope.ranges);
 }
@@ -66,9 +73,11 @@ Block multiply_by_descriptors(TileLaunch& tiles, const Mma& mma) {
   const MmaRepeats repeats = repeats_of(tiles, mma);
   const Expr group = udiv(tiles.warp, atom.warps);
   const bool a_is_held = buffer_of(tiles, mma.a).space == Space::registers;
-  const Described b = describe(tiles, mma.b, atom, simplify(umod(group, mma.warps[1]) * (repeats.n * atom.n)));
-  const Described a =
-      a_is_held ? Described() : describe(tiles, mma.a, atom, udiv(group, mma.warps[1]) * (repeats.m * atom.m));
+  const Described b = describe(tiles, mma.b, mma.accumulator->args[1], atom,
+                               simplify(umod(group, mma.warps[1]) * (repeats.n * atom.n)));
+  const Described a = a_is_held ? Described()
+                                : describe(tiles, mma.a, mma.accumulator->args[0], atom,
+                                           udiv(group, mma.warps[1]) * (repeats.m * atom.m));
 
   Block block = {a_is_held ? pin(buffer_of(tiles, mma.a)) : a.definition, b.definition};
   if (const Buffer& sums = buffer_of(tiles, mma.accumulator); is_mapped(tiles, sums.name)) {

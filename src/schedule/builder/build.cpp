@@ -52,6 +52,7 @@ class StepWriter {
     write(steps.first(shared_steps), all_in(block));
     Block rest = write_to_the_end(steps.subspan(shared_steps));
     append(block, merges ? merge_parts(builder_, *split_, item.share, std::move(rest)) : std::move(rest));
+    append(block, end_turn(item.turn));
     return item.share.exists ? Block{{If{item.share.exists, std::move(block)}}} : block;
   }
 
@@ -61,7 +62,10 @@ class StepWriter {
 
  private:
   Block write_to_the_end(Steps steps) {
-    const auto stores = builder_.leak ? std::ranges::find(steps, PlanStep::Kind::store, &PlanStep::kind) : steps.end();
+    const auto is_final = [&](const PlanStep& step) {
+      return step.kind == PlanStep::Kind::store && !adds_parts(tiling_, step.item);
+    };
+    const auto stores = builder_.leak ? std::ranges::find_if(steps, is_final) : steps.end();
     Block block;
     write({steps.begin(), stores}, all_in(block));
     if (!builder_.leak) return block;
@@ -79,9 +83,12 @@ class StepWriter {
     switch (step.kind) {
       case PlanStep::Kind::start: return start_value(builder_, block, step);
       case PlanStep::Kind::fetch: return sections.multiply->push_back(fetch_operand(builder_, step.item));
+      case PlanStep::Kind::prepare: return prepare_operand(builder_, block, step.item);
       case PlanStep::Kind::update: return update(step, sections, streams);
       case PlanStep::Kind::finish: return finish(step.item, block);
-      case PlanStep::Kind::store: return append(block, store_outputs(builder_, step.item));
+      case PlanStep::Kind::store:
+        return append(block, in_turn(adds_parts(tiling_, step.item) ? item_.turn : Turn(), position_,
+                                     store_outputs(builder_, step.item)));
       case PlanStep::Kind::loop: return write_loop(step, block);
     }
   }
@@ -100,6 +107,7 @@ class StepWriter {
   void finish(std::size_t at, Block& block) {
     const TileValue& value = tiling_.flow.values[at];
     const Expr tile = tile_of(builder_, value.total);
+    if (value.may_leak && value.is_shared) return append(block, repair_part(builder_, at));
     if (value.may_leak && is_float(tile->type)) block.push_back({Map{{builder_.leak}, cast(Type::f32, tile), Op::max}});
     if (value.epilogue) append(block, apply_epilogue(builder_, at));
   }
@@ -124,8 +132,11 @@ class StepWriter {
     For loop = {variable(builder_.names->fresh("step"), Type::i32), 0, counts.all, 1};
     if (as_integer(step.support) != 1) {
       const Expr support = with_uniform_lets(builder_, step.support, block);
-      const auto [begin, end] =
-          range_where(support, axis.dims[0], extremes_of(builder_), tiling_, builder_.facts.ranges);
+      hold_data_bounds(builder_, block, support);
+      auto [begin, end] = range_where(support, axis.dims[0], extremes_of(builder_), tiling_, builder_.facts.ranges);
+      if (const auto live = live_range(builder_, block, step))
+        std::tie(begin, end) = std::pair(maximum(begin, minimum(live->first, axis.dims[0].extent)),
+                                         minimum(end, maximum(live->second, 0)));
       const int tile = plan_.choice.tiles[step.item];
       if (may_start_anywhere(step) && as_integer(simplify(begin, builder_.facts.ranges)) != 0) {
         start = name("first_term", begin);
@@ -141,7 +152,7 @@ class StepWriter {
   }
 
   void write_loop(const PlanStep& step, Block& block) {
-    const auto outer = std::tuple(builder_.frame, builder_.held, builder_.uniforms, builder_.row_bounds);
+    const auto outer = std::tuple(builder_.frame, builder_.held, builder_.uniforms, builder_.data_bounds);
     Block outer_replacements = std::exchange(replacements_, {});
     for (const FormIndex& dim : tiling_.axes[step.item].dims) builder_.frame.places.erase(dim.name);
     Counts counts;
@@ -155,8 +166,11 @@ class StepWriter {
         plan_.classes ? count_head(builder_, block, product_step(builder_, step.body.back()), *plan_.classes) : Expr();
     // A class's map starts after its head, so lowering must see that no step starts before that.
     if (head) origins[0] = name_value(builder_, loop.body, "aligned", maximum(origins[0], 0)) + head;
+    const Expr outer_position = position_;
+    if (item_.turn.own) position_ = position_ * counts.all + loop.index;
     const For range = {loop.index, loop.begin, loop.end, loop.step};
     place_axis(builder_, step.item, origins, start || head);
+    if (!start) hold_data_bounds(builder_, loop.body, step.support);
     block.push_back({Note{fmt::format("The loop along {}.", tiling_.axes[step.item].dims[0].name)}});
     if (const std::size_t leading = plan_.choice.overlaps ? leading_steps(tiling_, step) : 0) {
       write_overlapped(step, leading, std::move(loop), block);
@@ -168,13 +182,19 @@ class StepWriter {
       Block behind;
       Sections sections = all_in(loop.body);
       std::tie(sections.ahead, sections.behind) = std::pair(&block, &behind);
+      const auto first = std::ssize(loop.body);
+      builder_.open_loops.emplace_back();
       write(body, sections, streams);
+      const Block& fills = builder_.open_loops.back().fills;
+      loop.body.insert(loop.body.begin() + first, fills.begin(), fills.end());
+      builder_.open_loops.pop_back();
       append(loop.body, std::move(replacements_));
       block.push_back({std::move(loop)});
       append(block, std::move(behind));
     }
     replacements_ = std::move(outer_replacements);
-    std::tie(builder_.frame, builder_.held, builder_.uniforms, builder_.row_bounds) = outer;
+    position_ = outer_position;
+    std::tie(builder_.frame, builder_.held, builder_.uniforms, builder_.data_bounds) = outer;
     if (!streams) return;
     const ProductStep product = product_step(builder_, step.body.back());
     if (head) append(block, add_head(builder_, product, head, range));
@@ -215,7 +235,8 @@ class StepWriter {
   const Tiling& tiling_;
   GridItem item_;
   const PlanStep* split_ = nullptr;
-  Block replacements_;  ///< Of the states, at the end of the loop at hand.
+  Expr position_ = constant(Type::i32, 0);  ///< Counts the steps of the loops around, with those that masks leave out.
+  Block replacements_;                      ///< Of the states, at the end of the loop at hand.
 };
 
 /// Declares the tile axes, with the rows first as a cluster needs, and places those that one tile covers.
@@ -251,6 +272,7 @@ Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& 
   for (const FormIndex& dim : plan.tiling.flow.dims) names.fresh(dim.name);
   // The launches before and after have loops with the dimensions' names, so they must not see the axes' ranges.
   repack_operands(builder);
+  pack_inputs(builder);
   const Expr part = variable("the part", Type::i32);
   Block finish = prepare_outputs(builder, part);
   add_axes(builder);
@@ -270,7 +292,16 @@ Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& 
   append(body, std::move(work));
   builder.launch.body = std::move(builder.shared);
   append(builder.launch.body, std::move(once));
-  builder.launch.body.push_back({For{id, 0, item.count, 1, std::move(body), LoopKind::map, Level::grid_x}});
+  if (choice.adds_in_order) {
+    // A block waits only for those with earlier tickets, which have started.
+    const Expr ticket = variable(names.fresh("ticket"), Type::i32);
+    const Expr next = call("take_ticket", Type::i32, {declare_counters(builder, 1, 0), item.count});
+    append(builder.launch.body,
+           {{Let{ticket->name, next}}, {Let{id->name, maximum(minimum(ticket, item.count - 1), 0)}}});
+    append(builder.launch.body, std::move(body));
+  } else {
+    builder.launch.body.push_back({For{id, 0, item.count, 1, std::move(body), LoopKind::map, Level::grid_x}});
+  }
   builder.host.push_back({std::move(builder.launch)});
   append(builder.host, std::move(finish));
   return std::move(builder.host);

@@ -6,13 +6,19 @@
 
 namespace warploom {
 
+/// The inputs that are staged in each step of a loop that is being written.
+struct StepInputs {
+  Held tiles;
+  Block fills;
+};
+
 /// A plan while it is being written as tile statements.
 struct PlanBuilder : LaunchBuilder {
   const LaunchPlan* plan = nullptr;
   std::vector<Expr> tile_axes;         ///< By axis; absent for one that is not tiled.
   Held held;                           ///< The tile that holds each value, weight and state now.
   Held uniforms;                       ///< The lets that hold bounds from data.
-  Extremes row_bounds;                 ///< And those that hold the extremes of row data.
+  Extremes data_bounds;                ///< And those that hold the extremes of data in the tile.
   std::map<std::string, Expr> tables;  ///< Where a launch ahead has put those.
   Block shared;                        ///< The declarations of shared tiles.
   Block operands;                      ///< And of operands in registers, which a product may still read after its loop.
@@ -21,6 +27,10 @@ struct PlanBuilder : LaunchBuilder {
   std::vector<TileForm> outputs;       ///< By group: its form, with the results that this launch stores.
   Held early;                          ///< The loads of those results that went ahead of the main loop.
   Expr in_round;  ///< That a row or column of the tile is stored in this round; absent without rounds.
+  std::vector<Expr> shared_operands;  ///< The shared tiles that a shared sum has last multiplied.
+  std::vector<Expr> inputs;           ///< By staged input: where it is read from, after any repacking.
+  std::vector<StepInputs> open_loops;
+  Expr prepared;  ///< The tile of the operand that was last worked out ahead.
   Expr leak;      ///< If the plan may leak: a scalar that is NaN if this thread has met one.
 };
 
@@ -63,11 +73,20 @@ struct Share {
   Expr exists;  ///< Absent if every item has steps.
 };
 
+/// A block's place among those that add to the same shared sums, each after the one before.
+struct Turn {
+  Expr own;  ///< The address of its flag, which says how many steps it has passed. Absent if it takes no turns.
+  Expr previous;
+  Expr has_previous;
+  Expr has_next;
+};
+
 /// One of the items that blocks take.
 struct GridItem {
   Expr count;
   Share share;
   Counts steps;  ///< Of the shared loop, if its steps are dealt out.
+  Turn turn;
 };
 
 /// Items number the tiles, once for each equal share of the steps. Returns item `id`'s tile.
@@ -80,6 +99,17 @@ void take_share(PlanBuilder& builder, Block& block, const Share& share, For& loo
 /// Declares workspace for all shares of a value, and returns share `part` of this tile. A warp's instruction moves
 /// neighbouring bytes of it.
 View declare_shares(PlanBuilder& builder, std::size_t value, const Share& share, const Expr& part);
+
+// turns.cpp
+
+/// Numbers the items so that each follows the one that it waits for by a few tickets. Returns item `id`'s number among
+/// `batches` times `rows` tiles.
+Expr take_turns(PlanBuilder& builder, Block& block, const Expr& id, const Expr& rows, const Expr& batches,
+                GridItem& item);
+/// Has `adds` wait until the block before has passed step `position`.
+Block in_turn(const Turn& turn, const Expr& position, Block adds);
+/// What a block does after its last step.
+Block end_turn(const Turn& turn);
 
 // elementwise.cpp
 
@@ -105,14 +135,26 @@ Expr hold_element(PlanBuilder& builder, Block& block, const Expr& element, const
 Expr hold_place(PlanBuilder& builder, Block& block, const Expr& condition, const TileSite& site);
 /// `map target = expr`, which is left out where the two are the same.
 void assign_tile(PlanBuilder& builder, Block& block, const Expr& target, const Expr& expr, const TileSite& site);
+/// That the mask may fail somewhere in the tile.
+Expr cuts_tile(const PlanBuilder& builder, const Expr& mask);
 /// The statements that zero a shared tile where its mask fails.
 Block mask_shared_tile(PlanBuilder& builder, const Expr& tile, const Expr& mask);
 const Expr& tile_of(const PlanBuilder& builder, const Expr& stand_in);
 
-// row_bounds.cpp
+// inputs.cpp
 
-/// Reads the least and the greatest value of row data in the tile, into lets at the end of `block`.
-void hold_row_bounds(PlanBuilder& builder, Block& block, const Expr& term);
+/// Adds a launch for each staged input that must be repacked first.
+void pack_inputs(PlanBuilder& builder);
+/// If the plan stages that input, has the innermost loop do so, and returns its element in shared memory.
+Expr stage_input(PlanBuilder& builder, const Expr& element, const TileSite& site);
+
+// data_bounds.cpp
+
+/// Reads the least and the greatest value of the condition's data in the tile, into lets at the end of `block`.
+void hold_data_bounds(PlanBuilder& builder, Block& block, const Expr& condition);
+/// If data along the loop's own axis bounds it: the part of that axis outside which its support fails for this tile's
+/// rows. A launch ahead finds that.
+std::optional<std::pair<Expr, Expr>> live_range(PlanBuilder& builder, Block& block, const PlanStep& loop);
 
 // reductions.cpp
 
@@ -134,8 +176,12 @@ void declare_staged(PlanBuilder& builder);
 Stmt fetch_operand(PlanBuilder& builder, std::size_t staged);
 /// The update, together with those in its body. Only its staged operands have tiles.
 ProductStep product_step(const PlanBuilder& builder, const PlanStep& update);
+/// Works out the first operand of a product, for it and for the shared sum.
+void prepare_operand(PlanBuilder& builder, Block& block, std::size_t value);
 /// `streams` says that the step is all that its loop does.
 void update_product(PlanBuilder& builder, const Sections& sections, const PlanStep& step, bool streams);
+/// If a value behind a mask has spoilt this step's part of a shared sum, takes that again from the shared tiles.
+Block repair_part(PlanBuilder& builder, std::size_t value);
 /// Replaces a finished product by its epilogue.
 Block apply_epilogue(PlanBuilder& builder, std::size_t value);
 

@@ -161,7 +161,8 @@ Expr hold_element(PlanBuilder& builder, Block& block, const Expr& element, const
   const TileSite own = {is_along(site.rows) ? site.rows : no_axis, is_along(site.columns) ? site.columns : no_axis,
                         site.chunk_axis};
   Expr tile = declare_registers(builder, block, stem, element->type, own);
-  block.push_back({Copy{{tile}, view}});
+  const Expr staged = stage_input(builder, element, own);
+  block.push_back({Copy{{tile}, staged ? View{in_chunk(builder, staged, site)} : view}});
   return tile;
 }
 
@@ -181,7 +182,7 @@ void place_axis(PlanBuilder& builder, std::size_t axis, const std::vector<Expr>&
 }
 
 Extremes extremes_of(const PlanBuilder& builder) {
-  Extremes tile = builder.row_bounds;
+  Extremes tile = builder.data_bounds;
   for (const auto& [dim, place] : builder.frame.places) tile[dim] = {place.origin, place.origin + (place.box - 1)};
   return tile;
 }
@@ -192,7 +193,6 @@ Expr with_uniform_lets(PlanBuilder& builder, const Expr& condition, Block& block
     const std::optional<Linear> margin = margin_in(part);
     for (const Linear::Term& term : margin ? margin->terms : std::vector<Linear::Term>()) {
       const auto is_placed = [&](std::size_t dim) { return builder.frame.places.contains(tiling.flow.dims[dim].name); };
-      if (is_row_data(term.factor, tiling)) hold_row_bounds(builder, block, term.factor);
       if (!has_load(term.factor) || (axes_in(term.factor, tiling) & tiled_axes(tiling)) != 0 ||
           !std::ranges::all_of(members_of(dims_in(term.factor, tiling.flow)), is_placed)) {
         continue;
@@ -240,12 +240,14 @@ void evaluate_tiles(PlanBuilder& builder, Block& block, const std::vector<Expr>&
     on_edge.push_back(replaced(expr, builder.uniforms));
     add_masks(builder, on_edge.back(), tile, masks);
   }
-  // Loads go ahead of the branch, and so ahead of the wait for a product.
+  const Expr inside = all_throughout(builder, masks, tile);
+  // Loads go ahead of the branch, and so ahead of the wait for a product. Only edges read a mask's data.
+  const bool has_data = !tile_data_in(all_of(masks), builder.plan->tiling).empty();
   Held loads = site.stored != nullptr ? builder.early : Held();
   // An opaque fragment has no rows or columns to broadcast along, so memory is read element by element.
   const bool holds = !builder.plan->choice.family->opaque;
   for (const Expr& expr : holds ? on_edge : std::vector<Expr>()) {
-    hold_loads(builder, block, expr, site, loads);
+    hold_loads(builder, block, has_data ? assuming(expr, masks) : expr, site, loads);
     hold_row_parts(builder, block, expr, site);
     visit(expr, [&](const Expr& node) { hold_place(builder, block, node, site); });
   }
@@ -260,7 +262,6 @@ void evaluate_tiles(PlanBuilder& builder, Block& block, const std::vector<Expr>&
     }
     use(into, values);
   };
-  const Expr inside = all_throughout(builder, masks, tile);
   if (const auto known = as_integer(inside)) {
     version(block, *known != 0 ? masks : std::vector<Expr>());
   } else {
@@ -293,16 +294,19 @@ void assign_tile(PlanBuilder& builder, Block& block, const Expr& target, const E
   });
 }
 
-Block mask_shared_tile(PlanBuilder& builder, const Expr& tile, const Expr& mask) {
+Expr cuts_tile(const PlanBuilder& builder, const Expr& mask) {
   const Extremes extremes = extremes_of(builder);
   const Expr named = replaced(mask, builder.uniforms);
   std::vector<Expr> linear;
   add_masks(builder, select(named, constant(Type::i32, 1), constant(Type::i32, 0)), extremes, linear);
   const bool is_linear =
       std::ranges::all_of(conjuncts(named), [&](const Expr& part) { return std::ranges::count(linear, part) > 0; });
-  const Expr on_edge = is_linear ? negation_of(all_throughout(builder, linear, extremes)) : boolean(true);
-  const Expr fails = over_tiles(negation_of(named), builder.frame, builder.facts.ranges, {});
-  return guarded(on_edge,
+  return is_linear ? negation_of(all_throughout(builder, linear, extremes)) : boolean(true);
+}
+
+Block mask_shared_tile(PlanBuilder& builder, const Expr& tile, const Expr& mask) {
+  const Expr fails = over_tiles(negation_of(replaced(mask, builder.uniforms)), builder.frame, builder.facts.ranges, {});
+  return guarded(cuts_tile(builder, mask),
                  {{Note{"The mask's edge cuts through this tile."}}, {Map{{tile, fails}, constant(tile->type, 0)}}});
 }
 

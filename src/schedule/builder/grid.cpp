@@ -32,7 +32,7 @@ std::array<GridSide, 3> sides_of_grid(const LaunchPlan& plan) {
     const bool is_rows =
         is_tiled ? axis == main_rows(tiling) : has(rows & ~columns, axis) && plan.choice.cluster[0] == 1;
     const bool is_columns = is_tiled || (has(columns & ~rows, axis) && plan.choice.cluster[1] == 1);
-    GridSide& side = sides.at(is_rows ? 0 : is_columns ? 1 : 2);
+    GridSide& side = sides.at(!is_tiled && plan.choice.adds_in_order ? 2 : is_rows ? 0 : is_columns ? 1 : 2);
     side.axes.push_back(axis);
     std::ranges::copy(without_pool(tiling.axes[axis].dims), std::back_inserter(side.dims));
     std::ranges::copy(plan.boxes[axis], std::back_inserter(side.boxes));
@@ -141,7 +141,10 @@ GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id) {
   visit(plan.nesting.steps, [&](const PlanStep& step) { masked |= axes_in(step.support, plan.tiling); });
   const bool is_uneven = plan.options.persistent && cluster == 1 && !choice.stream_k &&
                          (masked & plan.nesting.grid & tiled_axes(plan.tiling)) != 0;
-  if (is_uneven && choice.split == 1 && sides[0].axes.size() == 1 && sides[1].axes.empty()) {
+  if (choice.adds_in_order) {
+    builder.launch.grid[0] = item.count;
+    place = take_turns(builder, block, id, rows, cast(Type::i32, udiv(tiles, rows)), item);
+  } else if (is_uneven && choice.split == 1 && sides[0].axes.size() == 1 && sides[1].axes.empty()) {
     place = balanced_place(id, item.count, rows, blocks, name);
   } else if (is_uneven) {
     place = name("place", back_and_forth(id, item.count, blocks));
@@ -152,7 +155,7 @@ GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id) {
   place_side(builder, block, sides[2], udiv(place, per_batch), false);
   if (!sides[2].dims.empty()) place = umod(place, per_batch);
   auto [row, column] = tile_at(name("place", place), rows, columns, plan.options.band, plan.options.groups, name);
-  if (grows_along_rows(plan)) row = maximum(rows - 1 - row, 0);
+  if (grows_along_rows(plan) && !choice.adds_in_order) row = maximum(rows - 1 - row, 0);
   place_in_cluster(builder, block, sides[0], 0, row, tile);
   place_in_cluster(builder, block, sides[1], 1, column, udiv(tile, choice.cluster[0]));
   return item;

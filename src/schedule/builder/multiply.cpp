@@ -33,8 +33,9 @@ std::vector<Expr> declare_fragments(LaunchBuilder& builder, Block& block, const 
   std::vector<Expr> fragments(step.fetches.size());
   for (std::size_t at = 0; at < fragments.size(); ++at) {
     if (step.choice.atom->reads_shared && !step.fetches[at].computed) continue;
-    fragments[at] = declare_tile(builder, block, step.form.operands[at].name + "_frag", step.form.type,
-                                 Space::registers, {step.tiles[at]->args[0], slices.axis});
+    fragments[at] =
+        declare_tile(builder, block, step.form.operands[at].name + "_frag", step.form.type, Space::registers,
+                     {step.axes.at(side_of(step.choice, step.form.operands[at].side)), slices.axis});
   }
   return fragments;
 }
@@ -45,7 +46,7 @@ std::vector<Expr> read(LaunchBuilder& builder, Block& block, const Slices& slice
   const Slice slice = {index * slices.extent, slices.axis, slices.extent};
   for (std::size_t at = 0; at < fragments.size(); ++at) {
     const Expr& tile = slices.step->tiles[at];
-    const Expr part = with_args(tile, {tile->args[0], slice.first + slice.axis});
+    const Expr part = substitute(tile, {{slices.step->depth->name, slice.first + slice.axis}});
     if (slices.step->fetches[at].computed) {
       append(block, compute_slice(builder, *slices.step, at, slices.held[at], slice, fragments[at]));
     } else if (fragments[at]) {

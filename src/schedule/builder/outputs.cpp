@@ -155,7 +155,7 @@ Block recompute_outputs(PlanBuilder& builder, int groups) {
   Block block = {
       {Note{"A value behind the mask may have spoilt a sum, since 0 * NaN is NaN. Plain loops leave it out."}}};
   for (std::size_t at = tiling.flow.values.size(); at < tiling.tasks.size(); ++at)
-    append(block, recompute_group(builder, at, groups));
+    append(block, adds_parts(tiling, at) ? Block() : recompute_group(builder, at, groups));
   return block;
 }
 

@@ -1,3 +1,4 @@
+#include "analysis/graph/conditions.h"
 #include "schedule/builder/builder.h"
 #include "schedule/tile/detours.h"
 
@@ -12,6 +13,18 @@ TileForm form_as_staged(const TiledProduct& product, std::size_t side, const Fet
   return form;
 }
 
+/// The element of a staged tile at the product's own axes, whichever product it was fetched for.
+Expr staged_tile(const PlanBuilder& builder, std::size_t at, std::size_t side, std::size_t staged) {
+  const LaunchPlan& plan = *builder.plan;
+  const Loan* loan = loan_to(plan.nesting, at, side);
+  if (loan == nullptr) return builder.staged[staged];
+  const TiledProduct& product = plan.tiling.products[at];
+  std::vector<Expr> axes = {builder.tile_axes[axis_of_side(plan.tiling, product, side)],
+                            builder.tile_axes[product.depth]};
+  if (loan->is_crossed) std::ranges::reverse(axes);
+  return with_args(builder.staged[staged], std::move(axes));
+}
+
 /// A wide expression that rounds to the factor.
 Expr before_rounding(const Expr& factor) {
   const Type type = wide(factor->type);
@@ -21,7 +34,7 @@ Expr before_rounding(const Expr& factor) {
 }
 
 /// Works out an operand that is made of other values, and returns the tile that the product reads.
-Expr make_operand(PlanBuilder& builder, const Sections& sections, std::size_t at, std::size_t side) {
+Expr make_operand(PlanBuilder& builder, const Sections& sections, std::size_t at, std::size_t side, bool is_prepared) {
   const Tiling& tiling = builder.plan->tiling;
   const TiledProduct& product = tiling.products[at];
   const std::size_t axis = axis_of_side(tiling, product, side);
@@ -30,20 +43,21 @@ Expr make_operand(PlanBuilder& builder, const Sections& sections, std::size_t at
   const std::vector<Expr> axes = {builder.tile_axes[axis], builder.tile_axes[product.depth]};
   const Expr factor = without_masks_of_weight(builder, tiling.flow.values[product.value], product.depth,
                                               product.form.operands[side].factor);
-  Expr terms = declare_tile(builder, builder.operands, "terms", factor->type, Space::registers, axes);
+  Expr terms = is_prepared ? builder.prepared
+                           : declare_tile(builder, builder.operands, "terms", factor->type, Space::registers, axes);
   const bool is_late = sections.hand_over != sections.compute;
-  if (is_late && !(factor->op == Op::cast && value_in(factor->args[0]))) {
+  if (!is_prepared && is_late && !(factor->op == Op::cast && value_in(factor->args[0]))) {
     // The product before still reads `terms`, so the arithmetic goes through a tile of its own.
     const Expr wide_factor = before_rounding(factor);
     const Expr ready = declare_registers(builder, *sections.compute, "term", wide_factor->type, site);
     assign_tile(builder, *sections.compute, ready, wide_factor, site);
     sections.hand_over->push_back({Map{{terms}, cast(factor->type, ready)}});
-  } else {
+  } else if (!is_prepared) {
     assign_tile(builder, *sections.hand_over, terms, factor, site);
   }
   if (builder.plan->choice.products[at].fetches.at(side).held) return terms;
   Expr tile = declare_tile(builder, builder.shared, "terms_tile", factor->type, Space::shared, axes);
-  sections.hand_over->push_back({Copy{{tile}, {terms}}});
+  sections.hand_over->push_back({Copy{.target = {tile}, .source = {terms}, .depth = operand_slots(tiling, at)}});
   return tile;
 }
 
@@ -94,7 +108,7 @@ Stmt fetch_operand(PlanBuilder& builder, std::size_t staged) {
   }
   const View& source = builder.sources[staged];
   const int depth = rate == Rate::step ? plan.choice.stages : rate == Rate::tile ? plan.choice.tile_stages : 1;
-  const Task& all = plan.tiling.tasks.back();
+  const Task& all = main_task(plan.tiling);
   const Bits moves = axes_in(source.element, plan.tiling) | bit(axis_of_side(plan.tiling, product, side));
   const bool is_common = rate == Rate::step && cluster_size(plan.choice) > 1;
   const int sharers = !is_common ? 1 : plan.choice.cluster.at(has(moves, all.rows) ? 1 : 0);
@@ -108,6 +122,18 @@ Stmt fetch_operand(PlanBuilder& builder, std::size_t staged) {
       .multicast = sharers,
       .once = is_streamed,
       .prefetch = is_streamed ? plan.options.prefetch : 0}};
+}
+
+void prepare_operand(PlanBuilder& builder, Block& block, std::size_t value) {
+  const Tiling& tiling = builder.plan->tiling;
+  const TiledProduct& product = tiling.products[product_at(tiling, value)];
+  const TileSite site = {tiling.tasks[value].rows, product.depth};
+  Expr factor = product.form.operands[0].factor;
+  builder.prepared = declare_registers(builder, builder.operands, "terms", factor->type, site);
+  // Each of its axes is the depth of one of the two products.
+  for (const std::size_t axis : {site.rows, site.columns})
+    factor = within_axis(builder, axis, factor, constant(factor->type, 0));
+  assign_tile(builder, block, builder.prepared, factor, site);
 }
 
 ProductStep product_step(const PlanBuilder& builder, const PlanStep& update) {
@@ -124,7 +150,7 @@ ProductStep product_step(const PlanBuilder& builder, const PlanStep& update) {
     FormProduct& added = step.form.products.emplace_back(product.form.products[0]);
     for (std::size_t side = 0; side < 2; ++side) {
       const bool is_staged = !product.on_chip.at(side);
-      const Expr tile = is_staged ? builder.staged[own.operands.at(side)] : Expr();
+      const Expr tile = is_staged ? staged_tile(builder, at, side, own.operands.at(side)) : Expr();
       added.operands.at(side) =
           (is_staged ? std::ranges::find(step.tiles, tile) : step.tiles.end()) - step.tiles.begin();
       if (added.operands.at(side) < step.tiles.size()) continue;
@@ -158,17 +184,44 @@ void update_product(PlanBuilder& builder, const Sections& sections, const PlanSt
   for (std::size_t side = 0; side < 2; ++side) {
     const Expr& mask = product.masks.at(side);
     Expr& factor = step.form.operands[side].factor;
-    if (product.on_chip.at(side)) step.tiles[side] = make_operand(builder, sections, at, side);
+    if (product.on_chip.at(side)) step.tiles[side] = make_operand(builder, sections, at, side, update.is_prepared);
     if (mask && step.fetches[side].computed) factor = select(mask, factor, constant(factor->type, 0));
     if (mask && !step.fetches[side].computed)
       append(*sections.multiply, mask_shared_tile(builder, step.tiles[side], mask));
   }
+  if (plan.tiling.flow.values[update.item].is_shared) builder.shared_operands = step.tiles;
   step.rotated = streams && plan.choice.rotates && !has_scale(step.form) && step.choice.k / step.slice % 2 == 0;
   Products products = build_products(builder, step);
   for (Stmt& stmt : products.before)
     (as<Decl>(stmt) != nullptr ? builder.operands : streams ? *sections.ahead : *sections.multiply).push_back(stmt);
   append(*sections.multiply, std::move(products.step));
   append(streams ? *sections.behind : *sections.multiply, std::move(products.after));
+}
+
+Block repair_part(PlanBuilder& builder, std::size_t at) {
+  const Tiling& tiling = builder.plan->tiling;
+  const TileValue& value = tiling.flow.values[at];
+  const std::size_t depth = tiling.products[product_at(tiling, at)].depth;
+  const Expr& sums = tile_of(builder, value.total);
+  const Expr zero = constant(sums->type, 0);
+  const Expr mask = all_of(unmasked(value.term, zero).conditions);
+  const Expr term = variable(builder.names->fresh("plain_term"), Type::i32);
+  const int terms = builder.plan->choice.tiles[depth];
+  builder.facts.ranges[term->name] = {0, terms - 1};
+  const Substitution one = {{builder.tile_axes[depth]->name, term}};
+  const auto factor = [&](std::size_t side) {
+    return cast(sums->type, substitute(builder.shared_operands.at(side), one));
+  };
+  const Expr counts = substitute(at_site(builder, mask, site_of(tiling.tasks[at])), one);
+  const Stmt add = {Map{{sums}, select(counts, fused_multiply_add(factor(0), factor(1), sums), sums)}};
+  Block block = {
+      {Note{"A value behind the mask may have spoilt a sum, since 0 * NaN is NaN. A plain loop leaves it out."}}};
+  const Expr total = declare_tile(builder, block, "all_sums", sums->type, Space::registers, {});
+  append(block, {{Store{total, zero}},
+                 {Map{{total}, sums, Op::add}},
+                 {If{binary(Op::not_equal, total, total), {{Map{{sums}, zero}}, {For{term, 0, terms, 1, {add}}}}}},
+                 effect("sync_warp")});
+  return guarded(cuts_tile(builder, mask), std::move(block));
 }
 
 Block apply_epilogue(PlanBuilder& builder, std::size_t at) {
@@ -183,7 +236,8 @@ Block apply_epilogue(PlanBuilder& builder, std::size_t at) {
   };
   // A chunk at a time, what it loads fits in registers beside the sums.
   const TileChoice& tile = plan.choice.products[product_at(plan.tiling, at)].tile;
-  if (!has_producer(plan.choice) || tile.warps[1] > 1 || tile.n % chunk != 0 || plan.boxes[task.columns].size() > 1)
+  if (!has_producer(plan.choice) || tile.warps[1] > 1 || tile.n % chunk != 0 || tile.n <= 2 * chunk ||
+      plan.boxes[task.columns].size() > 1)
     return apply(site_of(task));
   return for_each_chunk(builder, site_of(task), tile.n, chunk, apply);
 }

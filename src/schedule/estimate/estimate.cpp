@@ -39,13 +39,17 @@ TimeFloor floor_of(const WorkCounts& counts, const std::set<std::string>& unread
   return floor;
 }
 
-/// Scales the arithmetic down to the multiply-adds that a plan needs.
-void drop_repeats(WorkCounts& counts, double needed) {
-  double written = 0;
-  for (const CountedProduct& product : counts.products) written += product.multiply_adds;
-  if (written <= written_per_needed * needed) return;
-  for (CountedProduct& product : counts.products) product.multiply_adds *= needed / written;
-  counts.other_operations *= needed / written;
+/// A program may write a sum out several times, and under a condition on data its terms are not counted at all. Where
+/// the count is far from the plan's, takes that. Returns whether it did.
+bool take_planned_work(TimeFloor& floor, const PlannedWork& work, const Target& target) {
+  const double planned =
+      work.multiply_adds / best_rate(target, {work.type, work.type}) / (target.multiprocessors * target.cycles_per_us);
+  floor.depends_on_data = floor.depends_on_data || work.is_guess;
+  const bool is_repeated = floor.operations > 2 * work.multiply_adds * written_per_needed &&
+                           floor.arithmetic_us > planned * written_per_needed;
+  if (!is_repeated && (work.is_guess || floor.arithmetic_us * written_per_needed > planned)) return false;
+  std::tie(floor.operations, floor.arithmetic_us) = std::pair(2 * work.multiply_adds, planned);
+  return true;
 }
 
 /// A region's launches are named after it, as `mlp_2` and `mlp_2_pack` are.
@@ -84,8 +88,8 @@ class CallEstimator {
     walk_host(tiles.body, values);
     std::ranges::sort(call_.workspace, {},
                       [](const WorkspaceArray& array) { return std::pair(-array.bytes, array.name); });
+    count_plans();
     time_products();
-    lower_floor_to_plans();
     hold_to_floor();
     return std::move(call_);
   }
@@ -131,7 +135,6 @@ class CallEstimator {
     WorkCounts counts;
     if (region.title == launch.name) {
       counts = count_work(region.nest, buffers_, values);
-      drop_repeats(counts, region.multiply_adds);
       call_.regions.at(estimate.region) = {counts, floor_of(counts, arrays_.cached, arrays_.cached, target_)};
     }
     bool multiplies_tiles = false;
@@ -150,19 +153,20 @@ class CallEstimator {
     call_.launches.push_back(std::move(estimate));
   }
 
-  /// Plans compute a sum once, however often the program writes it out or repeats it in a loop.
-  void lower_floor_to_plans() {
-    if (std::ranges::all_of(regions_, [](const RegionReport& region) { return std::isinf(region.multiply_adds); }))
-      return;
+  void count_plans() {
     TimeFloor all;
+    bool has_changed = false;
     for (const LaunchEstimate& launch : call_.launches) {
-      if (launch.name != regions_.at(launch.region).title) continue;
-      const TimeFloor& own = call_.regions.at(launch.region).floor;
+      const RegionReport& region = regions_.at(launch.region);
+      if (launch.name != region.title) continue;
+      TimeFloor& own = call_.regions.at(launch.region).floor;
+      has_changed |= region.work && take_planned_work(own, *region.work, target_);
       all.operations += static_cast<double>(launch.times) * own.operations;
       all.arithmetic_us += static_cast<double>(launch.times) * own.arithmetic_us;
+      call_.floor.depends_on_data |= region.work && region.work->is_guess;
     }
-    if (all.arithmetic_us >= call_.floor.arithmetic_us / written_per_needed) return;
-    std::tie(call_.floor.operations, call_.floor.arithmetic_us) = std::pair(all.operations, all.arithmetic_us);
+    if (has_changed)
+      std::tie(call_.floor.operations, call_.floor.arithmetic_us) = std::pair(all.operations, all.arithmetic_us);
   }
 
   /// A cost model's time for a region includes its repacks and finishing launches, at about the speed of memory.

@@ -20,16 +20,16 @@ constexpr double scalar_operations_per_cycle = 128;
 /// A range from data is taken to be this long.
 constexpr double typical_trips = 256;
 
-bool multiplies(const Block& block, int depth) {
-  return std::ranges::any_of(block, [&](const Stmt& stmt) {
+std::size_t products_in(const Block& block, int depth) {
+  std::size_t count = 0;
+  for (const Stmt& stmt : block) {
     const auto* store = as<Store>(stmt);
-    if (store != nullptr)
-      return depth >= 3 && store->combine == Op::add &&
-             contains(store->value, [](const Expr& node) { return node->op == Op::mul; });
-    return std::ranges::any_of(blocks_of(stmt), [&](const Block* inner) {
-      return multiplies(*inner, depth + (as<For>(stmt) != nullptr ? 1 : 0));
-    });
-  });
+    if (store != nullptr && depth >= 3 && store->combine == Op::add &&
+        contains(store->value, [](const Expr& node) { return node->op == Op::mul; }))
+      ++count;
+    for (const Block* inner : blocks_of(stmt)) count += products_in(*inner, depth + (as<For>(stmt) != nullptr ? 1 : 0));
+  }
+  return count;
 }
 
 struct Tally {
@@ -80,7 +80,9 @@ struct Tally {
 
 }  // namespace
 
-bool may_hold_product(const Stmt& stmt) { return as<For>(stmt) != nullptr && multiplies({stmt}, 0); }
+bool may_hold_product(const Stmt& stmt) { return as<For>(stmt) != nullptr && products_in({stmt}, 0) > 0; }
+
+std::size_t count_products(const Block& block) { return products_in(block, 0); }
 
 double microseconds_alone(const Stmt& nest, const Facts& facts, const Integers& values) {
   const Target& target = *facts.target;
@@ -101,7 +103,16 @@ double microseconds_alone(const Stmt& nest, const Facts& facts, const Integers& 
   }
   double bytes = 0;
   for (const auto& [name, count] : tally.bytes) bytes += count;
-  const double compute = cycles / target.multiprocessors / target.cycles_per_us;
+  // Work inside a loop in order keeps to one block for each point of the maps around it.
+  double blocks = 1;
+  for (const For* loop : perfect_nest(nest)) {
+    if (loop->kind != LoopKind::map) break;
+    blocks *= tally.mean_trips(*loop);
+  }
+  const auto has_order = [](const For& loop) { return loop.kind == LoopKind::sequential && has_loop(loop.body); };
+  const bool is_confined = as<For>(nest)->kind == LoopKind::map && any_loop({nest}, has_order);
+  const double busy = is_confined ? std::min<double>(blocks, target.multiprocessors) : target.multiprocessors;
+  const double compute = cycles / busy / target.cycles_per_us;
   const double memory = bytes / target.memory_bytes_per_us;
   return lone_launch_microseconds + std::max(compute, memory) + 0.25 * std::min(compute, memory);
 }

@@ -93,18 +93,23 @@ bool find_axes(Tiling& tiling, const Facts& facts, const Integers& values) {
   for (const std::size_t at : members_of(tiling.live)) {
     const TileValue& value = flow.values[at];
     sets.insert(sets.end(), {value.dims, value.over});
-    reduced |= value.over;
+    reduced |= value.is_shared ? 0 : value.over;
     if (value.kind == TileValue::Kind::state) untiled |= value.over;
     if (value.kind != TileValue::Kind::product) continue;
     const std::array<Bits, 3> own = sides_of(value, flow);
     sides.insert(sides.end(), own.begin(), own.end());
     untiled |= (value.dims | value.over) & ~(own[0] | own[1] | own[2]);
+    // Masks and the products that feed this one follow a single dimension best, so shorter ones go around it.
+    const std::size_t longest =
+        std::ranges::max(members_of(own[2]), {}, [&](std::size_t dim) { return flow.dims[dim].size; });
+    if (flow.dims[longest].size >= ample_size && std::ranges::any_of(value.factors, reads_value))
+      sets.push_back(bit(longest));
   }
   Bits in_all = ~Bits{0};
   Bits in_any = 0;
   for (const FlowOutput& output : flow.outputs) {
     sets.push_back(output.dims);
-    in_all &= output.dims;
+    in_all &= output.dims | (output.store.combine ? flow.values[*value_in(output.store.value)].over : 0);
     in_any |= output.dims;
   }
   sets.insert(sets.end(), sides.begin(), sides.end());

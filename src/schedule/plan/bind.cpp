@@ -3,6 +3,7 @@
 
 #include "analysis/graph/conditions.h"
 #include "analysis/graph/nodes.h"
+#include "common/facts.h"
 #include "ir/traverse.h"
 #include "schedule/plan/online.h"
 
@@ -23,7 +24,8 @@ class Binder {
     // The result with the most indices names the dimensions, so that the others are parts of its tiles.
     std::vector<const Result*> results;
     for (const Result& result : graph_.results) results.push_back(&result);
-    std::ranges::stable_sort(results, std::greater(), [](const Result* result) { return result->indices.size(); });
+    std::ranges::stable_sort(results, std::greater(),
+                             [](const Result* result) { return result->adds ? 0 : result->indices.size() + 1; });
     flow_.outputs.resize(results.size());
     if (graph_.rounds) round_ = {{graph_.rounds->name, new_dim(*graph_.rounds)}};
     for (const Result* result : results) {
@@ -46,12 +48,22 @@ class Binder {
     if (graph_.rounds && !take_range(std::exchange(output.where, boolean(true)))) return false;
     output.where = bound(output.where);
     output.store = {target, select(output.where, bound(substitute(result.value, output.point)), target)};
+    if (result.adds) return add_parts_to(output);
     if (as_integer(output.where) == 1) return true;
     // Putting back what was there is safe only if each point has an element of its own.
     const auto is_plain = [&](const Expr& subscript) {
       return subscript->op == Op::variable || subscript->args.empty();
     };
     return std::ranges::all_of(target->args, is_plain) && padded(target) == target;
+  }
+
+  bool add_parts_to(FlowOutput& output) {
+    const auto at = fits_ ? value_in(output.store.value) : std::nullopt;
+    if (!at || flow_.values[*at].kind != TileValue::Kind::product || flow_.values[*at].online != Online::no)
+      return false;
+    output.store.combine = Op::add;
+    flow_.values[*at].is_shared = true;
+    return true;
   }
 
   /// Every output must be stored in the same range of each round.
@@ -154,10 +166,20 @@ class Binder {
     return padded_load(element, facts_.buffers.at(element->name), indices_, facts_.ranges);
   }
 
+  /// `(4 * g + m) // 4` is `g`, where `m` is below 4.
+  [[nodiscard]] Expr within_box(const Expr& quotient) const {
+    Ranges ranges = facts_.ranges;
+    for (const auto& [name, extent] : indices_)
+      ranges[name] = {0, std::min(range_of(extent, facts_.ranges).high, small_limit) - 1};
+    Expr simple = simplify(quotient, ranges);
+    return simple->op == Op::variable ? simple : quotient;
+  }
+
   /// The expression in terms of values.
   Expr bound(const Expr& expr) {
     if (!fits_) return expr;
-    const Expr simple = simplify(expr);
+    const Expr simple =
+        rewrite(simplify(expr), [&](const Expr& node) { return is_quotient(node) ? within_box(node) : node; });
     visit(simple, [&](const Expr& node) {
       if (node->op == Op::load && std::ranges::count(seen_, node) == 0) seen_.push_back(node);
     });

@@ -47,8 +47,12 @@ std::vector<Nesting> nestings_of(const Tiling& tiling, const std::vector<AxisUse
   std::vector<Nesting> nestings;
   const Bits all = bit(tiling.axes.size()) - 1;
   for (auto whole = wholes.rbegin(); whole != wholes.rend(); ++whole) {
-    if (auto nesting = nest_tasks(tiling, parallel & ~*whole, all & ~parallel & ~*whole, values))
-      nestings.push_back(std::move(*nesting));
+    // A tile of its own lets a product run a step late, which may be worth fetching it twice.
+    for (const bool may_lend : {true, false}) {
+      auto nesting = nest_tasks(tiling, parallel & ~*whole, all & ~parallel & ~*whole, may_lend, values);
+      if (!nesting || (shared_value(tiling) && !repeats_no_product(tiling, *nesting))) break;
+      if (nestings.emplace_back(std::move(*nesting)).loans.empty()) break;
+    }
   }
   return nestings;
 }
@@ -86,7 +90,8 @@ class Search {
         warps_(sides_setting(settings, "warps", 2, "8x1")),
         split_(integer_setting(settings, "split_k", 1, 256)),
         teams_(integer_setting(settings, "teams", 1, 2)),
-        overlap_(switch_setting(settings, "overlap")) {
+        overlap_(switch_setting(settings, "overlap")),
+        adds_in_order_(shared_value(tiling_) && switch_setting(settings, "deterministic").value_or(true)) {
     if (const auto cluster = settings.find("cluster"); cluster != settings.end())
       cluster_ = cluster->second == "2" || cluster->second == "2x1" ? 2 : 1;
   }
@@ -101,6 +106,7 @@ class Search {
     std::vector<std::vector<int>> options;
     for (std::size_t axis = 0; axis < tiling_.axes.size(); ++axis)
       options.push_back(tiles_along(tiling_.axes[axis], uses_[axis], !has(nesting.grid | nesting.loops, axis), family));
+    if (overlap_ == true && !nesting.loans.empty()) return;
     const std::array<std::size_t, 3> named = named_axes(tiling_);
     for (std::size_t side = 0; side < tile_.size(); ++side) {
       const std::size_t axis = named.at(side);
@@ -110,7 +116,7 @@ class Search {
         return;
       options[axis] = {tile_[side]};
     }
-    PlanChoice choice = {.family = &family, .tiles = std::vector<int>(options.size())};
+    PlanChoice choice = {.family = &family, .tiles = std::vector<int>(options.size()), .adds_in_order = adds_in_order_};
     add_tiles(nesting, options, 0, choice);
   }
 
@@ -148,15 +154,16 @@ class Search {
       return step.kind != PlanStep::Kind::loop || is_plain_product_loop(tiling_, step);
     };
     const auto each_step = [](const StagedOperand& operand) { return operand.rate == StagedOperand::Rate::step; };
-    return !tiling_.flow.rounds && !may_leak(tiling_) && !has_scattered_work(tiling_, nesting) &&
-           std::ranges::all_of(nesting.steps, streams) && std::ranges::all_of(nesting.staged, each_step);
+    return !tiling_.flow.rounds && !shared_value(tiling_) && !may_leak(tiling_) &&
+           !has_scattered_work(tiling_, nesting) && std::ranges::all_of(nesting.steps, streams) &&
+           std::ranges::all_of(nesting.staged, each_step);
   }
 
   /// A cluster's blocks must take the same steps.
   [[nodiscard]] bool may_cluster(const Nesting& nesting, const PlanChoice& choice) const {
     const std::size_t rows = main_rows(tiling_);
-    bool is_even =
-        has_producer(choice) && problem_.target->max_cluster > 1 && has(nesting.grid, rows) && !tiling_.flow.rounds;
+    bool is_even = has_producer(choice) && problem_.target->max_cluster > 1 && has(nesting.grid, rows) &&
+                   !tiling_.flow.rounds && !shared_value(tiling_);
     visit(nesting.steps,
           [&](const PlanStep& step) { is_even = is_even && !has(axes_in(step.support, tiling_), rows); });
     bool shares = false;
@@ -203,6 +210,7 @@ class Search {
   std::optional<int> teams_;
   std::optional<int> cluster_;
   std::optional<bool> overlap_;
+  bool adds_in_order_;
 };
 
 /// The candidates of the first strategy that has any, fastest first.
@@ -256,7 +264,7 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
       product.tile.atom = plan.atoms.back().get();
     }
     plan.choice.family = plan.atoms[0].get();
-    const bool has_even_work = !has_scattered_work(tiling, plan.nesting);
+    const bool has_even_work = !has_scattered_work(tiling, plan.nesting) && !shared_value(tiling);
     plan.options = launch_options(*facts.target, settings, std::max(1, facts.target->band / plan.choice.cluster[0]),
                                   has_producer(plan.choice) && has_even_work, has_producer(plan.choice));
     for (std::size_t other = 0; other < ranked.size() && plan.alternatives.size() < most_alternatives; ++other) {

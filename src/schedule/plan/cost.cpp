@@ -92,7 +92,8 @@ class TileCost {
       spent_.staged += trips * bytes;
       if (!has_producer(choice_)) spent_.latency += trips * product_latency;
     } else if (step.kind == PlanStep::Kind::update && is_kind(tiling_, step.item, TileValue::Kind::product)) {
-      add_product(product_at(tiling_, step.item), trips, streams);
+      add_product(product_at(tiling_, step.item), trips, streams,
+                  step.is_prepared && tiling_.flow.values[step.item].is_shared);
     } else if (step.kind == PlanStep::Kind::update || step.kind == PlanStep::Kind::store) {
       const Task& task = tiling_.tasks[step.item];
       add_arithmetic(problem_.efforts[step.item], elements_of(task.rows, task.columns), trips);
@@ -108,13 +109,15 @@ class TileCost {
 
   void add_arithmetic(const Effort& effort, double elements, double trips) {
     spent_.arithmetic += trips * elements * effort.operations / operations_per_cycle;
-    spent_.bytes += trips * elements * effort.matrix_bytes;
-    spent_.latency += effort.loads ? trips * load_latency : 0;
+    const bool is_staged = !choice_.inputs.empty() && choice_.inputs.size() == problem_.inputs.size();
+    const int bytes = is_staged ? 0 : effort.matrix_bytes;
+    spent_.bytes += trips * elements * bytes;
+    spent_.latency += effort.loads && !is_staged ? trips * load_latency : 0;
     // Threads read a matrix in short pieces, and wait for them.
-    spent_.starved += trips * elements * effort.matrix_bytes / fetched_bytes_per_cycle;
+    spent_.starved += trips * elements * bytes / fetched_bytes_per_cycle;
   }
 
-  void add_product(std::size_t at, double trips, bool streams) {
+  void add_product(std::size_t at, double trips, bool streams, bool has_operand) {
     const TiledProduct& product = tiling_.products[at];
     const auto& [tile, fetches] = choice_.products[at];
     const Atom& atom = *tile.atom;
@@ -147,7 +150,7 @@ class TileCost {
         spent_.arithmetic +=
             trips * elements * problem_.products[at].traits.operands[side].operations / operations_per_cycle;
       if (!product.on_chip.at(side)) continue;
-      add_arithmetic(problem_.efforts[product.value], elements, trips);
+      if (!has_operand) add_arithmetic(problem_.efforts[product.value], elements, trips);
       spent_.latency += fetches.at(side).held ? 0 : trips * 2 * barrier_latency;
     }
   }
@@ -158,6 +161,14 @@ class TileCost {
   const PlanChoice& choice_;
   Spent spent_;
 };
+
+/// A cluster's blocks wait for each other, but plain loops of products gain more from the power that it saves.
+double cost_of_cluster(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice) {
+  bool streams = false;
+  visit(nesting.steps,
+        [&](const PlanStep& step) { streams = streams || is_plain_product_loop(*problem.tiling, step); });
+  return choice.cluster[0] == 1 ? 1 : streams && choice.products.size() == 1 ? 0.985 : 1.005;
+}
 
 /// The time that memory needs for the operands and results, and for any repacks before the launch.
 std::pair<double, double> memory_microseconds(const PlanProblem& problem, const Nesting& nesting,
@@ -184,19 +195,26 @@ std::pair<double, double> memory_microseconds(const PlanProblem& problem, const 
 
 }  // namespace
 
-double multiply_adds_of(const LaunchPlan& plan) {
+PlannedWork work_of(const LaunchPlan& plan) {
   const Flow& flow = plan.tiling.flow;
-  double share = 1;
-  visit(plan.nesting.steps, [&](const PlanStep& step) { share = std::min(share, step.share); });
-  double all = 0;
+  std::map<std::size_t, double> shares;
+  PlannedWork work = {.type = plan.tiling.products[0].form.type, .is_guess = flow.rounds.has_value()};
+  visit(plan.nesting.steps, [&](const PlanStep& loop) {
+    work.is_guess = work.is_guess || (loop.support && has_load(loop.support));
+    visit(loop.body, [&](const PlanStep& step) {
+      if (step.kind != PlanStep::Kind::update) return;
+      double& share = shares.try_emplace(step.item, 1).first->second;
+      share = std::min(share, loop.share);
+    });
+  });
   for (const TiledProduct& product : plan.tiling.products) {
     const TileValue& value = flow.values[product.value];
-    double terms = share;
+    double terms = shares.contains(product.value) ? shares.at(product.value) : 1;
     for (const std::size_t dim : members_of((value.dims | value.over) & ~(flow.rounds ? bit(flow.rounds->dim) : 0)))
       terms *= static_cast<double>(flow.dims[dim].size);
-    all += terms;
+    work.multiply_adds += terms;
   }
-  return all;
+  return work;
 }
 
 std::int64_t grid_tiles(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice) {
@@ -260,7 +278,8 @@ double estimate_microseconds(const PlanProblem& problem, const Nesting& nesting,
       is_uneven ? std::max({1.8, std::min(2.0, work / target.multiprocessors + 1), work / target.multiprocessors + 0.2})
                 : std::ceil(work / target.multiprocessors);
   const auto [memory, repacks] = memory_microseconds(problem, nesting, choice);
-  const double compute = (waves * tile + tile_overhead) / target.cycles_per_us * (choice.cluster[0] > 1 ? 1.005 : 1);
+  const double compute =
+      (waves * tile + tile_overhead) / target.cycles_per_us * cost_of_cluster(problem, nesting, choice);
   // Parts that take much of the cache go to memory and back.
   const double spilled = std::max(0.0, 2 * part_bytes - static_cast<double>(target.cache_bytes) / 8);
   return launch_microseconds + repacks + spilled / target.memory_bytes_per_us + std::max(compute, memory) +

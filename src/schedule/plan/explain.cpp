@@ -32,6 +32,9 @@ std::string describe_graph(const LaunchPlan& plan) {
   std::string text = fmt::format("{} in one launch", fmt::join(parts, ", "));
   if (const auto online = count([](const TileValue& value) { return value.online != Online::no; }))
     text += fmt::format(", {} of them online", online);
+  if (shared_value(plan.tiling))
+    text +=
+        fmt::format(", one of them summed across blocks {}", plan.choice.adds_in_order ? "in turn" : "in any order");
   bool skips = false;
   visit(plan.nesting.steps,
         [&](const PlanStep& step) { skips = skips || (step.support && as_integer(step.support) != 1); });
@@ -105,6 +108,7 @@ std::string details_of(const LaunchPlan& plan) {
   std::string details = fmt::format("{} {} {} {} {} {} {} {}", plan.nesting.grid, plan.nesting.loops, plan.boxes,
                                     choice.warps, choice.buffers, choice.tile_stages, choice.rotates,
                                     plan.classes ? static_cast<int>(plan.classes->side) : -1);
+  details += fmt::format(" {} {} {}", plan.nesting.loans.size(), choice.adds_in_order, choice.inputs.size());
   const LaunchOptions& options = plan.options;
   details += fmt::format(" {} {} {} {} {} {}", options.band, options.groups, options.persistent, options.dependent,
                          options.vectors_early, options.matrices_early);

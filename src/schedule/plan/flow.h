@@ -36,6 +36,8 @@ struct TileValue {
   /// A mask could be applied to one factor only, so NaN or infinity behind it in the other makes the sum NaN.
   bool may_leak = false;
 
+  bool is_shared = false;  ///< Blocks that share out its terms each add their own part to an output.
+
   Expr epilogue;  ///< If present, what the finished product's tile is replaced by, in terms of `total`.
 
   Expr running;  ///< Stands for a state before the current step.

@@ -16,6 +16,17 @@ constexpr std::int64_t horizon = std::int64_t{1} << 40;
 
 Expr either(const Expr& a, const Expr& b) { return a == b || as_integer(b) == 1 ? b : binary(Op::logical_or, a, b); }
 
+/// The condition as margins that must all be positive: one for an inequality, and two where data must be equal.
+std::vector<Linear> margins_in(const Expr& condition) {
+  if (!is_comparison(condition->op) || !is_integer(condition->args[0]->type)) return {};
+  const Expr left = cast(Type::i64, condition->args[0]);
+  const Expr right = cast(Type::i64, condition->args[1]);
+  if (condition->op == Op::equal && has_load(left) && has_load(right))
+    return {linear_form(right - left + 1), linear_form(left - right + 1)};
+  const std::optional<Linear> margin = margin_in(has_load(condition) ? with_args(condition, {left, right}) : condition);
+  return margin ? std::vector{*margin} : std::vector<Linear>();
+}
+
 Expr part_on_indices(const Expr& condition, const Tiling& tiling) {
   std::vector<Expr> known = conjuncts(condition);
   std::erase_if(known, [&](const Expr& part) { return !bounds_tiles(part, tiling); });
@@ -30,6 +41,10 @@ Expr support_of(const Expr& expr, Op op, const Tiling& tiling) {
   if (expr == identity_of(op, expr->type)) return boolean(false);
   if (const auto at = value_in(expr); at && op == Op::add && expr == tiling.flow.values[*at].weight)
     return support_of_weight(tiling.flow.values[*at], tiling);
+  if (const auto at = value_in(expr); at && expr == tiling.flow.values[*at].total && tiling.flow.values[*at].epilogue) {
+    const auto hide = [&](const Expr& node) { return node == expr ? variable("the sums", expr->type) : node; };
+    return support_of(rewrite(tiling.flow.values[*at].epilogue, hide), op, tiling);
+  }
   if (expr->op == Op::select) {
     const Expr then = support_of(args[1], op, tiling);
     const Expr otherwise = support_of(args[2], op, tiling);
@@ -117,7 +132,8 @@ double share_from_data(const std::vector<Expr>& conditions, const Tiling& tiling
   constexpr double share_of_a_length = 0.75;
   if (const auto& rounds = tiling.flow.rounds; rounds && has(dims_in(all_of(conditions), tiling.flow), rounds->dim))
     return 1.0 / static_cast<double>(tiling.flow.dims[rounds->dim].size);
-  if (conditions.size() < 2) return conditions.empty() ? 1 : share_of_a_length;
+  if (conditions.size() < 2 || !tile_data_in(all_of(conditions), tiling).empty())
+    return conditions.empty() ? 1 : share_of_a_length;
   double ranges = 1;
   for (const std::size_t axis : members_of(axes_in(all_of(conditions), tiling) & ~tiled_axes(tiling)))
     ranges *= static_cast<double>(size_of(tiling.axes[axis].dims));
@@ -133,27 +149,43 @@ bool is_on_indices(const Expr& condition, const Tiling& tiling) {
   });
 }
 
-bool is_row_data(const Expr& term, const Tiling& tiling) {
-  const std::size_t rows = tiling.tasks.back().rows;
-  const Bits moves = axes_in(term, tiling);
-  const auto is_parallel = [&](std::size_t axis) { return tiling.axes[axis].is_parallel; };
-  return has_load(term) && !reads_value(term) && (moves & tiled_axes(tiling)) == bit(rows) &&
-         tiling.axes[rows].dims.size() == 1 && std::ranges::all_of(members_of(moves), is_parallel);
+std::size_t axis_of_data(const Expr& term, const Tiling& tiling) {
+  const std::vector<std::size_t> axes = members_of(axes_in(term, tiling) & tiled_axes(tiling));
+  return has_load(term) && !reads_value(term) && axes.size() == 1 && tiling.axes[axes[0]].dims.size() == 1 ? axes[0]
+                                                                                                           : no_axis;
 }
 
 bool bounds_tiles(const Expr& condition, const Tiling& tiling) {
   if (is_on_indices(condition, tiling)) return true;
-  const std::optional<Linear> margin = margin_in(condition);
-  return margin && std::ranges::all_of(margin->terms, [&](const Linear::Term& term) {
-           return is_on_indices(term.factor, tiling) || is_row_data(term.factor, tiling);
-         });
+  const std::vector<Linear> margins = margins_in(condition);
+  return !margins.empty() && std::ranges::all_of(margins[0].terms, [&](const Linear::Term& term) {
+    return is_on_indices(term.factor, tiling) || axis_of_data(term.factor, tiling) != no_axis;
+  });
 }
 
-std::string key_among_extremes(const Expr& row_data) { return print(row_data); }
+bool all_bound_tiles(const Expr& conjunction, const Tiling& tiling) {
+  return std::ranges::all_of(conjuncts(conjunction), [&](const Expr& part) { return bounds_tiles(part, tiling); });
+}
+
+std::vector<Expr> tile_data_in(const Expr& conjunction, const Tiling& tiling) {
+  std::vector<Expr> data;
+  for (const Expr& part : conjuncts(conjunction)) {
+    for (const Linear& margin : margins_in(part)) {
+      for (const Linear::Term& term : margin.terms) {
+        if (axis_of_data(term.factor, tiling) != no_axis && std::ranges::count(data, term.factor) == 0)
+          data.push_back(term.factor);
+      }
+    }
+  }
+  return data;
+}
+
+std::string key_among_extremes(const Expr& data) { return print(data); }
 
 Expr within_horizon(const Expr& value) { return minimum(maximum(value, -horizon), horizon); }
 
 Expr support_of(const Tiling& tiling, std::size_t task) {
+  if (adds_parts(tiling, task)) return support_of(tiling, shared_value(tiling).value());
   if (is_output(tiling, task) || is_kind(tiling, task, TileValue::Kind::state)) return boolean(true);
   const TileValue& value = tiling.flow.values[task];
   return support_of(value.term, value.op, tiling);
@@ -167,8 +199,9 @@ Expr demand_of(const Tiling& tiling) {
 
 bool is_linear_bound(const Expr& condition, const Extremes& tile, const Tiling& tiling, const Ranges& ranges) {
   constexpr std::int64_t steepest = 1 << 16;
-  const std::optional<Linear> margin = margin_in(condition);
-  if (!margin) return false;
+  const std::vector<Linear> margins = margins_in(condition);
+  if (margins.empty()) return false;
+  const Linear* margin = margins.data();
   int huge = 0;
   for (const Linear::Term& term : margin->terms) {
     if (std::abs(term.coefficient) > steepest) return false;
@@ -185,7 +218,19 @@ bool is_linear_bound(const Expr& condition, const Extremes& tile, const Tiling& 
 }
 
 Expr holds_throughout(const Expr& condition, const Extremes& tile, const Ranges& ranges) {
-  return less(0, extreme_of(*margin_in(condition), tile, Extreme::least, ranges));
+  Expr holds = boolean(true);
+  for (const Linear& margin : margins_in(condition))
+    holds = both(holds, less(0, extreme_of(margin, tile, Extreme::least, ranges)));
+  return holds;
+}
+
+Expr may_hold_somewhere(const Expr& conjunction, const Extremes& tile, const Tiling& tiling, const Ranges& ranges) {
+  Expr holds = boolean(true);
+  for (const Expr& part : conjuncts(conjunction)) {
+    for (const Linear& margin : is_linear_bound(part, tile, tiling, ranges) ? margins_in(part) : std::vector<Linear>())
+      holds = both(holds, less(0, extreme_of(margin, tile, Extreme::greatest, ranges)));
+  }
+  return holds;
 }
 
 std::pair<Expr, Expr> range_where(const Expr& condition, const FormIndex& dim, Extremes tile, const Tiling& tiling,
@@ -203,7 +248,7 @@ std::pair<Expr, Expr> range_where(const Expr& condition, const FormIndex& dim, E
   tile[dim.name] = {zero, dim.extent};
   if (!is_linear_bound(condition, tile, tiling, ranges)) return {zero, dim.extent};
   tile[dim.name] = {zero, zero};
-  const Linear margin = *margin_in(condition);
+  const Linear margin = margins_in(condition)[0];
   std::vector<Linear::Term> own = margin.terms;
   std::erase_if(own, [&](const Linear::Term& term) { return !mentions(term.factor, dim.name); });
   if (own.size() > 1) return {zero, dim.extent};
@@ -223,12 +268,13 @@ double share_where(const Expr& condition, const Tiling& tiling, Integers values)
   std::vector<Expr> known;
   std::vector<Expr> on_data;
   for (const Expr& part : conjuncts(condition)) {
-    const std::optional<Linear> margin = margin_in(part);
+    const std::vector<Linear> margins = margins_in(part);
     const auto is_linear = [&](const Linear::Term& term) {
-      return dimension_in(term.factor) || is_row_data(term.factor, tiling) ||
+      return dimension_in(term.factor) || axis_of_data(term.factor, tiling) != no_axis ||
              (axes_in(term.factor, tiling) & tiled_axes(tiling)) == 0;
     };
-    const bool can_skip = margin ? std::ranges::all_of(margin->terms, is_linear) : part->op == Op::logical_or;
+    const bool can_skip =
+        !margins.empty() ? std::ranges::all_of(margins[0].terms, is_linear) : part->op == Op::logical_or;
     if (can_skip) (has_load(part) ? on_data : known).push_back(part);
   }
   constexpr int samples = 96;

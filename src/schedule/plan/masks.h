@@ -9,11 +9,14 @@ namespace warploom {
 /// Whether the condition reads no value, and no memory that varies within a tile.
 bool is_on_indices(const Expr& condition, const Tiling& tiling);
 
-/// Whether the integer is data that varies along the results' rows, and along no other axis that a block tiles or
-/// walks.
-bool is_row_data(const Expr& term, const Tiling& tiling);
-/// Whether the condition is on indices, or is an inequality with such terms. Their extremes then stand in for them.
+/// The axis of an integer that is data, and varies along one tiled dimension alone; `no_axis` for any other.
+std::size_t axis_of_data(const Expr& term, const Tiling& tiling);
+/// Whether the condition is on indices, or compares sums of indices and such data. A tile's extremes then stand in for
+/// the data.
 bool bounds_tiles(const Expr& condition, const Tiling& tiling);
+bool all_bound_tiles(const Expr& conjunction, const Tiling& tiling);
+/// Such data in the conjunction's parts.
+std::vector<Expr> tile_data_in(const Expr& conjunction, const Tiling& tiling);
 
 /// A condition on indices that fails only where the task's terms change nothing.
 Expr support_of(const Tiling& tiling, std::size_t task);
@@ -21,16 +24,18 @@ Expr support_of(const Tiling& tiling, std::size_t task);
 Expr demand_of(const Tiling& tiling);
 
 /// Each dimension that is placed, with its first and last value in the tile, and likewise the least and the greatest
-/// value of some row data.
+/// value of some data.
 using Extremes = std::map<std::string, std::pair<Expr, Expr>>;
-std::string key_among_extremes(const Expr& row_data);
+std::string key_among_extremes(const Expr& data);
 /// Clamps an integer far beyond any index, yet far from overflow.
 Expr within_horizon(const Expr& value);
 
-/// Whether the condition is an inequality that is linear in the tile's dimensions.
+/// Whether the condition is an inequality, or an equality of data, that is linear in the tile's dimensions.
 bool is_linear_bound(const Expr& condition, const Extremes& tile, const Tiling& tiling, const Ranges& ranges);
 /// That such an inequality holds at every point of the tile.
 Expr holds_throughout(const Expr& condition, const Extremes& tile, const Ranges& ranges);
+/// A condition that fails only if this one does at every point of the tile.
+Expr may_hold_somewhere(const Expr& conjunction, const Extremes& tile, const Tiling& tiling, const Ranges& ranges);
 /// The `begin..end` of `dim` outside which the condition fails throughout the tile.
 std::pair<Expr, Expr> range_where(const Expr& condition, const FormIndex& dim, Extremes tile, const Tiling& tiling,
                                   const Ranges& ranges);

@@ -21,6 +21,7 @@ struct PlanProblem {
   std::vector<Effort> epilogues;                  ///< By value.
   std::vector<std::vector<const Atom*>> atoms;    ///< By product: those of its type.
   std::vector<std::array<Bits, 2>> operand_axes;  ///< By product and side: the axes that move the operand.
+  std::vector<StagedInput> inputs;                ///< That could be staged.
   std::optional<int> stages;
   mutable std::map<std::pair<std::size_t, int>, Boxes> boxes;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "ir/traverse.h"
 #include "schedule/plan/masks.h"
@@ -43,15 +44,16 @@ Expr support_of_members(const Tiling& tiling, const PlanStep& loop) {
 
 class Nester {
  public:
-  Nester(const Tiling& tiling, Bits grid, Bits loops, const Integers& values)
-      : tiling_(tiling), values_(values), nesting_{grid, loops} {}
+  Nester(const Tiling& tiling, Bits grid, Bits loops, bool may_lend, const Integers& values)
+      : tiling_(tiling), values_(values), nesting_{grid, loops}, may_lend_(may_lend) {}
 
   std::optional<Nesting> nest() {
     std::vector<Pending> outputs;
     for (std::size_t at = tiling_.flow.values.size(); at < tiling_.tasks.size(); ++at)
       outputs.push_back({at, tiling_.tasks[at].axes & nesting_.loops});
     const auto has_loops = [](const Pending& output) { return output.loops != 0; };
-    const bool stores_early = std::ranges::any_of(outputs, has_loops);
+    const bool stores_early = std::ranges::any_of(
+        outputs, [&](const Pending& output) { return has_loops(output) && !adds_parts(tiling_, output.task); });
     if (stores_early && may_leak(tiling_)) return std::nullopt;
     for (const Pending& output : outputs) {
       for (const Store& result : group_of(tiling_, output.task).form.results) {
@@ -165,7 +167,12 @@ class Nester {
   }
 
   std::vector<PlanStep> arrange(std::vector<Pending> items, Bits open, Bits entered) {
-    std::ranges::sort(items, {}, [&](const Pending& item) { return std::pair(lateness_of(item.task), item.task); });
+    std::ranges::sort(items, {}, [&](const Pending& item) {
+      // A product that reads more values goes first, which frees the registers of those that it alone reads.
+      const bool is_product = is_kind(tiling_, item.task, TileValue::Kind::product);
+      return std::tuple(lateness_of(item.task),
+                        is_product ? -std::max(1, std::popcount(tiling_.tasks[item.task].needs)) : 0, item.task);
+    });
     const std::size_t wanted = items.size();
     for (std::size_t at = 0; at < items.size() && holds_; ++at) {
       link(items[at], items[at].task, open & ~items[at].loops, entered);
@@ -183,6 +190,8 @@ class Nester {
     for (std::size_t at = 0; at < wanted; ++at) place(items, items[at], open);
     std::vector<PlanStep> steps = std::move(scopes_.back().steps);
     scopes_.pop_back();
+    share_operand(steps);
+    delay_epilogues(steps);
     Bits started = 0;
     for (const PlanStep& step : steps) started |= step.kind == Kind::start ? bit(step.item) : 0;
     for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
@@ -190,6 +199,41 @@ class Nester {
       started &= ~step->consumes;
     }
     return steps;
+  }
+
+  /// If a shared sum has the same operand as another product, that is worked out once. The other product goes last, so
+  /// that it runs while the sum's part is stored.
+  void share_operand(std::vector<PlanStep>& steps) const {
+    const auto operand_of = [&](const PlanStep& step) {
+      if (step.kind != Kind::update || !is_kind(tiling_, step.item, TileValue::Kind::product)) return Expr();
+      const TiledProduct& product = tiling_.products[product_at(tiling_, step.item)];
+      return product.on_chip == std::array{true, false} ? product.form.operands[0].factor : Expr();
+    };
+    const auto shared = std::ranges::find_if(
+        steps, [&](const PlanStep& step) { return operand_of(step) && tiling_.flow.values[step.item].is_shared; });
+    const auto twin = std::find_if(steps.begin(), shared, [&](const PlanStep& step) {
+      return shared != steps.end() && operand_of(step) == operand_of(*shared);
+    });
+    if (twin == shared || tiling_.flow.values[twin->item].online != Online::no ||
+        std::any_of(twin + 1, steps.end(),
+                    [&](const PlanStep& step) { return step.kind == Kind::finish && step.item == twin->item; }))
+      return;
+    shared->is_prepared = twin->is_prepared = true;
+    PlanStep last = std::exchange(*twin, {Kind::prepare, twin->item});
+    steps.insert(shared + 1, std::move(last));
+  }
+
+  /// An epilogue waits for its product, so the products that do not need it are issued first.
+  void delay_epilogues(std::vector<PlanStep>& steps) const {
+    for (std::size_t at = steps.size(); at-- > 0;) {
+      const std::size_t value = steps[at].item;
+      if (steps[at].kind != Kind::finish || !tiling_.flow.values[value].epilogue) continue;
+      const auto first = steps.begin() + static_cast<std::ptrdiff_t>(at);
+      std::rotate(first, first + 1, std::find_if(first + 1, steps.end(), [&](const PlanStep& step) {
+                    return step.kind == Kind::loop || step.kind == Kind::store || step.kind == Kind::finish ||
+                           has(uses_of(tiling_, step), value);
+                  }));
+    }
   }
 
   void place(std::vector<Pending>& items, Pending& item, Bits open) {
@@ -244,6 +288,35 @@ class Nester {
     return step;
   }
 
+  /// Whether both operands are one box of one array. Two axes that a tile covers whole are as good as one.
+  [[nodiscard]] bool can_borrow(const Loan& loan) const {
+    const StagedOperand& staged = nesting_.staged[loan.staged];
+    const TiledProduct& own = tiling_.products[loan.product];
+    const TiledProduct& other = tiling_.products[staged.product];
+    const Expr& element = own.form.operands[loan.side].source.element;
+    // The matrix units read only 16-bit operands along their side.
+    if (!element || own.masks.at(loan.side) || other.masks.at(staged.side) || bytes_of(own.form.type) != 2)
+      return false;
+    std::array lent = {axis_of_side(tiling_, other, staged.side), other.depth};
+    if (loan.is_crossed) std::ranges::reverse(lent);
+    const std::array wanted = {axis_of_side(tiling_, own, loan.side), own.depth};
+    Substitution renaming;
+    for (std::size_t at = 0; at < 2; ++at) {
+      const Group& dims = tiling_.axes[wanted.at(at)].dims;
+      const Group& theirs = tiling_.axes[lent.at(at)].dims;
+      // Only a plain subscript is zero past its end, as a depth must be.
+      const auto is_plain = [&](const FormIndex& dim) {
+        return std::ranges::count(element->args, variable(dim.name)) > 0;
+      };
+      const bool are_whole = ((bit(wanted.at(at)) | bit(lent.at(at))) & (nesting_.grid | nesting_.loops)) == 0;
+      if (!std::ranges::all_of(dims, is_plain) ||
+          (wanted.at(at) != lent.at(at) && !(are_whole && dims[0].extent == theirs[0].extent)))
+        return false;
+      renaming[theirs[0].name] = variable(dims[0].name);
+    }
+    return substitute(other.form.operands[staged.side].factor, renaming) == own.form.operands[loan.side].factor;
+  }
+
   /// Fetches the operand in the outermost scope that it can, unless that has the same tile already.
   std::size_t stage(std::size_t product, std::size_t side) {
     const TiledProduct& own = tiling_.products[product];
@@ -262,6 +335,13 @@ class Nester {
         return at;
       }
     }
+    for (const std::size_t at : may_lend_ ? scope.staged : std::vector<std::size_t>()) {
+      for (const bool is_crossed : {false, true}) {
+        if (!can_borrow({product, side, at, is_crossed})) continue;
+        nesting_.loans.push_back({product, side, at, is_crossed});
+        return at;
+      }
+    }
     using Rate = StagedOperand::Rate;
     scope.staged.push_back(nesting_.staged.size());
     scope.steps.push_back({Kind::fetch, nesting_.staged.size()});
@@ -273,6 +353,7 @@ class Nester {
   const Integers& values_;
   Nesting nesting_;
   std::vector<OpenScope> scopes_;  ///< The launch, the block's tile, and the loops around the step at hand.
+  bool may_lend_;
   bool holds_ = true;
 };
 
@@ -287,15 +368,22 @@ bool has_product(const Tiling& tiling, const PlanStep& step) {
 
 }  // namespace
 
-std::optional<Nesting> nest_tasks(const Tiling& tiling, Bits grid, Bits loops, const Integers& values) {
-  return Nester(tiling, grid, loops, values).nest();
+std::optional<Nesting> nest_tasks(const Tiling& tiling, Bits grid, Bits loops, bool may_lend, const Integers& values) {
+  return Nester(tiling, grid, loops, may_lend, values).nest();
+}
+
+const Loan* loan_to(const Nesting& nesting, std::size_t product, std::size_t side) {
+  const auto loan =
+      std::ranges::find_if(nesting.loans, [&](const Loan& own) { return own.product == product && own.side == side; });
+  return loan == nesting.loans.end() ? nullptr : &*loan;
 }
 
 Bits uses_of(const Tiling& tiling, const PlanStep& step) {
   Bits uses = 0;
   for (const PlanStep& inner : step.body) uses |= uses_of(tiling, inner);
   if (step.kind == Kind::start) return tiling.tasks[step.item].initial_needs;
-  if (step.kind != Kind::update && step.kind != Kind::store) return uses;
+  if (step.is_prepared) return bit(step.item);
+  if (step.kind != Kind::update && step.kind != Kind::store && step.kind != Kind::prepare) return uses;
   const Task& task = tiling.tasks[step.item];
   return task.needs | task.follows | (step.kind == Kind::store ? 0 : bit(step.item));
 }
@@ -305,6 +393,17 @@ void visit(const std::vector<PlanStep>& steps, const std::function<void(const Pl
     visitor(step);
     visit(step.body, visitor);
   }
+}
+
+std::size_t count_products(const Tiling& tiling, const Nesting& nesting) {
+  constexpr std::size_t for_each_block = 1000;
+  std::size_t count = 0;
+  visit(nesting.steps, [&](const PlanStep& step) {
+    if (!is_product_update(tiling, step)) return;
+    const Task& task = tiling.tasks[step.item];
+    count += (nesting.grid & ~(task.axes | task.over)) == 0 ? 1 : for_each_block;
+  });
+  return count;
 }
 
 bool has_scattered_work(const Tiling& tiling, const Nesting& nesting) {
@@ -322,7 +421,7 @@ const PlanStep* splittable_loop(const Tiling& tiling, const Nesting& nesting) {
   const auto is_loop = [](const PlanStep& step) { return step.kind == Kind::loop; };
   const auto last = std::find_if(nesting.steps.rbegin(), nesting.steps.rend(), is_loop);
   // Only the last block to arrive goes on, and a producer cannot know which that is.
-  if (last == nesting.steps.rend() || tiling.flow.rounds ||
+  if (last == nesting.steps.rend() || tiling.flow.rounds || shared_value(tiling) ||
       std::any_of(nesting.steps.rbegin(), last, [&](const PlanStep& step) { return has_product(tiling, step); })) {
     return nullptr;
   }

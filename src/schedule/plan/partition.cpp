@@ -19,8 +19,9 @@
 namespace warploom {
 namespace {
 
-/// This keeps the search linear in the length of the program.
-constexpr std::size_t most_statements = 16;
+/// These keep the search linear in the length of the program.
+constexpr std::size_t most_statements = 40;
+constexpr std::size_t farthest_neighbour = 16;
 /// Arrays within this factor of each other's size are first tried together.
 constexpr double like_size = 4.5;
 /// The estimate for separate launches is a floor that they do not quite reach.
@@ -146,7 +147,7 @@ class Partitioner {
       }
     }
     for (std::size_t at = 1; at < units_.size(); ++at) {
-      for (std::size_t before = at - std::min(at, most_statements); before < at; ++before) {
+      for (std::size_t before = at - std::min(at, farthest_neighbour); before < at; ++before) {
         if (!may_share_product(units_[before], units_[at]) || !try_merging({before, at})) continue;
         at = before;
         break;
@@ -271,7 +272,7 @@ class Partitioner {
     const auto is_set = [&](const char* key) { return settings_.contains(key); };
     const bool asks_by_tile =
         is_set("tile") && std::ranges::none_of(std::array{"swap", "stream_k", "finish", "resident"}, is_set);
-    const bool is_lean = plan && repeats_no_product(*plan);
+    const bool is_lean = plan && repeats_no_product(plan->tiling, plan->nesting);
     if (plan && (wanted_ == true || (asks_by_tile && is_lean))) return whole();
     // Separate launches have a `split_k` too, so passing theirs back must not turn them into a plan.
     Settings unsplit = settings_;
@@ -285,7 +286,9 @@ class Partitioner {
         return pieces;
       }
     }
-    const double margin = !is_lean ? worth_repeating : is_lone_product ? 1 : benefit_of_the_doubt;
+    const bool repeats_more =
+        plan && !is_lean && count_products(plan->tiling, plan->nesting) > count_products(unit.statements);
+    const double margin = repeats_more ? worth_repeating : is_lone_product ? 1 : benefit_of_the_doubt;
     if (plan && alone < apart() * margin) return whole();
     if (plan || (!settings_.empty() && choose({})))
       declined.insert(unit.effects.writes.begin(), unit.effects.writes.end());

@@ -10,13 +10,16 @@
 #include "schedule/plan/lone.h"
 #include "schedule/plan/masks.h"
 #include "schedule/plan/rounds.h"
+#include "schedule/plan/shared_sums.h"
 #include "schedule/regions.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
 
 /// This bounds the time that choosing takes.
 constexpr int most_graphs = 24;
+constexpr double nest_microseconds = 2;
 /// A slow kernel is better than one that runs out of memory.
 constexpr double largest_cut_bytes = 2e9;
 
@@ -34,6 +37,17 @@ void keep_faster(std::optional<Pieces>& best, std::optional<Pieces> other) {
 bool has_live_product(const Graph& graph) {
   return std::ranges::any_of(live_nodes(graph),
                              [&](const std::string& name) { return is_product(graph.nodes.at(name)); });
+}
+
+/// Whether blocks can share out the rows, and every batch that a result has.
+bool keeps_blocks_apart(const Tiling& tiling) {
+  Bits stored = 0;
+  Bits reduced = 0;
+  for (std::size_t at = 0; at < tiling.tasks.size(); ++at) {
+    if (is_output(tiling, at)) stored |= tiling.tasks[at].axes;
+    if (!is_kind(tiling, at, TileValue::Kind::state)) reduced |= tiling.tasks[at].over;
+  }
+  return tiling.axes[main_rows(tiling)].is_parallel && (stored & reduced & ~tiled_axes(tiling)) == 0;
 }
 
 class PieceSearch {
@@ -78,6 +92,10 @@ class PieceSearch {
       const auto is_a_state = [&](const Result& result) { return std::ranges::count(states, result.value->name) > 0; };
       return std::ranges::all_of(graph.results, is_a_state) ? std::nullopt : storing(graph, states);
     }
+    Graph own = graph;
+    if (const std::vector<std::string> statistics = separate_statistics(own); !statistics.empty()) {
+      if (auto pieces = storing(std::move(own), statistics)) return pieces;
+    }
     std::optional<Pieces> best = storing_terms(graph, last);
     if (graph.results.size() > 1) {
       keep_faster(best, by_results(graph));
@@ -110,7 +128,8 @@ class PieceSearch {
       return as_nests(statements);
     std::optional<LaunchPlan> plan =
         tiling ? choose_plan(graph, std::move(*tiling), facts_, values_, settings_) : std::nullopt;
-    std::optional<Pieces> best = plan && repeats_no_product(*plan) ? std::nullopt : by_cuts(graph);
+    std::optional<Pieces> best =
+        plan && repeats_no_product(plan->tiling, plan->nesting) ? std::nullopt : by_cuts(graph);
     if (!plan) return best;
     const double microseconds = plan->choice.microseconds;
     keep_faster(best, Pieces{{{statements, std::make_shared<const LaunchPlan>(std::move(*plan))}}, microseconds});
@@ -152,14 +171,63 @@ class PieceSearch {
     return pieces ? in_sequence(std::move(pieces), fastest(graph)) : pieces;
   }
 
-  /// Each result computes for itself what it needs.
+  /// Results that can have one plan stay together. Each such group computes for itself what it needs.
   std::optional<Pieces> by_results(const Graph& graph) {
     if (!may_store_in_turn(graph)) return std::nullopt;
-    std::optional<Pieces> pieces = Pieces();
+    std::vector<Graph> groups;
     for (const Result& result : graph.results) {
-      if (pieces) pieces = in_sequence(std::move(pieces), fastest({graph.nodes, {result}}));
+      const auto joins = [&](Graph group) {
+        group.results.push_back(result);
+        const auto tiling =
+            group.results.size() < graph.results.size() ? tile_graph(group, facts_, values_, names_) : std::nullopt;
+        return tiling && keeps_blocks_apart(*tiling);
+      };
+      auto group = std::ranges::find_if(groups, joins);
+      if (group == groups.end()) group = groups.insert(group, {graph.nodes});
+      group->results.push_back(result);
     }
+    const bool always_joins = switch_setting(settings_, "sweep").value_or(false);
+    std::vector<std::optional<Pieces>> each;
+    for (const Graph& group : groups) each.push_back(fastest(group));
+    for (std::size_t lone = groups.size(); lone-- > 0;) {
+      for (std::size_t other = 0; other < groups.size() && groups[lone].results.size() == 1; ++other) {
+        if (other == lone || groups[other].results.empty()) continue;
+        const std::optional<Pieces> apart = in_sequence(each[lone], each[other]);
+        std::optional<Pieces> together = sharing_sum(groups[other], groups[lone].results[0]);
+        if (!together || (apart && apart->microseconds <= together->microseconds && !always_joins)) continue;
+        std::tie(each[other], each[lone]) = std::pair(std::move(together), Pieces());
+        groups[lone].results.clear();
+        groups[other].results.clear();
+      }
+    }
+    std::optional<Pieces> pieces = Pieces();
+    for (const std::optional<Pieces>& own : each) pieces = in_sequence(std::move(pieces), own);
     return pieces;
+  }
+
+  /// One plan for the graph and for a result whose product its blocks add up together.
+  std::optional<Pieces> sharing_sum(Graph graph, const Result& result) {
+    // The bulk engine adds subnormal numbers as zeros.
+    if (!facts_.target->bulk_copy || !facts_.approximate) return std::nullopt;
+    const std::optional<SharedSum> shared = share_sum(graph, result, facts_.buffers, facts_.ranges, names_);
+    if (!shared) return std::nullopt;
+    const Stmt decl = {Decl{shared->sums}, result.span};
+    learn_from(decl, facts_, values_);
+    graph.results.push_back(shared->adds);
+    std::optional<Tiling> tiling = tile_graph(graph, facts_, values_, names_);
+    std::optional<LaunchPlan> plan =
+        tiling ? choose_plan(graph, std::move(*tiling), facts_, values_, settings_) : std::nullopt;
+    if (!plan) return std::nullopt;
+    // The sums are written, read again, and stored at half their width.
+    const double passes =
+        2.5 * bytes_in(shared->sums, values_) / facts_.target->memory_bytes_per_us + 2 * nest_microseconds;
+    const double microseconds = plan->choice.microseconds + passes;
+    return Pieces{{{{decl}},
+                   {shared->before},
+                   {nests_for(graph, facts_.buffers, facts_.ranges, names_),
+                    std::make_shared<const LaunchPlan>(std::move(*plan))},
+                   {shared->after}},
+                  microseconds};
   }
 
   /// Stores the factors of the last product that is fed by others.
@@ -208,12 +276,6 @@ bool gains_from_masks(const Tiling& tiling) {
   return as_integer(demand_of(tiling)) != 1 || std::ranges::any_of(tiling.products, [&](const TiledProduct& product) {
            return product.masks[0] || product.masks[1] || as_integer(support_of(tiling, product.value)) != 1;
          });
-}
-
-bool repeats_no_product(const LaunchPlan& plan) {
-  return std::ranges::all_of(plan.tiling.products, [&](const TiledProduct& product) {
-    return (plan.nesting.grid & ~plan.tiling.tasks[product.value].axes) == 0;
-  });
 }
 
 std::optional<Pieces> cut_into_pieces(const Graph& graph, const Block& statements, const Facts& facts,

@@ -20,8 +20,6 @@ struct Pieces {
 std::optional<Tiling> tile_graph(const Graph& graph, const Facts& facts, const Integers& values, const Names& names);
 /// Whether a plan has more to offer a lone product than its own schedule has.
 bool gains_from_masks(const Tiling& tiling);
-/// Whether each block computes products that no other does.
-bool repeats_no_product(const LaunchPlan& plan);
 
 /// The fastest way found to compute the graph in several launches, by storing a few of its values and computing others
 /// twice. It is for a graph that fits no one plan, or only a wasteful one.

@@ -2,7 +2,9 @@
 
 #include <memory>
 
+#include "schedule/plan/inputs.h"
 #include "schedule/plan/nesting.h"
+#include "schedule/planned_work.h"
 
 namespace warploom {
 
@@ -30,9 +32,12 @@ struct PlanChoice {
   int split = 1;                        ///< Blocks that share the outermost loop's steps.
   bool stream_k = false;                ///< The last wave's steps of that loop are dealt evenly to all blocks.
 
+  bool adds_in_order = false;  ///< Blocks add their parts of a shared sum in turn, for the same bits every run.
+
   // What follows from those.
   std::vector<ProductChoice> products;
-  std::vector<StoreChoice> stores;   ///< By group of outputs.
+  std::vector<StoreChoice> stores;  ///< By group of outputs.
+  std::vector<StagedInput> inputs;
   std::vector<std::size_t> buffers;  ///< By staged operand: the one whose shared tile it uses.
   int stages = 0;                    ///< Slots for an operand that is fetched for each step.
   int tile_stages = 1;               ///< And for one that is fetched for each tile.
@@ -66,19 +71,22 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
                                       const Settings& settings);
 
 inline std::vector<Decision> decisions_of(const LaunchPlan& plan) { return plan.decisions; }
-/// At least so many are needed, however often the program repeats a product.
-double multiply_adds_of(const LaunchPlan& plan);
+PlannedWork work_of(const LaunchPlan& plan);
 /// What decides the code beyond the decisions and the facts.
 std::string details_of(const LaunchPlan& plan);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
 Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& name, Names& names);
 
 inline bool has_producer(const PlanChoice& choice) { return choice.products[0].tile.atom->reads_shared; }
+/// With two slots for an operand that passes through shared memory, a step needs only one barrier for it.
+inline int operand_slots(const Tiling& tiling, std::size_t product) {
+  return tiling.flow.values[tiling.products[product].value].is_shared ? 2 : 1;
+}
 inline int cluster_size(const PlanChoice& choice) { return choice.cluster[0] * choice.cluster[1]; }
 inline int blocks_in_wave(const Target& target, const PlanChoice& choice) {
   return multiprocessors_for(target, cluster_size(choice)) * choice.resident;
 }
 /// The axis that a cluster's blocks lie along.
-inline std::size_t main_rows(const Tiling& tiling) { return tiling.tasks.back().rows; }
+inline std::size_t main_rows(const Tiling& tiling) { return main_task(tiling).rows; }
 
 }  // namespace warploom

@@ -18,15 +18,13 @@ constexpr int spare_for_addresses = 32;
 constexpr int spare_for_fragments = 48;
 constexpr std::int64_t barrier_bytes = 512;
 constexpr std::int64_t tile_alignment = 1024;
+constexpr std::int64_t vector_alignment = 128;
 
 void add_effort(const Expr& expr, const Tiling& tiling, Bits tile, Effort& effort) {
   std::set<std::string> seen;
   // Only the few tiles on its edge evaluate a mask.
   const Expr inside = rewrite(expr, [&](const Expr& node) {
-    return node->op == Op::select && std::ranges::all_of(conjuncts(node->args[0]),
-                                                         [&](const Expr& part) { return bounds_tiles(part, tiling); })
-               ? node->args[1]
-               : node;
+    return node->op == Op::select && all_bound_tiles(node->args[0], tiling) ? node->args[1] : node;
   });
   effort.operations += 1 + cost_of(inside) / 2.0;
   visit(expr, [&](const Expr& node) {
@@ -35,7 +33,7 @@ void add_effort(const Expr& expr, const Tiling& tiling, Bits tile, Effort& effor
     effort.loads = true;
     // A thread's rows share a vector along the columns.
     if (moves == tile) effort.matrix_bytes += bytes_of(node->type);
-    if (moves != tile && moves != 0 && !has(moves, tiling.tasks.back().rows))
+    if (moves != tile && moves != 0 && !has(moves, main_task(tiling).rows))
       effort.matrix_bytes += (bytes_of(node->type) + 1) / 2;
   });
 }
@@ -125,7 +123,8 @@ bool cover_tile(const PlanProblem& problem, const Nesting& nesting, std::size_t 
 
 int warps_across(const TileChoice& tile) { return tile.warps.at(tile.swapped ? 0 : 1); }
 
-bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, ProductChoice& choice) {
+bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, const Fetch* lent,
+                  ProductChoice& choice) {
   const TiledProduct& product = problem.tiling->products[at];
   const TileChoice& tile = choice.tile;
   const Operand& operand = product.form.operands[side];
@@ -136,7 +135,7 @@ bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, 
                      lines_up(*tile.atom, tile.swapped)};
     return fetch.held || product.has_tile.at(side);
   }
-  fetch = fetch_for(problem.products[at], tile, side);
+  fetch = lent != nullptr ? *lent : fetch_for(problem.products[at], tile, side);
   // Only a lone product arranges its indices so that a repack never unfolds overlapping windows.
   const auto overlaps = [](const Window& window) { return window.span() < window.points(); };
   if (fetch.windows != 0 && std::ranges::any_of(windows_of(product.form, operand), overlaps)) return false;
@@ -171,6 +170,12 @@ std::int64_t choose_stores(const PlanProblem& problem, int chunk_bytes, PlanChoi
     StoreChoice& store = choice.stores[at];
     store = {task.columns == no_axis ? 0 : choice.tiles[task.columns], {results.size(), StoreMode::direct}};
     if (task.columns == no_axis || !has_producer(choice)) continue;
+    if (results[0].combine) {
+      store.modes = {StoreMode::add};
+      bytes += round_up(std::int64_t{choice.tiles[task.rows]} * store.chunk * bytes_of(results[0].target->type),
+                        tile_alignment);
+      continue;
+    }
     TileChoice tile = tile_like(tiling, choice, task);
     int element_bytes = 0;
     for (const Store& result : results) element_bytes += bytes_of(result.target->type);
@@ -221,7 +226,8 @@ bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk
     const ProductChoice& product = choice.products[at];
     for (std::size_t side = 0; side < 2; ++side) {
       if (tiling.products[at].on_chip.at(side) && !product.fetches.at(side).held)
-        room -= round_up(tile_bytes(problem.products[at], product.tile, side), tile_alignment) * choice.teams;
+        room -= round_up(tile_bytes(problem.products[at], product.tile, side), tile_alignment) * choice.teams *
+                operand_slots(tiling, at);
     }
   }
   choice.buffers.resize(nesting.staged.size());
@@ -233,6 +239,12 @@ bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk
     if (choice.buffers[at] == at)
       bytes.at(static_cast<std::size_t>(rate)) +=
           round_up(tile_bytes(problem.products[product], choice.products[product].tile, side), tile_alignment);
+  }
+  for (const StagedInput& input : choice.inputs) {
+    const std::int64_t line = std::int64_t{choice.tiles[input.columns]} * bytes_of(input.element->type);
+    bytes[0] += loops_reading(input, nesting) * (input.rows == no_axis
+                                                     ? round_up(line, vector_alignment)
+                                                     : round_up(line * choice.tiles[input.rows], tile_alignment));
   }
   const auto [each_step, each_tile, once] = bytes;
   room -= once;
@@ -247,6 +259,15 @@ bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk
   room -= each_tile * choice.tile_stages;
   choice.stages = problem.stages.value_or(static_cast<int>(each_step == 0 ? 2 : std::min(room / each_step, most)));
   return choice.stages >= 2 && choice.stages * each_step <= room;
+}
+
+bool fits_shared_memory(const PlanProblem& problem, const Nesting& nesting, PlanChoice& choice) {
+  // Whole lines leave fastest, but not at the cost of a short pipeline.
+  constexpr int ample_stages = 4;
+  const int with_lines = choose_stages(problem, nesting, 128, choice) ? choice.stages : 0;
+  if (with_lines >= ample_stages || !has_producer(choice)) return with_lines > 0;
+  if (!choose_stages(problem, nesting, 64, choice)) return false;
+  return choice.stages > with_lines || choose_stages(problem, nesting, 128, choice);
 }
 
 /// Follows which values are in registers at each step.
@@ -264,8 +285,8 @@ class RegisterCount {
     int most = 0;
     for (auto step = steps.begin(); step != steps.end(); ++step) {
       if (step->kind == PlanStep::Kind::start) started |= bit(step->item);
-      if (step->kind != PlanStep::Kind::loop && step->kind != PlanStep::Kind::update &&
-          step->kind != PlanStep::Kind::store)
+      if (step->kind == PlanStep::Kind::start || step->kind == PlanStep::Kind::fetch ||
+          step->kind == PlanStep::Kind::finish)
         continue;
       Bits alive = outer;
       for (auto later = step; later != steps.end(); ++later) alive |= held_for(*later) & started;
@@ -320,7 +341,11 @@ class RegisterCount {
     int registers = is_promoted(product, nesting_, *tile.atom) ? elements_of(task.rows, task.columns) / parts : 0;
     for (std::size_t side = 0; side < 2; ++side) {
       const int elements = elements_of(axis_of_side(tiling_, product, side), product.depth);
-      if (product.on_chip.at(side)) registers += elements * (bytes_of(product.form.type) + bytes) / 4;
+      if (!product.on_chip.at(side)) continue;
+      // Where the operand is made of several tiles, one that it is the last to read frees its registers as it goes.
+      const bool frees = std::popcount(task.needs) > 1 && task.follows == 0 && (task.needs & step.consumes) != 0;
+      registers +=
+          std::max(0, elements * (bytes_of(product.form.type) + (step.is_prepared ? 0 : bytes) - (frees ? 3 : 0)) / 4);
     }
     const int fragments = fragment_registers(problem_.products[position], tile);
     if (tile.atom->reads_shared) return registers + fragments;
@@ -358,7 +383,9 @@ bool fits_registers(const PlanProblem& problem, const Nesting& nesting, PlanChoi
   const auto fits_share = [&](const ProductChoice& product) {
     return product.tile.atom->n / 2 + spare_for_addresses <= target.register_file / (threads + 4 * target.lanes);
   };
-  return used <= registers_beside_producer(target, threads) && std::ranges::all_of(choice.products, fits_share);
+  return used <= registers_beside_producer(target, threads,
+                                           shared_value(*problem.tiling) ? Producer::sending : Producer::bulk) &&
+         std::ranges::all_of(choice.products, fits_share);
 }
 
 }  // namespace
@@ -366,6 +393,7 @@ bool fits_registers(const PlanProblem& problem, const Nesting& nesting, PlanChoi
 PlanProblem problem_of(const Tiling& tiling, const std::vector<Boxes>& boxes, const Facts& facts,
                        const Settings& settings) {
   PlanProblem problem = {.target = facts.target, .tiling = &tiling};
+  problem.inputs = inputs_to_stage(tiling, facts);
   const bool always_packs = settings.contains("pack") && settings.at("pack") == "all";
   for (const TiledProduct& product : tiling.products) {
     const Task& task = tiling.tasks[product.value];
@@ -430,6 +458,7 @@ bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& ch
   for (std::size_t at = 0; at < tiling.products.size(); ++at) {
     if (!cover_tile(problem, nesting, at, choice, choice.products[at].tile)) return false;
   }
+  if (shared_value(tiling) && !(has_producer(choice) && problem.groups.back().traits.results[0].bulk)) return false;
   const Bits tiled = tiled_axes(tiling);
   for (const std::size_t at : members_of(tiling.live)) {
     const Task& task = tiling.tasks[at];
@@ -437,8 +466,22 @@ bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& ch
     if (crosses_lanes && warps_across(tile_like(tiling, choice, task)) > 1) return false;
   }
   for (std::size_t at = 0; at < tiling.products.size(); ++at) {
-    if (!choose_fetch(problem, at, 0, choice.products[at]) || !choose_fetch(problem, at, 1, choice.products[at]))
+    for (std::size_t side = 0; side < 2; ++side) {
+      if (loan_to(nesting, at, side) == nullptr && !choose_fetch(problem, at, side, nullptr, choice.products[at]))
+        return false;
+    }
+  }
+  for (const auto& [at, side, staged, is_crossed] : nesting.loans) {
+    const ProductChoice& lender = choice.products[nesting.staged[staged].product];
+    const TileChoice& tile = choice.products[at].tile;
+    Fetch lent = lender.fetches.at(nesting.staged[staged].side);
+    lent.depth_inner = lent.depth_inner != is_crossed;
+    const std::pair shape(extent_along(lender.tile, nesting.staged[staged].side), lender.tile.k);
+    if (shape !=
+            (is_crossed ? std::pair(tile.k, extent_along(tile, side)) : std::pair(extent_along(tile, side), tile.k)) ||
+        !choose_fetch(problem, at, side, &lent, choice.products[at])) {
       return false;
+    }
   }
   choice.overlaps = false;
   visit(nesting.steps, [&](const PlanStep& step) {
@@ -448,13 +491,19 @@ bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& ch
                     std::ranges::all_of(choice.products, [&](const ProductChoice& product) {
                       return product.tile.atom->promote_every == 0 || !product.fetches[0].held;
                     });
+  choice.inputs.clear();
+  for (const StagedInput& input :
+       has_producer(choice) && !choice.overlaps ? problem.inputs : std::vector<StagedInput>()) {
+    const auto fills_lines = [&](std::size_t axis) {
+      return axis == no_axis || choice.tiles[axis] * bytes_of(input.element->type) % 32 == 0;
+    };
+    if ((input.axes & nesting.loops) != 0 && fills_lines(input.rows) && fills_lines(input.columns))
+      choice.inputs.push_back(input);
+  }
   if (!fits_registers(problem, nesting, choice)) return false;
-  // Whole lines leave fastest, but not at the cost of a short pipeline.
-  constexpr int ample_stages = 4;
-  const int with_lines = choose_stages(problem, nesting, 128, choice) ? choice.stages : 0;
-  if (with_lines >= ample_stages || !has_producer(choice)) return with_lines > 0;
-  if (!choose_stages(problem, nesting, 64, choice)) return false;
-  return choice.stages > with_lines || choose_stages(problem, nesting, 128, choice);
+  if (fits_shared_memory(problem, nesting, choice)) return true;
+  return std::erase_if(choice.inputs, [](const StagedInput& input) { return input.rows != no_axis; }) > 0 &&
+         fits_shared_memory(problem, nesting, choice);
 }
 
 }  // namespace warploom

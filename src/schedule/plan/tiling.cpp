@@ -32,7 +32,7 @@ void link_tasks(Tiling& tiling) {
   }
   for (std::size_t at = 0; at < flow.outputs.size(); ++at) {
     const auto is_alike = [&](const OutputGroup& group) {
-      return flow.outputs[group.outputs[0]].dims == flow.outputs[at].dims;
+      return flow.outputs[group.outputs[0]].dims == flow.outputs[at].dims && !flow.outputs[at].store.combine;
     };
     const auto position =
         static_cast<std::size_t>(std::ranges::find_if(tiling.groups, is_alike) - tiling.groups.begin());
@@ -186,6 +186,24 @@ bool find_rereads(Tiling& tiling) {
   return is_safe;
 }
 
+/// The depth of a shared sum must be the main rows, and the only axis that blocks share out but the sum lacks. Nothing
+/// else may read its parts.
+bool fits_shared_sum(const Tiling& tiling) {
+  const std::optional<std::size_t> shared = shared_value(tiling);
+  if (!shared) return true;
+  const std::size_t rows = main_task(tiling).rows;
+  const auto reads_it = [&](const Task& task) { return has(task.needs | task.initial_needs | task.follows, *shared); };
+  const auto is_shared_out = [](const PlanAxis& axis) { return axis.is_tiled && axis.is_parallel; };
+  // A part is repaired from the shared tiles, with nothing else at hand.
+  const TileValue& value = tiling.flow.values[*shared];
+  const Expr mask = all_of(unmasked(value.term, constant(value.term->type, 0)).conditions);
+  const Operand& second = tiling.products[product_at(tiling, *shared)].form.operands[1];
+  if (value.may_leak && (reads_value(mask) || may_fault(mask) || second.raw)) return false;
+  return tiling.tasks[*shared].over == bit(rows) && tiling.axes[rows].is_parallel &&
+         tiling.axes[rows].dims.size() == 1 && std::ranges::count_if(tiling.axes, is_shared_out) == 1 &&
+         std::ranges::count_if(tiling.tasks, reads_it) == 1;
+}
+
 /// A round's range must lie along the rows of every output's tile, with nothing else in that axis.
 bool fits_rounds(const Tiling& tiling) {
   if (!tiling.flow.rounds) return true;
@@ -227,7 +245,7 @@ std::optional<Tiling> tile_flow(Flow flow, const Facts& facts, const Integers& v
     for (const std::size_t output : tiling.groups[at].outputs)
       form.results.push_back(tiling.flow.outputs[output].store);
   }
-  if (!find_rereads(tiling) || !fits_rounds(tiling)) return std::nullopt;
+  if (!find_rereads(tiling) || !fits_rounds(tiling) || !fits_shared_sum(tiling)) return std::nullopt;
   // A tile that a leak has spoilt is computed again from memory, by plain reductions.
   const bool has_state =
       std::ranges::any_of(live, [&](std::size_t at) { return is_kind(tiling, at, TileValue::Kind::state); });
@@ -257,9 +275,17 @@ std::size_t product_at(const Tiling& tiling, std::size_t value) {
   return std::ranges::find(tiling.products, value, &TiledProduct::value) - tiling.products.begin();
 }
 
+std::optional<std::size_t> shared_value(const Tiling& tiling) {
+  const std::vector<TileValue>& values = tiling.flow.values;
+  const auto shared = std::ranges::find_if(values, &TileValue::is_shared);
+  return shared == values.end() ? std::nullopt : std::optional<std::size_t>(shared - values.begin());
+}
+
 bool may_leak(const Tiling& tiling) {
-  return std::ranges::any_of(tiling.products,
-                             [&](const TiledProduct& product) { return tiling.flow.values[product.value].may_leak; });
+  return std::ranges::any_of(tiling.products, [&](const TiledProduct& product) {
+    const TileValue& value = tiling.flow.values[product.value];
+    return value.may_leak && !value.is_shared;
+  });
 }
 
 }  // namespace warploom

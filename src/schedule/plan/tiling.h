@@ -81,6 +81,17 @@ std::size_t product_at(const Tiling& tiling, std::size_t value);
 inline std::size_t axis_of_side(const Tiling& tiling, const TiledProduct& product, std::size_t side) {
   return side == 0 ? tiling.tasks[product.value].rows : tiling.tasks[product.value].columns;
 }
+/// A shared sum does not count, since each of its parts is repaired at once.
 bool may_leak(const Tiling& tiling);
+/// Whether the task is a group of outputs that blocks add their parts to.
+inline bool adds_parts(const Tiling& tiling, std::size_t task) {
+  return is_output(tiling, task) && group_of(tiling, task).form.results[0].combine;
+}
+/// The value that they add; empty if the plan has none.
+std::optional<std::size_t> shared_value(const Tiling& tiling);
+/// The task of the outputs whose tiles the blocks share out.
+inline const Task& main_task(const Tiling& tiling) {
+  return tiling.tasks[tiling.tasks.size() - (adds_parts(tiling, tiling.tasks.size() - 1) ? 2 : 1)];
+}
 
 }  // namespace warploom

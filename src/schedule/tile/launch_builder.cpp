@@ -58,7 +58,10 @@ void store_tile(LaunchBuilder& builder, Block& block, const Expr& tile, const Vi
     from = {declare_tile(builder, block, target.element->name + "_tile", tile->type, Space::shared, tile->args)};
     block.push_back({Copy{.target = from, .source = {tile}, .depth = slots}});
   }
-  block.push_back({Copy{target, from, mode == StoreMode::bulk ? Engine::bulk : Engine::registers}});
+  block.push_back({Copy{target, from,
+                        mode == StoreMode::bulk  ? Engine::bulk
+                        : mode == StoreMode::add ? Engine::bulk_add
+                                                 : Engine::registers}});
 }
 
 void check_count(LaunchBuilder& builder, const Expr& count) {

@@ -56,6 +56,7 @@ class Packer {
     const auto moves = [&](const Expr& expr) { return mentions_member(expr, window); };
     if (std::ranges::count_if(subscripts, moves) != 1) return std::nullopt;
     const auto axis = static_cast<std::size_t>(std::ranges::find_if(subscripts, moves) - subscripts.begin());
+    if (subscripts[axis] != window.subscript) return std::nullopt;
     const Expr extent = simplify(cast(Type::i64, facts_.buffers.at(source_.element->name).shape[axis]), facts_.ranges);
     const auto is_bound = [&](const Expr& condition) {
       const bool is_order = condition->op == Op::less || condition->op == Op::less_equal;

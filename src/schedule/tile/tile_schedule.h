@@ -6,7 +6,7 @@
 namespace warploom {
 
 /// How a result leaves the registers.
-enum class StoreMode : std::uint8_t { direct, shared, bulk };
+enum class StoreMode : std::uint8_t { direct, shared, bulk, add };
 
 /// An operand whose misaligned rows the bulk engine reads where they lie. A tile's rows are `count` apart.
 struct RowClasses {

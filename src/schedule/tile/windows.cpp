@@ -39,6 +39,16 @@ bool is_member(const std::vector<Window>& windows, const std::string& index) {
   return std::ranges::any_of(windows, [&](const Window& window) { return window.find(index) != nullptr; });
 }
 
+/// A window may lie inside a subscript, as it does in an array that is enlarged or reflected: `x[(p + r - 1) // 2]`.
+void add_windows(const Expr& subscript, const Group& side, const Group& depth, std::vector<Window>& windows) {
+  if (subscript->args.empty() || subscript->op == Op::load) return;
+  const auto window = subscript->type == Type::i64 ? read_window(subscript, side, depth) : std::nullopt;
+  const auto is_taken = [&](const Window::Member& member) { return is_member(windows, member.index.name); };
+  if (window && std::ranges::none_of(window->members, is_taken)) windows.push_back(*window);
+  if (window || subscript->op == Op::add || subscript->op == Op::sub) return;
+  for (const Expr& part : subscript->args) add_windows(part, side, depth, windows);
+}
+
 /// Has the largest index that is in no window lead, unless such a one does.
 void lead_with_free_index(Group& group, const std::vector<Window>& windows) {
   const auto size_if_free = [&](const FormIndex& index) { return is_member(windows, index.name) ? 0 : index.size; };
@@ -153,12 +163,7 @@ std::vector<Window> windows_of(const TileForm& form, const Operand& operand) {
   std::vector<Window> windows;
   visit(operand.factor, [&](const Expr& node) {
     if (node->op != Op::load) return;
-    for (const Expr& subscript : node->args) {
-      if (subscript->args.empty()) continue;
-      const auto window = read_window(subscript, form.sides.at(operand.side), form.depth);
-      const auto is_taken = [&](const Window::Member& member) { return is_member(windows, member.index.name); };
-      if (window && std::ranges::none_of(window->members, is_taken)) windows.push_back(*window);
-    }
+    for (const Expr& subscript : node->args) add_windows(subscript, form.sides.at(operand.side), form.depth, windows);
   });
   return windows;
 }

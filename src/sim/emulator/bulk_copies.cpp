@@ -95,6 +95,38 @@ void load_into(Thread& self, Block& block, std::vector<Piece> pieces, Type type,
   });
 }
 
+void add_floats(std::byte* to, const std::byte* from) {
+  std::array<float, 4> sums;
+  std::array<float, 4> terms;
+  std::memcpy(sums.data(), to, sizeof sums);
+  std::memcpy(terms.data(), from, sizeof terms);
+  std::ranges::transform(sums, terms, sums.begin(), std::plus());
+  std::memcpy(to, sums.data(), sizeof sums);
+}
+
+void send_box(Thread& self, const BulkTensor& tensor, const void* from, const int* origin, bool adds) {
+  if (std::any_of(origin, origin + tensor.rank, [](int coordinate) { return coordinate < 0; })) {
+    report(self, "out of bounds", "stores a box at a negative coordinate");
+  }
+  std::vector<Piece> pieces = cut(self, tensor, origin, from, adds ? Use::atomic : Use::write);
+  std::erase_if(pieces, [](const Piece& piece) { return piece.valid == 0; });
+  if (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.valid < 16; })) {
+    report(self, "out of bounds", "stores past the end of a row: bulk stores write whole units of 16 bytes");
+  }
+  const Access read = access_by(self, Use::read, Access::bulk_copy, self.bulk_stores.next(*self.machine));
+  for (const Piece& piece : pieces) use_shared(self, *self.block, piece.shared, piece.valid, read);
+  self.last_bulk_store = self.site;
+  self.bulk_stores.push([shared = self.block->shared, box = std::move(pieces), adds] {
+    for (const Piece& piece : box) {
+      if (adds) {
+        add_floats(piece.global, shared + piece.shared);
+      } else {
+        std::memcpy(piece.global, shared + piece.shared, piece.valid);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void bulk_load(Thread& self, void* to, const void* map, void* barrier, const int* origin, int axes) {
@@ -121,21 +153,13 @@ void bulk_prefetch(Thread& self, const void* map, const int* origin, int axes) {
 }
 
 void bulk_store(Thread& self, const void* map, const void* from, const int* origin, int axes) {
+  send_box(self, checked_tensor(self, map, origin, axes), from, origin, false);
+}
+
+void bulk_add(Thread& self, const void* map, const void* from, const int* origin, int axes) {
   const BulkTensor tensor = checked_tensor(self, map, origin, axes);
-  if (std::any_of(origin, origin + axes, [](int coordinate) { return coordinate < 0; })) {
-    report(self, "out of bounds", "stores a box at a negative coordinate");
-  }
-  std::vector<Piece> pieces = cut(self, tensor, origin, from, Use::write);
-  std::erase_if(pieces, [](const Piece& piece) { return piece.valid == 0; });
-  if (std::ranges::any_of(pieces, [](const Piece& piece) { return piece.valid < 16; })) {
-    report(self, "out of bounds", "stores past the end of a row: bulk stores write whole units of 16 bytes");
-  }
-  const Access read = access_by(self, Use::read, Access::bulk_copy, self.bulk_stores.next(*self.machine));
-  for (const Piece& piece : pieces) use_shared(self, *self.block, piece.shared, piece.valid, read);
-  self.last_bulk_store = self.site;
-  self.bulk_stores.push([shared = self.block->shared, box = std::move(pieces)] {
-    for (const Piece& piece : box) std::memcpy(piece.global, shared + piece.shared, piece.valid);
-  });
+  if (tensor.type != Type::f32) report(self, "invalid operation", "adds to a tensor that is not of f32");
+  send_box(self, tensor, from, origin, true);
 }
 
 void bulk_commit(Thread& self) { self.bulk_stores.commit(); }

@@ -62,6 +62,7 @@ const Calls& calls() {
       .bulk_multicast = entry<bulk_multicast>,
       .bulk_prefetch = entry<bulk_prefetch>,
       .bulk_store = entry<bulk_store>,
+      .bulk_add = entry<bulk_add>,
       .bulk_commit = entry<bulk_commit>,
       .bulk_wait_read = entry<bulk_wait_read>,
       .fence_async_proxy = entry<fence_async_proxy>,

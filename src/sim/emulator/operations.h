@@ -36,6 +36,7 @@ void bulk_load(Thread& self, void* to, const void* map, void* barrier, const int
 void bulk_multicast(Thread& self, void* to, const void* map, void* barrier, int ranks, const int* origin, int axes);
 void bulk_prefetch(Thread& self, const void* map, const int* origin, int axes);
 void bulk_store(Thread& self, const void* map, const void* from, const int* origin, int axes);
+void bulk_add(Thread& self, const void* map, const void* from, const int* origin, int axes);
 void bulk_commit(Thread& self);
 void bulk_wait_read(Thread& self, int pending);
 void fence_async_proxy(Thread& self);
