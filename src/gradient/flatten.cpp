@@ -276,6 +276,8 @@ class Flattener {
     keep_in_order(trips);
     const Expr most =
         uniform_bound(trips_of(value_of(loop.begin), value_of(loop.end), value_of(loop.step)), Extreme::greatest);
+    // The bound stays evident in the derived text, which may be differentiated again.
+    if (most && has_load(trips)) trips = binary(Op::min, trips, most);
     Step ordered = {
         .kind = Step::Kind::loop, .span = stmt.span, .counter = {name, trips}, .most_trips = most ? most : box.extent};
     values_[name] = begin + variable(name) * step;

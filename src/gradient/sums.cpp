@@ -92,10 +92,9 @@ Expr StepWriter::stored(const std::string& stem, const Expr& value, const Guards
     leading = std::move(ranges);
   } else if (leading.size() < outer.size()) {
     leading = outer;
-    // Such a guard only says which slice of an array the term belongs to.
-    std::erase_if(leading, [&](const Guard& guard) {
-      return guard.is_range() && guard.test->op == Op::equal && !mentions(guard.test->args[0], axes);
-    });
+    // An equality only says which slice of an array the term belongs to, and that there is such a slice.
+    std::vector<Index> slices = indices_not_in(bundle(variables_of(axes)), kept);
+    eliminate_equalities(leading, slices);
     axes = indices_in(bundle({value, test_of(with_inner(leading))}), kept);
   }
   axes = in_memory_order(value, axes);

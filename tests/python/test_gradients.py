@@ -212,6 +212,19 @@ def test_ranges_from_data_may_leave_rows_out(term):
         assert_gradient_is_right(kernel, overlapping)
 
 
+def test_a_second_derivative_keeps_the_bounds_of_a_strided_read():
+    kernel = interpreted(
+        """var u: f64[N]
+        for i in 0..i64(trips[0]) % N {
+          y[] += tanh(u[i] / (2 + sin(y[])))
+          u[j] += tanh(pad(x[j, 2 * j], 0))
+          u[i] = 0.5 * u[i // 2] + x[i, 0]
+        }""",
+        "(x: f64[N, N], trips: i32[1]) -> (y: f64[])",
+    )
+    assert_gradient_is_right(kernel, tensors_for(kernel, {"N": 4}, trips=np.array([3], np.int32)), twice=True)
+
+
 def test_the_last_of_two_writers_gets_the_gradient():
     kernel = interpreted("y[at[t]] = x[t]", "(x: f64[T], at: i64[T]) -> (y: f64[T])")
     assert kernel.grad()(np.ones(4), np.array([2, 0, 2, 1]), np.array([1.0, 2, 3, 4])).tolist() == [0, 1, 3, 2]

@@ -19,7 +19,9 @@ class SmoothGenerator(Generator):
     def leaf(self, place):
         kind = self.pick(*["input"] * 5, *["written"] * 4, "number", "pad", "let")
         if kind == "written":
-            return self.pick("sin({})", "0.5 * {}").format(self.element(self.pick(*self.focus), place)), 1
+            # Many trips through a steep function would be chaotic, and differences would say nothing.
+            element = self.element(self.pick(*self.focus), place)
+            return f"{min(0.5, 4 / place.trips):.3f} * " + self.pick("sin({})", "{}").format(element), 1
         if kind == "let" and place.lets:
             return self.pick(*place.lets.items())
         if kind == "number":
