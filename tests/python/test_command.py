@@ -27,6 +27,12 @@ def test_run_reads_files_and_numbers_and_saves_results(target):
     assert done.stdout.endswith("ok\n")
 
 
+def test_grad_runs_the_gradient_in_place_of_the_kernel():
+    flags = "--kernel stagger --grad w --size N=2 --in x=3 --in d_y=2 --out d_w=d_w.npy --target cpu --check"
+    warploom("run", "both kernels.loom", *flags.split())
+    assert np.load("d_w.npy").tolist() == [6, 6]
+
+
 def test_auto_says_which_target_it_chose_and_which_sizes_it_assumed():
     done = warploom("run", "axpy.loom")
     assert re.match(r"target: \w+.*\nassuming N = 128", done.stderr)
