@@ -201,11 +201,14 @@ class Bench:
                 if error > 1:
                     record.failure = f"wrong result: an element errs by {error:.2g} times its tolerance"
                 else:
-                    bursts[label] = timing.prepare(run, sets)
+                    bursts[label] = timing.prepare(run, sets, workload.captures_peers or not record.peer)
             except Exception as failure:
                 record.failure = describe(failure)
                 if self.device == "cuda":
                     torch.cuda.synchronize()  # Raises, and so ends this process, if the device is lost.
+        if workload.times_copy:
+            halves = [tuple(torch.randn(2, result.bytes // 8, device=self.device)) for _ in range(2)]
+            result.timings["copy"], bursts["copy"] = Timing(peer=True), timing.prepare(Tensor.copy_, halves)
         self.announce("")
         for label, us in timing.side_by_side(bursts, self.options.rounds).items():
             result.timings[label].us = us

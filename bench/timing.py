@@ -52,6 +52,22 @@ def _graph_burst(run: Run, sets: Sequence[Inputs], calls: int) -> Burst:
     return replay
 
 
+def _stream_burst(run: Run, sets: Sequence[Inputs]) -> Burst:
+    """For calls so long that the host keeps ahead of them."""
+
+    def calls() -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        run(*sets[-1])
+        start.record()
+        for inputs in sets:
+            run(*inputs)
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3 / len(sets)
+
+    return calls
+
+
 def _host_burst(run: Run, inputs: Inputs) -> Burst:
     def call() -> float:
         start = time.perf_counter()
@@ -61,13 +77,15 @@ def _host_burst(run: Run, inputs: Inputs) -> Burst:
     return call
 
 
-def prepare(run: Run, sets: Sequence[Inputs]) -> Burst:
+def prepare(run: Run, sets: Sequence[Inputs], captures: bool = True) -> Burst:
     """Warms `run` up and captures a burst of about 4 ms that goes through all the sets."""
     if not sets[0][0].is_cuda:
         return _host_burst(run, sets[0])
     for inputs in sets:
         run(*inputs)
     torch.cuda.synchronize()
+    if not captures:
+        return _stream_burst(run, sets)
     short = _graph_burst(run, sets, len(sets))
     once = short()
     if once > SLOW_US:

@@ -59,6 +59,8 @@ class Workload:
     make_inputs: Callable[[str, bool], tuple[Tensor, ...]] | None = None  # given the device, and whether to be small
     times_eager: bool = True
     times_inductor: bool = False  # torch.compile in its default mode
+    times_copy: bool = False  # a copy that moves as many bytes: the floor of what is bound by memory
+    captures_peers: bool = True  # False where a library cannot run in a CUDA graph
     target: float | None = None  # the speedup over the best peer that is aimed at
     derive: Callable[[Any], Compute] | None = None  # makes a gradient's contender of the kernel
     floor: Compute | None = None  # a peer that only moves the same bytes, and so is not checked

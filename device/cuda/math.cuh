@@ -10,10 +10,9 @@ WL_INLINE f32 multiply_add(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
 WL_INLINE f64 multiply_add(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 
 //@ multiply_to_64_bits
-// A 64-bit product makes the compiler carry the values around it in 64 bits.
+// Written in C++, the product is split in two, or the values around it are carried in 64 bits.
 WL_INLINE void multiply_to_64_bits(u32 a, u32 b, u32& low, u32& high) {
-  low = a * b;
-  high = __umulhi(a, b);
+  asm("{.reg .b64 p; mul.wide.u32 p, %2, %3; mov.b64 {%0, %1}, p;}" : "=r"(low), "=r"(high) : "r"(a), "r"(b));
 }
 
 //@ min
@@ -55,6 +54,12 @@ WL_INLINE f32 sqrt(f32 x) { return ::sqrtf(x); }
 
 //@ rsqrt
 WL_INLINE f32 rsqrt(f32 x) { return ::rsqrtf(x); }
+
+//@ rsqrt_of_normal
+WL_INLINE f32 rsqrt_of_normal(f32 x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 //@ exp
 WL_INLINE f32 exp(f32 x) { return ::expf(x); }

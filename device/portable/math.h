@@ -155,6 +155,9 @@ WL_INLINE f32 erf(f32 x) {
 //@ rsqrt
 WL_INLINE f32 rsqrt(f32 x) { return 1.0f / sqrt(x); }
 
+//@ rsqrt_of_normal
+WL_INLINE f32 rsqrt_of_normal(f32 x) { return rsqrt(x); }
+
 //@ fma
 WL_INLINE f32 fma(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
 

@@ -37,8 +37,16 @@ std::vector<std::string> checks_in(const Kernel& analysed) {
   return checks;
 }
 
-/// Returns how often the host runs each launch of the text.
-std::vector<std::int64_t> add_launches(const Pipeline& pipeline, Explanation& explanation) {
+std::vector<std::string> launches_in(const Kernel& kernel) {
+  std::vector<std::string> names;
+  visit(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* launch = as<Launch>(stmt)) names.push_back(launch->name);
+  });
+  return names;
+}
+
+/// Returns how often the host runs each launch, by name.
+std::map<std::string, std::int64_t> add_launches(const Pipeline& pipeline, Explanation& explanation) {
   const Generated& code = pipeline.code(*explanation.choice);
   std::map<std::size_t, LaunchReport> launches;
   const Integers values = bind_placements(*code.threads, pipeline.kernel(), explanation.example.problem);
@@ -46,10 +54,11 @@ std::vector<std::int64_t> add_launches(const Pipeline& pipeline, Explanation& ex
     const std::string& symbol = code.source->launches.at(step.launch).symbol;
     ++launches.try_emplace(step.launch, LaunchReport{symbol, step.shape}).first->second.times;
   });
-  std::vector<std::int64_t> times(code.source->launches.size());
+  const std::vector<std::string> names = launches_in(*code.threads);
+  std::map<std::string, std::int64_t> times;
   for (const auto& [index, launch] : launches) {
     explanation.launches.push_back(launch);
-    times.at(index) = launch.times;
+    times[names.at(index)] = launch.times;
   }
   return times;
 }
@@ -167,12 +176,15 @@ Explanation explain_program(const Program& program, const Example& example) {
 }
 
 void explain_speed(const Pipeline& pipeline, Explanation& explanation) {
-  const std::vector<std::int64_t> times = add_launches(pipeline, explanation);
+  std::map<std::string, std::int64_t> by_name = add_launches(pipeline, explanation);
   const Choice& choice = *explanation.choice;
   if (!choice.schedule) return;
   const Target& target = *choice.backend.target;
   const Kernel tiles = pipeline.tiles(choice);
   const Integers values = bind_placements(tiles, pipeline.kernel(), explanation.example.problem);
+  // Lowering drops the launches that its checks rule out.
+  std::vector<std::int64_t> times;
+  for (const std::string& name : launches_in(tiles)) times.push_back(by_name[name]);
   explanation.regions = report(*choice.schedule);
   explanation.estimate = estimate_call(*choice.schedule, explanation.regions, tiles, values, times, target);
   explanation.warnings = find_warnings(*explanation.estimate, explanation.regions, pipeline.options().settings, target);
@@ -208,10 +220,12 @@ std::vector<Table> tables_of(const Explanation& explanation) {
         return Row{std::string(2 * static_cast<std::size_t>(loop.depth), ' ') + loop.header, loop.kind, loop.reason};
       }));
   add("Checked at each call", rows_of(explanation.checks, [](const std::string& check) { return Row{check}; }));
+  const auto running = std::ranges::count(explanation.regions, false, &RegionReport::is_spare);
   for (const RegionReport& region : explanation.regions) {
+    if (region.is_spare) continue;
     const std::string where = location(region.span);
     const std::string title = where.empty() ? region.title : fmt::format("{} ({})", region.title, where);
-    const std::string launch = explanation.regions.size() > 1 ? region.title + "." : "";
+    const std::string launch = running > 1 ? region.title + "." : "";
     add(title, rows_of(region.decisions, [&](const Decision& decision) {
           return Row{launch + decision.key + "=" + decision.value, decision.reason};
         }));

@@ -28,6 +28,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"rank_among_equal", "v", 1, Scope::warp},  // <bits>(i32): lower lanes with this value + 256 * all lanes with it
     {"misalignment", "r", 1, Scope::thread, true},  // <bytes>(element): its address % bytes, as i32; it need not exist
     {"corrected_quotient", "vv", 0, Scope::thread, true},  // f32 (a, b): by an approximate reciprocal, but exact where a / b is
+    {"rsqrt_of_normal", "v", 0, Scope::thread, true},      // rsqrt of an f32 that is not subnormal
     // Every target.
     {"copy_bytes", "wr", 1},                    // <bytes>(to, from), both aligned to that power of two
     {"zero_bytes", "w", 1},

@@ -212,6 +212,13 @@ Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& valu
   return Cutter(kernel, facts, values, settings, names, partition).cut(kernel.body);
 }
 
+void assume_of_sizes(const Expr& condition, Facts& facts) {
+  assume(condition, facts.ranges);
+  for (auto& [name, range] : facts.ranges) {
+    if (range.low == range.high && range.low > 0) range.multiple = range.low;
+  }
+}
+
 void learn_from(const Stmt& stmt, Facts& facts, Integers& values) {
   if (const auto* decl = as<Decl>(stmt); decl != nullptr && decl->buffer.space != Space::faults) {
     Buffer& buffer = facts.buffers[decl->buffer.name] = decl->buffer;

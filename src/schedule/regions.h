@@ -17,4 +17,7 @@ Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& valu
 /// Adds what one of the host's declarations or lets says.
 void learn_from(const Stmt& stmt, Facts& facts, Integers& values);
 
+/// Adds what a condition of the host says about sizes, for the statements under it.
+void assume_of_sizes(const Expr& condition, Facts& facts);
+
 }  // namespace warploom

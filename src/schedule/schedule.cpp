@@ -11,6 +11,7 @@
 #include "schedule/cpu/cpu.h"
 #include "schedule/explain_places.h"
 #include "schedule/nest/nest.h"
+#include "schedule/patch/patch.h"
 #include "schedule/plan/lone.h"
 #include "schedule/pools.h"
 #include "schedule/precision.h"
@@ -28,8 +29,9 @@ struct Region {
   Block nest;
   Facts facts;                       ///< As they stand at the region, inside the host's loops.
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
-  std::variant<NestSchedule, CpuSchedule, LaunchPlan, ScanSchedule, SortSchedule> choice;
+  std::variant<NestSchedule, CpuSchedule, LaunchPlan, ScanSchedule, SortSchedule, PatchSchedule> choice;
   bool declines_sweep = false;
+  bool is_spare = false;
 };
 
 namespace {
@@ -74,6 +76,10 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
     region.choice = std::move(*plan);
     return region;
   }
+  if (auto patches = choose_patches(region.nest, facts, values, settings)) {
+    region.choice = std::move(*patches);
+    return region;
+  }
   region.choice = choose_nest(region.nest, facts, values, settings);
   return region;
 }
@@ -89,6 +95,8 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
     return apply_scan(region.nest, *scan, facts, region.name, names);
   if (const auto* sort = std::get_if<SortSchedule>(&region.choice))
     return apply_sort(region.nest, *sort, facts, region.name, names);
+  if (const auto* patches = std::get_if<PatchSchedule>(&region.choice))
+    return apply_patches(region.nest, *patches, facts, region.name, names);
   return apply_nest(region.nest, std::get<NestSchedule>(region.choice), facts, region.name, names);
 }
 
@@ -104,12 +112,14 @@ std::vector<Decision> loops_of(const Region& region) {
   if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return plan->loops;
   if (const auto* scan = std::get_if<ScanSchedule>(&region.choice)) return scan->loops;
   if (const auto* sort = std::get_if<SortSchedule>(&region.choice)) return sort->loops;
+  if (const auto* patches = std::get_if<PatchSchedule>(&region.choice)) return patches->loops;
   return std::get<NestSchedule>(region.choice).loops;
 }
 
 std::vector<Settings> alternatives_of_same_kind(const Region& region) {
   if (const auto* plan = std::get_if<LaunchPlan>(&region.choice)) return plan->alternatives;
   if (const auto* scan = std::get_if<ScanSchedule>(&region.choice)) return alternatives_to(*scan);
+  if (const auto* patches = std::get_if<PatchSchedule>(&region.choice)) return alternatives_to(*patches);
   const auto* nest = std::get_if<NestSchedule>(&region.choice);
   return nest != nullptr ? alternatives_to(*nest) : std::vector<Settings>();
 }
@@ -158,8 +168,15 @@ void choose_regions(const Block& host, Facts facts, Integers values, const Setti
       inside.ranges[loop->index->name] = range_of(*loop, facts.ranges);
       around.push_back(placed(*loop, "host, in order", loop->reason));
     }
-    for (const Block* block : blocks_of(stmt))
-      choose_regions(*block, inside, values, settings, around, partition, regions);
+    if (const auto* branch = as<If>(stmt)) assume_of_sizes(branch->condition, inside);
+    const auto holds = as<If>(stmt) != nullptr ? evaluate(as<If>(stmt)->condition, values) : std::nullopt;
+    for (const Block* block : blocks_of(stmt)) {
+      const bool is_first = block == blocks_of(stmt)[0];
+      const std::size_t known = regions.size();
+      choose_regions(*block, is_first ? inside : facts, values, settings, around, partition, regions);
+      for (std::size_t added = known; holds == 1 && !is_first && added < regions.size(); ++added)
+        regions[added].is_spare = true;
+    }
   }
 }
 
@@ -209,8 +226,8 @@ std::vector<RegionReport> report(const Schedule& schedule) {
     loops.insert(loops.begin(), region->host_loops.begin(), region->host_loops.end());
     const auto* plan = std::get_if<LaunchPlan>(&region->choice);
     reports.push_back({region->name, region->span, decisions_of(*region), std::move(loops),
-                       plan != nullptr ? plan->estimator : Estimator(), region->nest, expected_microseconds(*region),
-                       plan != nullptr ? std::optional(work_of(*plan)) : std::nullopt});
+                       plan != nullptr ? plan->estimator : Estimator(), region->nest, region->is_spare,
+                       expected_microseconds(*region), plan != nullptr ? std::optional(work_of(*plan)) : std::nullopt});
   }
   return reports;
 }
@@ -222,6 +239,7 @@ std::vector<Settings> tuning_candidates(const Kernel& analysed, const Target& ta
   std::vector<Settings> candidates;
   std::multimap<std::size_t, Settings> by_rank;
   for (const auto& region : chosen.regions) {
+    if (region->is_spare) continue;
     std::size_t rank = 0;
     for (const Settings& change : alternatives_to(*region))
       by_rank.emplace(rank++, with_change(settings, chosen.regions.size() > 1 ? region->name : "", change));

@@ -32,6 +32,7 @@ struct RegionReport {
   std::vector<Decision> loops;  ///< Where each loop went: `for i`, a level or `in order`, and why.
   Estimator estimator;          ///< Only for a tiled product.
   Block nest;                   ///< Its statements, as analysed Loops.
+  bool is_spare = false;        ///< It is there for other sizes than this call's.
   double microseconds = 0;      ///< What the cost model of products expects of all its launches; 0 for a loop nest.
   std::optional<PlannedWork> work;
 };

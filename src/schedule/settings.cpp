@@ -28,6 +28,9 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "columns",
     "scan",
     "scatter",
+    "patch",
+    "keep",
+    "balance",
     // Matrix products.
     "mma",
     "tile",

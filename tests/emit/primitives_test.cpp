@@ -136,6 +136,7 @@ TEST_P(EveryGpu, CompilesEveryFunctionAndConversion) {
       body += fmt::format("{0}[0] = min({0}[0] // {0}[1], max({0}[2] % {0}[3], {0}[4]))\n", name);
     }
     body += "y[0] = fma(@corrected_quotient(y[0], y[1]):f32, y[2], y[3])\nz[0] = fma(z[0], z[1], z[2])\n";
+    body += "y[0] = @rsqrt_of_normal(y[0]):f32\n";
     body += "y[0] = pow(y[0], y[1]) / y[2]\nz[0] = pow(z[0], z[1]) / z[2]";
     const std::string text = (approximate ? " approximate" : "") + with_buffers(body);
     EXPECT_FALSE(compiled(text, GetParam(), Artifact::binary).empty());

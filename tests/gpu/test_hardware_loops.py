@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests import ROOT
+from tests.python.test_on_chip import CASES, check_on_chip
 from tests.python.test_random_numbers import test_uniform_has_the_same_bits_everywhere
 from tests.python.test_scans import check_random_scan, pytest_generate_tests, scan_text
 from tests.python.test_scatters import SCATTERS, places, text_of
@@ -15,6 +16,11 @@ __all__ = ["pytest_generate_tests", "test_uniform_has_the_same_bits_everywhere"]
 
 def test_any_scan(path, seed):
     check_random_scan(seed, path)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_work_on_chip(path, name):
+    check_on_chip(name, path)
 
 
 @pytest.mark.parametrize("name", SCATTERS)
@@ -31,7 +37,9 @@ def test_a_sort(path, type_name, rows, length, first):
     check_sort(path, type_name, rows if path.hardware else 1, length if path.hardware else min(length, 5000), first)
 
 
-@pytest.mark.parametrize("name", ["running_sum", "recurrence", "neighbour_sum"])
+@pytest.mark.parametrize(
+    "name", ["running_sum", "recurrence", "neighbour_sum", "routing", "sparse_rows", "bodies", "sort"]
+)
 def test_the_bits_never_change(path, name):
     torch = pytest.importorskip("torch")
     length, runs = (1 << 22, 1000) if path.hardware else (1 << 10, 2)
@@ -40,6 +48,15 @@ def test_the_bits_never_change(path, name):
             "running_sum": [torch.randn(1, length + 1)],
             "recurrence": [torch.randn(1, length // 32, 32).bfloat16() + shift for shift in (4, 0)],
             "neighbour_sum": [torch.randn(99, 8), *torch.randint(99, (2, length // 16), dtype=torch.int32)],
+            "routing": [torch.randint(99, (length // 16,), dtype=torch.int32), torch.zeros(100, dtype=torch.int32)],
+            "sparse_rows": [
+                (torch.linspace(0, 1, 2001) ** 64 * length).int(),
+                torch.randint(2000, (length,), dtype=torch.int32),
+                torch.randn(length),
+                torch.randn(2000),
+            ],
+            "bodies": [torch.randn(length // 512, 3), torch.rand(length // 512)],
+            "sort": [torch.randn(length // 16).round()],
         }[name]
     kernel = path.kernel((ROOT / "bench" / "loops" / f"{name}.loom").read_text())
     first = kernel(*arguments)

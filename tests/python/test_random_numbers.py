@@ -6,6 +6,7 @@ import pytest
 import warploom
 from tests.support import assert_matches_interpreter
 from tests.support.paths import CPU, INTERPRETER, SM_90
+from tests.support.programs import philox
 
 DRAW = "kernel draw(seed: i64, first: i64) -> (y: f32[N]) {{ y[i] = {}(seed, first + i) }}"
 DROPOUT = """kernel dropout(x: bf16[R, C], seed: i64) -> (y: bf16[R, C]) {
@@ -16,18 +17,6 @@ DROPOUT = """kernel dropout(x: bf16[R, C], seed: i64) -> (y: bf16[R, C]) {
 
 def draw(path, function, seed, first, count):
     return path.call(path.kernel(DRAW.format(function)), seed, first, sizes={"N": count})
-
-
-def philox(seed, counter):
-    """Word `counter` of the stream, in Python's own integers."""
-    low = 2**32 - 1
-    block, key = counter % 2**64 // 4, [seed & low, seed >> 32 & low]
-    a, b, c, d = block & low, block >> 32, 0, 0
-    for _ in range(10):
-        first, second = 0xD2511F53 * a, 0xCD9E8D57 * c
-        a, b, c, d = second >> 32 ^ b ^ key[0], second & low, first >> 32 ^ d ^ key[1], first & low
-        key = [(key[0] + 0x9E3779B9) & low, (key[1] + 0xBB67AE85) & low]
-    return (a, b, c, d)[counter % 4]
 
 
 def test_the_first_block_is_the_published_one():

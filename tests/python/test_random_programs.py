@@ -9,6 +9,7 @@ import warploom
 from tests.support.compare import assert_close, assert_matches_interpreter, random_inputs, written_arrays
 from tests.support.paths import CPU, GFX942, INTERPRETER, Path, multiprocessors
 from tests.support.programs import Evaluator, shrink
+from tests.support.random_forms import FORMS, random_form
 from tests.support.random_programs import random_program
 
 SEEDS = 6  # for each path; no two paths get the same ones
@@ -68,6 +69,24 @@ def test_scans_and_scatters_among_other_loops(long):
     assert shared
 
 
+def check_random_form(path, name, seed):
+    """Every other one is scheduled as a large one would be."""
+    program = random_form(name, seed)
+    eager = {"scatter": "parallel"} | (
+        {"patch": "on", "balance": "on", "scan": "look_back"} if path.is_gpu else {"threads": 3}
+    )
+    path = path.with_settings(**eager) if seed % 2 == 0 else path
+    assert not difference(program, path), f"seed {seed} at {program.sizes}:\n{program}"
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_the_forms_with_schedules_of_their_own(name, long):
+    for seed in range(100 if long else 3):
+        path = [Path("sm_90"), GFX942, CPU, Path("sm_80"), Path("gfx1100")][seed % 5]
+        with multiprocessors(1):
+            check_random_form(path, name, seed)
+
+
 def is_valid(program):
     try:
         INTERPRETER.kernel(str(program))
@@ -78,7 +97,7 @@ def is_valid(program):
 
 def test_the_interpreter_matches_plain_python(long):
     for seed in range(2000 if long else 100):
-        program = random_program(seed)
+        program = random_program(seed) if seed % 4 else random_form(FORMS[seed // 4 % len(FORMS)], seed)
         kernel = INTERPRETER.kernel(str(program))
         inputs = random_inputs(kernel, program.sizes, seed, exact=True)
         expected = Evaluator(program, inputs)

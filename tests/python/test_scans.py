@@ -88,6 +88,21 @@ def test_a_running_reduction_on_the_cpu(name):
     assert "takes a reduction on from the one before" in kernel.explain(sizes={"P": 3, "T": 300})
 
 
+@pytest.mark.parametrize("name", SCANS)
+def test_threads_of_a_cpu_share_a_scan(name):
+    kernel = assert_matches_interpreter(scan_text(name, len(name) % 2 == 0), CPU.with_settings(threads=5), P=2, T=301)
+    assert "part on threads" in kernel.explain(sizes={"P": 2, "T": 301})
+
+
+def test_on_a_cpu_what_is_finite_in_order_stays_finite():
+    text = (
+        "kernel k(a: f32[T], x: f32[T]) -> (y: f32[T]) { var s: f32; for t in 0..T { s = a[t] * s + x[t]; y[t] = s } }"
+    )
+    a, x = np.full(400, 1e10, np.float32), np.zeros(400, np.float32)
+    x[-2] = 1
+    assert CPU.with_settings(threads=4).kernel(text)(a, x).tolist() == [0] * 398 + [1, 1e10]
+
+
 @pytest.mark.parametrize("path", [SM_90, GFX942], ids=str)
 def test_tiles_look_back_over_several_windows_on_one_multiprocessor(path):
     text = "kernel k(inout x: i32[T]) { for t in 1..T { x[t] += x[t - 1] } }"

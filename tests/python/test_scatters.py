@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import warploom
+from tests import ROOT
 from tests.support import assert_matches_interpreter
-from tests.support.paths import GFX942, SM_90
+from tests.support.paths import CPU, GFX942, SM_90, multiprocessors
 
 HEAD = "kernel k(x: f32[T, D], at: i32[T], to: i64[T], inout y: f32[N, D], inout n: i32[N]) -> (place: i32[T])"
 SCATTERS = {
@@ -107,3 +108,44 @@ def test_scheduled_code_serves_larger_sizes_too():
     x, y = np.ones((301, 12), np.float32), np.zeros((41, 12), np.float32)
     SM_90.kernel(tiles)(x, inputs["at"], inputs["to"], y, np.zeros(41, np.int32))
     assert y[:, 0].tolist() == np.bincount(inputs["at"], minlength=41).tolist()
+
+
+@pytest.mark.parametrize(("path", "keys"), [(SM_90, 5), (GFX942, 700)], ids=str)
+def test_ranks_look_back_on_one_multiprocessor(path, keys):
+    inputs = places(3, 9001, keys)
+    with multiprocessors(1):
+        for _ in range(2):
+            assert_matches_interpreter(text_of("counter"), path, inputs, exact=True, T=9001, N=keys, D=1)
+
+
+def test_ranks_of_many_tiles_go_by_a_scan():
+    tiles = SM_90.kernel(text_of("counter")).ir("tiles", sizes={"T": 1 << 22, "N": 40, "D": 2})
+    assert "_scan" in tiles
+    at, n = places(0, 8208, 40)["at"], np.zeros(40, np.int32)
+    place = SM_90.kernel(tiles)(
+        np.zeros((8208, 2), np.float32), at, at.astype(np.int64), np.zeros((40, 2), np.float32), n
+    )
+    assert place.tolist() == (2 * (at[:, None] == np.arange(40)).cumsum(0)[np.arange(8208), at]).tolist()
+
+
+def test_a_counting_sort_takes_six_launches():
+    text = (ROOT / "bench" / "loops" / "routing.loom").read_text()
+    assert SM_90.kernel(text).explain(sizes={"T": 1 << 17, "E": 128}).count(" blocks of ") == 6
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_threads_of_a_cpu_share_it(name):
+    keys = [7, 400, 9000][list(SCATTERS).index(name) % 3]
+    assert_matches_interpreter(
+        text_of(name), CPU.with_settings(threads=3), places(0, 1501, keys), exact=True, T=1501, N=keys, D=12
+    )
+
+
+@pytest.mark.parametrize(("threads", "keys"), [(1, 2), (3, 2), (3, 1 << 23)])
+def test_a_long_sum_on_a_cpu_does_not_drift(threads, keys):
+    kernel = CPU.with_settings(threads=threads).kernel(
+        "kernel k(x: f32[T], at: i32[T], inout y: f32[N]) { y[at[t]] += x[t] }"
+    )
+    y = np.zeros(keys, np.float32)
+    kernel(np.full(1 << 20, 0.1, np.float32), np.ones(1 << 20, np.int32), y)
+    assert y[:2].tolist() == [0, np.float32(0.1) * 2**20]

@@ -84,6 +84,19 @@ def test_sorts_among_other_work(path):
     assert not path.is_gpu or kernel.explain(sizes={"C": 100, "R": 3}).count("bitonic") == 2
 
 
+@pytest.mark.parametrize(("type_name", "rows"), [("f32", 1), ("i64", 2), ("u8", 1)])
+def test_threads_of_a_cpu_share_a_sort(type_name, rows):
+    kernel = check_sort(CPU.with_settings(threads=5), type_name, rows, 1003)
+    assert "part on threads" in kernel.explain(sizes={"R": rows, "C": 1003})
+
+
+@pytest.mark.parametrize("path", [SM_90, GFX942], ids=str)
+def test_keys_of_twenty_bits(path):
+    text = "kernel k(x: i32[N]) -> (y: i64[N]) { let order[k] = argsort(x[n] & 0xFFFFF for n); y[k] = order[k] }"
+    x = keys_of("i32", 1, 5001)[0]
+    assert np.array_equal(path.kernel(text)(x), np.argsort(x & 0xFFFFF, kind="stable"))
+
+
 def test_the_ir_reads_back_as_a_sort():
     sizes = {"R": 2, "C": 100}
     text = SM_90.kernel(SORT.format("f32", "C")).ir(sizes=sizes)

@@ -18,16 +18,16 @@ class Case:
     small: dict
 
 
-def read_cases():
+def read_cases(files):
     def sizes(pairs):
         return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", pairs)}
 
     pattern = r"^# sizes: ([^\n]*)\n# small: ([^\n]*)\n.*?^(kernel (\w+).*?^})"
-    found = [match for file in FILES for match in re.findall(pattern, file.read_text(), re.MULTILINE | re.DOTALL)]
+    found = [match for file in files for match in re.findall(pattern, file.read_text(), re.MULTILINE | re.DOTALL)]
     return {name: Case(text, sizes(large), sizes(small)) for large, small, text, name in found}
 
 
-CASES = read_cases()
+CASES = read_cases(FILES)
 
 
 def inputs_for(kernel, sizes):

@@ -44,6 +44,15 @@ class Let:
 
 
 @dataclass(frozen=True)
+class Order:
+    """The values of `c` in `0..extent`, in the order of their keys."""
+
+    name: str
+    key: str
+    extent: str
+
+
+@dataclass(frozen=True)
 class Loop:
     index: str
     begin: str
@@ -84,6 +93,8 @@ def lines_of(statement):
             return [f"var {statement}"]
         case Let(name, value):
             return [f"let {name} = {value}"]
+        case Order(name, key, extent):
+            return [f"let {name}[place] = argsort({key} for c in 0..{extent})"]
         case Assign(array, subscripts, symbol, value):
             return [f"{array}[{', '.join(subscripts)}] {symbol} {value}"]
         case Loop(index, begin, end, step, body, binding):
@@ -118,12 +129,25 @@ def accumulated_in(loop):
     return {name for name, symbol in updates if updates.count((name, symbol)) == len(re.findall(rf"\b{name}\[", text))}
 
 
+def philox(seed, counter):
+    """Word `counter` of the stream, in Python's own integers."""
+    low = 2**32 - 1
+    block, key = counter % 2**64 // 4, [seed & low, seed >> 32 & low]
+    a, b, c, d = block & low, block >> 32, 0, 0
+    for _ in range(10):
+        first, second = 0xD2511F53 * a, 0xCD9E8D57 * c
+        a, b, c, d = second >> 32 ^ b ^ key[0], second & low, first >> 32 ^ d ^ key[1], first & low
+        key = [(key[0] + 0x9E3779B9) & low, (key[1] + 0xBB67AE85) & low]
+    return (a, b, c, d)[counter % 4]
+
+
 class Evaluator:
     """The language's rules, written apart from the compiler's front end."""
 
     def __init__(self, program, inputs):
         self.types = {array.name: array.type for array in program.arrays}
         self.names = {"i32": int, "argmax": lambda values: int(np.argmax(list(values))), **program.sizes}
+        self.names["uniform"] = lambda seed, counter: (philox(seed, counter) >> 8) / 2**24
         self.shapes = {array.name: tuple(map(self.value, array.shape)) for array in program.arrays}
         for name, shape in self.shapes.items():
             self.names[name] = {key_of(i): int(inputs[name][i]) if name in inputs else 0 for i in np.ndindex(shape)}
@@ -144,6 +168,9 @@ class Evaluator:
             match statement:
                 case Let(name, value):
                     self.names[name] = self.value(value)
+                case Order(name, key, extent):
+                    keys = [eval(compiled(key), self.names | {"c": c}) for c in range(self.value(extent))]
+                    self.names[name] = sorted(range(len(keys)), key=keys.__getitem__)
                 case Branch(condition, then, otherwise):
                     self.run(then if self.value(condition) else otherwise)
                 case Loop():

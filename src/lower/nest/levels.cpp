@@ -107,9 +107,11 @@ class LevelLowering {
       if (const auto* decl = as<Decl>(stmt); decl != nullptr && decl->buffer.space == Space::registers) {
         place.registers[decl->buffer.name] = decl->buffer;
       }
-      Place inside = place;
-      inside.repeated = place.repeated || loop != nullptr;
-      for (Block* inner : blocks_of(stmt)) *inner = lower(*inner, inside);
+      for (Block* inner : blocks_of(stmt)) {
+        Place inside = place;
+        inside.repeated = place.repeated || loop != nullptr;
+        *inner = lower(*inner, std::move(inside));
+      }
       const auto* arrival = as<Arrival>(stmt);
       append(result, arrival != nullptr ? lower_arrival(*arrival, geometry_, names_) : Block{std::move(stmt)});
     }

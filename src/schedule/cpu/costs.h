@@ -7,6 +7,8 @@ namespace warploom {
 /// Less work than this, in scalar operations, is done before other threads could start on it.
 constexpr double least_shared_work = 100'000;
 
+constexpr int most_cpu_threads = 1024;
+
 /// The threads that a region may use.
 struct Team {
   int threads = 1;

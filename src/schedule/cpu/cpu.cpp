@@ -13,8 +13,6 @@
 namespace warploom {
 namespace {
 
-constexpr int most_threads = 1024;
-
 /// Bindings are for a GPU's levels. A CPU chooses its own.
 Block prepared(const Block& nest, const Facts& facts) {
   return rewrite(with_bounded_temporaries(nest, facts.ranges), [](Stmt stmt) -> Block {
@@ -50,7 +48,7 @@ Integers few_trips_in(const Block& nest, const Facts& facts, const Integers& val
 CpuSchedule choose_cpu(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings) {
   const Block loops = prepared(nest, facts);
   const Costs costs{facts, values};
-  const std::optional<int> stated = integer_setting(settings, "threads", 1, most_threads);
+  const std::optional<int> stated = integer_setting(settings, "threads", 1, most_cpu_threads);
   const Team team{stated.value_or(facts.target->multiprocessors), stated.has_value()};
   CpuSchedule schedule{.threads = team.threads};
   if (loops.size() == 1) schedule.product = choose_packed_product(loops.front(), costs, team, settings);

@@ -85,6 +85,7 @@ class CallEstimator {
       call_.floor = floor_of(counts, results, {}, target_);
       call_.regions.resize(regions_.size());
     }
+    sizes_ = values;
     walk_host(tiles.body, values);
     std::ranges::sort(call_.workspace, {},
                       [](const WorkspaceArray& array) { return std::pair(-array.bytes, array.name); });
@@ -110,7 +111,13 @@ class CallEstimator {
         values[loop->index->name] =
             evaluate(loop->begin, values).value_or(0) / 2 + evaluate(loop->end, values).value_or(0) / 2;
       }
-      for (const Block* inner : blocks_of(stmt)) walk_host(*inner, values);
+      for (const Block* inner : blocks_of(stmt)) {
+        const std::size_t known = call_.workspace.size();
+        walk_host(*inner, values);
+        const auto* branch = as<If>(stmt);
+        if (branch != nullptr && inner == &branch->otherwise && evaluate(branch->condition, sizes_) == 1)
+          call_.workspace.resize(known);
+      }
     }
   }
 
@@ -202,6 +209,7 @@ class CallEstimator {
   const Target& target_;
   std::map<std::string, Buffer> buffers_ = buffers_of(kernel_);
   KnownArrays arrays_;
+  Integers sizes_;
   CallEstimate call_;
 };
 

@@ -13,6 +13,7 @@
 #include "schedule/nest/chooser.h"
 #include "schedule/nest/explain.h"
 #include "schedule/nest/folding.h"
+#include "schedule/nest/uneven.h"
 #include "schedule/nest/windows.h"
 #include "schedule/settings.h"
 #include "schedule/sums.h"
@@ -36,7 +37,8 @@ NestWishes read_wishes(const Settings& settings, const Target& target) {
           integer_setting(settings, "unroll", 1, NestChooser::most_unroll),
           power_of_two("columns", target.max_block_threads),
           switch_setting(settings, "hold"),
-          switch_setting(settings, "stage")};
+          switch_setting(settings, "stage"),
+          switch_setting(settings, "balance")};
 }
 
 Mechanism read_mechanism(const Settings& settings) {
@@ -59,9 +61,15 @@ NestChooser::NestChooser(const Block& nest, const Facts& facts, const Integers& 
       wishes_(read_wishes(settings, target_)),
       names_(Kernel{.body = nest_}),
       draft_(nest_, schedule_, facts, names_),
-      costs_(draft_, values) {
+      costs_(draft_, with_typical_indices(nest_, values)) {
   schedule_.reduce = read_mechanism(settings);
   schedule_.deterministic = switch_setting(settings, "deterministic").value_or(true);
+  schedule_.on_chip = any_statement(nest,
+                                    [](const Stmt& stmt) {
+                                      const auto* decl = as<Decl>(stmt);
+                                      return decl != nullptr && decl->buffer.space == Space::shared;
+                                    }) &&
+                      std::ranges::none_of(nest, has_binding);
 }
 
 NestSchedule NestChooser::choose() {
@@ -121,6 +129,7 @@ std::int64_t NestChooser::store_closeness(const Block& body, const std::string& 
 }
 
 void NestChooser::choose_form() {
+  if (schedule_.on_chip) return choose_on_chip();
   if (!has_loop(domain_.body)) return wants_tiles() ? choose_tiles() : choose_pointwise();
   const NestCosts::Sharing by_lanes = costs_.best_sharing(domain_.body);
   if (by_lanes.loops.empty()) return choose_columns({});
@@ -131,6 +140,9 @@ void NestChooser::choose_form() {
   const bool starved = by_rows.loops.empty() &&
                        (points_ * target_.lanes < machine_threads() || schedule_.reduce != Mechanism::automatic);
   const bool closer = by_lanes.cost < costs_.along(domain_.body, domain_.indices.back().name);
+  const bool balances = wishes_.balance.value_or(points_ >= fewest_uneven_rows && !wishes_.split &&
+                                                 schedule_.reduce == Mechanism::automatic);
+  if (balances && has_uneven_rows(domain_, draft_.facts)) return choose_uneven_rows();
   return closer || starved || points_ == 1 ? choose_rows(by_lanes) : choose_columns(by_rows);
 }
 
@@ -228,7 +240,7 @@ void NestChooser::limit_blocks() {
   const std::int64_t most = schedule_.cluster ? most_blocks_along_y : most_blocks_along_x;
   if (!are_known(domain_.indices) || blocks_ > most / 4) schedule_.most_blocks = most;
   // Each block then has workspace of its own.
-  if (has_large_temporary(nest_))
+  if (has_large_temporary(nest_) && !schedule_.on_chip)
     schedule_.most_blocks = std::max<std::int64_t>(machine_threads() / 8 / schedule_.threads, 1);
 }
 

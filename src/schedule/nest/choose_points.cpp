@@ -14,7 +14,14 @@ void NestChooser::choose_pointwise() {
   if (domain_.indices.empty()) return decide("threads", 1, false, "there is no loop to share");
   const std::string& index = domain_.indices.back().name;
   const Block usual = usual_case(domain_.body, index, draft_.facts);
-  decide_vector(width_for({domain_.indices, usual}, target_.lanes), index);
+  int width = width_for({domain_.indices, usual}, target_.lanes);
+  // A chunk's gathers wait for each other, so while threads are idle each takes fewer.
+  const bool gathers = any_node(usual, [&](const Expr& node) {
+    return is_global_access(node, draft_.facts) &&
+           std::ranges::any_of(node->args, [&](const Expr& at) { return has_load(at) && mentions(at, index); });
+  });
+  while (gathers && width > 1 && points_ / width < machine_threads() / 2) width /= 2;
+  decide_vector(width, index);
   const std::int64_t chunks = divide_up(points_, schedule_.vector);
   schedule_.unroll = unroll_for(streams_of(without_global_updates(usual, draft_.facts), draft_.facts),
                                 chunks / machine_threads(), target_.vector_bytes * (schedule_.vector == 1 ? 2 : 1));

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "schedule/nest/chooser.h"
+#include "schedule/nest/uneven.h"
 #include "schedule/temporaries.h"
 
 namespace warploom {
@@ -78,6 +79,21 @@ void NestChooser::choose_rows(const NestCosts::Sharing& sharing) {
   decide_mechanism(sharing, true);
   blocks_ = divide_up(points_, schedule_.threads / schedule_.team);
   if (schedule_.threads == schedule_.team) choose_bins(trial.scattered, trips / schedule_.split);
+}
+
+void NestChooser::choose_uneven_rows() {
+  schedule_.form = Form::uneven;
+  // With few rows, a warp takes fewer of them.
+  schedule_.team = power_of_two_above(wishes_.team.value_or(std::max<std::int64_t>(machine_threads() / points_, 4)), 1,
+                                      target_.lanes);
+  schedule_.unroll = wishes_.unroll.value_or(long_row_unroll);
+  schedule_.threads = std::max(wishes_.threads.value_or(usual_threads / 2), target_.lanes);
+  schedule_.decisions.push_back(
+      {"balance", "on", "data decides the rows' lengths, so a whole warp takes each long one"});
+  decide("team", schedule_.team, wishes_.team.has_value(), "neighbouring threads share a short row");
+  decide("unroll", schedule_.unroll, wishes_.unroll.has_value(), "a short row has so many terms for each, at most");
+  decide("threads", schedule_.threads, wishes_.threads.has_value(), "a block holds several warps");
+  blocks_ = divide_up(points_, schedule_.threads / schedule_.team);
 }
 
 void NestChooser::choose_bins(const std::map<std::string, Op>& scattered, std::int64_t updates) {

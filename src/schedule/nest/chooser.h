@@ -8,7 +8,7 @@ namespace warploom {
 /// What `--set` says about nests.
 struct NestWishes {
   std::optional<int> threads, team, split, vector, unroll, columns;
-  std::optional<bool> hold, stage;
+  std::optional<bool> hold, stage, balance;
 };
 
 /// The cost model of nests. It picks the form, and then that form's numbers, giving a reason for each.
@@ -27,6 +27,7 @@ class NestChooser {
   static constexpr int held_bytes = 128;  ///< Of a row, in one thread's registers.
   static constexpr int fewest_chunks_beside_ends = 12;
   static constexpr int shortest_tile_side = 16;
+  static constexpr int fewest_uneven_rows = 1024;
 
   static int power_of_two_above(std::int64_t value, int least, int most);
   /// The threads that keep every multiprocessor busy.
@@ -74,6 +75,9 @@ class NestChooser {
   void choose_bins(const std::map<std::string, Op>& scattered, std::int64_t updates);
   int team_for(std::int64_t chunks, int each, int least, int most) const;
   void try_to_hold(std::int64_t chunks, int chunk_bytes, int least_team, bool clusters);
+  /// A team for each point, whose arrays are in shared memory.
+  void choose_on_chip();
+  void choose_uneven_rows();
   bool is_cluster_size(int blocks) const;
   void stream_rows(const Domain& longest, std::int64_t chunks, int least_team, bool splits, bool clusters);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 #include "analysis/loop_forms.h"
 #include "common/facts.h"
@@ -161,8 +162,12 @@ int NestCosts::chunk_width(const Block& body, const std::string& index) const {
 
 int NestCosts::jammed_width(const Domain& domain) const {
   const Index& last = domain.indices.back();
-  std::set<std::string> varying = effects_of(domain.body).writes;
-  varying.insert(last.name);
+  std::set<std::string> varying = {last.name};
+  visit(domain.body, [&](const Stmt& stmt) {
+    if (const auto* store = as<Store>(stmt)) varying.insert(store->target->name);
+    if (as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name != "report_fault")
+      varying.merge(effects_of(stmt).writes);
+  });
   if (!keeps_in_step(domain.body, varying)) return 1;
   std::vector<Expr> contiguous;
   int width = 0;
@@ -182,6 +187,16 @@ int NestCosts::jammed_width(const Domain& domain) const {
   const std::int64_t multiple = range_of(last.extent, draft_.facts.ranges).multiple;
   while (width > 1 && (multiple % width != 0 || !std::ranges::all_of(contiguous, aligned))) width /= 2;
   return std::max(width, 1);
+}
+
+Integers with_typical_indices(const Block& block, Integers values) {
+  visit(block, [&](const Stmt& stmt) {
+    const auto* loop = as<For>(stmt);
+    const auto begin = loop != nullptr ? evaluate(loop->begin, values) : std::nullopt;
+    const auto end = begin ? evaluate(loop->end, values) : std::nullopt;
+    if (end) values.try_emplace(loop->index->name, std::midpoint(*begin, *end));
+  });
+  return values;
 }
 
 double work_in(const Block& block, const Integers& values) {

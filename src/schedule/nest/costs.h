@@ -7,7 +7,7 @@ namespace warploom {
 /// What the cost model sees of a nest's loops and accesses, for one call's sizes.
 class NestCosts {
  public:
-  NestCosts(const Draft& draft, const Integers& values) : draft_(draft), values_(values) {}
+  NestCosts(const Draft& draft, Integers values) : draft_(draft), values_(std::move(values)) {}
 
   std::int64_t count(const Expr& extent) const;
   std::int64_t count(const std::vector<Index>& indices) const;
@@ -38,9 +38,11 @@ class NestCosts {
   double own_cost(const Stmt& stmt, const std::string& index) const;
 
   const Draft& draft_;
-  const Integers& values_;
+  Integers values_;
 };
 
+/// Adds a typical value for the index of each loop in the block, for estimates only.
+Integers with_typical_indices(const Block& block, Integers values);
 /// An estimate of the statements that the block runs.
 double work_in(const Block& block, const Integers& values);
 

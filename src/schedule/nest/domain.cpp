@@ -7,6 +7,43 @@
 namespace warploom {
 namespace {
 
+/// An integer expression multiplied out: the coefficient of each product of variables.
+using Polynomial = std::map<std::multiset<std::string>, std::int64_t>;
+
+/// Absent if it has anything but variables, small constants, sums and a few products.
+std::optional<Polynomial> multiplied_out(const Expr& expr) {
+  constexpr std::int64_t most = 1 << 30;
+  constexpr std::size_t most_terms = 16;
+  if (const auto value = as_integer(expr)) return Polynomial{{{}, *value}};
+  if (expr->op == Op::variable && expr->type == Type::i64) return Polynomial{{{expr->name}, 1}};
+  if (expr->op != Op::add && expr->op != Op::sub && expr->op != Op::mul) return std::nullopt;
+  const auto a = multiplied_out(expr->args[0]);
+  const auto b = multiplied_out(expr->args[1]);
+  const auto is_modest = [](const std::optional<Polynomial>& terms) {
+    return terms && terms->size() <= most_terms &&
+           std::ranges::all_of(*terms, [](const auto& term) { return -most < term.second && term.second < most; });
+  };
+  if (!is_modest(a) || !is_modest(b)) return std::nullopt;
+  Polynomial result = expr->op == Op::mul ? Polynomial() : *a;
+  for (const auto& [factors, scale] : *b) {
+    if (expr->op != Op::mul) result[factors] += expr->op == Op::add ? scale : -scale;
+    for (auto other = a->begin(); expr->op == Op::mul && other != a->end(); ++other) {
+      std::multiset<std::string> product = factors;
+      product.insert(other->first.begin(), other->first.end());
+      result[product] += scale * other->second;
+    }
+  }
+  std::erase_if(result, [](const auto& term) { return term.second == 0; });
+  return result;
+}
+
+/// Whether the counter of a random number stays the same when the two indices are merged.
+bool counts_as_one(const Expr& counter, const Index& slow, const Index& fast) {
+  const Expr merged = variable(slow.name) * fast.extent + variable(fast.name);
+  const auto change = multiplied_out(counter - substitute(counter, {{slow.name, 0}, {fast.name, merged}}));
+  return change && change->empty();
+}
+
 bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const Facts& facts) {
   bool dense = true;
   visit_expressions(body, [&](const Expr& node) {
@@ -15,7 +52,10 @@ bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const 
     const Expr inner = stride_along(node, fast.name, facts);
     dense = dense && outer && inner && same_product(outer, inner * fast.extent);
   });
-  const auto blank = [&](const Expr& node) { return is_global_access(node, facts) ? variable("", node->type) : node; };
+  const auto blank = [&](const Expr& node) {
+    if (node->op == Op::philox && counts_as_one(node->args[1], slow, fast)) return node->args[0];
+    return is_global_access(node, facts) ? variable("", node->type) : node;
+  };
   const Block rest = map_expressions(body, [&](const Expr& expr) { return rewrite(expr, blank); });
   return dense && !mentions(rest, slow.name) && !mentions(rest, fast.name);
 }
@@ -101,11 +141,14 @@ std::vector<const For*> outer_loops(const Block& nest, const Draft& draft) {
   return loops;
 }
 
-std::vector<const For*> collapsible_loops(const For& loop, const Ranges& ranges) {
+std::vector<const For*> collapsible_loops(const For& loop, const Draft& draft) {
+  const Ranges& ranges = draft.facts.ranges;
   std::vector<const For*> loops = {&loop};
   if (loop.kind != LoopKind::map && !only_updates_totals(loop)) return loops;
   for (const For* inner = only_loop(loop.body); inner != nullptr; inner = only_loop(inner->body)) {
     if (inner->kind != loop.kind || bounds_load(loop) || !has_bound(*inner, loops, ranges)) break;
+    // On chip, dividing by an extent that is no constant would cost more than an iteration does.
+    if (draft.schedule.on_chip && !as_integer(trip_count(*inner, ranges))) break;
     loops.push_back(inner);
   }
   return loops;
@@ -139,7 +182,7 @@ Domain outer_domain(const Block& nest, Level team, const Draft& draft) {
 }
 
 Domain inner_domain(const For& loop, const Draft& draft) {
-  Domain domain = domain_of(collapsible_loops(loop, draft.facts.ranges), draft.facts.ranges);
+  Domain domain = domain_of(collapsible_loops(loop, draft), draft.facts.ranges);
   const auto contiguous = [&](const Index& index) {
     int count = 0;
     visit_expressions(domain.body, [&](const Expr& node) {

@@ -14,7 +14,7 @@ struct Domain {
 /// The leading map loops of a nest whose extents the host can bound.
 std::vector<const For*> outer_loops(const Block& nest, const Draft& draft);
 /// The loop, and those perfectly nested in it that can be shared out together with it.
-std::vector<const For*> collapsible_loops(const For& loop, const Ranges& ranges);
+std::vector<const For*> collapsible_loops(const For& loop, const Draft& draft);
 
 /// Counts each index from 0. A loop whose extent depends on another gets its largest extent, and a guard.
 Domain domain_of(const std::vector<const For*>& loops, const Ranges& ranges);

@@ -11,6 +11,7 @@ namespace warploom {
 namespace {
 
 Decision as_point(const For& loop, std::size_t from_fastest, const NestSchedule& schedule) {
+  if (schedule.form == Form::uneven) return placed(loop, "grid, block.x", "a map: a team takes each iteration");
   if (schedule.form == Form::rows) {
     return placed(loop, schedule.threads > schedule.team ? "grid, block.y" : "grid",
                   "a map: a team takes each iteration");
@@ -31,7 +32,7 @@ void explain_inner(const Block& block, const Draft& draft, std::vector<Decision>
   for (const Stmt& stmt : block) {
     const auto* loop = as<For>(stmt);
     if (loop != nullptr && loop->level != Level::none && schedule.form != Form::bound) {
-      const std::vector<const For*> together = collapsible_loops(*loop, draft.facts.ranges);
+      const std::vector<const For*> together = collapsible_loops(*loop, draft);
       for (const For* shared : together) {
         lines.push_back(placed(*shared, team_place(schedule),
                                fmt::format("a {}, shared by each point's team", spelling(shared->kind))));
@@ -41,6 +42,8 @@ void explain_inner(const Block& block, const Draft& draft, std::vector<Decision>
     }
     if (loop != nullptr && loop->level != Level::none) {
       lines.push_back(placed(*loop, std::string(spelling(loop->level)), "as bound"));
+    } else if (loop != nullptr && schedule.form == Form::uneven) {
+      lines.push_back(placed(*loop, "block.x", "a reduction, shared by a team, or by its warp if it is long"));
     } else if (loop != nullptr) {
       lines.push_back(placed(*loop, "in order", obstacle_to_sharing(*loop, schedule).value_or(not_worth_sharing)));
     }

@@ -6,6 +6,7 @@
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/bins.h"
 #include "schedule/nest/room.h"
+#include "schedule/nest/uneven.h"
 #include "schedule/precision.h"
 #include "schedule/sums.h"
 
@@ -14,7 +15,7 @@ namespace warploom {
 std::string details_of(const NestSchedule& schedule) {
   const NestSchedule& s = schedule;
   return fmt::format("{} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins,
-                     std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.columns,
+                     std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.on_chip, s.columns,
                                 static_cast<int>(s.reduce), s.deterministic, s.long_sums, s.small, s.most_blocks));
 }
 
@@ -45,6 +46,7 @@ Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& f
   switch (schedule.form) {
     case Form::points: build_points(body, draft); break;
     case Form::rows: build_rows(body, draft); break;
+    case Form::uneven: build_uneven_rows(body, draft); break;
     case Form::tiles: build_tiles(body, draft); break;
     case Form::bound: build_bound(body, draft); break;
   }

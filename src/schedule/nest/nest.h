@@ -9,6 +9,7 @@ namespace warploom {
 enum class Form : std::uint8_t {
   points,  ///< Neighbouring lanes take neighbouring points. A team along `block.y` may share the inner loops.
   rows,    ///< A team of neighbouring lanes takes each point, and shares its inner loops.
+  uneven,  ///< As `rows`, but the warp takes over each point whose loops data makes long.
   tiles,   ///< A block takes a tile of points, and stages in shared memory what it reads across or with a halo.
   bound,   ///< As the user's bindings say.
 };
@@ -19,16 +20,17 @@ enum class Mechanism : std::uint8_t { automatic, shuffles, tree, atomics };
 /// Every choice for a loop nest that is not a matrix product, on a GPU.
 struct NestSchedule {
   Form form = Form::points;
-  std::vector<std::size_t> order;   ///< The outer map loops by their depth, slowest first.
-  std::set<int> shared;             ///< The inner loops that a team shares, by their place in the text.
-  int threads = 1;                  ///< In a block.
-  int team = 1;                     ///< Threads of a block that take one point.
-  int split = 1;                    ///< Blocks that take one point.
-  bool cluster = false;             ///< Those blocks form a cluster; otherwise the last to arrive finishes the point.
-  int vector = 1;                   ///< Neighbouring iterations in a *chunk*, which one access moves.
-  int unroll = 1;                   ///< Chunks that a thread loads before it uses the first.
-  bool hold = false;                ///< Those chunks are all of its row, and stay in registers from loop to loop.
-  int columns = 1;                  ///< Of a tile.
+  std::vector<std::size_t> order;  ///< The outer map loops by their depth, slowest first.
+  std::set<int> shared;            ///< The inner loops that a team shares, by their place in the text.
+  int threads = 1;                 ///< In a block.
+  int team = 1;                    ///< Threads of a block that take one point.
+  int split = 1;                   ///< Blocks that take one point.
+  bool cluster = false;            ///< Those blocks form a cluster; otherwise the last to arrive finishes the point.
+  int vector = 1;                  ///< Neighbouring iterations in a *chunk*, which one access moves.
+  int unroll = 1;                  ///< Chunks that a thread loads before it uses the first.
+  bool hold = false;               ///< Those chunks are all of its row, and stay in registers from loop to loop.
+  bool on_chip = false;  ///< Of `rows`: a point's arrays are in shared memory, and its team shares every parallel loop.
+  int columns = 1;       ///< Of a tile.
   std::map<std::string, int> bins;  ///< Small results of scatters that a block gathers first, and the room for each.
   Mechanism reduce = Mechanism::automatic;
   bool deterministic = true;

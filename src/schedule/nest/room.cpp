@@ -11,7 +11,8 @@ Expr blocks_in(const Launch& launch) { return cast(Type::i64, launch.grid[0]) * 
 /// Gives each team of a block its own copy of each shared temporary: in shared memory if it fits, else in workspace.
 class SharedPlacer {
  public:
-  explicit SharedPlacer(Draft& draft) : draft_(draft), room_(draft.target().shared_bytes / 4) {}
+  explicit SharedPlacer(Draft& draft)
+      : draft_(draft), room_(draft.target().shared_bytes / (draft.schedule.on_chip ? 1 : 4)) {}
 
   Block place(Block block, const Owner& team) {
     for (std::size_t position = 0; position < block.size();) {

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "schedule/nest/arrival.h"
@@ -36,7 +37,14 @@ class RowWriter {
     const Domain domain = inner_domain(loop, draft_);
     const bool is_leaf = !has_loop(domain.body);
     const Chunks chunks = without_ends(cut_into_chunks(domain, is_leaf ? draft_.schedule.vector : 1, draft_), draft_);
-    return {share_chunks(loop, chunks, is_leaf ? draft_.schedule.unroll : 1, draft_,
+    int unroll = is_leaf ? draft_.schedule.unroll : 1;
+    if (draft_.schedule.on_chip) {
+      const std::int64_t trips = range_of(chunks.count, draft_.facts.ranges).high;
+      const std::vector<Stream> streams = streams_of(domain.body, draft_.facts);
+      const bool waits = !std::ranges::all_of(streams, &Stream::stored);
+      unroll = static_cast<int>(waits ? std::clamp<std::int64_t>(trips / draft_.schedule.team, 1, unroll) : 1);
+    }
+    return {share_chunks(loop, chunks, unroll, draft_,
                          [&](const Strip& strip) { return run_strip(domain.body, strip, draft_); })};
   }
 
@@ -73,6 +81,39 @@ class RowWriter {
   Expr row_index_;
 };
 
+/// Reads before a map of one store what each iteration would read again, since the compiler cannot tell that no store
+/// changes it.
+Block with_steady_loads_hoisted(Stmt stmt, Draft& draft) {
+  auto* loop = as<For>(stmt);
+  auto* store = loop != nullptr && loop->body.size() == 1 ? as<Store>(loop->body[0]) : nullptr;
+  if (store == nullptr || loop->kind != LoopKind::map || loop->level != Level::none) return {std::move(stmt)};
+  Block result;
+  visit_certain(Expr(store->value), [&](const Expr& node) {
+    if (node->op != Op::load || node->name != store->target->name || mentions(node, loop->index->name)) return;
+    const Expr value = draft.fresh(node->name + "_read", node->type);
+    result.push_back(let(value, node));
+    store->value = rewrite(store->value, [&](const Expr& each) { return each == node ? value : each; });
+  });
+  if (result.empty()) return {std::move(stmt)};
+  const Expr has_trips = less(0, trip_count(*loop, draft.facts.ranges));
+  result.push_back(std::move(stmt));
+  return {{If{has_trips, std::move(result), {}}}};
+}
+
+/// Puts the point's arrays in shared memory, with rows of an odd number of words: a column then meets every bank.
+Block with_arrays_on_chip(Block body, Draft& draft) {
+  for (Stmt& stmt : body) {
+    auto* decl = as<Decl>(stmt);
+    if (decl == nullptr || decl->buffer.shape.empty()) continue;
+    Buffer& buffer = decl->buffer;
+    buffer.space = Space::shared;
+    const auto columns = as_integer(buffer.shape.back());
+    const int in_a_word = std::max(draft.target().bank_bytes / bytes_of(buffer.type), 1);
+    if (columns && buffer.shape.size() > 1) buffer.shape.back() = (divide_up(*columns, in_a_word) | 1) * in_a_word;
+  }
+  return rewrite(body, [&](Stmt stmt) { return with_steady_loads_hoisted(std::move(stmt), draft); });
+}
+
 }  // namespace
 
 void build_rows(const Block& nest, Draft& draft) {
@@ -82,7 +123,8 @@ void build_rows(const Block& nest, Draft& draft) {
   draft.launch.cluster = schedule.cluster ? schedule.split : 1;
   draft.launch.grid.at(schedule.cluster ? 0 : 1) = schedule.split;
 
-  const Domain domain = outer_domain(nest, Level::block_x, draft);
+  Domain domain = outer_domain(nest, Level::block_x, draft);
+  if (schedule.on_chip) domain.body = with_arrays_on_chip(std::move(domain.body), draft);
   Block body = fold(domain.body, {Level::block_x}, draft, schedule.cluster ? Level::grid_x : Level::none).body;
   if (schedule.split > 1 && !schedule.cluster) body = ready_to_split(body, draft.facts).value();
   body = RowWriter(body, draft).share(body);

@@ -1,6 +1,7 @@
 #include "schedule/nest/streams.h"
 
 #include <algorithm>
+#include <array>
 
 #include "analysis/loop_forms.h"
 #include "schedule/nest/domain.h"
@@ -58,6 +59,11 @@ void visit_certain(const Expr& expr, const std::function<void(const Expr&)>& vis
     visit_certain(arg, visitor);
     if (lazy) break;
   }
+}
+
+bool may_branch(const Expr& node) {
+  constexpr std::array ops = {Op::sin, Op::cos, Op::pow, Op::log1p, Op::expm1, Op::tanh, Op::sqrt, Op::div};
+  return is_float(node->type) && std::ranges::count(ops, node->op) > 0;
 }
 
 bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effects& effects, const Facts& facts) {

@@ -20,6 +20,8 @@ Block with_loads_unconditional(const Block& nest, const Facts& facts);
 
 /// Whether the expression has one value all through a body with these definitions and effects.
 bool is_steady(const Expr& expr, const std::set<std::string>& locals, const Effects& effects, const Facts& facts);
+/// Whether the node is a function with a branch inside, which the vendor's compiler computes each time it is written.
+bool may_branch(const Expr& node);
 /// Visits the parts that are evaluated whatever the conditions in `expr` say.
 void visit_certain(const Expr& expr, const std::function<void(const Expr&)>& visitor);
 

@@ -57,6 +57,7 @@ class StripWriter {
     }
     Block work = std::move(late);
     append(work, strip_.width == 1 ? with_scalars_fetched(body) : run_chunk(body));
+    if (strip_.width == 1 && strip_.count > 1 && held == nullptr) edges = take_gathers(work, code.loads);
     if (strip_.count == 1 && held == nullptr) {
       append(wide, std::move(edges));
       append(wide, std::move(work));
@@ -218,6 +219,97 @@ class StripWriter {
     return body;
   }
 
+  /// Takes out of the body the loads whose places have just been fetched, so that those of all chunks are on their way
+  /// together. The report of a place that is out of bounds stays, since it would hold back the loads behind it.
+  Block take_gathers(Block& body, Block& declarations) {
+    std::set<std::string> fetched;
+    for (const Fetched& each : loads_) fetched.insert(each.words);
+    std::set<std::string> changing = definitions_in(body);
+    changing.merge(effects_of(body).writes);
+    std::vector<Expr> found;
+    const auto find = [&](const Expr& node) {
+      const bool is_checked =
+          node->op == Op::select && contains(node->args[2], [](const Expr& part) { return part->op == Op::call; });
+      const Expr element = is_checked ? unwidened(node->args[1]) : node;
+      const auto moves = [&](const Expr& part) { return part->op == Op::call || changing.contains(part->name); };
+      if (element->op == Op::load && facts_.buffers.contains(element->name) && mentions_any(element, fetched) &&
+          !contains(element, moves) && !(is_checked && contains(node->args[0], moves)) &&
+          std::ranges::count(found, node) == 0) {
+        found.push_back(node);
+      }
+    };
+    for (const Stmt& stmt : body) {
+      if (const auto* store = as<Store>(stmt)) visit_certain(store->value, find);
+      if (const auto* value = as<Let>(stmt)) visit_certain(value->value, find);
+    }
+    Block gathers;
+    for (const Expr& gather : found) {
+      const bool is_checked = gather->op == Op::select;
+      const Expr element = is_checked ? unwidened(gather->args[1]) : gather;
+      const Expr own = load(draft_.names.fresh(element->name + "_gathered"), element->type, {strip_.slot});
+      declarations.push_back(declare(own->name, own->type, {strip_.count}));
+      gathers.push_back(assign(own, is_checked ? select(gather->args[0], element, constant(own->type, 0)) : element));
+      body = with_load_replaced(body, element, own);
+    }
+    return gathers;
+  }
+
+  /// Takes out of its condition a division by what is the same all through a chunk. The compiler then finds the
+  /// reciprocal once, which it does not under a branch.
+  Block with_quotients_unconditional(const Block& body) {
+    std::set<std::string> varying = definitions_in(body);
+    varying.insert({strip_.index, strip_.element->name});
+    const auto is_unsafe = [&](const Expr& node) {
+      return node->op == Op::call || (node->op == Op::load && node->args != std::vector{strip_.element});
+    };
+    Block result;
+    for (Stmt stmt : body) {
+      const auto name_quotient = [&](const Expr& node) {
+        if (node->op != Op::div || node->args[1]->op == Op::constant || mentions_any(node->args[1], varying) ||
+            contains(node, is_unsafe)) {
+          return node;
+        }
+        const Expr name = draft_.fresh("quotient", node->type);
+        result.push_back(let(name, node));
+        return name;
+      };
+      if (auto* store = as<Store>(stmt)) {
+        store->value = rewrite(store->value, [&](const Expr& node) {
+          if (node->op != Op::select) return node;
+          return with_args(
+              node, {node->args[0], rewrite(node->args[1], name_quotient), rewrite(node->args[2], name_quotient)});
+        });
+      }
+      result.push_back(std::move(stmt));
+    }
+    return result;
+  }
+
+  /// Takes out of the body the functions that have one value all through a chunk, and returns their lets.
+  Block take_steady_functions(Block& body) {
+    std::set<std::string> varying = definitions_in(body);
+    varying.insert({strip_.index, strip_.element->name});
+    const Effects effects = effects_of(body);
+    std::vector<Expr> found;
+    for (const Stmt& stmt : body) {
+      for (const Expr* expr : expressions_of(stmt)) {
+        visit_certain(*expr, [&](const Expr& node) {
+          if (may_branch(node) && node->op != Op::div && is_steady(node, varying, effects, facts_))
+            found.push_back(node);
+        });
+      }
+    }
+    Block lets;
+    for (const Expr& function : found) {
+      if (!any_node(body, [&](const Expr& node) { return node == function; })) continue;
+      const Expr name = draft_.fresh(std::string(name_of(function->op)) + "_value", function->type);
+      lets.push_back(let(name, function));
+      for (Stmt& stmt : body)
+        rewrite_expressions(stmt, [&](const Expr& node) { return node == function ? name : node; });
+    }
+    return lets;
+  }
+
   Block run_chunk(Block body) {
     Block result;
     for (const Fetched& fetched : loads_) {
@@ -233,10 +325,12 @@ class StripWriter {
       }
       body = with_load_replaced(body, fetched.element, load(name, type, {strip_.element}));
     }
+    if (facts_.approximate) body = with_quotients_unconditional(body);
     Block whole;
     Block after;
     Block collecting = body;
     for (const Expr& element : stores_) collect(element, collecting, whole, after);
+    append(whole, take_steady_functions(collecting));
     whole.push_back(each_element(collecting));
     append(whole, after);
     result.push_back({If{is_whole(), whole, {each_element(guarded(is_inside(), body))}}});

@@ -95,6 +95,19 @@ bool skips_no_more_tiles(const Stmt& nest, const Integers& values) {
          std::ranges::none_of(product->depth, is_long_and_masked);
 }
 
+/// A weighted sum of gathered rows does not, and so keeps its checks in its own launch.
+bool gains_by_tiles(const Block& nest, const Facts& facts) {
+  const std::optional<Graph> graph = lift(nest, facts.buffers, facts.ranges);
+  if (!graph || graph->nodes.size() != 1) return graph.has_value();
+  const std::optional<LoneProduct> product = lone_product_in(nest[0]);
+  if (product && !product->rows.empty() && !product->columns.empty()) return true;
+  return contains(graph->nodes.begin()->second.body, [](const Expr& node) {
+    const auto is_narrow_read = [](const Expr& part) { return part->op == Op::load && is_narrow(part->type); };
+    return node->op == Op::mul && is_float(node->type) && contains(node->args[0], is_narrow_read) &&
+           contains(node->args[1], is_narrow_read);
+  });
+}
+
 /// A nest that cannot be lifted as it is may be without its reports, or with a loop over rounds for each product.
 std::optional<Block> as_liftable_nests(const Stmt& nest, const Facts& facts, Names& names) {
   const auto lifts = [&](const Block& block) { return lift(block, facts.buffers, facts.ranges).has_value(); };
@@ -102,7 +115,7 @@ std::optional<Block> as_liftable_nests(const Stmt& nest, const Facts& facts, Nam
   Names trial = names;
   const Block quiet = without_reports({nest});
   std::optional<Block> nests = as<For>(quiet[0])->body.size() > 1 ? split_rounds(quiet[0], trial) : std::nullopt;
-  if (!nests && has_reports(nest) && !lifts({nest}) && lifts(quiet)) nests = quiet;
+  if (!nests && has_reports(nest) && !lifts({nest}) && gains_by_tiles(quiet, facts)) nests = quiet;
   std::optional<Block> checks = nests ? checks_of(nest, facts, trial) : std::nullopt;
   if (!checks) return std::nullopt;
   append(*checks, std::move(*nests));

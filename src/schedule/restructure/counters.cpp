@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <bit>
 
 #include "analysis/dependence.h"
+#include "common/facts.h"
 #include "schedule/restructure/events.h"
 #include "schedule/restructure/passes.h"
+#include "schedule/sort/sort.h"
 
 namespace warploom {
 namespace {
@@ -64,30 +67,49 @@ class CounterReader {
   bool is_updated_ = false;
 };
 
+/// Where the keys are few enough for one digit of a radix sort, its counts give the ranks.
+void rank_directly(const Events& events, const std::string& ranks, Restructuring& context, Block& host) {
+  const std::int64_t limit = std::int64_t{1} << std::bit_width(std::uint64_t(*context.value_of(events.key_count())));
+  host.push_back(require_of_sizes(both(less(events.key_count(), limit), less(events.count(), small_limit))));
+  const Expr event = context.fresh("event");
+  const Substitution indices = events.of_number(event);
+  const Expr key = select(events.condition, events.key_number(), events.key_count());
+  const Sort sort = {.index = event,
+                     .extent = events.count(),
+                     .key = simplify(binary(Op::bit_and, cast(Type::i32, substitute(key, indices)), limit - 1)),
+                     .target = load(ranks, Type::i32, {event})};
+  host.push_back(rank_by_counting({sort, substitute(events.reports, indices)}, context.names));
+}
+
+void rank_by_sorting(const Events& events, const std::string& ranks, Restructuring& context, Block& host) {
+  const SortedEvents sorted(events, context, host);
+  const Expr position = context.fresh("position");
+  const Expr key = context.fresh("key");
+  Block body = {let(key, sorted.key_at(position))};
+  const Expr rank = position - sorted.count_below(key, body);
+  body.push_back(assign(load(ranks, Type::i32, {sorted.event_at(position)}), rank));
+  host.push_back(map_over(position, events.count(), body));
+}
+
 std::optional<Block> rank_counter(const Stmt& nest, const std::string& counter, Restructuring& context) {
   const auto events = events_of(nest, counter, context);
   if (!events || !events->rows.empty() || events->store.combine != Op::add || !as_integer(events->store.value))
     return std::nullopt;
   const Store& update = events->store;
+  const std::int64_t keys = *context.value_of(events->key_count());
   Block host;
-  const std::string seen = context.add_workspace(counter + "_seen", update.target->type, {events->count()}, host);
+  const std::string ranks = context.add_workspace(counter + "_ranks", Type::i32, {events->count()}, host);
+  const Expr rank = cast(update.target->type, load(ranks, Type::i32, {events->number()}));
   Block rest = {events->nest};
-  if (!CounterReader(*events, load(seen, update.target->type, {events->number()})).replace(rest) ||
-      !mentions(rest, seen))
+  if (!CounterReader(*events, update.target + rank * update.value).replace(rest) || !mentions(rest, ranks))
     return std::nullopt;
+  if (keys < std::int64_t{1} << most_digit_bits) {
+    rank_directly(*events, ranks, context, host);
+  } else {
+    rank_by_sorting(*events, ranks, context, host);
+  }
 
-  const SortedEvents sorted(*events, context, host);
-  const Expr position = context.fresh("position");
-  const Expr key = context.fresh("key");
-  Block body;
-  const Expr rank = cast(update.target->type, position - sorted.count_below(key, body));
-  body.push_back(assign(load(seen, update.target->type, {sorted.event_at(position)}),
-                        events->target_of(key) + rank * update.value));
-  body = guarded(less(key, events->key_count()), body);
-  body.insert(body.begin(), let(key, sorted.key_at(position)));
-  host.push_back(map_over(position, events->count(), body));
-
-  // Nothing reads the counter now, so its updates can go apart, in any order.
+  // The rest reads only what the counter held at the start, so its updates can follow, in any order.
   Block others = without_stores(rest, [&](const Store& store) { return store.target->name == counter; });
   append(others, over_all(events->indices, guarded(events->condition, {{update}})));
   mark_loops(others, context.facts.premises);
@@ -108,6 +130,7 @@ std::optional<Block> rank_some_counter(const Stmt& nest, Restructuring& context)
 }  // namespace
 
 Block rank_counters(Block host, Restructuring& context) {
+  if (!is_gpu(*context.facts.target)) return host;
   const auto find = [&](const Block& block, std::size_t position, const std::vector<const For*>& maps) {
     const Stmt& loop = block[position];
     const auto counts = [](const Stmt& stmt) {

@@ -6,12 +6,14 @@
 #include "common/facts.h"
 #include "ir/sorts.h"
 #include "schedule/nest/domain.h"
+#include "schedule/nest/streams.h"
 #include "schedule/settings.h"
 
 namespace warploom {
 namespace {
 
 constexpr double fewest_events = 64;  ///< Fewer take less time in order than the launches that would share them.
+constexpr double fewest_events_on_a_cpu = 1024;
 
 Expr flat_number(const std::vector<Expr>& digits, const std::vector<Expr>& extents) {
   Expr number = constant(Type::i64, 0);
@@ -247,6 +249,31 @@ Expr SortedEvents::count_below(const Expr& key_number, Block& block) const {
   return below;
 }
 
+Expr with_rows_read(const Expr& term, const std::vector<Index>& indices, Restructuring& context, Block& lets) {
+  std::set<std::string> rows;
+  for (const Index& row : indices) rows.insert(row.name);
+  Expr result = term;
+  visit_certain(term, [&](const Expr& node) {
+    if (node->op != Op::select || node->args[1]->op != Op::load || mentions_any(node->args[0], rows)) return;
+    const Expr& element = node->args[1];
+    const auto buffer = context.facts.buffers.find(element->name);
+    if (buffer == context.facts.buffers.end() || !mentions_any(element, rows)) return;
+    std::vector<Expr> subscripts = element->args;
+    for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
+      const Expr& extent = buffer->second.shape[axis];
+      const auto row = std::ranges::find(indices, subscripts[axis]->name, &Index::name);
+      if (row != indices.end() && row->extent == extent) continue;
+      if (mentions_any(subscripts[axis], rows) || range_of(extent, context.facts.ranges).low < 1) return;
+      subscripts[axis] = select(node->args[0], subscripts[axis], 0);
+    }
+    const Expr name = context.fresh(element->name + "_read", element->type);
+    lets.push_back(let(name, with_args(element, subscripts)));
+    result = rewrite(
+        result, [&](const Expr& each) { return each == node ? select(node->args[0], name, node->args[2]) : each; });
+  });
+  return result;
+}
+
 std::set<std::string> arrays_written_by(const Stmt& stmt) {
   const std::set<std::string> own = definitions_in(stmt);
   std::set<std::string> arrays;
@@ -281,9 +308,10 @@ Block or_in_order(Block shared, const Block& in_order, const Ranges& ranges) {
 bool is_worth_sharing(const Stmt& loop, const std::vector<const For*>& maps, const Restructuring& context) {
   const Target& target = *context.facts.target;
   const auto wish = word_setting(context.settings, "scatter", {"parallel", "in_order"});
-  if (!is_gpu(target) || wish == "in_order" || as<For>(loop)->kind == LoopKind::map || match_sort(loop)) return false;
+  if (wish == "in_order" || as<For>(loop)->kind == LoopKind::map || match_sort(loop)) return false;
   std::vector<const For*> ordered = perfect_nest(loop);
   std::erase_if(ordered, [](const For* each) { return each->kind == LoopKind::map; });
+  if (!is_gpu(target)) return wish || context.iterations_of(ordered) >= fewest_events_on_a_cpu;
   return wish || (context.iterations_of(ordered) >= fewest_events &&
                   2 * context.iterations_of(maps) < target.multiprocessors * target.resident_threads);
 }

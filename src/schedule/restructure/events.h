@@ -57,6 +57,13 @@ class SortedEvents {
   std::string order_;
 };
 
+/// Reads a guarded row whatever its guard says, from row 0 if need be, so that the loads can be wide and early.
+/// `indices` run along the row.
+Expr with_rows_read(const Expr& term, const std::vector<Index>& indices, Restructuring& context, Block& lets);
+
+/// On a CPU: shares the events among threads, and carries a sum of `f32` in `f64`. Empty if it would do neither.
+std::optional<Block> scatter_on_cpu(const Events& events, Restructuring& context);
+
 /// The buffers from outside the statement that it stores to.
 std::set<std::string> arrays_written_by(const Stmt& stmt);
 /// Leaves out the stores that `is_dropped` accepts, with their bounds checks.

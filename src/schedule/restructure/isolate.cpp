@@ -4,8 +4,12 @@
 
 #include <algorithm>
 
+#include "analysis/graph/lone_product.h"
 #include "common/facts.h"
 #include "ir/print.h"
+#include "schedule/cpu/costs.h"
+#include "schedule/regions.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
@@ -160,6 +164,42 @@ double Restructuring::iterations_of(const std::vector<const For*>& loops) const 
   double iterations = 1;
   for (const For* loop : loops) iterations *= static_cast<double>(estimate(trip_count(*loop, facts.ranges), values));
   return iterations;
+}
+
+int Restructuring::cpu_threads() const {
+  return integer_setting(settings, "threads", 1, most_cpu_threads).value_or(facts.target->multiprocessors);
+}
+
+bool Restructuring::is_worth_cpu_threads(double work) const {
+  return Team{cpu_threads(), settings.contains("threads")}.is_worth(work);
+}
+
+Expr Restructuring::as_in_this_call(const std::set<std::string>& sizes) const {
+  Expr condition = boolean(true);
+  for (const std::string& size : sizes) condition = both(condition, equal(variable(size), values.at(size)));
+  return condition;
+}
+
+Facts Restructuring::assuming(const Expr& condition) const {
+  Facts narrowed = facts;
+  assume_of_sizes(condition, narrowed);
+  return narrowed;
+}
+
+Block for_these_sizes(const Expr& condition, Block special, Block general, const Restructuring& context) {
+  if (as_integer(simplify(condition, context.facts.ranges)) == 1) return special;
+  const SourceSpan span = general.back().span;
+  return {{If{condition, simplify(special, context.assuming(condition).ranges), std::move(general)}, span}};
+}
+
+bool is_near_product(const Stmt& stmt, const Block& host) {
+  const Effects own = effects_of(stmt);
+  return std::ranges::any_of(host, [&](const Stmt& other) {
+    const Effects effects = effects_of(other);
+    const bool is_near =
+        meet(own.writes, effects.writes) || meet(own.writes, effects.reads) || meet(own.reads, effects.writes);
+    return is_near && as<For>(other) != nullptr && is_matrix_product(other);
+  });
 }
 
 Restructuring with_temporaries_of(const std::vector<const For*>& maps, Restructuring context) {

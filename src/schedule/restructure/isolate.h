@@ -21,7 +21,19 @@ struct Restructuring {
   bool is_counted(const For& loop) const;
   /// How often the innermost of these loops runs its body.
   double iterations_of(const std::vector<const For*>& loops) const;
+  /// On a CPU: the threads, and whether so many operations are enough for them.
+  int cpu_threads() const;
+  bool is_worth_cpu_threads(double work) const;
+  /// That each of these sizes has the value that it has now.
+  Expr as_in_this_call(const std::set<std::string>& sizes) const;
+  /// The facts where a condition on sizes holds.
+  Facts assuming(const Expr& condition) const;
 };
+
+/// Runs `special` where a condition on sizes holds, and else `general`, so that exported code serves those sizes too.
+Block for_these_sizes(const Expr& condition, Block special, Block general, const Restructuring& context);
+/// Whether the statement shares an array with one of the host's matrix products, which a plan may want to join it to.
+bool is_near_product(const Stmt& stmt, const Block& host);
 
 /// A copy for trying a rewrite inside these maps, whose temporaries it takes for workspace.
 Restructuring with_temporaries_of(const std::vector<const For*>& maps, Restructuring context);

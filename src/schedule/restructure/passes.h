@@ -6,6 +6,15 @@ namespace warploom {
 
 // The steps of `restructure`, in their order. Each rewrites one block of the host's statements.
 
+/// Computes a large temporary where it is read, if it comes cheaply from arrays that are much smaller.
+///
+///   before: for i, j { r[i, j] = the sum over c in 0..2 of x[i, c] * x[j, c] }; for i, j { y[i] += exp(r[i, j]) }
+///   after:  for i, j { let r = x[i, 0] * x[j, 0] + x[i, 1] * x[j, 1]; y[i] += exp(r) }
+Block recompute_temporaries(Block host, Restructuring& context);
+
+/// Reduces ahead the aligned stretches of long rows whose ranges are data, so that no row keeps its threads for long.
+Block balance_rows(Block host, Restructuring& context);
+
 /// Carries a reduction from one iteration of a map to the next, where its range only grows.
 ///
 ///   before: for i in 0..N map { s = 0; for j in 0..i + 1 { s += x[j] }; y[i] = s }
@@ -33,5 +42,21 @@ Block shape_sorts(Block host, Restructuring& context);
 ///   before: for c in 0..C { y[c] = x[c] }; last = y[0]; for c in 1..C { y[c] += last; last = y[c] }
 ///   after:  y[0] = x[0]; last = y[0]; for c in 1..C { y[c] = x[c] + last; last = y[c] }
 Block isolate_scans(Block host, Restructuring& context);
+
+/// On a CPU, cuts a long scan with few points into a part for each thread. Three nests summarise the parts, find their
+/// first states, and run them. Empty if the nest is no scan, or would not gain.
+std::optional<Block> scan_on_cpu(const Stmt& nest, Restructuring& context);
+
+/// Makes one nest of a batch of small problems, or of an update in place, and gives each point its own arrays.
+///
+///   before: for k in 0..N { for b, i { a[b, i] = f(a[b, i], a[b, k]) } }
+///   after:  for b { decl kept[64] shared; kept = a[b]; for k { for i { ... kept ... } }; a[b] = kept }     if N == 64
+Block keep_on_chip(Block host, Restructuring& context);
+
+/// Gives a nest a version for the sizes of this call, where knowing them allows a better patch.
+Block fix_short_sizes(Block host, Restructuring& context);
+
+/// Last, on the whole program: drops the nests whose results nothing reads, and gives the short fills one launch.
+Block join_fills(Block host, Restructuring& context);
 
 }  // namespace warploom

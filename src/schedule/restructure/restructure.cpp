@@ -25,11 +25,17 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
 }
 
 Block restructure_host(Block host, Restructuring& context) {
-  for (const auto pass : {carry_running_reductions, rank_counters, share_scatters, shape_sorts, isolate_scans})
+  for (const auto pass : {recompute_temporaries, balance_rows, carry_running_reductions, rank_counters, share_scatters,
+                          shape_sorts, isolate_scans, keep_on_chip, fix_short_sizes})
     host = pass(std::move(host), context);
   for (Stmt& stmt : host) {
     Block* inner = hosted_block(stmt, context);
-    if (inner != nullptr) *inner = restructure_host(std::move(*inner), context);
+    if (inner == nullptr) continue;
+    const Ranges outside = context.facts.ranges;
+    const auto* branch = as<If>(stmt);
+    if (branch != nullptr && inner == &branch->then) context.facts.ranges = context.assuming(branch->condition).ranges;
+    *inner = restructure_host(std::move(*inner), context);
+    context.facts.ranges = outside;
   }
   return host;
 }
@@ -38,7 +44,7 @@ Block restructure_host(Block host, Restructuring& context) {
 
 Kernel restructure(Kernel stated, const Target& target, const Integers& values, const Settings& settings) {
   Restructuring context = {facts_of(stated, target), values, settings, Names(stated)};
-  stated.body = restructure_host(std::move(stated.body), context);
+  stated.body = join_fills(restructure_host(std::move(stated.body), context), context);
   Block checks;
   visit(stated.body, [&](const Stmt& stmt) {
     const auto* decl = as<Decl>(stmt);

@@ -104,7 +104,10 @@ class ScanIsolator {
                              block.begin() + static_cast<std::ptrdiff_t>(stretch.end));
       Names names = context_.names;
       const Stmt nest = forwarded(as_own_nest(maps, statements, {}, names));
-      return choose_scan({nest}, context_.facts, context_.values, context_.settings).has_value();
+      if (is_gpu(*context_.facts.target))
+        return choose_scan({nest}, context_.facts, context_.values, context_.settings).has_value();
+      Restructuring trial = context_;
+      return scan_on_cpu(nest, trial).has_value();
     };
     const auto found = std::ranges::find_if(stretches, is_scan);
     return found == stretches.end() ? std::nullopt : std::optional(*found);
@@ -131,11 +134,12 @@ class ScanIsolator {
 }  // namespace
 
 Block isolate_scans(Block host, Restructuring& context) {
-  if (!is_gpu(*context.facts.target)) return host;
   const ScanIsolator isolator(context);
-  return change_isolated(
-      std::move(host), std::bind_front(&ScanIsolator::find, &isolator),
-      [&](const Stmt& nest) { return Block{isolator.forwarded(nest)}; }, context);
+  const auto change = [&](const Stmt& nest) {
+    const Block scan = {isolator.forwarded(nest)};
+    return is_gpu(*context.facts.target) ? scan : scan_on_cpu(scan[0], context).value_or(scan);
+  };
+  return change_isolated(std::move(host), std::bind_front(&ScanIsolator::find, &isolator), change, context);
 }
 
 }  // namespace warploom

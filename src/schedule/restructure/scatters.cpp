@@ -4,7 +4,6 @@
 
 #include "analysis/dependence.h"
 #include "schedule/nest/reductions.h"
-#include "schedule/nest/streams.h"
 #include "schedule/restructure/events.h"
 #include "schedule/restructure/passes.h"
 #include "schedule/settings.h"
@@ -36,10 +35,15 @@ std::optional<Block> keep_last_writers(const Events& events, Restructuring& cont
       load(context.add_workspace(buffer + "_writer", Type::i32, events.extents, host), Type::i32, events.key);
   const Expr number = cast(Type::i32, events.number());
   // Events with one key race here, to store the same value.
-  Block clear = events.reports;
-  append(clear, guarded(events.condition, {assign(last, -1)}));
-  append(host, over_all(events.indices, std::move(clear)));
-  append(host, over_all(events.indices, guarded(events.condition, {atomic_update(Op::max, last, number)})));
+  Block clear = over_all(events.indices, guarded(events.condition, {assign(last, -1)}));
+  if (keys <= most_keys_an_event * count && events.key.size() == 1) {
+    const Expr key = context.fresh("key");
+    clear = {map_over(key, events.key_count(), {assign(with_args(last, {key}), -1)})};
+  }
+  append(host, std::move(clear));
+  Block claim = events.reports;
+  append(claim, guarded(events.condition, {atomic_update(Op::max, last, number)}));
+  append(host, over_all(events.indices, std::move(claim)));
   if (!has_loop(events.sure_body)) {
     const Expr wins = both(events.condition, equal(last, number));
     append(host, over_all(events.indices, over_all(events.rows, guarded(wins, events.sure_body))));
@@ -54,20 +58,28 @@ std::optional<Block> keep_last_writers(const Events& events, Restructuring& cont
   return host;
 }
 
+bool goes_by_keys(const Events& events, const Restructuring& context) {
+  return *context.value_of(events.key_count()) <= most_keys_an_event * *context.value_of(events.count());
+}
+
 /// Sums the terms of each key in the order of their events. So that one busy key does not leave the machine idle, each
 /// aligned *stretch* of the sorted events that has only one key is summed ahead.
 class GroupedUpdate {
  public:
-  GroupedUpdate(const Events& events, Restructuring& context)
-      : events_(events), context_(context), sorted_(events, context, host_), op_(*events.store.combine) {
+  /// If `fill` is present, every element of the array starts as that, and is written here.
+  GroupedUpdate(const Events& events, Expr fill, Restructuring& context)
+      : events_(events),
+        fill_(std::move(fill)),
+        context_(context),
+        sorted_(events, context, host_),
+        op_(*events.store.combine) {
     const auto root = static_cast<std::uint64_t>(std::sqrt(static_cast<double>(*context.value_of(events.count()))));
     stretch_ = std::max(static_cast<std::int64_t>(std::bit_ceil(root / 4)), shortest_stretch);
   }
 
   Block run() {
     sum_stretches();
-    const bool by_keys =
-        *context_.value_of(events_.key_count()) <= most_keys_an_event * *context_.value_of(events_.count());
+    const bool by_keys = goes_by_keys(events_, context_);
     const Expr group = context_.fresh("group");
     const Expr groups = by_keys ? events_.key_count() : events_.count();
     const std::string bounds = context_.add_workspace(stem() + "_bounds", Type::i32, {groups + 1}, host_);
@@ -107,36 +119,10 @@ class GroupedUpdate {
     return {declare(total_->name, total_->type), assign(total_, identity_of(op_, total_->type))};
   }
 
-  /// Reads a guarded row whatever its guard says, from row 0 if need be, so that the loads can be wide and early.
-  Expr with_rows_read(const Expr& term, Block& lets) const {
-    std::set<std::string> rows;
-    for (const Index& row : events_.rows) rows.insert(row.name);
-    Expr result = term;
-    visit_certain(term, [&](const Expr& node) {
-      if (node->op != Op::select || node->args[1]->op != Op::load || mentions_any(node->args[0], rows)) return;
-      const Expr& element = node->args[1];
-      const auto buffer = context_.facts.buffers.find(element->name);
-      if (buffer == context_.facts.buffers.end() || !mentions_any(element, rows)) return;
-      std::vector<Expr> subscripts = element->args;
-      for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
-        const Expr& extent = buffer->second.shape[axis];
-        const auto row = std::ranges::find(events_.rows, subscripts[axis]->name, &Index::name);
-        if (row != events_.rows.end() && row->extent == extent) continue;
-        if (mentions_any(subscripts[axis], rows) || range_of(extent, context_.facts.ranges).low < 1) return;
-        subscripts[axis] = select(node->args[0], subscripts[axis], 0);
-      }
-      const Expr name = context_.fresh(element->name + "_read", element->type);
-      lets.push_back(let(name, with_args(element, subscripts)));
-      result = rewrite(
-          result, [&](const Expr& each) { return each == node ? select(node->args[0], name, node->args[2]) : each; });
-    });
-    return result;
-  }
-
   Block add_event(const Expr& position) const {
     const Block body = with_store_replaced(events_.sure_body, stem(), [&](const Stmt& store) {
       Block lets;
-      const Expr term = with_rows_read(as<Store>(store)->value, lets);
+      const Expr term = with_rows_read(as<Store>(store)->value, events_.rows, context_, lets);
       lets.push_back(assign(total_, term, op_));
       return lets;
     });
@@ -174,12 +160,14 @@ class GroupedUpdate {
     Block body = start_total();
     append(body, {reduce(nth, count - whole * stretch_, add_event(position)),
                   reduce(nth, whole, {assign(total_, stretch_sum(first_stretch + nth), op_)}),
-                  assign(events_.target_of(key), total_, op_)});
-    append(lets, guarded(less(0, count), body));
+                  fill_ ? assign(events_.target_of(key), binary(op_, fill_, total_))
+                        : assign(events_.target_of(key), total_, op_)});
+    append(lets, guarded(fill_ ? boolean(true) : less(0, count), body));
     host_.push_back(map_over(group, groups, over_all(events_.rows, lets)));
   }
 
   const Events& events_;
+  Expr fill_;
   Restructuring& context_;
   Block host_;
   SortedEvents sorted_;
@@ -241,9 +229,43 @@ class ScatterSharer {
     return gains ? std::optional(host) : std::nullopt;
   }
 
+  /// For a float scatter-add whose whole array the nest before it fills: both at once.
+  std::optional<Block> share_with_fill(const Stmt& fill, const Stmt& nest) const {
+    const Store* filling = fill_of(fill);
+    if (filling == nullptr || as<For>(nest) == nullptr || !is_gpu(*context_.facts.target)) return std::nullopt;
+    const std::string& array = filling->target->name;
+    const auto buffer = context_.facts.buffers.find(array);
+    if (buffer == context_.facts.buffers.end() || !overwrites(fill, buffer->second) || has_binding(nest) ||
+        arrays_written_by(nest) != std::set{array}) {
+      return std::nullopt;
+    }
+    std::vector<const For*> maps;
+    const Block* inside = nullptr;
+    for (const For* loop : perfect_nest(nest)) {
+      if (loop->kind != LoopKind::map || only_loop(loop->body) == nullptr) break;
+      maps.push_back(loop);
+      inside = &loop->body;
+    }
+    if (!find(inside != nullptr ? *inside : Block{nest}, 0, maps)) return std::nullopt;
+    const auto events = events_of(nest, array, context_);
+    if (!events || !events->store.combine || has_loop(events->sure_body) || !goes_by_keys(*events, context_))
+      return std::nullopt;
+    for (const Index& row : events->rows) {
+      const auto axis =
+          std::ranges::find(events->store.target->args, variable(row.name)) - events->store.target->args.begin();
+      if (as_integer(
+              simplify(row.extent - buffer->second.shape[static_cast<std::size_t>(axis)], context_.facts.ranges)) != 0)
+        return std::nullopt;
+    }
+    return or_in_order(GroupedUpdate(*events, filling->value, context_).run(), {fill, nest}, context_.facts.ranges);
+  }
+
  private:
   bool is_in_order(const Block& block) const {
-    return any_loop(block, [&](const For& loop) { return obstacle_to_sharing(loop, options_).has_value(); });
+    return any_loop(block, [&](const For& loop) {
+      return is_gpu(*context_.facts.target) ? obstacle_to_sharing(loop, options_).has_value()
+                                            : loop.kind != LoopKind::map;
+    });
   }
 
   std::optional<Block> share_store(const Stmt& nest, const Store& store) const {
@@ -254,9 +276,10 @@ class ScatterSharer {
     };
     const auto events = any_statement({nest}, carries) ? std::nullopt : events_of(nest, store.target->name, context_);
     if (!events) return std::nullopt;
+    if (!is_gpu(*context_.facts.target)) return scatter_on_cpu(*events, context_);
     if (!store.combine) return keep_last_writers(*events, context_);
     if (has_loop(events->sure_body) || !is_float(store.target->type)) return std::nullopt;
-    return GroupedUpdate(*events, context_).run();
+    return GroupedUpdate(*events, {}, context_).run();
   }
 
   Restructuring& context_;
@@ -266,8 +289,15 @@ class ScatterSharer {
 }  // namespace
 
 Block share_scatters(Block host, Restructuring& context) {
-  if (!is_gpu(*context.facts.target)) return host;
   const ScatterSharer sharer(context);
+  host = change_isolated(
+      std::move(host), std::bind_front(&ScatterSharer::find, &sharer), [](const Stmt& nest) { return Block{nest}; },
+      context);
+  for (std::size_t position = 0; position + 1 < host.size(); ++position) {
+    const auto both = sharer.share_with_fill(host[position], host[position + 1]);
+    const auto at = host.begin() + static_cast<std::ptrdiff_t>(position);
+    if (both) host.insert(host.erase(at, at + 2), both->begin(), both->end());
+  }
   return change_isolated(
       std::move(host), std::bind_front(&ScatterSharer::find, &sharer),
       [&](const Stmt& nest) { return sharer.share(nest).value_or(Block{nest}); }, context);

@@ -53,6 +53,11 @@ class SortShaper {
     const bool is_large = extent > longest_block_sort ||
                           context_.iterations_of(maps_) * static_cast<double>(extent) >= fewest_keys_to_select;
     if (limit >= 1 && extent >= least_selectivity * limit && is_large) return select_least(sort, extent / limit);
+    if (!is_gpu(*context_.facts.target) && extent > longest_counted_sort &&
+        2 * context_.iterations_of(maps_) <= context_.cpu_threads() &&
+        context_.is_worth_cpu_threads(static_cast<double>(extent))) {
+      return sort_in_parts(sort);
+    }
     if (!is_gpu(*context_.facts.target) && extent > longest_counted_sort)
       return {nest_of(sort_by_digits(sort, context_.facts.ranges, context_.names))};
     return {nest_of({sort_by_counting(sort, context_.names.fresh("place"), context_.names.fresh("other"), span_)})};
@@ -72,6 +77,55 @@ class SortShaper {
     shape.push_back(length);
     subscripts.push_back(place);
     return load(context_.add_workspace(stem, type, shape, host), type, subscripts);
+  }
+
+  /// A radix sort in which each thread of a CPU counts and moves one part of the keys.
+  Block sort_in_parts(const Sort& sort) {
+    constexpr int digit_bits = 8;
+    constexpr int digits = 1 << digit_bits;
+    const int parts = context_.cpu_threads();
+    const auto [bits, width] = key_bits(sort.key, context_.facts.ranges);
+    const Expr& i = sort.index;
+    const Expr pass = context_.fresh("pass");
+    const Expr part = context_.fresh("part");
+    const Expr digit = context_.fresh("digit");
+    const Expr place = context_.fresh("place");
+    Block host;
+    const Expr keys = add_rows("keys", bits->type, sort.extent * 2, place, host);
+    const Expr indices = add_rows("indices", Type::i64, sort.extent * 2, place, host);
+    const Expr next = add_rows("places", Type::i64, parts * digits, part * digits + digit, host);
+    const auto at = [&](const Expr& array, const Expr& side, const Expr& where) {
+      return substitute(array, {{place->name, umod(side, 2) * sort.extent + where}});
+    };
+    const auto in_order = [](const Expr& index, const Expr& begin, const Expr& end, Block body) {
+      For loop = loop_over(index, begin, end, 1, std::move(body));
+      loop.kind = LoopKind::sequential;
+      loop.reason = "it is part of a radix sort";
+      return Stmt{std::move(loop)};
+    };
+    const auto over_part = [&](Block body) {
+      const Expr shifted = binary(Op::shift_right, cast(Type::i64, at(keys, pass, i)), pass * digit_bits);
+      body.insert(body.begin(), let(digit, binary(Op::bit_and, shifted, digits - 1)));
+      return in_order(i, udiv(sort.extent * part, parts), udiv(sort.extent * (part + 1), parts), std::move(body));
+    };
+    const Expr zero = constant(Type::i64, 0);
+    const Expr passes = constant(Type::i64, divide_up(width, digit_bits));
+    const Expr sum = load(context_.names.fresh("sum"), Type::i64);
+    const Expr old = context_.fresh("old");
+    const Block count = {map_over(digit, digits, {assign(next, 0)}), over_part({assign(next, 1, Op::add)})};
+    const Block add_up = {let(old, next), assign(next, sum), assign(sum, old, Op::add)};
+    const Block move = {let(old, next), assign(next, old + 1), assign(at(keys, pass + 1, old), at(keys, pass, i)),
+                        assign(at(indices, pass + 1, old), at(indices, pass, i))};
+    host.push_back(
+        nest_of({map_over(i, sort.extent, {assign(at(keys, zero, i), bits), assign(at(indices, zero, i), i)})}));
+    host.push_back(in_order(pass, 0, passes,
+                            {nest_of({map_over(part, parts, count)}),
+                             nest_of({declare(sum->name, sum->type), assign(sum, 0),
+                                      in_order(digit, 0, digits, {in_order(part, 0, parts, add_up)})}),
+                             nest_of({map_over(part, parts, {over_part(move)})})}));
+    const Expr value = substitute(sort.value, {{i->name, at(indices, passes, old)}});
+    host.push_back(nest_of({map_over(old, sort.limit, {assign(sort.target_at(old), value)})}));
+    return host;
   }
 
   /// The first K keys lie in the K blocks whose own least keys come first. So this finds each block's least key, picks

@@ -5,16 +5,22 @@
 namespace warploom {
 namespace {
 
-constexpr int most_digit_bits = 8;
-constexpr int radix_threads = 1 << most_digit_bits;  ///< One for each value of a digit.
-constexpr int radix_thread_bytes = 64;               ///< Of keys.
+constexpr int usual_digit_bits = 8;
+constexpr int radix_threads = 1 << usual_digit_bits;  ///< One for each value of such a digit.
+constexpr std::int64_t most_tiles_looked_back_at = 128;
+constexpr int radix_thread_bytes = 64;  ///< Of keys.
 /// Blocks that move keys should share a multiprocessor, which the compiler must be told so that it spares registers.
 constexpr int resident_movers = 3;
 constexpr int mover_shared_bytes = 44 << 10;
+constexpr int wide_mover_shared_bytes = 72 << 10;
 
 int keys_each(const SortBuilder& builder) { return radix_thread_bytes / bytes_of(builder.key.bits->type); }
 int digit_passes(const SortBuilder& builder) {
-  return static_cast<int>(divide_up(std::max(builder.key.width, 1), most_digit_bits));
+  // Wider digits scatter a tile's keys further, and pay only where they save one pass of two or three.
+  const int width = std::max(builder.key.width, 1);
+  const bool has_room = builder.draft.target().shared_bytes >= wide_mover_shared_bytes;
+  const bool is_wide = builder.ranking || (has_room && width <= 2 * most_digit_bits);
+  return static_cast<int>(divide_up(width, is_wide ? most_digit_bits : usual_digit_bits));
 }
 int digit_width(const SortBuilder& builder) {
   return static_cast<int>(divide_up(std::max(builder.key.width, 1), digit_passes(builder)));
@@ -43,9 +49,10 @@ class RadixBuilder {
     draft_.launch.block = {radix_threads, 1, 1};
   }
 
-  void build(const ScanSchedule& scan, const std::string& name) {
+  void build(const SortSchedule& schedule, const std::string& name) {
     Block& host = draft_.host;
     tiles_ = draft_.on_host("tiles", ceil_div(builder_.extent, tile_size_));
+    if (schedule.looks_back) return builder_.add_launch(name, tiles_, radix_threads, rank_by_looking_back());
     const Expr length = draft_.on_host("counts_in_a_row", tiles_ * digits_);
     counts_ = draft_.names.fresh("digit_counts");
     host.push_back(declare(counts_, Type::i32, {builder_.rows, length}, Space::global));
@@ -58,10 +65,11 @@ class RadixBuilder {
     for (pass_ = 0; pass_ < passes_; ++pass_) {
       builder_.add_launch(draft_.names.fresh(name + "_count"), builder_.rows * tiles_, radix_threads, count_digits());
       const Block nest = scan_of_counts(counts_, builder_.rows, length, draft_.facts, draft_.names);
-      append(host, apply_scan(nest, scan, draft_.facts, draft_.names.fresh(name + "_scan"), draft_.names));
-      builder_.add_launch(
-          draft_.names.fresh(name + "_move"), builder_.rows * tiles_, radix_threads, move_keys(),
-          draft_.target().resident_shared_bytes >= resident_movers * mover_shared_bytes ? resident_movers : 0);
+      append(host, apply_scan(nest, schedule.scan, draft_.facts, draft_.names.fresh(name + "_scan"), draft_.names));
+      if (builder_.ranking) return builder_.add_launch(name, tiles_, radix_threads, rank_after_scan());
+      const int bytes = own_digits_ > 1 ? wide_mover_shared_bytes : mover_shared_bytes;
+      builder_.add_launch(draft_.names.fresh(name + "_move"), builder_.rows * tiles_, radix_threads, move_keys(),
+                          draft_.target().resident_shared_bytes >= resident_movers * bytes ? resident_movers : 0);
     }
   }
 
@@ -76,13 +84,22 @@ class RadixBuilder {
   Expr index_at(const Expr& place) const {
     return pass_ == 0 ? place : load(indices_[(pass_ - 1) % 2], Type::i32, {row_, place});
   }
-  Expr own_count() const { return load(counts_, Type::i32, {row_, thread_ * tiles_ + tile_}); }
+  Expr count_of(const Expr& digit, const Expr& tile) const {
+    return load(counts_, Type::i32, {row_, digit * tiles_ + tile});
+  }
   Expr is_inside(const Expr& offset) const { return less(tile_ * tile_size_ + offset, builder_.extent); }
   Expr in_tile(const Expr& offset) const { return tile_ * tile_size_ + offset; }
-  Block for_own_digit(const Block& body) const { return guarded(less(thread_, digits_), body); }
+  /// Where a warp's `nth_` keys lie in the tile: a warp takes neighbouring ones.
+  Expr warp_offset() const {
+    const Geometry geometry = draft_.geometry();
+    return (geometry.id(Level::warp) * each_ + nth_) * geometry.lanes + geometry.id(Level::lane);
+  }
+  /// `digit_` stands for each digit that the thread looks after.
+  Stmt for_own_digits(Block body) const { return unrolled(turn_, own_digits_, std::move(body)); }
+  Block if_digit_exists(const Block& body) const { return guarded(less(digit_, digits_), body); }
 
   /// Declares a buffer, and returns what gives its elements.
-  auto add_buffer(const std::string& stem, Type type, std::int64_t size, Space space, Block& block) {
+  auto add_buffer(const std::string& stem, Type type, const Expr& size, Space space, Block& block) {
     const std::string name = draft_.names.fresh(stem);
     block.push_back(declare(name, type, {size}, space));
     return [name, type](const Expr& place) { return load(name, type, {place}); };
@@ -97,44 +114,42 @@ class RadixBuilder {
 
   Block count_digits() {
     Block body = find_tile();
-    const auto count = add_buffer("counts", Type::i32, radix_threads, Space::shared, body);
+    const auto count = add_buffer("counts", Type::i32, slots_, Space::shared, body);
     const auto key = add_buffer("own_keys", key_type_, each_, Space::registers, body);
     const Expr offset = nth_ * radix_threads + thread_;
     append(body,
-           {assign(count(thread_), 0),
+           {for_own_digits({assign(count(digit_), 0)}),
             unrolled(nth_, each_, guarded(is_inside(offset), {assign(key(nth_), key_at(in_tile(offset)))})),
             effect("sync_block"),
             unrolled(nth_, each_,
                      guarded(is_inside(offset), {effect("atomic_add", {address_of(count(digit_of(key(nth_)))), 1})})),
             effect("sync_block")});
-    append(body, for_own_digit({assign(own_count(), count(thread_))}));
+    body.push_back(for_own_digits(if_digit_exists({assign(count_of(digit_, tile_), count(digit_))})));
     return body;
   }
 
-  Block move_keys() {
-    const int lanes = draft_.target().lanes;
-    const int warps = radix_threads / lanes;
-    const Geometry geometry = draft_.geometry();
-    Block body = find_tile();
-    const auto warp_counts = add_buffer("warp_counts", Type::i32, warps * radix_threads, Space::shared, body);
-    const auto shift = add_buffer("shifts", Type::i32, radix_threads, Space::shared, body);
-    const auto tile_key = add_buffer("tile_keys", key_type_, tile_size_, Space::shared, body);
-    const auto tile_index = add_buffer("tile_indices", Type::i32, tile_size_, Space::shared, body);
+  /// A tile's keys, each ranked among those of its warp with its digit.
+  struct RankedKeys {
+    std::function<Expr(const Expr&)> key;
+    std::function<Expr(const Expr&)> rank;
+    Expr of_warp;  ///< The count of `digit_` in the warp `other_`.
+    Expr of_key;   ///< That of the digit of the thread's `nth_` key, in its own warp.
+  };
+
+  /// `meanwhile` runs while the keys are on their way.
+  RankedKeys rank_in_warps(const Block& meanwhile, Block& body) {
+    const auto warp_counts = add_buffer("warp_counts", Type::i32, warps_ * slots_, Space::shared, body);
     const auto key = add_buffer("own_keys", key_type_, each_, Space::registers, body);
-    const auto index = add_buffer("own_indices", Type::i32, each_, Space::registers, body);
     const auto rank = add_buffer("ranks", Type::i32, each_, Space::registers, body);
-    const Expr other = draft_.fresh("warp", Type::i32);
-    const Expr of_warp = warp_counts(other * radix_threads + thread_);
-    const Expr of_key = warp_counts(geometry.id(Level::warp) * radix_threads + digit_of(key(nth_)));
+    const Expr of_warp = warp_counts(other_ * slots_ + digit_);
+    const Expr of_key = warp_counts(draft_.geometry().id(Level::warp) * slots_ + digit_of(key(nth_)));
 
     body.push_back({Note{"A warp takes neighbouring keys. Those past the end have every bit set, and so stay last."}});
-    const Expr offset = (geometry.id(Level::warp) * each_ + nth_) * lanes + geometry.id(Level::lane);
-    const Expr first_place = draft_.fresh("first_place", Type::i32);
-    append(body,
-           {unrolled(nth_, each_,
-                     {assign(key(nth_), select(is_inside(offset), key_at(in_tile(offset)), constant(key_type_, -1)))}),
-            let(first_place, select(less(thread_, digits_), own_count(), 0)),
-            unrolled(other, warps, {assign(of_warp, 0)}), effect("sync_block")});
+    const Expr offset = warp_offset();
+    body.push_back(unrolled(
+        nth_, each_, {assign(key(nth_), select(is_inside(offset), key_at(in_tile(offset)), constant(key_type_, -1)))}));
+    append(body, meanwhile);
+    append(body, {for_own_digits({unrolled(other_, warps_, {assign(of_warp, 0)})}), effect("sync_block")});
 
     body.push_back({Note{"Rank each key among those of its warp with its digit."}});
     const Expr equals = draft_.fresh("equals", Type::i32);
@@ -144,17 +159,100 @@ class RadixBuilder {
     append(rank_key, guarded(equal(umod(equals, 256), 0), {assign(of_key, earlier + udiv(equals, 256))}));
     rank_key.push_back(effect("sync_warp"));
     append(body, {unrolled(nth_, each_, rank_key), effect("sync_block")});
+    return {key, rank, of_warp, of_key};
+  }
 
-    body.push_back({Note{"Each thread finds where one digit starts, in the tile and in the row."}});
-    const Expr total = load(draft_.names.fresh("total"), Type::i32);
-    append(body, {declare(total->name, total->type), assign(total, 0),
-                  unrolled(other, warps, {assign(total, of_warp, Op::add)})});
-    const Summaries sums({{.element = total, .op = Op::add, .term = total}});
-    const Expr start = scan_team(sums, {total}, radix_threads, geometry, draft_.names, body).before[0];
+  /// Turns the warps' counts of `digit_` into where each warp's keys start, counting on from `start`.
+  Stmt count_on(const RankedKeys& ranked, const Expr& start) {
+    const Expr count = draft_.fresh("count", Type::i32);
+    return unrolled(other_, warps_,
+                    {let(count, ranked.of_warp), assign(ranked.of_warp, start), assign(start, count, Op::add)});
+  }
+
+  /// `before` holds, for each of the thread's digits, how many keys of earlier tiles have it.
+  Block store_ranks(const RankedKeys& ranked, const Expr& before) {
+    Block store = *builder_.ranking;
+    store.push_back(assign(builder_.sort.target, ranked.rank(nth_) + ranked.of_key));
+    store = substitute(store, {{builder_.sort.index->name, in_tile(warp_offset())}});
+    return {for_own_digits({count_on(ranked, before)}), effect("sync_block"),
+            unrolled(nth_, each_, guarded(is_inside(warp_offset()), store))};
+  }
+
+  Block rank_after_scan() {
+    Block body = find_tile();
+    const Expr before = add_buffer("before", Type::i32, own_digits_, Space::registers, body)(turn_);
+    const Expr earlier = select(less(digit_, digits_), count_of(digit_, tile_) - count_of(digit_, 0), 0);
+    const RankedKeys ranked = rank_in_warps({for_own_digits({assign(before, earlier)})}, body);
+    append(body, store_ranks(ranked, before));
+    return body;
+  }
+
+  /// Each block publishes its counts, and adds up those of all before it. Blocks take tiles in the order in which they
+  /// start, so none waits for one that has not.
+  Block rank_by_looking_back() {
+    const auto flag = add_buffer("flags", Type::i32, tiles_ + 2, Space::counters, draft_.host);
+    counts_ = draft_.names.fresh("digit_counts");
+    draft_.host.push_back(declare(counts_, Type::i32, {tiles_, slots_}, Space::global));
+    const auto published = [&](const Expr& tile) { return load(counts_, Type::i32, {tile, digit_}); };
+    const Expr is_first = equal(thread_, 0);
+    Block body;
+    const Expr ticket = add_buffer("ticket", Type::i32, 1, Space::shared, body)(0);
+    append(body, guarded(is_first, {assign(ticket, call("take_ticket", Type::i32,
+                                                        {address_of(flag(tiles_)), cast(Type::i32, tiles_)}))}));
+    append(body, {effect("sync_block"), let(tile_, minimum(maximum(ticket, 0), small_limit / tile_size_))});
+    const Expr sum = add_buffer("sums", Type::i32, own_digits_, Space::registers, body)(turn_);
+    const RankedKeys ranked = rank_in_warps({}, body);
+    append(body, {for_own_digits({assign(sum, 0), unrolled(other_, warps_, {assign(sum, ranked.of_warp, Op::add)}),
+                                  assign(published(tile_), sum), assign(sum, 0)}),
+                  effect("sync_block")});
+    append(body, guarded(is_first, {effect("raise_flag", {address_of(flag(tile_))})}));
+
+    const Expr earlier = draft_.fresh("earlier");
+    const Expr count = add_buffer("earlier_counts", Type::i32, each_, Space::registers, body)(nth_);
+    const Block add_tiles = {
+        unrolled(nth_, each_, {assign(count, select(less(earlier + nth_, tile_), published(earlier + nth_), 0))}),
+        unrolled(nth_, each_, {assign(sum, count, Op::add)})};
+    const Block lower_flags = {{loop_over(earlier, thread_, tiles_, radix_threads, {assign(flag(earlier), 0)})}};
     append(body,
-           {assign(shift(thread_), first_place - start),
-            unrolled(other, warps, {let(earlier, of_warp), assign(of_warp, start), assign(start, earlier, Op::add)}),
-            effect("sync_block")});
+           {{Note{"Look back at the tiles before this one."}},
+            {loop_over(earlier, thread_, tile_, radix_threads, {effect("wait_for_flag", {address_of(flag(earlier))})})},
+            effect("sync_block"),
+            {loop_over(earlier, 0, tile_, each_, {for_own_digits(add_tiles)})}});
+    append(body, store_ranks(ranked, sum));
+    body.push_back({Arrival{address_of(flag(tiles_ + 1)), tiles_, lower_flags}});
+    return body;
+  }
+
+  Block move_keys() {
+    Block body = find_tile();
+    const auto shift = add_buffer("shifts", Type::i32, slots_, Space::shared, body);
+    const auto tile_key = add_buffer("tile_keys", key_type_, tile_size_, Space::shared, body);
+    const auto tile_index = add_buffer("tile_indices", Type::i32, tile_size_, Space::shared, body);
+    const auto index = add_buffer("own_indices", Type::i32, each_, Space::registers, body);
+    const Expr first_place = add_buffer("first_places", Type::i32, own_digits_, Space::registers, body)(turn_);
+    const RankedKeys ranked = rank_in_warps(
+        {for_own_digits({assign(first_place, select(less(digit_, digits_), count_of(digit_, tile_), 0))})}, body);
+    const auto& [key, rank, of_warp, of_key] = ranked;
+    const Expr offset = warp_offset();
+
+    body.push_back({Note{"Each thread finds where its digits start, in the tile and in the row."}});
+    std::vector<CarriedState> states;
+    Summary totals;
+    for (int turn = 0; turn < own_digits_; ++turn) {
+      const Expr& total = totals.emplace_back(load(draft_.names.fresh("total"), Type::i32));
+      append(body, {declare(total->name, total->type), assign(total, 0),
+                    unrolled(other_, warps_, {assign(total, substitute(of_warp, {{turn_->name, turn}}), Op::add)})});
+      states.push_back({.element = total, .op = Op::add, .term = total});
+    }
+    const TeamScan scan = scan_team(Summaries(states), totals, radix_threads, draft_.geometry(), draft_.names, body);
+    for (int turn = 0; turn < own_digits_; ++turn) {
+      const Expr& start = scan.before[static_cast<std::size_t>(turn)];
+      for (int lower = 0; lower < turn; ++lower)
+        body.push_back(assign(start, scan.total[static_cast<std::size_t>(lower)], Op::add));
+      append(body,
+             substitute({assign(shift(digit_), first_place - start), count_on(ranked, start)}, {{turn_->name, turn}}));
+    }
+    body.push_back(effect("sync_block"));
 
     body.push_back(
         {Note{"Sort the tile in shared memory, so that neighbouring threads store to neighbouring places."}});
@@ -182,6 +280,9 @@ class RadixBuilder {
   int passes_ = digit_passes(builder_);
   int digit_bits_ = digit_width(builder_);
   int digits_ = 1 << digit_bits_;
+  int own_digits_ = std::max(digits_ / radix_threads, 1);
+  int slots_ = own_digits_ * radix_threads;
+  int warps_ = radix_threads / draft_.target().lanes;
   int each_ = keys_each(builder_);
   int tile_size_ = each_ * radix_threads;
   int pass_ = 0;
@@ -189,6 +290,9 @@ class RadixBuilder {
   Expr row_ = draft_.fresh("row");
   Expr tile_ = draft_.fresh("tile");
   Expr nth_ = draft_.fresh("nth", Type::i32);
+  Expr turn_ = draft_.fresh("turn", Type::i32);
+  Expr digit_ = turn_ * radix_threads + thread_;
+  Expr other_ = draft_.fresh("warp", Type::i32);
   Expr tiles_;
   std::string counts_;
   std::vector<std::string> keys_;  ///< The passes write these in turn, as they do `indices_`.
@@ -205,8 +309,12 @@ ScanSchedule choose_scan_of_counts(const SortBuilder& builder, const Integers& v
   return choose_scan(nest, facts, values, {}).value_or(choose_scan(nest, facts, values, {{"scan", "walk"}}).value());
 }
 
-void build_radix_sort(SortBuilder& builder, const ScanSchedule& scan, const std::string& name) {
-  RadixBuilder(builder).build(scan, name);
+bool has_few_tiles(const SortBuilder& builder, const Integers& values) {
+  return evaluate(builder.extent, values) <= most_tiles_looked_back_at * keys_each(builder) * radix_threads;
+}
+
+void build_radix_sort(SortBuilder& builder, const SortSchedule& schedule, const std::string& name) {
+  RadixBuilder(builder).build(schedule, name);
 }
 
 }  // namespace warploom

@@ -22,7 +22,9 @@ std::optional<SortNest> match_sort_nest(const Stmt& nest) {
 }
 
 SortBuilder::SortBuilder(const Block& nest, const Facts& facts, Names& names) : draft(nest, options, facts, names) {
-  SortNest found = match_sort_nest(nest.front()).value();
+  const auto ranks = match_ranks(nest.front(), facts.ranges);
+  if (ranks) ranking = ranks->reports;
+  SortNest found = ranks ? SortNest{{}, ranks->sort} : match_sort_nest(nest.front()).value();
   Substitution counted;
   for (const For* map : found.maps) {
     maps_.push_back({map->index->name, trip_count(*map, facts.ranges)});
@@ -50,7 +52,9 @@ void SortBuilder::add_launch(const std::string& name, const Expr& blocks, int th
 }
 
 std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, const Integers& values) {
-  const auto found = nest.size() == 1 ? match_sort_nest(nest[0]) : std::nullopt;
+  if (nest.size() != 1) return std::nullopt;
+  const auto ranks = match_ranks(nest[0], facts.ranges);
+  const auto found = ranks ? SortNest{{}, ranks->sort} : match_sort_nest(nest[0]);
   if (!found) return std::nullopt;
   Names names(Kernel{.body = nest});
   const SortBuilder builder(nest, facts, names);
@@ -63,7 +67,11 @@ std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, c
   const std::int64_t extent = std::max<std::int64_t>(*evaluate(builder.extent, values), 1);
   SortSchedule schedule;
   std::string how = fmt::format("a radix sort of {} bits", builder.key.width);
-  if (extent <= longest_block_sort) {
+  if (ranks) {
+    how = "each key's rank among those equal to it, from the counts of tiles";
+    schedule.looks_back = has_few_tiles(builder, values);
+    schedule.scan = choose_scan_of_counts(builder, values);
+  } else if (extent <= longest_block_sort) {
     schedule.network = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
     how = fmt::format("a bitonic sort of {} keys in shared memory", schedule.network);
   } else {
@@ -75,7 +83,7 @@ std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, c
 }
 
 std::string details_of(const SortSchedule& schedule) {
-  std::string details = fmt::format("{} {}", schedule.network, details_of(schedule.scan));
+  std::string details = fmt::format("{} {} {}", schedule.network, schedule.looks_back, details_of(schedule.scan));
   for (const Decision& decision : schedule.scan.decisions) details += " " + decision.value;
   return details;
 }
@@ -88,7 +96,7 @@ Block apply_sort(const Block& nest, const SortSchedule& schedule, const Facts& f
   if (schedule.network != 0) {
     build_network_sort(builder, schedule.network, name);
   } else {
-    build_radix_sort(builder, schedule.scan, name);
+    build_radix_sort(builder, schedule, name);
   }
   return std::move(builder.draft.host);
 }

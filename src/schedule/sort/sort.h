@@ -11,6 +11,19 @@ constexpr std::int64_t longest_block_sort = 4096;
 /// On a CPU, counting the keys before each one is the fastest way for up to so many.
 constexpr std::int64_t longest_counted_sort = 64;
 
+/// A radix sort takes up to so many bits in a pass.
+constexpr int most_digit_bits = 10;
+
+/// For each key, how many equal ones come before it. That goes to `sort.target`, whose subscripts hold the key's index.
+struct Ranks {
+  Sort sort;
+  Block reports;  ///< Of faults. They run once for each key.
+};
+/// As plain loops, which take a time that grows with the square of the keys.
+Stmt rank_by_counting(const Ranks& ranks, Names& names);
+/// Reads those back, if the keys are one digit.
+std::optional<Ranks> match_ranks(const Stmt& nest, const Ranges& ranges);
+
 /// A sort for each point of some maps.
 struct SortNest {
   std::vector<const For*> maps;
@@ -35,7 +48,8 @@ Block sort_by_digits(const Sort& sort, const Ranges& ranges, Names& names);
 struct SortSchedule {
   /// A power of two that bounds the keys, if a block sorts them by a bitonic network. 0 for a radix sort over the grid.
   std::int64_t network = 0;
-  ScanSchedule scan;  ///< Of a radix sort: for the scan of its counts.
+  bool looks_back = false;  ///< Of ranks: the tiles are so few that each adds up the counts of those before it.
+  ScanSchedule scan;        ///< Of a radix sort: for the scan of its counts.
 
   std::vector<Decision> decisions;
   std::vector<Decision> loops;

@@ -12,7 +12,8 @@ class SortBuilder {
 
   NestSchedule options = {.small = true};
   Draft draft;
-  Sort sort;  ///< In terms of maps that count from 0.
+  Sort sort;                     ///< In terms of maps that count from 0.
+  std::optional<Block> ranking;  ///< If only ranks are wanted, the reports to make for each key.
   KeyBits key;
   Expr rows;
   Expr extent;
@@ -30,7 +31,9 @@ class SortBuilder {
 };
 
 void build_network_sort(SortBuilder& builder, std::int64_t network, const std::string& name);
-void build_radix_sort(SortBuilder& builder, const ScanSchedule& scan, const std::string& name);
+void build_radix_sort(SortBuilder& builder, const SortSchedule& schedule, const std::string& name);
+/// Whether one launch had best find the ranks.
+bool has_few_tiles(const SortBuilder& builder, const Integers& values);
 ScanSchedule choose_scan_of_counts(const SortBuilder& builder, const Integers& values);
 
 }  // namespace warploom
