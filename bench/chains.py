@@ -129,9 +129,10 @@ def conv_transposed(x: Tensor, w: Tensor) -> Tensor:
 def linear_attention(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> Tensor:
     state, chunks = q.new_zeros(len(q), q.shape[-1], v.shape[-1]), []
     for qn, kn, vn, run in zip(*(x.unbind(1) for x in (q, k, v, g.cumsum(-1)[..., None])), strict=True):
-        chunks.append(run.exp() * (qn @ state) + (qn @ kn.mT * (run - run.mT).exp()).tril() @ vn)
-        state = state * run[:, -1:].exp() + (kn * (run[:, -1:] - run).exp()).mT @ vn
-    return torch.stack(chunks, 1)
+        weights = (qn @ kn.mT * (run - run.mT).exp()).tril().to(q.dtype)
+        chunks.append(run.exp() * (qn @ state.to(q.dtype)) + weights @ vn)
+        state = state * run[:, -1:].exp() + (kn * (run[:, -1:] - run).exp()).to(q.dtype).mT @ vn
+    return torch.stack(chunks, 1).to(q.dtype)
 
 
 def flash_linear_attention(*inputs: Tensor) -> Tensor:

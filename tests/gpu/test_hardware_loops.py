@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests import ROOT
+from tests.python.test_column_sums import check_norm
 from tests.python.test_on_chip import CASES, check_on_chip
 from tests.python.test_random_numbers import test_uniform_has_the_same_bits_everywhere
 from tests.python.test_scans import check_random_scan, pytest_generate_tests, scan_text
@@ -21,6 +22,11 @@ def test_any_scan(path, seed):
 @pytest.mark.parametrize("name", CASES)
 def test_work_on_chip(path, name):
     check_on_chip(name, path)
+
+
+@pytest.mark.parametrize(("name", "columns"), [("rms_norm", 1032), ("layer_norm", 257)])
+def test_a_norms_gradient(path, name, columns):
+    check_norm(name, path, 5000 if path.hardware else 3, columns)
 
 
 @pytest.mark.parametrize("name", SCATTERS)

@@ -131,6 +131,7 @@ std::int64_t NestChooser::store_closeness(const Block& body, const std::string& 
 void NestChooser::choose_form() {
   if (schedule_.on_chip) return choose_on_chip();
   if (!has_loop(domain_.body)) return wants_tiles() ? choose_tiles() : choose_pointwise();
+  if (choose_summed_rows()) return;
   const NestCosts::Sharing by_lanes = costs_.best_sharing(domain_.body);
   if (by_lanes.loops.empty()) return choose_columns({});
   if (domain_.indices.empty() || schedule_.reduce == Mechanism::shuffles) return choose_rows(by_lanes);

@@ -78,6 +78,8 @@ class NestChooser {
   /// A team for each point, whose arrays are in shared memory.
   void choose_on_chip();
   void choose_uneven_rows();
+  /// A block for each point, if that walks over rows and sums their columns.
+  bool choose_summed_rows();
   bool is_cluster_size(int blocks) const;
   void stream_rows(const Domain& longest, std::int64_t chunks, int least_team, bool splits, bool clusters);
 

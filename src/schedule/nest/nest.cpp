@@ -14,7 +14,8 @@ namespace warploom {
 
 std::string details_of(const NestSchedule& schedule) {
   const NestSchedule& s = schedule;
-  return fmt::format("{} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins,
+  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins, s.column_sums,
+                     s.resident,
                      std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.on_chip, s.columns,
                                 static_cast<int>(s.reduce), s.deterministic, s.long_sums, s.small, s.most_blocks));
 }

@@ -31,7 +31,9 @@ struct NestSchedule {
   bool hold = false;               ///< Those chunks are all of its row, and stay in registers from loop to loop.
   bool on_chip = false;  ///< Of `rows`: a point's arrays are in shared memory, and its team shares every parallel loop.
   int columns = 1;       ///< Of a tile.
-  std::map<std::string, int> bins;  ///< Small results of scatters that a block gathers first, and the room for each.
+  std::map<std::string, int> bins;    ///< Small results of scatters that a block gathers first, and the room for each.
+  std::set<std::string> column_sums;  ///< Of `rows`: arrays of which each thread keeps its columns in registers.
+  int resident = 0;                   ///< Blocks that must fit one multiprocessor together, or 0 for any number.
   Mechanism reduce = Mechanism::automatic;
   bool deterministic = true;
   bool long_sums = false;        ///< A thread adds up so many floats that it takes them in blocks.

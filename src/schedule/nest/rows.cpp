@@ -14,7 +14,8 @@ namespace {
 class RowWriter {
  public:
   RowWriter(const Block& body, Draft& draft) : draft_(draft) {
-    held_.written = written_before_last(body, is_shared_loop);
+    const bool sums = !draft.schedule.column_sums.empty();
+    held_.written = written_before_last(sums ? as<For>(body.back())->body : body, is_shared_loop);
   }
 
   /// Replaces each shared loop by a thread's part of it.
@@ -32,7 +33,33 @@ class RowWriter {
     return result;
   }
 
+  /// The same for a body that sums columns. Its first loop starts them, and a copy of that loop stores them at the end.
+  Block share_summing(const Block& body) {
+    Block result;
+    for (const std::string& array : draft_.schedule.column_sums) {
+      sums_[array] = draft_.names.fresh(array + "_held");
+      result.push_back(declare(sums_[array], Type::f32, {draft_.schedule.unroll, draft_.schedule.vector}));
+    }
+    append(result, share(body));
+    For last = *as<For>(*std::ranges::find_if(body, [](const Stmt& stmt) { return as<For>(stmt) != nullptr; }));
+    for (Stmt& stmt : last.body) as<Store>(stmt)->value = as<Store>(stmt)->target;
+    append(result, share_held(last));
+    return result;
+  }
+
  private:
+  /// A store of a sum to itself takes it out of its register.
+  Block with_sums_held(Block body, const Strip& strip) const {
+    for (Stmt& stmt : body) {
+      auto* store = as<Store>(stmt);
+      if (store == nullptr || !sums_.contains(store->target->name)) continue;
+      const Expr held = load(sums_.at(store->target->name), Type::f32,
+                             {strip.slot, strip.width > 1 ? strip.element : constant(Type::i64, 0)});
+      (store->value == store->target ? store->value : store->target) = held;
+    }
+    return body;
+  }
+
   Block share_streamed(const For& loop) {
     const Domain domain = inner_domain(loop, draft_);
     const bool is_leaf = !has_loop(domain.body);
@@ -57,7 +84,9 @@ class RowWriter {
     domain.body = substitute(domain.body, {{domain.indices[0].name, row_index_}});
     domain.indices[0].name = row_index_->name;
     if (!row_) {
-      row_ = without_ends(cut_into_chunks(domain, schedule.vector, draft_), draft_);
+      // A thread that holds sums keeps its columns, wherever a row starts.
+      const Domain leader = sums_.empty() ? domain : Domain{.indices = domain.indices};
+      row_ = without_ends(cut_into_chunks(leader, schedule.vector, draft_), draft_);
       const int longest = (sharers * schedule.unroll + 1) * schedule.vector - 1;
       draft_.host.push_back({Check{less_equal(row_->indices[0].extent, longest),
                                    fmt::format("this kernel was compiled for rows of up to {} elements", longest)}});
@@ -67,7 +96,7 @@ class RowWriter {
       std::vector<Strip> strips = {strip_of(*row_, first, sharers, schedule.unroll, draft_)};
       if (row_->head) strips.push_back(ends_of(*row_, first, sharers, draft_));
       Block own = row_->lets;
-      append(own, run_held(domain.body, strips, draft_, held_));
+      append(own, run_held(with_sums_held(domain.body, strips[0]), strips, draft_, held_));
       return own;
     });
     Block result = std::exchange(held_.declarations, {});
@@ -79,6 +108,7 @@ class RowWriter {
   Held held_;
   std::optional<Chunks> row_;
   Expr row_index_;
+  std::map<std::string, std::string> sums_;  ///< The registers of each array of column sums.
 };
 
 /// Reads before a map of one store what each iteration would read again, since the compiler cannot tell that no store
@@ -120,6 +150,7 @@ void build_rows(const Block& nest, Draft& draft) {
   const NestSchedule& schedule = draft.schedule;
   const int rows_per_block = schedule.threads / schedule.team;
   draft.launch.block = {schedule.team, rows_per_block, 1};
+  draft.launch.resident = schedule.resident;
   draft.launch.cluster = schedule.cluster ? schedule.split : 1;
   draft.launch.grid.at(schedule.cluster ? 0 : 1) = schedule.split;
 
@@ -127,7 +158,8 @@ void build_rows(const Block& nest, Draft& draft) {
   if (schedule.on_chip) domain.body = with_arrays_on_chip(std::move(domain.body), draft);
   Block body = fold(domain.body, {Level::block_x}, draft, schedule.cluster ? Level::grid_x : Level::none).body;
   if (schedule.split > 1 && !schedule.cluster) body = ready_to_split(body, draft.facts).value();
-  body = RowWriter(body, draft).share(body);
+  RowWriter writer(body, draft);
+  body = schedule.column_sums.empty() ? writer.share(body) : writer.share_summing(body);
 
   const Expr block = draft.fresh("block");
   const Expr rows = draft.on_host("rows", size_of(domain.indices));

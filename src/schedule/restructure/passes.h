@@ -56,6 +56,13 @@ Block keep_on_chip(Block host, Restructuring& context);
 /// Gives a nest a version for the sizes of this call, where knowing them allows a better patch.
 Block fix_short_sizes(Block host, Restructuring& context);
 
+/// Sums the columns of an array in the pass that goes along its rows, as a norm's gradient needs.
+///
+///   before: for r map { ...; for c map { y[r, c] = f(x[r, c]) } }; for c map { w[c] = the sum over r of x[r, c] }
+///   after:  for g map { for r in g..R step G { ...; for c map { ...; parts[g, c] += x[r, c] } } }; w = the sum of
+///   parts
+Block join_column_sums(Block host, Restructuring& context);
+
 /// Last, on the whole program: drops the nests whose results nothing reads, and gives the short fills one launch.
 Block join_fills(Block host, Restructuring& context);
 
