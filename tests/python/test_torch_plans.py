@@ -94,6 +94,12 @@ def test_a_slow_call_stays_with_pytorch_and_its_neighbours_do_not(monkeypatch):
     ]
 
 
+def test_large_attention_on_a_cpu_stays_with_pytorch():
+    q = torch.zeros(1, 2, 4096, 2)
+    compiled(lambda q: F.scaled_dot_product_attention(q, q, q), None)(q)
+    assert "would store all its scores" in str(torch_backend.report()[0])
+
+
 def test_a_call_that_the_compiler_refuses_stays_with_pytorch(monkeypatch):
     def refuse_sums(request):
         if "sum(" in request.text:

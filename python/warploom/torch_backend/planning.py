@@ -15,12 +15,13 @@ from warploom._kernel import Settings, kernel
 from warploom.torch_backend.flow import Flow
 from warploom.torch_backend.launch import Launcher, Request
 from warploom.torch_backend.layouts import choose_orders, variants_of
+from warploom.torch_backend.nodes import tensors_of
 from warploom.torch_backend.obstacles import find_obstacles
 from warploom.torch_backend.piece import Piece, pieces_of, signature_of
 from warploom.torch_backend.pieces import cut, starts_within
 from warploom.torch_backend.rules.operands import Unsupported
 from warploom.torch_backend.sizes import Symbols
-from warploom.torch_backend.speed import slowness_of
+from warploom.torch_backend.speed import slowness_of, slowness_on_host
 
 _MOST_THREADS = 32
 _REFUSED = "the compiler refused it"
@@ -65,6 +66,9 @@ class _Planner:
     def __init__(self, graph: Graph, options: Options) -> None:
         self._graph, self._options, self._hints = graph, options, Symbols(graph).hints()
         self._reasons = find_obstacles(graph, options.target, options.exclude)
+        for node, reason in self._reasons.items():
+            if reason is None and options.target in (None, "cpu") and tensors_of(node)[0].is_cpu:
+                self._reasons[node] = slowness_on_host(node)
         self._starts: set[Node] = set()
         self._suspects: dict[Node, list[Node]] = {}
         """For each node of a piece that has been taken apart, all the nodes of that piece."""

@@ -3,14 +3,26 @@
 import math
 from typing import NamedTuple
 
+import torch
 from torch.fx import Node
 
 from warploom.torch_backend.flow import operands_of
-from warploom.torch_backend.nodes import bytes_in, example, hint, is_write, named_arguments, results_of, tensors_of
+from warploom.torch_backend.nodes import (
+    bytes_in,
+    elements_in,
+    example,
+    hint,
+    is_write,
+    named_arguments,
+    results_of,
+    tensors_of,
+)
 from warploom.torch_backend.piece import Piece
-from warploom.torch_backend.rules import RULES, convolutions
+from warploom.torch_backend.rules import RULES, attention, convolutions
 from warploom.torch_backend.rules.indexing import GATHERS
 from warploom.torch_backend.rules.operands import LIGHT, Kind
+
+aten = torch.ops.aten
 
 _LAUNCH_US = 3.0
 # Both estimates are rough, and a call that stays with PyTorch also splits the fusions around it.
@@ -20,6 +32,8 @@ _ALLOWANCE_US = 8.0
 _LEAST_PASSES = 1.5
 _FULL_CHANNELS = 96
 _MOST_EMPTY = 8
+_LARGE_ON_HOST = 2**16
+_MOST_SCORES_ON_HOST = 2**24
 
 
 class Estimate(NamedTuple):
@@ -80,3 +94,18 @@ def slowness_of(piece: Piece, estimate: Estimate) -> str | None:
         return None
     reason = f"a kernel would take about {estimate.microseconds:.0f} us, and PyTorch about {theirs:.0f} us"
     return f"{reason}: {estimate.warning}" if estimate.warning else reason
+
+
+def slowness_on_host(node: Node) -> str | None:
+    """The `cpu` target has no estimates. These are the large calls for which it is known to have no good plan."""
+    if node.target not in (*convolutions.RULES, *attention.FORWARD, *attention.BACKWARD, aten.topk.default):
+        return None
+    given = example(named_arguments(node))
+    if node.target is aten.topk.default:
+        return "on a CPU it would sort whole rows" if elements_in(given["self"]) > _LARGE_ON_HOST else None
+    if node.target in convolutions.RULES:
+        is_grouped = given["groups"] > 1 and hint(given["weight"].shape[1]) > 1
+        is_slow = is_grouped and elements_in(given["input"]) > _LARGE_ON_HOST
+        return "on a CPU its groups would run as plain loops" if is_slow else None
+    scores = math.prod(map(hint, given["query"].shape[:-1])) * hint(given["key"].shape[-2])
+    return "on a CPU it would store all its scores" if scores > _MOST_SCORES_ON_HOST else None

@@ -8,12 +8,21 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from warploom._text.array import Array, computed, integer, is_float
+from warploom._text.array import Array, Subscripts, computed, integer, is_float
 from warploom._text.index import Index
 from warploom.torch_backend.digits import exact_quotient
 from warploom.torch_backend.nodes import example, named_arguments, same_numbers
 from warploom.torch_backend.rules.masks import Band, band_of
-from warploom.torch_backend.rules.operands import Context, Kind, Unsupported, operand, pointwise, require, rules_of
+from warploom.torch_backend.rules.operands import (
+    Context,
+    Kind,
+    Unsupported,
+    chosen,
+    operand,
+    pointwise,
+    require,
+    rules_of,
+)
 from warploom.torch_backend.rules.views import reshaped
 
 aten = torch.ops.aten
@@ -78,6 +87,31 @@ class _Attention:
     def sum(self, kept: str, *factors: tuple[Array, str]) -> Array:
         return self.context.writer.contract(factors, kept, self.context.carried)
 
+    def sum_where_seen(self, kept: str, scores: Array, other: Array, labels: str) -> Array:
+        """As `sum` of something for each score and `other`, without the terms that the band hides."""
+        extents = dict(zip("bhgij", scores.shape, strict=True)) | {"d": other.shape[-1]}
+        summed = [label for label in extents if label not in kept]
+        indices, fold = self.context.writer.fold("sum", [extents[label] for label in summed])
+
+        def element(at: Subscripts) -> str:
+            place = dict(zip([*kept, *summed], [*at, *indices], strict=True))
+            term = f"{scores.at([place[a] for a in 'bhgij'])} * {other.at([place[a] for a in labels])}"
+            return fold(
+                term if self.visible == Band() else chosen([self.visible.condition(place["i"], place["j"])], term, "0")
+            )
+
+        return computed([extents[label] for label in kept], self.context.carried, element, scores, other)
+
+    @property
+    def visible(self) -> Band:
+        band, penalty, _ = band_in(self.context.node)
+        band = band if penalty == -math.inf else Band()
+        if not self.given.get("is_causal"):
+            return band
+        is_square = self.given["query"].shape[2].same_as(self.given["key"].shape[2])
+        require(is_square, "causal, with queries and keys of different lengths")
+        return Band(band.behind, min(band.ahead or 0, 0))
+
     def apply(self, template: str, *operands: Array) -> Array:
         return pointwise(template, self.context.carried, *operands)
 
@@ -99,11 +133,7 @@ class _Attention:
         if penalty != -math.inf:
             favoured = computed(scores.shape, "bool", lambda at: band.condition(at[3], at[4]))
             scores = self.apply("({0} + (0 if {1} else {2}))", scores, favoured, operand(penalty, carried))
-        visible = band if penalty == -math.inf else Band()
-        if self.given.get("is_causal"):
-            require(q.shape[2].same_as(k.shape[2]), "causal, with queries and keys of different lengths")
-            visible = Band(visible.behind, min(visible.ahead or 0, 0))
-        if visible != Band():
+        if (visible := self.visible) != Band():
             seen = computed(scores.shape, "bool", lambda at: visible.condition(at[3], at[4]))
             scores = self.apply("({0} if {1} else -inf)", scores, seen)
         return self.context.writer.copy(scores, "s"), mask is not None or not visible.shows_first_key
@@ -124,7 +154,12 @@ def _forward(context: Context, *args: Any, **named: Any) -> tuple[Array, ...]:
     # In PyTorch a wholly masked row is zero.
     if may_hide_rows:
         results = [attention.apply("(0 if {1} == -inf else {0})", result, top) for result in results]
-    return tuple(reshaped(context, result, context.shape_of(number)) for number, result in enumerate(results))
+    found = [reshaped(context, result, context.shape_of(number)) for number, result in enumerate(results)]
+    # The rest is the state of dropout's generator, which the backward pass takes and then has no use for.
+    for value in (example(user) for user in context.node.users if user.args[1] > 1):
+        is_number = isinstance(value, torch.Tensor) and value.dtype == torch.int64 and not value.dim()
+        require(is_number, "its further results are needed")
+    return (*found, *[operand(0, "i64")] * (len(example(context.node)) - len(found)))
 
 
 def _backward(context: Context, *args: Any, **named: Any) -> tuple[Array, ...]:
@@ -144,9 +179,9 @@ def _backward(context: Context, *args: Any, **named: Any) -> tuple[Array, ...]:
     spread = attention.sum("bhgij", (gradient, "bhgid"), (v, "bhjd"))
     slopes = attention.apply("({0} * ({1} - {2}))", weights, spread, writer.copy(delta, "delta"))
     slopes = writer.copy(slopes.cast(q.type), "ds")
-    of_q = attention.apply("({0} * {1})", attention.sum("bhgid", (slopes, "bhgij"), (k, "bhjd")), attention.scale)
-    of_k = attention.apply("({0} * {1})", attention.sum("bhjd", (slopes, "bhgij"), (q, "bhgid")), attention.scale)
-    of_v = attention.sum("bhjd", (weights.cast(q.type), "bhgij"), (gradient, "bhgid"))
+    of_q = attention.apply("({0} * {1})", attention.sum_where_seen("bhgid", slopes, k, "bhjd"), attention.scale)
+    of_k = attention.apply("({0} * {1})", attention.sum_where_seen("bhjd", slopes, q, "bhgid"), attention.scale)
+    of_v = attention.sum_where_seen("bhjd", weights.cast(q.type), gradient, "bhgid")
     return reshaped(context, of_q, context.shape), of_k, of_v
 
 
