@@ -40,6 +40,13 @@ def test_what_fuses_in_the_language_is_one_launch(function):
     assert (plan.launches, plan.left) == (1, {})
 
 
+def test_attention_by_hand_is_one_launch_after_its_projection():
+    def function(x, w):
+        return attention(*(x @ w).view(128, 512, 3, 8, 96).permute(2, 0, 3, 1, 4))
+
+    assert planned(function, unset(128, 512, 768), unset(768, 2304)).launches == 2
+
+
 def test_weights_of_8_bits_are_widened_inside_the_product():
     args = unset(16, 4096), unset(4096, 4096, dtype=torch.int8), unset(4096)
     plan = planned(lambda x, w, scale: F.linear(x, w.bfloat16()) * scale, *args)

@@ -20,6 +20,7 @@ from warploom.torch_backend.rules.operands import LIGHT, Kind
 
 aten = torch.ops.aten
 
+_BATCHED = (aten.bmm.default, aten.baddbmm.default)
 _MOST_PRODUCTS = 6
 _MOST_NODES = 160
 _MOST_BATCHED_NODES = 80
@@ -158,7 +159,10 @@ class _Cutter:
             around = live[n - 1 : n + 2]
             is_chain = _is_narrow(anchors[n - 1]) and anchors[n].target is not aten.convolution.default
             is_least = live[n] == min(around) and not (is_chain and live[n] == max(around))
-            return is_least or self._must_part(anchors[n - 1], anchors[n])
+            # Batched products that make more data, such as attention's scores, are best planned by themselves.
+            is_batched = [anchors[at].target in _BATCHED for at in (n - 1, n)]
+            opens_batch = is_batched == [False, True] and live[n] < live[n + 1]
+            return is_least or opens_batch or self._must_part(anchors[n - 1], anchors[n])
 
         for first, end in pairwise([0, *filter(is_cut, range(1, len(places))), len(places)]):
             while end - first > _MOST_PRODUCTS:
