@@ -47,6 +47,12 @@ def test_attention_by_hand_is_one_launch_after_its_projection():
     assert planned(function, unset(128, 512, 768), unset(768, 2304)).launches == 2
 
 
+def test_attentions_gradient_stores_no_scores():
+    args = [unset(4, 2048, heads, 64).transpose(1, 2).requires_grad_() for heads in (32, 8, 8)]
+    plan = planned(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True, enable_gqa=True), *args, backward=True)
+    assert not plan.left and not any("2048, 2048]" in text for text in plan.explanations)
+
+
 def test_weights_of_8_bits_are_widened_inside_the_product():
     args = unset(16, 4096), unset(4096, 4096, dtype=torch.int8), unset(4096)
     plan = planned(lambda x, w, scale: F.linear(x, w.bfloat16()) * scale, *args)
