@@ -23,8 +23,8 @@ from warploom.torch_backend.obstacles import device_obstacle, mark_guessed_sizes
 from warploom.torch_backend.planning import Options, Plan, plan_graph
 from warploom.torch_backend.randomness import draw_from_seeds, uses_eager_streams
 from warploom.torch_backend.reports import GraphReport, KernelReport, record
-from warploom.torch_backend.rules.attention import drop_causal_masks
-from warploom.torch_backend.simplification import simplify, spell_out_constants
+from warploom.torch_backend.rules.attention import drop_causal_masks, save_no_copies
+from warploom.torch_backend.simplification import drop_empty_parts, simplify, spell_out_constants
 from warploom.torch_backend.sizes import Symbols
 from warploom.torch_backend.updates import update_in_place
 
@@ -62,6 +62,7 @@ class _Compiler:
     def _prepare(self, graph: Graph) -> None:
         """What needs the forward and the backward pass in one graph."""
         spell_out_constants(graph)
+        drop_empty_parts(graph)
         merge_duplicates(graph)
         mark_guessed_sizes(graph)
         if self.is_served:
@@ -71,6 +72,8 @@ class _Compiler:
 
     def partition(self, joint: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         self._prepare(joint.graph)
+        if self.is_served:
+            save_no_copies(joint.graph)
         with functorch_config.patch(cse=False):
             return min_cut_rematerialization_partition(joint, inputs, **options)
 

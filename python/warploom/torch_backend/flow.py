@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from warploom.torch_backend.nodes import base_of, example, is_view, producer_of, tensors_of, written_by
+from warploom.torch_backend.nodes import base_of, example, is_copy, is_view, producer_of, tensors_of, written_by
 from warploom.torch_backend.rules import RULES
 from warploom.torch_backend.rules.constants import POSITIONAL
-from warploom.torch_backend.rules.pointwise import CASTS, COPIES
+from warploom.torch_backend.rules.pointwise import CASTS
 from warploom.torch_backend.sizes import follows_from_shapes
 
 aten = torch.ops.aten
@@ -93,8 +93,7 @@ class Flow:
             if producer_of(node) not in self.ours or node in self.needed:
                 continue
             tensors = [x for x in inputs if not follows_from_shapes(x)]
-            is_copy = node.target in COPIES or (node.target is aten.cat.default and len(tensors) == 1)
-            is_simple = is_copy or node.target in POSITIONAL or node.target in CASTS or node in self.views
+            is_simple = is_copy(node) or node.target in POSITIONAL or node.target in CASTS or node in self.views
             is_simple = is_simple or getattr(node.target, "overloadpacket", None) in _CHEAP_OPERATORS
             if (
                 is_simple
@@ -102,7 +101,7 @@ class Flow:
             ):
                 sizes[node] = size
                 cheap.add(node)
-            elif is_copy or (
+            elif is_copy(node) or (
                 node.target in CASTS and tensors and example(node).element_size() > example(tensors[0]).element_size()
             ):
                 cheap.add(node)

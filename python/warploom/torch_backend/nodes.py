@@ -94,6 +94,13 @@ def is_view(node: Node) -> bool:
     return target is aten._unsafe_view.default or (isinstance(target, torch._ops.OpOverload) and target.is_view)
 
 
+def is_copy(node: Node) -> bool:
+    """Whether it gives the elements of one tensor as they are, in new memory."""
+    if node.target is aten.cat.default:
+        return len(named_arguments(node)["tensors"]) == 1
+    return node.target in (aten.clone.default, aten.lift_fresh_copy.default)
+
+
 def is_write(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
 

@@ -14,19 +14,25 @@ aten = torch.ops.aten
 _FEW_PARTS = 3
 
 
-def _simplify_joins(graph: Graph) -> None:
-    """Drops empty parts, with which a cache of keys starts. A join that extends an earlier one, as in a dense block,
-    reads that in place of its many parts."""
-    earlier: dict[tuple[int, tuple[Node, ...]], Node] = {}
+def drop_empty_parts(graph: Graph) -> None:
+    """A cache of keys starts by joining them to an empty tensor."""
     for node in graph.find_nodes(op="call_function", target=aten.cat.default):
-        given, result = named_arguments(node), example(node)
+        given = named_arguments(node)
         parts = [x for x in given["tensors"] if not statically_known_true(example(x).numel() == 0)]
-        if not parts or any(example(x).dtype != result.dtype for x in parts):
-            continue
-        axis = given.get("dim", 0) % result.dim()
-        start = earlier.get((axis, tuple(parts[:-1]))) if len(parts) > _FEW_PARTS else None
-        earlier[axis, tuple(parts)] = node
-        node.args, node.kwargs = ([start, parts[-1]] if start else parts, axis), {}
+        if parts and all(example(x).dtype == example(node).dtype for x in parts):
+            node.args, node.kwargs = (parts, given.get("dim", 0)), {}
+
+
+def _extend_joins(graph: Graph) -> None:
+    """A join that extends an earlier one, as in a dense block, reads that in place of its many parts."""
+    earlier: dict[tuple[Any, ...], Node] = {}
+    for node in graph.find_nodes(op="call_function", target=aten.cat.default):
+        given = named_arguments(node)
+        parts, axis = given["tensors"], given.get("dim", 0)
+        start = earlier.get((axis, *parts[:-1])) if len(parts) > _FEW_PARTS else None
+        earlier[axis, *parts] = node
+        if start and example(start).dtype == example(node).dtype:
+            node.args, node.kwargs = ([start, parts[-1]], axis), {}
 
 
 def _restates_layout(node: Node) -> bool:
@@ -82,7 +88,7 @@ def spell_out_constants(graph: Graph) -> None:
 def simplify(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
         _sum_of_one_hot(graph, node)
-    _simplify_joins(graph)
+    _extend_joins(graph)
     for node in graph.find_nodes(op="call_function", target=aten.as_strided_scatter.default):
         if _restates_layout(node) and is_dense(example(node)):
             node.target, node.args, node.kwargs = aten.copy.default, node.args[:2], {}

@@ -12,6 +12,7 @@ from warploom.torch_backend.nodes import (
     elements_in,
     example,
     hint,
+    is_view,
     is_write,
     named_arguments,
     results_of,
@@ -32,6 +33,7 @@ _ALLOWANCE_US = 8.0
 _LEAST_PASSES = 1.5
 _FULL_CHANNELS = 96
 _MOST_EMPTY = 8
+_MISALIGNED_SLOWNESS = 3
 _LARGE_ON_HOST = 2**16
 _MOST_SCORES_ON_HOST = 2**24
 
@@ -56,13 +58,19 @@ def _bytes_moved(node: Node) -> int:
     return results + sum(min(size, results) if node.target in GATHERS else size for size in operands)
 
 
+def _is_aligned(matrix: torch.Tensor) -> bool:
+    return matrix.dim() != 2 or max(map(hint, matrix.stride())) * matrix.element_size() % 16 == 0
+
+
 def _arithmetic_slowness(product: Node) -> float:
-    """cuDNN's tiles are partly empty where a group has few channels."""
+    """cuDNN's tiles are partly empty where a group has few channels, and cuBLAS is slow on misaligned rows."""
     slowness = RULES[product.target].eager_arithmetic
     if product.target in convolutions.RULES:
         given = example(named_arguments(product))
         sides = hint(given["weight"].shape[0]) // given["groups"], hint(given["weight"].shape[1])
         slowness *= math.prod(min(max(_FULL_CHANNELS / side, 1), _MOST_EMPTY) for side in sides)
+    elif not all(_is_aligned(x) for node in (product, *operands_of(product)) for x in tensors_of(node)[:1]):
+        slowness *= _MISALIGNED_SLOWNESS
     return float(slowness)
 
 
@@ -77,14 +85,10 @@ def _pytorchs_time(piece: Piece, estimate: Estimate) -> float:
     light = [node for node in piece.nodes if RULES[node.target].kind in LIGHT]
     others = [node for node in piece.nodes if node not in products and node not in light]
     slowness = max(map(_arithmetic_slowness, products), default=0)
-    of_light = traffic_us([*light, *(node for node in piece.folded if _is_copy(node))])
+    of_light = traffic_us([*light, *(node for node in piece.folded if not is_view(node))])
     if products or others:
         of_light = min(of_light, 2 * estimate.memory_us + _LAUNCH_US * len(light))
     return max(traffic_us(products), slowness * estimate.arithmetic_us) + traffic_us(others) + of_light
-
-
-def _is_copy(node: Node) -> bool:
-    return node.target in RULES and RULES[node.target].kind is not Kind.VIEW
 
 
 def slowness_of(piece: Piece, estimate: Estimate) -> str | None:

@@ -7,11 +7,18 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from warploom._text.array import Array, Subscripts, computed, integer, is_float
 from warploom._text.index import Index
 from warploom.torch_backend.digits import exact_quotient
-from warploom.torch_backend.nodes import example, named_arguments, same_numbers
+from warploom.torch_backend.nodes import (
+    example,
+    is_copy,
+    is_view,
+    named_arguments,
+    same_numbers,
+)
 from warploom.torch_backend.rules.masks import Band, band_of
 from warploom.torch_backend.rules.operands import (
     Context,
@@ -53,6 +60,20 @@ def drop_causal_masks(graph: Graph) -> None:
             arguments = node.target._schema.arguments
             node.args = tuple(given.pop(a.name, a.default_value) for a in arguments if not a.kwarg_only)
             node.kwargs, node.meta["band"] = given, _NO_MASK
+
+
+def save_no_copies(joint: Graph) -> None:
+    """Keys and values often reach attention through a copy: repeated for each head, or joined to an empty cache. The
+    backward pass then copies them again, which in a kernel costs nothing."""
+    for node in joint.nodes:
+        for x in node.args[:3] if node.target in FORWARD else ():
+            chain = [x]
+            while is_view(chain[-1]) or is_copy(chain[-1]):
+                chain.append(chain[-1].all_input_nodes[0])
+            last = max((number for number, x in enumerate(chain) if is_copy(x)), default=-1)
+            # An argument may be written before the backward pass.
+            for link in chain[: last + 1] if chain[-1].op == "call_function" else ():
+                link.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
 
 
 def _unread(node: Node) -> Collection[str]:
