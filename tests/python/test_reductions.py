@@ -123,3 +123,20 @@ def test_a_block_gathers_a_small_histogram_in_shared_memory(path):
     text = "kernel histogram(x: u8[N], inout count: i32[B]) { count[x[n] % 100] += 1 }"
     kernel = assert_matches_interpreter(text, path, N=70_001, B=100)
     assert "count_bins" in kernel.source(sizes={"N": 70_001, "B": 100})
+
+
+@pytest.mark.parametrize("shape", [(2100, 32), (2, 2**19 + 8)], ids=["few columns", "long rows"])
+def test_passes_over_few_points_get_a_launch_each(shape):
+    along, across = ("r", "c") if shape[0] > shape[1] else ("c", "r")
+    text = f"""kernel standardise(x: f32[R, C]) -> (y: f32[R, C], top: f32[{across.upper()}]) {{
+      let mean[{across}] = sum(x[r, c] for {along}) / {along.upper()}
+      top[{across}] = max(x[r, c] - mean[{across}] for {along})
+      y[r, c] = (x[r, c] - mean[{across}]) / top[{across}]
+    }}"""
+    x, axis = np.random.default_rng(0).standard_normal(shape).astype(np.float32), int(along == "c")
+    kernel, centred = SM_90.kernel(text), x - x.mean(axis, keepdims=True, dtype=np.float64)
+    assert kernel.source(x).count("__global__") == 3
+    assert kernel.source(x[:100, :100]).count("__global__") == 1
+    y, top = kernel(x)
+    np.testing.assert_allclose(top, centred.max(axis), rtol=1e-5)
+    np.testing.assert_allclose(y, centred / centred.max(axis, keepdims=True), atol=1e-5)

@@ -91,6 +91,20 @@ def test_convolutions_pass_images_to_each_other_with_channels_last():
     assert not plan.left and "bf16[32, 56, 48, 64]" in " ".join(plan.texts)
 
 
+def test_a_block_of_convolutions_and_norms_trains_with_the_whole_gpu():
+    def layers():
+        return nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+
+    x = unset(64, 56, 56, 64).permute(0, 3, 1, 2).requires_grad_()
+    plan = planned(unset_module(layers).to(memory_format=torch.channels_last), x, backward=True)
+    assert not plan.left and not any("idle" in text for text in plan.explanations)
+
+
+def test_a_depthwise_convolution_with_channels_last_is_ours():
+    x = unset(128, 56, 56, 96).permute(0, 3, 1, 2)
+    assert not planned(lambda x, w: F.conv2d(x, w, padding=3, groups=96), x, unset(96, 1, 7, 7)).left
+
+
 def test_a_slow_call_stays_with_pytorch_and_its_neighbours_do_not(monkeypatch):
     estimate = launch.Request.estimate
 

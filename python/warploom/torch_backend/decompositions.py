@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
+from torch._decomp import decomposition_table, get_decompositions
 from torch.utils._pytree import tree_leaves
 
 from warploom._libraries import DTYPE_NAMES
@@ -24,7 +24,7 @@ hardsigmoid_backward hardswish hardswish_backward hardtanh_backward heaviside hu
 index_fill isneginf isposinf l1_loss leaky_relu leaky_relu_backward lerp linalg_cross linalg_vector_norm linspace
 log_sigmoid_backward log_sigmoid_forward _log_softmax _log_softmax_backward_data logaddexp logaddexp2 logit
 logit_backward logsumexp miopen_batch_norm_backward mish_backward mse_loss mse_loss_backward nan_to_num nansum
-narrow_copy native_batch_norm_backward native_dropout_backward native_group_norm_backward native_layer_norm_backward
+narrow_copy native_dropout_backward native_group_norm_backward native_layer_norm_backward
 nll_loss2d_forward nll_loss_forward norm permute_copy pixel_shuffle pixel_unshuffle _prelu_kernel _prelu_kernel_backward
 rad2deg reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward renorm _reshape_alias roll rot90
 select_backward sgn sigmoid_backward silu_backward sinc slice_backward smooth_l1_loss smooth_l1_loss_backward
@@ -35,8 +35,8 @@ unsqueeze_copy _unsafe_masked_index _unsafe_masked_index_put_accumulate upsample
 upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
 _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d view_copy _weight_norm_interface xlogy
 """
-# PyTorch would save what passes through the two views for the backward pass, rather than compute it again.
-_DESPITE_RULES = (aten.convolution_backward.default, aten.detach.default, aten.transpose.int)
+# PyTorch would save what passes through these views for the backward pass, rather than compute it again.
+_RENAMED_VIEWS = (aten.detach.default, aten.transpose.int)
 _FOREACH = """
 abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp maximum minimum mul neg pow reciprocal rsqrt sign sqrt sub
 """
@@ -46,9 +46,10 @@ def _convolution_backward(
     gradient: torch.Tensor, x: torch.Tensor, w: torch.Tensor, bias_shape: Any, *geometry: Any
 ) -> Any:
     """Each gradient becomes a call of its own, so that each can fuse, or stay with PyTorch, without the others."""
-    stride, padding, dilation, transposed, _, groups, wanted = geometry
-    if list(wanted) == [False, True, False] or any(len(values) != x.dim() - 2 for values in geometry[:3]):
+    transposed, _, groups, wanted = geometry[3:]
+    if list(wanted) == [False, True, False]:
         return NotImplemented
+    stride, padding, dilation = ([*values] * ((x.dim() - 2) // len(values)) for values in geometry[:3])
     spans = zip(x.shape[2:], gradient.shape[2:], w.shape[2:], stride, padding, dilation, strict=True)
     unread = [
         0 if transposed else i + 2 * pad - (p - 1) * step - (r - 1) * gap - 1 for i, p, r, step, pad, gap in spans
@@ -64,6 +65,12 @@ def _convolution_backward(
     if wanted[2]:
         of_bias = gradient.sum([0, *range(2, x.dim())])
     return of_x, of_w, of_bias
+
+
+def _batch_norm_backward(*args: Any) -> Any:
+    """The usual case has a translation of its own."""
+    is_usual = args[7] and all(args[9]) and args[5] is not None
+    return NotImplemented if is_usual else decomposition_table[aten.native_batch_norm_backward.default](*args)
 
 
 def _nll_loss_backward(
@@ -160,6 +167,7 @@ def _uniform(x: torch.Tensor, low: float = 0, high: float = 1, generator: Any = 
 def _ours() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
         aten.convolution_backward.default: _convolution_backward,
+        aten.native_batch_norm_backward.default: _batch_norm_backward,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten._cdist_forward.default: _distances,
@@ -204,12 +212,9 @@ def _table(draws: bool) -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Any] = get_decompositions(
         [getattr(aten, name) for name in _PYTORCHS.split() if hasattr(aten, name)]
     )
+    table = {op: each for op, each in table.items() if op not in RULES or op in _RENAMED_VIEWS}
     table |= _ours() | (_RANDOM if draws else {})
-    return {
-        op: _where_it_helps(decomposition)
-        for op, decomposition in table.items()
-        if not op._schema.is_mutable and (op not in RULES or op in _DESPITE_RULES)
-    }
+    return {op: _where_it_helps(each) for op, each in table.items() if not op._schema.is_mutable}
 
 
 def decompositions(excluded: Sequence[str] = ()) -> dict[Any, Callable[..., Any]]:

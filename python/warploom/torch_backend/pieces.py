@@ -15,7 +15,7 @@ from torch.fx import Node
 from warploom.torch_backend.flow import Flow
 from warploom.torch_backend.nodes import bytes_in, elements_in, hint, producer_of, results_of, tensors_of
 from warploom.torch_backend.precision import tf32_switch
-from warploom.torch_backend.rules import RULES, attention, convolutions
+from warploom.torch_backend.rules import RULES, attention, convolutions, norms
 from warploom.torch_backend.rules.operands import LIGHT, Kind
 
 aten = torch.ops.aten
@@ -37,6 +37,11 @@ def _size_of(node: Node) -> int:
     return max(map(elements_in, tensors_of(node)), default=0)
 
 
+def _leads_group(node: Node) -> bool:
+    """A batch norm counts as a product here. It cannot join the one before it, and layers then share more kernels."""
+    return RULES[node.target].kind is Kind.PRODUCT or node.target in norms.OVER_BATCH
+
+
 class _Cutter:
     """Products and PyTorch's calls are *anchors*, and keep their order. Each other node gets a place among them.
 
@@ -52,7 +57,7 @@ class _Cutter:
                 self._later[x].append(node)
         self._closed = {node for node in flow.steps if node not in flow.ours}
         """The anchors that nothing joins."""
-        anchors = [node for node in flow.steps if node in self._closed or RULES[node.target].kind is Kind.PRODUCT]
+        anchors = [node for node in flow.steps if node in self._closed or _leads_group(node)]
         self._anchors = {2 * number: node for number, node in enumerate(anchors)}
         self._members: dict[int, Nodes] = defaultdict(list)
         places = self._place_nodes()
@@ -149,7 +154,7 @@ class _Cutter:
         return [read, *accumulate(changes[:-1]), bytes_in(tensors_of(latest)[0])]
 
     def _must_part(self, a: Node, b: Node) -> bool:
-        is_apart = any(node.target in attention.BACKWARD for node in (a, b))
+        is_apart = any(node.target in (*attention.BACKWARD, *norms.OVER_BATCH) for node in (a, b))
         return is_apart or b.target in attention.FORWARD or tf32_switch([a]) is not tf32_switch([b])
 
     def _cut_products(self, places: Sequence[int]) -> Iterator[Sequence[int]]:
@@ -175,6 +180,7 @@ class _Cutter:
         """Whether nothing could fuse with that product but its own epilogue, as with a weight's gradient."""
         product, members = self._anchors[place], set(self._members[place])
         is_joined = any(x not in members for node in members - {product} for x in self._flow.earlier[node])
+        is_joined = is_joined or product.target in norms.OVER_BATCH
         return not (_is_narrow(product) or is_joined) and all(members.issuperset(self._later[x]) for x in members)
 
     def _nodes_at(self, places: Iterable[int]) -> Nodes:
@@ -243,3 +249,8 @@ def starts_within(flow: Flow, nodes: Nodes) -> Nodes:
 
     margin = (len(heavy) - 1) // 4
     return [nodes[min(heavy[1 + margin : len(heavy) - margin], key=crossing_bytes)]]
+
+
+def heavy_starts(nodes: Nodes) -> Nodes:
+    """Where to take a piece apart so that each part has one heavy node."""
+    return [node for node in nodes if RULES[node.target].kind not in LIGHT][1:]

@@ -18,12 +18,13 @@ from warploom.torch_backend.layouts import choose_orders, variants_of
 from warploom.torch_backend.nodes import tensors_of
 from warploom.torch_backend.obstacles import find_obstacles
 from warploom.torch_backend.piece import Piece, pieces_of, signature_of
-from warploom.torch_backend.pieces import cut, starts_within
+from warploom.torch_backend.pieces import cut, heavy_starts, starts_within
 from warploom.torch_backend.rules.operands import Unsupported
 from warploom.torch_backend.sizes import Symbols
-from warploom.torch_backend.speed import slowness_of, slowness_on_host
+from warploom.torch_backend.speed import Estimate, may_gain_apart, slowness_of, slowness_on_host
 
 _MOST_THREADS = 32
+_WORTH_PARTING = 0.85
 _REFUSED = "the compiler refused it"
 
 
@@ -74,6 +75,8 @@ class _Planner:
         """For each node of a piece that has been taken apart, all the nodes of that piece."""
         self._launchers: dict[Hashable, Launcher] = {}
         self._requests: dict[Hashable, Request] = {}
+        self._estimates: dict[Hashable, Estimate] = {}
+        self._better_whole: set[Hashable] = set()
         self._faults: dict[Hashable, str | None] = {}
 
     def _refuse(self, signature: Hashable, error: Exception) -> None:
@@ -98,9 +101,41 @@ class _Planner:
             self._launchers[signature], self._requests[signature], found = best, requests[best], estimates[best]
             if isinstance(found, Exception):
                 self._refuse(signature, found)
+            elif found is None or options.set:  # Whoever sets the schedule wants to see it run.
+                self._faults[signature] = None
             else:
-                # Whoever sets the schedule wants to see it run.
-                self._faults[signature] = slowness_of(pieces[signature], found) if found and not options.set else None
+                self._estimates[signature], self._faults[signature] = found, slowness_of(pieces[signature], found)
+
+    def _steps(self, flow: Flow, starts: set[Node]) -> tuple[list[Piece | Node], dict[Piece, Hashable]]:
+        steps = pieces_of(flow, cut(flow, starts), choose_orders(flow))
+        signatures = {step: signature_of(step) for step in steps if isinstance(step, Piece)}
+        self._estimate({signature: piece for piece, signature in reversed(signatures.items())})
+        return steps, signatures
+
+    def _part_where_faster(self, flow: Flow, signatures: Mapping[Piece, Hashable]) -> bool:
+        """The compiler fuses loops without asking what that costs. Returns whether a piece is now taken apart."""
+        known = {piece: signature for piece, signature in signatures.items() if signature in self._estimates}
+        doubtful = {
+            piece: signature
+            for piece, signature in known.items()
+            if signature not in self._better_whole and may_gain_apart(piece, self._estimates[signature])
+        }
+        if not doubtful:
+            return False
+        _, parts = self._steps(flow, self._starts.union(*(heavy_starts(piece.nodes) for piece in doubtful)))
+        times = {
+            part.nodes[0]: getattr(self._estimates.get(own), "microseconds", math.inf) for part, own in parts.items()
+        }
+        before = len(self._starts)
+        for piece, signature in doubtful.items():
+            if (
+                sum(times.get(node, 0) for node in piece.nodes)
+                < _WORTH_PARTING * self._estimates[signature].microseconds
+            ):
+                self._starts.update(heavy_starts(piece.nodes))
+            else:
+                self._better_whole.add(signature)
+        return len(self._starts) > before
 
     def _blame(self, flow: Flow, piece: Piece, fault: str) -> None:
         if starts := starts_within(flow, piece.nodes):
@@ -115,9 +150,9 @@ class _Planner:
     def plan(self, tunes: bool) -> Plan:
         while True:
             flow = Flow(self._graph, {node for node, reason in self._reasons.items() if reason is None})
-            steps = pieces_of(flow, cut(flow, self._starts), choose_orders(flow))
-            signatures = {step: signature_of(step) for step in steps if isinstance(step, Piece)}
-            self._estimate({signature: piece for piece, signature in reversed(signatures.items())})
+            steps, signatures = self._steps(flow, self._starts)
+            if self._part_where_faster(flow, signatures):
+                continue
             if not any(self._faults[signature] for signature in signatures.values()):
                 # The longest first, so that none is left to compile by itself at the end.
                 ordered = sorted(dict.fromkeys(signatures.values()), key=lambda s: -len(self._requests[s].text))

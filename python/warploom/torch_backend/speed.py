@@ -33,6 +33,9 @@ _ALLOWANCE_US = 8.0
 _LEAST_PASSES = 1.5
 _FULL_CHANNELS = 96
 _MOST_EMPTY = 8
+# A multiplication of cuDNN's depthwise convolution takes about as long as moving this many bytes.
+_DEPTHWISE_BYTES = 0.7
+_DOUBTFUL_SLOWNESS = 1.5
 _MISALIGNED_SLOWNESS = 3
 _LARGE_ON_HOST = 2**16
 _MOST_SCORES_ON_HOST = 2**24
@@ -74,21 +77,42 @@ def _arithmetic_slowness(product: Node) -> float:
     return float(slowness)
 
 
+def _multiplications(product: Node) -> int:
+    """Roughly: they only share out the compiler's own count among a piece's products."""
+    given, result = example(named_arguments(product)), elements_in(tensors_of(results_of(product)[0])[0])
+    if product.target in convolutions.RULES:
+        coarse = given["input"] if given["transposed"] else given.get("grad_output", tensors_of(product)[0])
+        return elements_in(coarse) * elements_in(given["weight"]) // hint(given["weight"].shape[0])
+    matrices = [x for operand in operands_of(product) for x in tensors_of(operand) if x.dim() > 1]
+    return result * hint(matrices[-1].shape[-2])
+
+
 def _pytorchs_time(piece: Piece, estimate: Estimate) -> float:
     """Elementwise work beside other work counts as one pass, since a kernel of its own could always do that well."""
 
-    def traffic_us(nodes: list[Node]) -> float:
-        moved = sum(RULES[node.target].eager_passes * _bytes_moved(node) for node in nodes)
-        return moved / estimate.bytes_per_us + _LAUNCH_US * len(nodes)
+    def traffic_us(node: Node) -> float:
+        return RULES[node.target].eager_passes * _bytes_moved(node) / estimate.bytes_per_us + _LAUNCH_US
 
-    products = [node for node in piece.nodes if RULES[node.target].kind is Kind.PRODUCT]
-    light = [node for node in piece.nodes if RULES[node.target].kind in LIGHT]
-    others = [node for node in piece.nodes if node not in products and node not in light]
-    slowness = max(map(_arithmetic_slowness, products), default=0)
-    of_light = traffic_us([*light, *(node for node in piece.folded if not is_view(node))])
-    if products or others:
-        of_light = min(of_light, 2 * estimate.memory_us + _LAUNCH_US * len(light))
-    return max(traffic_us(products), slowness * estimate.arithmetic_us) + traffic_us(others) + of_light
+    light = [node for node in (*piece.nodes, *piece.folded) if not is_view(node) and RULES[node.target].kind in LIGHT]
+    heavy = [node for node in piece.nodes if RULES[node.target].kind not in LIGHT]
+    counts = {node: _multiplications(node) for node in heavy if RULES[node.target].kind is Kind.PRODUCT}
+    arithmetic_us = {
+        node: _arithmetic_slowness(node) * estimate.arithmetic_us * count / sum(counts.values())
+        for node, count in counts.items()
+    }
+    for node, count in counts.items():
+        if node.target in convolutions.RULES and convolutions.is_depthwise(node):
+            arithmetic_us[node] = count * _DEPTHWISE_BYTES / estimate.bytes_per_us
+    of_light = sum(map(traffic_us, light))
+    of_light = min(of_light, 2 * estimate.memory_us + _LAUNCH_US * len(light)) if heavy else of_light
+    return float(of_light + sum(max(traffic_us(node), arithmetic_us.get(node, 0)) for node in heavy))
+
+
+def may_gain_apart(piece: Piece, estimate: Estimate) -> bool:
+    """Whether it is far slower than a perfect launch for each of its heavy nodes would be."""
+    heavy = [node for node in piece.nodes if RULES[node.target].kind not in LIGHT]
+    perfect_us = estimate.arithmetic_us + sum(_bytes_moved(node) / estimate.bytes_per_us + _LAUNCH_US for node in heavy)
+    return len(heavy) > 1 and estimate.microseconds > _DOUBTFUL_SLOWNESS * perfect_us
 
 
 def slowness_of(piece: Piece, estimate: Estimate) -> str | None:

@@ -76,10 +76,11 @@ def _inner_values(piece: Piece) -> set[Node]:
         for value in results_of(node):
             found = {ends.get(reader) if _keeps_elements(reader, value) else None for reader in readers[value]}
             end = found.pop() if len(found) == 1 and value not in piece.outputs else None
-            ends[value] = end or value
+            if end or node not in piece.folded:
+                ends[value] = end or value
         for x in operands_of(node):
             readers[x].append(node)
-    return {value for value, end in ends.items() if end is not value and end not in piece.folded}
+    return {value for value, end in ends.items() if end is not value}
 
 
 def _keeps_elements(reader: Node, value: Node) -> bool:
@@ -165,7 +166,9 @@ class _Draft:
             return self._declare(node if _is_tensor(node) else next(x for x in node.users if x.args[1] == number))
 
         args, named = map_arg(arguments_of(node), read)
-        return rule.translate(Context(self._writer, node, self._sizes.index, declare), *args, **named)
+        return rule.translate(
+            Context(self._writer, node, self._sizes.index, self._piece.order_of, declare), *args, **named
+        )
 
     def _compute(self, node: Node) -> None:
         if is_write(node):

@@ -47,6 +47,13 @@ Block isolate_scans(Block host, Restructuring& context);
 /// first states, and run them. Empty if the nest is no scan, or would not gain.
 std::optional<Block> scan_on_cpu(const Stmt& nest, Restructuring& context);
 
+/// Gives each pass over the same data a launch of its own, where the points are too few to fill the chip or their rows
+/// too long to stay on it. Many blocks can then share each point.
+///
+///   before: for c { s = 0; for r { s += x[r, c] }; for r { y[r, c] = x[r, c] / s } }
+///   after:  for c { s[c] = 0; for r { s[c] += x[r, c] } }; for c, r { y[r, c] = x[r, c] / s[c] }
+Block separate_passes(Block host, Restructuring& context);
+
 /// Makes one nest of a batch of small problems, or of an update in place, and gives each point its own arrays.
 ///
 ///   before: for k in 0..N { for b, i { a[b, i] = f(a[b, i], a[b, k]) } }

@@ -177,7 +177,7 @@ def _forward(context: Context, *args: Any, **named: Any) -> tuple[Array, ...]:
         results = [attention.apply("(0 if {1} == -inf else {0})", result, top) for result in results]
     found = [reshaped(context, result, context.shape_of(number)) for number, result in enumerate(results)]
     # The rest is the state of dropout's generator, which the backward pass takes and then has no use for.
-    for value in (example(user) for user in context.node.users if user.args[1] > 1):
+    for value in (example(user) for user in context.node.users if user.args[1] not in (0, 1)):
         is_number = isinstance(value, torch.Tensor) and value.dtype == torch.int64 and not value.dim()
         require(is_number, "its further results are needed")
     return (*found, *[operand(0, "i64")] * (len(example(context.node)) - len(found)))

@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from warploom._text.array import Array, Subscripts, computed, is_float
 from warploom._text.index import Index
+from warploom.torch_backend.nodes import example, hint, named_arguments
 from warploom.torch_backend.rules.operands import (
     Context,
     Kind,
@@ -82,6 +83,18 @@ def _transposed(context: Context, x: Array, w: Array, geometry: _Geometry) -> Ar
     return computed(context.shape, context.carried, element, x, w)
 
 
+def is_depthwise(node: Node) -> bool:
+    given = example(named_arguments(node))
+    return bool(given["groups"] > 1 and [*map(hint, given["weight"].shape[:2])] == [given["groups"], 1])
+
+
+def _with_channels_last(context: Context, w: Array) -> Array:
+    """A thread of a depthwise convolution takes neighbouring channels, and needs their weights side by side."""
+    packed = context.writer.declare("weights", context.carried, w.shape, [*range(1, w.rank), 0])
+    context.writer.store(packed, w, "+=")  # Analysis would see through a plain copy, and drop it.
+    return packed
+
+
 def _convolution(
     context: Context,
     x: Array,
@@ -96,6 +109,8 @@ def _convolution(
 ) -> Array:
     require(x.rank == w.rank, "it has no batch")
     geometry = _Geometry.of(context, x.rank - 2, stride, padding, dilation, groups)
+    if is_depthwise(context.node) and context.order_of(context.node.all_input_nodes[0])[-1] == 1:
+        w = _with_channels_last(context, w)
     total = (_transposed if transposed else _plain)(context, x, w, geometry)
     if bias is None:
         return total

@@ -27,6 +27,7 @@ from warploom.torch_backend.rules.views import first_place, sliced
 aten = torch.ops.aten
 
 _MOST_PARTS = 64
+_MOST_TRANSPOSED_PARTS = 4
 
 
 def _selection(context: Context, element: Any, *operands: Array) -> Array:
@@ -42,8 +43,10 @@ def _cat(context: Context, parts: Sequence[Array], dim: int = 0) -> Array:
     require(len(parts) <= _MOST_PARTS, f"it joins more than {_MOST_PARTS} tensors")
     writer, axis = context.writer, dim % len(context.shape)
     starts = list(accumulate((part.shape[axis] for part in parts), initial=Index(0)))
-    if len(parts) > 1 and all(part.storage in writer.block.lines and part in writer.wholes for part in parts):
-        # Whatever computes a part can then store it in its place.
+    are_temporaries = all(part.storage in writer.block.lines and part in writer.wholes for part in parts)
+    innermost = {context.order_of(x)[-1] for x in (context.node, *context.node.all_input_nodes)}
+    if len(parts) > 1 and (are_temporaries or (len(innermost) > 1 and len(parts) <= _MOST_TRANSPOSED_PARTS)):
+        # Whatever computes a part can then store it in its place, and a part that is transposed has a nest to itself.
         result = context.declare(0)
         for part, start in zip(parts, starts, strict=False):
             writer.store(sliced(result, axis, start, part.shape[axis]), converted(part, context.type))

@@ -12,11 +12,13 @@ from warploom.torch_backend.digits import times
 from warploom.torch_backend.rules.operands import (
     Context,
     Kind,
+    Rule,
     along,
     axes_in,
     converted,
     operand,
     pointwise,
+    require,
     rules_of,
 )
 from warploom.torch_backend.rules.views import reshaped, sliced
@@ -157,7 +159,40 @@ def _batch_norm(
     return tuple(results)
 
 
+def _batch_norm_backward(
+    context: Context,
+    gradient: Array,
+    x: Array,
+    weight: Array | None,
+    _running_mean: None,
+    _running_variance: None,
+    mean: Array,
+    scale: Array,
+    training: bool,
+    _eps: float,
+    wanted: Sequence[bool],
+) -> tuple[Array, ...]:
+    require(training and all(wanted), "it is in evaluation, or lacks a gradient")
+    carried, axes = context.carried, [0, *range(2, x.rank)]
+    mean, scale = (vector.cast(carried) for vector in _per_channel(x, mean, scale))
+    gradient, count = gradient.cast(carried), integer(_count(x, axes)).cast(carried)
+    centred = pointwise("({0} - {1})", carried, x.cast(carried), mean)
+    of_bias = _statistic(context, "sum", gradient, axes, "of_bias")
+    terms = pointwise("({0} * {1})", carried, gradient, centred)
+    of_weight = _statistic(context, "sum", terms, axes, "of_weight", "({0} * {1})", scale)
+    shift = context.writer.copy(pointwise("({0} / {1})", carried, of_bias, count), "shift")
+    slope = context.writer.copy(pointwise("({0} * {1} / {2})", carried, of_weight, scale, count), "slope")
+    of_x = pointwise("(({0} - {1} - {2} * {3}) * {4})", carried, gradient, shift, centred, slope, scale)
+    of_x = _affine(context, of_x, *_per_channel(x, weight, None))
+    return of_x, *(reshaped(context, vector, x.shape[1:2]) for vector in (of_weight, of_bias))
+
+
+OVER_BATCH = (aten._native_batch_norm_legit_functional.default, aten.native_batch_norm_backward.default)
+"""Their sums run over a whole batch, so no product's tile can finish them."""
 RULES = {
+    aten.native_batch_norm_backward.default: Rule(
+        Kind.ROUTINE, _batch_norm_backward, unread=lambda _: ("running_mean", "running_var"), eager_passes=2.5
+    ),
     **rules_of(
         Kind.ROUTINE,
         {

@@ -43,6 +43,8 @@ class Context:
     node: Node
     index: Callable[[Any], Index]
     """For a traced integer."""
+    order_of: Callable[[Node], list[int]]
+    """A value's axes in memory, outermost first."""
     declare: Callable[[int], Array]
     """Makes the array for one of the results, full of zeros, for a rule that writes it with statements."""
 
