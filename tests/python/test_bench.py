@@ -104,3 +104,19 @@ def test_pages_and_the_chart_come_from_a_saved_report(tmp_path):
     ]
     titles = ElementTree.fromstring(render.chart(report)).iterfind(".//{*}title")
     assert [title.text for title in titles] == ["a->b: 2.00x", "slow: 0.50x"]  # Each against its fastest peer.
+
+
+def test_a_folder_of_modules_is_checked_and_timed(tmp_path):
+    source = """
+import torch
+batch_size = 8
+Model = type("Model", (torch.nn.Linear,), {{"forward": lambda self, x: x @ self.weight {}}})
+get_init_inputs = lambda: [4, 4]
+get_inputs = lambda: [torch.randn(batch_size, 4)]
+"""
+    (tmp_path / "right.py").write_text(source.format(""))
+    (tmp_path / "wrong.py").write_text(source.format("+ torch.compiler.is_compiling()"))
+    command = [sys.executable, "-m", "bench.modules", tmp_path, "--device", "cpu", "--elements", "16", "--peers"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    right, wrong, folder = done.stdout.splitlines()
+    assert done.returncode == 1 and right.endswith(" us") and wrong.endswith("WRONG") and "1 timed" in folder

@@ -80,6 +80,13 @@ def test_checkpointing_computes_again_with_the_same_random_numbers():
     assert products[0] == 0 < products[1]
 
 
+def test_a_small_budget_of_memory_does_not_draw_other_seeds():
+    x = torch.ones(64, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=0.1):
+        y = compiled(lambda x: F.dropout(x), INTERPRETED)(x)
+    assert torch.autograd.grad(y.sum(), x)[0].equal(y)
+
+
 def test_generating_with_a_static_cache():
     model, inputs = llama()
     asked = {"max_new_tokens": 4, "do_sample": False, "cache_implementation": "static", "use_cache": True}

@@ -12,13 +12,13 @@ from torch.fx import Graph, Node
 
 from warploom._errors import Error, PerformanceWarning
 from warploom._kernel import Settings, kernel
+from warploom.torch_backend.cutting import cut, heavy_starts, starts_within
 from warploom.torch_backend.flow import Flow
 from warploom.torch_backend.launch import Launcher, Request
 from warploom.torch_backend.layouts import choose_orders, variants_of
 from warploom.torch_backend.nodes import tensors_of
 from warploom.torch_backend.obstacles import find_obstacles
 from warploom.torch_backend.piece import Piece, pieces_of, signature_of
-from warploom.torch_backend.pieces import cut, heavy_starts, starts_within
 from warploom.torch_backend.rules.operands import Unsupported
 from warploom.torch_backend.sizes import Symbols
 from warploom.torch_backend.speed import Estimate, may_gain_apart, slowness_of, slowness_on_host

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._inductor import config as inductor_config
 from torch.fx import Graph, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from warploom import _native
 from warploom._kernel import Kernel, kernel
@@ -69,7 +70,7 @@ def draw_from_seeds(graph: Graph) -> None:
     for (device, _), nodes in draws.items():
         with graph.inserting_before(nodes[0]):
             seeds = add_call(nodes[0], aten.randint.default, 2**62, [len(nodes)], device=device)
-        seeds.meta["seeds"] = True
+        seeds.meta |= {"seeds": True, "recompute": CheckpointPolicy.MUST_SAVE}
         for number, node in enumerate(nodes):
             value = example(node)
             with graph.inserting_before(node):
