@@ -91,7 +91,7 @@ def _pytorchs_time(piece: Piece, estimate: Estimate) -> float:
     """Elementwise work beside other work counts as one pass, since a kernel of its own could always do that well."""
 
     def traffic_us(node: Node) -> float:
-        return RULES[node.target].eager_passes * _bytes_moved(node) / estimate.bytes_per_us + _LAUNCH_US
+        return float(RULES[node.target].eager_passes) * _bytes_moved(node) / estimate.bytes_per_us + _LAUNCH_US
 
     light = [node for node in (*piece.nodes, *piece.folded) if not is_view(node) and RULES[node.target].kind in LIGHT]
     heavy = [node for node in piece.nodes if RULES[node.target].kind not in LIGHT]

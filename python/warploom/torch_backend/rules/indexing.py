@@ -1,5 +1,6 @@
 """ATen's gathers and scatters, whose places are data."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -103,7 +104,18 @@ def _advanced(table: Array, indices: Sequence[Array | None], wraps: bool = True)
     return _Places((*others[:first], *common, *others[first:]), at, list(given.values()))
 
 
-def _scatter(context: Context, table: Array, places: _Places, values: Any, operator: str) -> Array:
+def _identity(context: Context, operator: str) -> Any:
+    if operator in ("+=", "*="):
+        return int(operator == "*=")
+    if is_float(context.type):
+        return -math.inf if operator == "max=" else math.inf
+    limits = torch.iinfo(context.example().dtype)
+    return limits.min if operator == "max=" else limits.max
+
+
+def _scatter(
+    context: Context, table: Array, places: _Places, values: Any, operator: str, keeps_old: bool = True
+) -> Array:
     """Into `table` itself if the operator works in place, and otherwise into a copy."""
     writer = context.writer
     require(operator == "=" or context.type != "bool", "arithmetic on booleans")
@@ -116,11 +128,13 @@ def _scatter(context: Context, table: Array, places: _Places, values: Any, opera
         writer.store(target, table)
     assert target.storage is not None
 
-    def statement(at: Subscripts) -> str:
+    def statement(symbol: str, value: Array, at: Subscripts) -> str:
         place = target.at(_subscripts(context, target, places.at(at)))
-        return f"{place} {operator} {writer.read(values.broadcast(places.shape), at)}"
+        return f"{place} {symbol} {writer.read(value.broadcast(places.shape), at)}"
 
-    writer.statement(places.shape, statement)
+    if not keeps_old:
+        writer.statement(places.shape, partial(statement, "=", operand(_identity(context, operator), context.type)))
+    writer.statement(places.shape, partial(statement, operator, values))
     target.storage.version += 1
     return target
 
@@ -139,10 +153,10 @@ _OPERATORS = {None: "=", "add": "+=", "sum": "+=", "multiply": "*=", "prod": "*=
 def _scatter_along(
     context: Context, table: Array, dim: int, index: Array, source: Any, reduce: Any = None, include_self: bool = True
 ) -> Array:
-    require(reduce in _OPERATORS and include_self, "a mean, or a reduction that leaves out the old value")
+    require(reduce in _OPERATORS, "a mean")
     if isinstance(source, Array) and source.rank:
         source = source.viewed(index.shape, lambda at: at)
-    return _scatter(context, table, _along(table, dim, index), source, _OPERATORS[reduce])
+    return _scatter(context, table, _along(table, dim, index), source, _OPERATORS[reduce], include_self)
 
 
 def _scatter_rows(

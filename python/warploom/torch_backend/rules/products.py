@@ -13,7 +13,7 @@ from warploom.torch_backend.rules.views import selected
 aten = torch.ops.aten
 
 
-def _matmul(context: Context, a: Array, b: Array) -> Array:
+def _matmul(context: Context, a: Array, b: Array, _dtype: Any = None) -> Array:
     batch = "b" * (a.rank - 2)
     columns = "n" * (b.rank - len(batch) - 1)
     factors = [(a, batch + "mk"), (b, batch + "k" + columns)]
@@ -99,6 +99,7 @@ RULES = {
         Kind.PRODUCT,
         {
             **dict.fromkeys((aten.mm.default, aten.mv.default, aten.bmm.default, aten._int_mm.default), _matmul),
+            **dict.fromkeys((aten.mm.dtype, aten.bmm.dtype), _matmul),
             **dict.fromkeys((aten.addmm.default, aten.addmv.default, aten.baddbmm.default), _add_matmul),
             aten._scaled_mm.default: _scaled_matmul,
             aten._grouped_mm.default: _grouped_matmul,
