@@ -4,13 +4,12 @@ Each file defines `Model`, `get_init_inputs` and `get_inputs`. Its batch is halv
 """
 
 import argparse
-import copy
 import runpy
 import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,33 +38,40 @@ def _shrink_batch(scope: dict[str, Any], elements: int) -> None:
             scope["batch_size"] = whole
 
 
-def _load(path: Path, options: argparse.Namespace) -> tuple[torch.nn.Module, list[Any]]:
+def _load(path: Path, options: argparse.Namespace) -> tuple[Callable[[], torch.nn.Module], list[Any]]:
+    """The first makes equal models. A copy would not do, since a closure in it still refers to the original."""
     scope = runpy.run_path(str(path))["get_inputs"].__globals__
     _shrink_batch(scope, options.elements)
+
+    def make() -> torch.nn.Module:
+        torch.manual_seed(1)
+        with torch.device(options.device):
+            model: torch.nn.Module = scope["Model"](*scope["get_init_inputs"]())
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.Dropout):
+                layer.p = 0.0
+        # Such files start scales at 1 and biases at 0, which would hide a kernel that ignored them.
+        for parameter in model.parameters():
+            if parameter.min() == parameter.max():
+                parameter.add_(torch.randn_like(parameter) / 8)
+        return model.to(getattr(torch, options.dtype))
+
     with torch.device(options.device):
-        model, inputs = scope["Model"](*scope["get_init_inputs"]()), scope["get_inputs"]()
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Dropout):
-            layer.p = 0.0
-    # Such files start scales at 1 and biases at 0, which would hide a kernel that ignored them.
-    for parameter in model.parameters():
-        if parameter.min() == parameter.max():
-            parameter += torch.randn_like(parameter) / 8
-    return model, inputs
+        return make, scope["get_inputs"]()
 
 
 def _prepare(path: Path, options: argparse.Namespace) -> Prepared:
     torch.set_grad_enabled(False)
-    (model, inputs), dtype = _load(path, options), getattr(torch, options.dtype)
+    (make, inputs), dtype = _load(path, options), getattr(torch, options.dtype)
 
     def cast(values: Sequence[Any], to: torch.dtype) -> list[Any]:
         return [x.to(to) if torch.is_tensor(x) and x.is_floating_point() else x for x in values]
 
-    model, inputs = model.to(dtype), cast(inputs, dtype)
-    expected = _first(copy.deepcopy(model).float()(*cast(inputs, torch.float32)))
+    inputs = cast(inputs, dtype)
+    expected = _first(make().float()(*cast(inputs, torch.float32)))
     case = Prepared({}, {"error": {}, "first_s": {}})
     for name in ("eager", "warploom", *options.peers):
-        module: Any = copy.deepcopy(model)
+        module: Any = make()
         backend, start = BACKENDS[name], time.time()
         case.contenders[name] = partial(module if backend is None else torch.compile(module, **backend), *inputs)
         case.facts["error"][name] = relative_error(_first(case.contenders[name]()), expected)

@@ -9,7 +9,7 @@ import warploom
 from tests.support.eager import compiled
 from tests.support.torch_plans import planned, unset, unset_module
 from warploom import torch_backend
-from warploom.torch_backend import launch, obstacles
+from warploom.torch_backend import launch, obstacles, planning
 
 INTERPRETED = {"target": "interpreter"}
 
@@ -47,7 +47,8 @@ def test_attention_by_hand_is_one_launch_after_its_projection():
     assert planned(function, unset(128, 512, 768), unset(768, 2304)).launches == 2
 
 
-def test_attentions_gradient_stores_no_scores():
+def test_attentions_gradient_stores_no_scores(monkeypatch):
+    monkeypatch.setattr(planning, "slowness_of", lambda piece, estimate: None)
     args = [unset(4, 2048, heads, 64).transpose(1, 2).requires_grad_() for heads in (32, 8, 8)]
     plan = planned(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True, enable_gqa=True), *args, backward=True)
     assert not plan.left and not any("2048, 2048]" in text for text in plan.explanations)
@@ -103,6 +104,14 @@ def test_a_block_of_convolutions_and_norms_trains_with_the_whole_gpu():
 def test_a_depthwise_convolution_with_channels_last_is_ours():
     x = unset(128, 56, 56, 96).permute(0, 3, 1, 2)
     assert not planned(lambda x, w: F.conv2d(x, w, padding=3, groups=96), x, unset(96, 1, 7, 7)).left
+
+
+def test_a_depthwise_convolution_keeps_its_operands_layout():
+    def function(x, depthwise, w):
+        return F.conv2d(F.conv2d(x, depthwise, groups=64).relu(), w)
+
+    plan = planned(function, unset(8, 64, 258, 130), unset(64, 1, 3, 3), unset(128, 64, 1, 1))
+    assert not plan.left and "[8, 256, 128, 64]" not in " ".join(plan.texts)
 
 
 def test_a_slow_call_stays_with_pytorch_and_its_neighbours_do_not(monkeypatch):

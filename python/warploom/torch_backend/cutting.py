@@ -55,8 +55,8 @@ class _Cutter:
         for node in flow.steps:
             for x in flow.earlier[node]:
                 self._later[x].append(node)
-        self._closed = {node for node in flow.steps if node not in flow.ours}
-        """The anchors that nothing joins."""
+        self._closed = {node for node in flow.steps if node not in flow.ours or node.target in attention.BACKWARD}
+        """The anchors that nothing joins. Attention's gradient is one, so that its speed is judged by itself."""
         anchors = [node for node in flow.steps if node in self._closed or _leads_group(node)]
         self._anchors = {2 * number: node for number, node in enumerate(anchors)}
         self._members: dict[int, Nodes] = defaultdict(list)
@@ -154,7 +154,7 @@ class _Cutter:
         return [read, *accumulate(changes[:-1]), bytes_in(tensors_of(latest)[0])]
 
     def _must_part(self, a: Node, b: Node) -> bool:
-        is_apart = any(node.target in (*attention.BACKWARD, *norms.OVER_BATCH) for node in (a, b))
+        is_apart = any(node.target in norms.OVER_BATCH for node in (a, b))
         return is_apart or b.target in attention.FORWARD or tf32_switch([a]) is not tf32_switch([b])
 
     def _cut_products(self, places: Sequence[int]) -> Iterator[Sequence[int]]:

@@ -34,6 +34,16 @@ def choose_orders(flow: Flow) -> dict[Node, list[int]]:
         elif any(x in chosen for x in results_of(node)):
             chosen.update(operands(node))
     chosen -= flow.needed | flow.views | {x for x in chosen if x.op != "call_function"}
+    # A depthwise convolution is slow if it transposes, even in its epilogue.
+    unchanged: set[Node] = set()
+    for node in computed:
+        if node.target is aten.convolution.default:
+            x = node.all_input_nodes[0]
+            if convolutions.is_depthwise(node) and x not in chosen - unchanged and memory_order(example(x))[-1] != 1:
+                unchanged.add(node)
+        elif any(x in unchanged for x in operands(node)):
+            unchanged.update(results_of(node))
+    chosen -= unchanged
     for node in computed:
         if node.target not in convolutions.RULES and any(x in chosen for x in operands(node)):
             chosen.update(x for x in _images(results_of(node)) if x not in flow.needed)

@@ -211,5 +211,6 @@ FORWARD = [getattr(aten, f"_scaled_dot_product_{form}").default for form in _FOR
 BACKWARD = [getattr(aten, f"_scaled_dot_product_{form}_backward").default for form in _FORMS]
 RULES = {
     **rules_of(Kind.PRODUCT, dict.fromkeys(FORWARD, _forward), unread=_unread, eager_passes=2, eager_arithmetic=3),
-    **rules_of(Kind.PRODUCT, dict.fromkeys(BACKWARD, _backward), unread=_unread, eager_passes=3, eager_arithmetic=2),
+    # PyTorch takes two to four times this, but so does the kernel against its estimate.
+    **rules_of(Kind.PRODUCT, dict.fromkeys(BACKWARD, _backward), unread=_unread, eager_arithmetic=1),
 }
