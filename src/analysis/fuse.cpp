@@ -132,6 +132,14 @@ const For* partner_of(const For& loop, const Nest& a, const Nest& b, const Subst
 bool worth_joining(const Nest& a, const Nest& b, Kinship kin) {
   if (a.maps.empty() && b.maps.empty()) return kin != Kinship::none || (!has_loop(*a.body) && !has_loop(*b.body));
   if (!a.maps.empty() && !b.maps.empty()) return false;
+  // A total of row sums over several axes is small beside those sums.
+  const Nest& wider = a.maps.empty() ? b : a;
+  const auto is_total = [&](const Stmt& stmt) {
+    return as<For>(stmt) == nullptr ||
+           (perfect_nest(stmt).size() == wider.maps.size() && !has_loop(perfect_nest(stmt).back()->body));
+  };
+  if (wider.maps.size() > 1 && has_loop(*wider.body) && std::ranges::all_of(*(a.maps.empty() ? a : b).body, is_total))
+    return false;
   return share(a, b,
                [&](const Access& x, const Access& y) {
                  return mentions_any(x.element, a.inner_indices) && mentions_any(y.element, b.inner_indices);

@@ -279,6 +279,18 @@ def test_both_passes_have_plans_without_warnings(file):
         assert "Warnings" not in kernel.explain(sizes=AT_SIZE[file])
 
 
+def test_the_gradient_of_attention_sinks_keeps_the_chip_busy():
+    kernel = SM_90.kernel("""
+    kernel k(q: bf16[B, H, S, D], k: bf16[B, H, S, D], v: bf16[B, H, S, D], sink: f32[H]) -> (o: bf16[B, H, S, D]) {
+      let s[b, h, i, j] = sum(q[b, h, i, d] * k[b, h, j, d] for d) if j <= i else -inf
+      let top[b, h, i] = max(s[b, h, i, j] for j)
+      let p[b, h, i, j] = exp(s[b, h, i, j] - top[b, h, i])
+      let total[b, h, i] = sum(p[b, h, i, j] for j) + exp(sink[h] - top[b, h, i])
+      o[b, h, i, d] = sum(bf16(p[b, h, i, j]) * v[b, h, j, d] for j) / total[b, h, i]
+    }""")
+    assert "Warnings" not in kernel.passes()[1].explain(sizes=dict(B=4, H=16, S=4096, D=128))
+
+
 def test_the_signature_of_a_gradient():
     kernel = interpreted(
         "c[i] *= a * x[i]; y[i] = c[i]; n = 1", "(a: f64, x: f64[N], inout c: f64[N]) -> (y: f64[N], n: i32)"

@@ -11,12 +11,13 @@ namespace warploom {
 namespace {
 
 constexpr std::int64_t widest_summed_chunk = 8;
-/// Of a row, for each thread: as a rule, and at most.
-constexpr std::int64_t usual_summed_columns = 24;
+/// Of a row, for each thread. The smallest team is the fastest, since more rows are then on their way.
 constexpr std::int64_t most_summed_columns = 32;
 /// About what a thread needs beside its columns' inputs and sums.
 constexpr std::int64_t registers_beside_sums = 40;
-constexpr std::int64_t registers_on_multiprocessor = 65536;
+/// On a multiprocessor. A warp's registers are all in one.
+constexpr std::int64_t register_files = 4;
+constexpr std::int64_t registers_in_file = 16384;
 /// Every chip holds so many blocks on a multiprocessor.
 constexpr std::int64_t most_summing_teams = 16;
 
@@ -44,19 +45,16 @@ std::optional<SummingTeam> summing_team(const For& last, std::size_t sums, const
   const Target& target = *facts.target;
   const std::int64_t count = evaluate(last.end, values).value_or(0);
   const std::int64_t vector = std::gcd(range_of(last.end, facts.ranges).multiple, widest_summed_chunk);
-  if (count < target.lanes * vector || count > target.max_block_threads * usual_summed_columns) return std::nullopt;
-  const auto usual = std::bit_ceil(static_cast<unsigned>(divide_up(count, usual_summed_columns)));
+  if (count < target.lanes * vector || count > target.max_block_threads * most_summed_columns) return std::nullopt;
+  const auto usual = std::bit_ceil(static_cast<unsigned>(divide_up(count, most_summed_columns)));
   const int team = std::max(threads.value_or(static_cast<int>(usual)), target.lanes);
   const std::int64_t unroll = divide_up(count, team * vector);
   const std::int64_t held = unroll * (input_registers(last, vector) + vector * static_cast<std::int64_t>(sums));
-  const std::int64_t most_threads = registers_on_multiprocessor / round_up(registers_beside_sums + held, 8);
+  const std::int64_t warps_in_file = registers_in_file / target.lanes / round_up(registers_beside_sums + held, 8);
+  const std::int64_t most_threads = register_files * warps_in_file * target.lanes;
   const std::int64_t resident =
       std::min(std::min<std::int64_t>(most_threads, target.resident_threads) / team, most_summing_teams);
-  if (unroll * vector > most_summed_columns) return std::nullopt;
-  if (resident < 2 && !threads) {
-    if (const auto smaller = summing_team(last, sums, facts, values, team / 2)) return smaller;
-  }
-  if (resident == 0) return std::nullopt;
+  if (resident == 0 || unroll * vector > most_summed_columns) return std::nullopt;
   return SummingTeam{static_cast<int>(vector), team, static_cast<int>(unroll), static_cast<int>(resident)};
 }
 

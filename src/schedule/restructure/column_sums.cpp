@@ -103,6 +103,26 @@ bool may_join(const Block& host, std::size_t row_nest, std::size_t column_nest) 
   return are_independent(sums, rows);
 }
 
+/// Starts the loads of the row's own numbers with those of the row. Each would otherwise wait for memory in turn.
+Block with_numbers_read_first(Block body, const std::vector<const For*>& rows, Restructuring& context) {
+  const std::set<std::string> written = effects_of(body).writes;
+  Block lets;
+  const auto named = [&](const Expr& node) {
+    const auto array = node->op == Op::load ? context.facts.buffers.find(node->name) : context.facts.buffers.end();
+    if (array == context.facts.buffers.end() || written.contains(node->name) ||
+        !std::ranges::equal(node->args, rows, {}, {}, &For::index) ||
+        !std::ranges::equal(array->second.shape, rows, {}, {}, &For::end)) {
+      return node;
+    }
+    auto known = std::ranges::find(lets, node, [](const Stmt& stmt) { return as<Let>(stmt)->value; });
+    if (known == lets.end()) known = lets.insert(known, let(context.fresh(node->name + "_read", node->type), node));
+    return variable(as<Let>(*known)->name, node->type);
+  };
+  for (Stmt& stmt : body) rewrite_expressions(stmt, named);
+  append(lets, std::move(body));
+  return lets;
+}
+
 /// Replaces the row nest by what is returned, and the column nest by one that adds up the blocks' sums.
 Block joined(const Stmt& row_nest, Stmt& column_nest, const ColumnNest& sums, const Block& terms, std::int64_t blocks,
              Restructuring& context) {
@@ -128,7 +148,8 @@ Block joined(const Stmt& row_nest, Stmt& column_nest, const ColumnNest& sums, co
   const Stmt fill = map_over(column, last.end, std::move(start));
   Substitution point;
   for (const Stmt& index : decode(indices, row)) point[as<Let>(index)->name] = as<Let>(index)->value;
-  For walk = loop_over(row, block, size_of(indices), blocks, substitute(body, point));
+  For walk =
+      loop_over(row, block, size_of(indices), blocks, substitute(with_numbers_read_first(body, rows, context), point));
   walk.kind = LoopKind::sequential;
   walk.reason = "a block takes its rows in turn, and sums their columns on the way";
   host.push_back({map_over(block, blocks, {fill, {std::move(walk), row_nest.span}}).node, row_nest.span});
