@@ -207,7 +207,7 @@ class Bench:
                 if self.device == "cuda":
                     torch.cuda.synchronize()  # Raises, and so ends this process, if the device is lost.
         if workload.times_copy:
-            halves = [tuple(torch.randn(2, result.bytes // 8, device=self.device)) for _ in range(2)]
+            halves = [tuple(torch.randn(result.bytes // 8, device=self.device) for _ in range(2)) for _ in range(2)]
             result.timings["copy"], bursts["copy"] = Timing(peer=True), timing.prepare(Tensor.copy_, halves)
         self.announce("")
         for label, us in timing.side_by_side(bursts, self.options.rounds).items():

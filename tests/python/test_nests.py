@@ -254,3 +254,11 @@ def test_a_repeated_sum_under_a_range_from_data(path, outer):
       }}
     }}"""
     assert_matches_interpreter(text, path, exact=True, N=9, K=5)
+
+
+def test_column_sums_beside_a_scatter():
+    """The scatter leaves their nest, so they add to memory."""
+    text = """kernel k(x: f32[T, D], at: i32[T]) -> (total: f32[D], y: f32[N, D]) {
+      for d in 0..D { var s: f32; for t in 0..T { s += x[t, d]; y[at[t], d] += x[t, d] }; total[d] = s }
+    }"""
+    assert_matches_interpreter(text, SM_90.with_settings(vector=4), exact=True, T=256, D=16, N=3)

@@ -41,7 +41,7 @@ def check_on_chip(name, path, **sizes):
 def test_it_stays_on_chip(name):
     plan = SM_90.kernel(CASES[name].text).explain(sizes=CASES[name].large)
     assert re.search(r"(patch|keep)=on|stretch_sums", plan)
-    assert name.startswith("sparse") or (plan.count(" blocks of ") == 1 and "workspace" not in plan)
+    assert name.startswith(("sparse", "filter")) or (plan.count(" blocks of ") == 1 and "workspace" not in plan)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -104,3 +104,8 @@ def test_a_padded_window_keeps_an_infinite_weight():
     y = kernel(np.ones((8, 8), np.float32), w)
     assert np.isnan(y[:2]).all()
     assert np.isinf(y[2:, 2:]).all()
+
+
+def test_groups_that_lie_apart_are_no_window():
+    text = "kernel k(x: bf16[R, 32 * G]) -> (y: f32[R, G]) { y[r, g] = max(abs(x[r, 32 * g + k]) for k in 0..32) }"
+    assert "patch=" not in SM_90.kernel(text).explain(sizes={"R": 16384, "G": 128})

@@ -69,3 +69,12 @@ def test_the_new_words_are_still_names(path):
 def test_a_seed_must_be_an_integer():
     with pytest.raises(warploom.Error, match="a seed must be an integer, not a float"):
         warploom.kernel("kernel k() -> (y: f32[4]) { y[i] = uniform(0.5, i) }")
+
+
+@pytest.mark.parametrize("comparison", ["<", "<=", ">", ">="])
+def test_a_threshold_is_met_exactly(comparison):
+    """A GPU compares the random word, and not its fraction."""
+    text = f"kernel k(x: f32[N], p: f32) -> (y: f32[N]) {{ y[i] = x[i] if uniform(3, i) {comparison} p else 0 }}"
+    x, drawn = np.ones(64, np.float32), draw(INTERPRETER, "uniform", 3, 0, 64)
+    for p in [drawn.min(), np.nextafter(drawn.min(), np.float32(1)), drawn[9], 0, 1, -1, 2, np.inf, -np.inf, np.nan]:
+        assert np.array_equal(SM_90.kernel(text)(x, float(p)), INTERPRETER.kernel(text)(x, float(p))), p

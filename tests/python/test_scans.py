@@ -94,6 +94,21 @@ def test_threads_of_a_cpu_share_a_scan(name):
     assert "part on threads" in kernel.explain(sizes={"P": 2, "T": 301})
 
 
+@pytest.mark.parametrize("by_rows", [True, False], ids=["rows", "columns"])
+def test_states_that_feed_each_other_go_in_stages(by_rows):
+    shape, at = ("[P, T]", "p, t") if by_rows else ("[T, P]", "t, p")
+    text = f"""kernel k(x: f32{shape}) -> (y: f32{shape}, worst: f32[P]) {{
+      for p in 0..P {{
+        var total: f32; var peak: f32
+        for t in T - 1..-1 step -1 {{
+          total += x[{at}]; peak = max(peak, total); y[{at}] = peak; worst[p] max= peak - total
+        }}
+      }}
+    }}"""
+    assert len(scans_in(SM_90.kernel(text), P=16, T=1 << 20)) == 2
+    assert_matches_interpreter(text, SM_90.with_settings(scan="look_back"), exact=True, P=3, T=301)
+
+
 def test_on_a_cpu_what_is_finite_in_order_stays_finite():
     text = (
         "kernel k(a: f32[T], x: f32[T]) -> (y: f32[T]) { var s: f32; for t in 0..T { s = a[t] * s + x[t]; y[t] = s } }"

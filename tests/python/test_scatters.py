@@ -149,3 +149,29 @@ def test_a_long_sum_on_a_cpu_does_not_drift(threads, keys):
     y = np.zeros(keys, np.float32)
     kernel(np.full(1 << 20, 0.1, np.float32), np.ones(1 << 20, np.int32), y)
     assert y[:2].tolist() == [0, np.float32(0.1) * 2**20]
+
+
+DEPOSIT = """kernel k(at: i32[T, 2], x: f32[T]) -> (y: f32[N, N]) {
+  for t in 0..T { for a in 0..2 { for b in 0..2 { y[(at[t, 0] + a) % N, (at[t, 1] + b) % N] += x[t] } } }
+}"""
+
+
+@pytest.mark.parametrize(("count", "deterministic"), [(1 << 20, "off"), (1 << 27, "on")])
+def test_a_scatter_with_short_inner_loops_fills_the_chip(count, deterministic):
+    assert "idle" not in SM_90.with_settings(deterministic=deterministic).kernel(DEPOSIT).explain(
+        sizes={"T": count, "N": 64}
+    )
+
+
+def test_a_scatter_in_parts_keeps_its_meaning():
+    tiles = SM_90.kernel(DEPOSIT).ir("tiles", sizes={"T": (1 << 26) + 1, "N": 5})
+    at, x = np.random.default_rng(0).integers(0, 5, (301, 2), np.int32), np.arange(301, dtype=np.float32)
+    assert np.array_equal(SM_90.kernel(tiles)(at, x, sizes={"N": 5}), CPU.kernel(DEPOSIT)(at, x, sizes={"N": 5}))
+
+
+def test_a_long_loop_adds_into_a_short_vector():
+    text = """kernel k(strike: f32[K], paths: i64) -> (price: f32[K]) {
+      for p in 0..paths { var s: f32; for t in 0..3 { s = s * s + (p + t) % 3 }; price[k] += max(s - strike[k], 0) }
+    }"""
+    assert "idle" not in SM_90.kernel(text).explain(sizes={"K": 16, "paths": 1 << 22})
+    assert_matches_interpreter(text, SM_90, {"paths": 1001}, exact=True, K=5)

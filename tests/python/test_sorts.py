@@ -97,6 +97,28 @@ def test_keys_of_twenty_bits(path):
     assert np.array_equal(path.kernel(text)(x), np.argsort(x & 0xFFFFF, kind="stable"))
 
 
+@pytest.mark.parametrize(("type_name", "length"), [("u8", 25), ("f32", 32), ("bf16", 7), ("i32", 2)])
+def test_many_short_sorts_stay_in_registers(type_name, length):
+    text = f"""kernel k(x: {type_name}[R, {length}]) -> (y: i64[R]) {{
+      let order[r, k] = argsort(x[r, c] for c)
+      y[r] = {" + ".join(f"order[r, {k}] * {(k + 1) ** 2}" for k in range(length))}
+    }}"""
+    assert "workspace" not in SM_90.kernel(text).explain(sizes={"R": 1 << 20})
+    x = keys_of(type_name, 70, length)
+    order = np.argsort(x if type_name[0] in "iu" else x.astype(np.float64), kind="stable")
+    y = SM_90.with_settings(patch="on").kernel(text)(x)
+    assert np.array_equal(y, order @ np.arange(1, length + 1) ** 2)
+
+
+def test_cheap_keys_are_not_stored(path):
+    text = """kernel k(p: f32[N, 3]) -> (near: i64[N, 4]) {
+      let order[i, k] = argsort(sum((p[i, c] - p[j, c]) ** 2 for c) for j)
+      near[i, k] = order[i, k]
+    }"""
+    assert "[8192, 8192]" not in path.kernel(text).explain(sizes={"N": 8192})
+    assert_matches_interpreter(text, path, exact=True, N=70)
+
+
 def test_the_ir_reads_back_as_a_sort():
     sizes = {"R": 2, "C": 100}
     text = SM_90.kernel(SORT.format("f32", "C")).ir(sizes=sizes)

@@ -36,9 +36,27 @@ NestWishes read_wishes(const Settings& settings, const Target& target) {
           power_of_two("vector", target.vector_bytes),
           integer_setting(settings, "unroll", 1, NestChooser::most_unroll),
           power_of_two("columns", target.max_block_threads),
+          integer_setting(settings, "resident", 0, target.resident_threads / target.lanes),
           switch_setting(settings, "hold"),
           switch_setting(settings, "stage"),
           switch_setting(settings, "balance")};
+}
+
+/// The schedule does not see integer arguments. One that counts the iterations of the nest's outermost loop, and not
+/// the elements of an array, may be any number, as that of the paths in a simulation is.
+Integers with_open_count(const Block& nest, const Facts& facts, Integers values) {
+  constexpr std::int64_t many = 1 << 22;
+  for (const Stmt& stmt : nest) {
+    const auto* loop = as<For>(stmt);
+    if (loop == nullptr || !is_parallel(*loop) || loop->end->op != Op::variable ||
+        facts.ranges.contains(loop->end->name))
+      continue;
+    const auto is_subscripted = [&](const Expr& node) {
+      return node->op == Op::load && mentions(node, loop->index->name);
+    };
+    if (!any_node(loop->body, is_subscripted)) values.try_emplace(loop->end->name, many);
+  }
+  return values;
 }
 
 Mechanism read_mechanism(const Settings& settings) {
@@ -61,7 +79,7 @@ NestChooser::NestChooser(const Block& nest, const Facts& facts, const Integers& 
       wishes_(read_wishes(settings, target_)),
       names_(Kernel{.body = nest_}),
       draft_(nest_, schedule_, facts, names_),
-      costs_(draft_, with_typical_indices(nest_, values)) {
+      costs_(draft_, with_typical_indices(nest_, with_open_count(nest_, facts, values))) {
   schedule_.reduce = read_mechanism(settings);
   schedule_.deterministic = switch_setting(settings, "deterministic").value_or(true);
   schedule_.on_chip = any_statement(nest,
@@ -82,7 +100,9 @@ NestSchedule NestChooser::choose() {
     limit_blocks();
   }
   // The last block to arrive adds a term for each of the others.
-  const double terms = std::max<double>(longest_sum(nest_, values_, target_.lanes) / schedule_.split, schedule_.split);
+  const double terms = std::max<double>(
+      longest_sum(nest_, with_open_count(nest_, draft_.facts, values_), target_.lanes) / schedule_.split,
+      schedule_.split);
   schedule_.long_sums = terms / schedule_.team > 2 * terms_in_a_block;
   schedule_.loops = explain_loops(nest_, draft_);
   return schedule_;
@@ -133,7 +153,21 @@ void NestChooser::choose_form() {
   if (!has_loop(domain_.body)) return wants_tiles() ? choose_tiles() : choose_pointwise();
   if (choose_summed_rows()) return;
   const NestCosts::Sharing by_lanes = costs_.best_sharing(domain_.body);
-  if (by_lanes.loops.empty()) return choose_columns({});
+  // A team that shared only a fill would go through the loops in order with one of its threads.
+  const auto fills = [](const For* loop) {
+    return std::ranges::all_of(loop->body, [](const Stmt& stmt) {
+      return as<Store>(stmt) != nullptr && as<Store>(stmt)->value->op == Op::constant;
+    });
+  };
+  const auto is_as_long = [&](const For& loop) {
+    return !is_parallel(loop) && std::ranges::all_of(by_lanes.loops, [&](const For* fill) {
+      return 2 * costs_.count(trip_count(loop, draft_.facts.ranges)) >=
+             costs_.count(trip_count(*fill, draft_.facts.ranges));
+    });
+  };
+  const bool only_fills = points_ >= target_.lanes && !by_lanes.nested && std::ranges::all_of(by_lanes.loops, fills) &&
+                          any_loop(domain_.body, is_as_long);
+  if (by_lanes.loops.empty() || only_fills) return choose_columns({});
   if (domain_.indices.empty() || schedule_.reduce == Mechanism::shuffles) return choose_rows(by_lanes);
   NestCosts::Sharing by_rows = costs_.outermost_sharing(domain_.body);
   if (has_large_temporary(domain_.body)) by_rows = {};

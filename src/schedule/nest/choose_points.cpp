@@ -9,6 +9,16 @@
 #include "schedule/temporaries.h"
 
 namespace warploom {
+namespace {
+
+/// The most loads that wait for one another, as the three of `x[a[b[i]]]` do.
+int loads_in_a_chain(const Expr& expr) {
+  int longest = 0;
+  for (const Expr& arg : expr->args) longest = std::max(longest, loads_in_a_chain(arg));
+  return longest + (expr->op == Op::load ? 1 : 0);
+}
+
+}  // namespace
 
 void NestChooser::choose_pointwise() {
   if (domain_.indices.empty()) return decide("threads", 1, false, "there is no loop to share");
@@ -92,15 +102,29 @@ void NestChooser::choose_columns(NestCosts::Sharing sharing) {
     if (count > longest) streams = streams_of(loop->body, draft_.facts, true);
     longest = std::max(longest, count);
   });
+  std::set<std::string> data;
+  for (const Stmt& stmt : domain_.body) {
+    const auto* value = as<Let>(stmt);
+    if (value != nullptr && (has_load(value->value) || mentions_any(value->value, data))) data.insert(value->name);
+  }
+  const bool is_uneven =
+      any_loop(domain_.body, [&](const For& loop) { return bounds_load(loop) || bounds_mention(loop, data); });
+
   const bool few = sharing.loops.empty() && chunks * 4 < machine_threads();
   schedule_.unroll = unroll_for(
       streams, std::min<std::int64_t>(std::max(longest, trips) / 4, sharing.loops.empty() ? most_unroll : team_unroll),
       few ? 2 * bytes_in_flight : bytes_in_flight);
+  if (is_uneven && !few && sharing.loops.empty() && !wishes_.unroll) {
+    // Short loops pay for each guarded iteration. A second is worth that where a load waits for two others.
+    const auto gathers_twice = [](const Stream& stream) { return loads_in_a_chain(stream.element) > 2; };
+    schedule_.unroll = std::ranges::any_of(streams, gathers_twice) ? 2 : std::min(schedule_.unroll, 2);
+  }
   decide("unroll", schedule_.unroll, wishes_.unroll.has_value(),
          "iterations of an inner loop whose loads are in flight together");
 
   if (sharing.loops.empty()) {
-    schedule_.threads = wishes_.threads.value_or(few ? target_.lanes : usual_threads);
+    // A block stays until its longest loop has ended.
+    schedule_.threads = wishes_.threads.value_or(few ? target_.lanes : is_uneven ? usual_threads / 4 : usual_threads);
     decide("threads", schedule_.threads, wishes_.threads.has_value(), "a thread runs the inner loops of its points");
     blocks_ = divide_up(chunks, schedule_.threads);
     return;

@@ -82,12 +82,20 @@ void NestChooser::choose_rows(const NestCosts::Sharing& sharing) {
 }
 
 void NestChooser::choose_uneven_rows() {
+  constexpr std::size_t light_row_definitions = 12;
+  constexpr int light_row_registers = 42;
   schedule_.form = Form::uneven;
   // With few rows, a warp takes fewer of them.
   schedule_.team = power_of_two_above(wishes_.team.value_or(std::max<std::int64_t>(machine_threads() / points_, 4)), 1,
                                       target_.lanes);
   schedule_.unroll = wishes_.unroll.value_or(long_row_unroll);
   schedule_.threads = std::max(wishes_.threads.value_or(usual_threads / 2), target_.lanes);
+  // Gathers are bound by how many are on their way, so a plain sum had best spare registers for more warps.
+  const bool is_light = definitions_in(domain_.body).size() <= light_row_definitions;
+  const int fitting =
+      std::min(target_.register_file / light_row_registers, target_.resident_threads) / schedule_.threads;
+  schedule_.resident =
+      std::min(wishes_.resident.value_or(is_light ? fitting : 0), target_.resident_threads / schedule_.threads);
   schedule_.decisions.push_back(
       {"balance", "on", "data decides the rows' lengths, so a whole warp takes each long one"});
   decide("team", schedule_.team, wishes_.team.has_value(), "neighbouring threads share a short row");

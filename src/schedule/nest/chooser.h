@@ -7,7 +7,7 @@ namespace warploom {
 
 /// What `--set` says about nests.
 struct NestWishes {
-  std::optional<int> threads, team, split, vector, unroll, columns;
+  std::optional<int> threads, team, split, vector, unroll, columns, resident;
   std::optional<bool> hold, stage, balance;
 };
 

@@ -17,6 +17,7 @@ constexpr double broadcast_bytes = 0.25;
 constexpr double instruction_bytes = 0.5;  ///< What a statement costs besides its accesses.
 constexpr double combining_bytes = 64;     ///< What it costs to share a loop at all.
 constexpr std::int64_t fewest_trips_to_share = 16;
+constexpr double trips_that_need_the_grid = 16384;
 
 double trips_of(const For& loop, const Integers& values) {
   return static_cast<double>(std::max<std::int64_t>(estimate(trip_count(loop, {}), values), 1));
@@ -119,7 +120,12 @@ NestCosts::Sharing NestCosts::best_sharing(const Block& block, int& place) const
       const auto trips = static_cast<double>(std::max(count(domain.indices), fewest_trips_to_share));
       const double cost = combining_bytes + trips * along(domain.body, domain.indices.back().name);
       const bool insisted = draft_.schedule.reduce != Mechanism::automatic && !inside.nested;
-      if (cost < inside.cost || insisted) inside = {cost, {own_place}, {loop}, false};
+      // Left in order, a very long loop would keep to the few threads that its short loops can use.
+      const auto is_short = [&](const For* inner) {
+        return count(inner_domain(*inner, draft_).indices) <= draft_.target().lanes;
+      };
+      const bool outweighs = trips >= trips_that_need_the_grid && std::ranges::all_of(inside.loops, is_short);
+      if (cost < inside.cost || insisted || outweighs) inside = {cost, {own_place}, {loop}, false};
     }
     best.cost += own_cost(stmt, "") + inside.cost;
     best.places.merge(inside.places);

@@ -51,7 +51,9 @@ class Jammer {
       run.clear();
     };
     for (Stmt& stmt : block) {
-      if (as<Decl>(stmt) == nullptr && as<Let>(stmt) == nullptr && !is_barrier(stmt) && !has_loop({stmt})) {
+      // Folding puts loops under a test of a partial result, which differs from point to point.
+      const bool strays = chunk_.width > 1 && as<If>(stmt) != nullptr && varies(as<If>(stmt)->condition);
+      if (strays || (as<Decl>(stmt) == nullptr && as<Let>(stmt) == nullptr && !is_barrier(stmt) && !has_loop({stmt}))) {
         run.push_back(std::move(stmt));
         continue;
       }

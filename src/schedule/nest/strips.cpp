@@ -260,7 +260,8 @@ class StripWriter {
     std::set<std::string> varying = definitions_in(body);
     varying.insert({strip_.index, strip_.element->name});
     const auto is_unsafe = [&](const Expr& node) {
-      return node->op == Op::call || (node->op == Op::load && node->args != std::vector{strip_.element});
+      return node->op == Op::call ||
+             (node->op == Op::load && !node->args.empty() && node->args != std::vector{strip_.element});
     };
     Block result;
     for (Stmt stmt : body) {

@@ -35,7 +35,7 @@ Block run_tier(const Block& body, const Tier& tier, std::map<std::string, Buffer
     result.push_back(let(count, select(tier.runs, trips, 0)));
     draft.facts.ranges[count->name] = range_of(select(tier.runs, trips, 0), draft.facts.ranges);
     append(
-        result, combined_over_lanes(*loop, tier.team, declared, draft.names, [&](const For& own) {
+        result, combined_over_team(*loop, tier.team, declared, draft, [&](const For& own) {
           const Chunks chunks = {.indices = {{own.index->name, count}}, .per_row = count, .count = count};
           const Expr chunk = draft.fresh("chunk");
           Strip strip = strip_of(chunks, chunk, tier.team, tier.unroll, draft);
@@ -114,6 +114,7 @@ void build_uneven_rows(const Block& nest, Draft& draft) {
   const int lanes = draft.target().lanes;
   const int each = lanes / schedule.team;
   draft.launch.block = {schedule.threads, 1, 1};
+  draft.launch.resident = schedule.resident;
   Domain domain = outer_domain(nest, Level::none, draft);
   const auto loops = domain.body.begin() + static_cast<std::ptrdiff_t>(name_bounds(domain.body, draft));
   const Block start(domain.body.begin(), loops);

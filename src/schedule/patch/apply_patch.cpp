@@ -174,13 +174,13 @@ class PatchBuilder {
       if (loop == nullptr) {
         result.push_back(std::move(stmt));
       } else if (schedule_.team > 1 && is_parallel(*loop)) {
-        append(result, combined_over_lanes(*loop, schedule_.team, declared_, draft_.names, [&](const For& own) {
+        append(result, combined_over_team(*loop, schedule_.team, declared_, draft_, [&](const For& own) {
                  return shares_.owned.empty() && !is_short(own) ? in_groups(own, schedule_.team) : in_rounds(own);
                }));
       } else {
         const bool is_long = !is_short(*loop) && !must_be_written_out(*loop, arrays_) &&
                              !any_loop(loop->body, [&](const For& inner) { return !is_short(inner); });
-        if (!is_parallel(*loop)) loop->body = dealt_out(loop->body);
+        if (!is_parallel(*loop) || schedule_.team == 1) loop->body = dealt_out(loop->body);
         append(result, is_long ? in_groups(*loop, 1) : Block{std::move(stmt)});
       }
     }
@@ -191,7 +191,7 @@ class PatchBuilder {
     const auto trips = as_integer(trip_count(loop, ranges_));
     const bool is_shared = schedule_.team > 1 && is_parallel(loop);
     return trips && (is_shared ? trips == shares_.length && *trips <= longest_share * schedule_.team
-                               : is_parallel(loop) && *trips <= longest_short_loop);
+                               : is_parallel(loop) && *trips <= schedule_.longest_whole);
   }
 
   std::int64_t rounds() const { return divide_up(shares_.length, schedule_.team * schedule_.vector); }

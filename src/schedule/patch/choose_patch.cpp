@@ -64,13 +64,15 @@ class PatchChooser {
     if (!has_known_sizes()) return std::nullopt;
     order_indices();
     shares_ = shares_of(body_, draft_.facts);
-    if (!choose_in_place() && !choose_state() && !choose_window() && !choose_pairs()) return std::nullopt;
+    if (!choose_in_place() && !choose_state() && !choose_filter() && !choose_window() && !choose_pairs())
+      return std::nullopt;
     if (written_size(body_).value_or(Range::unbounded) / schedule_.team > most_written_statements / patch_size() ||
         private_words() * patch_size() > most_state_words) {
       return std::nullopt;
     }
     schedule_.lookahead = private_words() * patch_size() > most_state_words / 2 ? 24 : 48;
-    schedule_.long_sums = longest_sum(body_, values_, target_.lanes) / schedule_.team > 2 * terms_in_a_block;
+    schedule_.long_sums =
+        !has_loop_in_order() && longest_sum(body_, values_, target_.lanes) / schedule_.team > 2 * terms_in_a_block;
     explain();
     return schedule_;
   }
@@ -173,7 +175,8 @@ class PatchChooser {
       each *= 2;
     if (divide_up(chunks, each) > target_.max_block_threads) return false;
     schedule_.team = static_cast<int>(divide_up(chunks, each));
-    schedule_.threads = schedule_.team * std::max(wished("threads", 512).value_or(256) / schedule_.team, 1);
+    schedule_.threads =
+        schedule_.team * std::max(wished("threads", 512).value_or(usual_patch_threads) / schedule_.team, 1);
     reason_ = "a row's new values wait in registers until its old ones are read";
     return true;
   }
@@ -205,6 +208,17 @@ class PatchChooser {
     choose_staging();
     const bool is_brief = written_size(body_) <= most_statements_in_a_step;
     return is_wanted_ || is_brief || !schedule_.staged.empty() || threads_each() >= fewest_threads;
+  }
+
+  /// The whole warps that share loops too long for one, with as many iterations for each thread. 0 if there are none.
+  int team_of_warps(std::int64_t length) const {
+    for (const std::int64_t each : {usual_state_words, usual_state_words / 2}) {
+      if (length > usual_state_words * target_.lanes && length % (each * target_.lanes) == 0 &&
+          length / each <= target_.max_block_threads / 2) {
+        return static_cast<int>(length / each);
+      }
+    }
+    return 0;
   }
 
   bool choose_steps(const For& loop) {
@@ -242,15 +256,24 @@ class PatchChooser {
     };
     while (schedule_.team < most_team && needs_more_threads()) schedule_.team *= 2;
     schedule_.team = wished("team", most_team).value_or(schedule_.team);
+    const int block_team = team_of_warps(length);
+    if (block_team > 0) {
+      schedule_.sides.back() = 1;
+      schedule_.team = schedule_.threads = block_team;
+    }
+
     if (schedule_.team > 1) schedule_.vector = static_cast<int>(std::gcd(length / schedule_.team, 8));
     const double work = work_in(loop.body, values_) * static_cast<double>(patch_size()) / schedule_.team;
     schedule_.unroll = wished("unroll", 16)
                            .value_or(power_of_two_below(
                                std::min(words_ahead / words_in_a_step(), most_statements_in_a_step / work), 8));
-    if (threads_each() < busy_threads && !settings_.contains("threads")) schedule_.threads = target_.lanes;
+    if (block_team > 0 && !settings_.contains("unroll")) schedule_.unroll = 1;
+    if (block_team == 0 && !settings_.contains("threads"))
+      schedule_.threads = threads_each() < busy_threads ? target_.lanes : 2 * usual_patch_threads;
     // Every block runs to the end of the loop, so a second wave would double the time.
     const int fitting = target_.register_file / registers_of_steps / schedule_.threads;
-    if (private_words() * patch_size() <= most_sums && threads_each() > busy_threads) schedule_.resident = fitting;
+    if (private_words() * patch_size() <= most_sums && (threads_each() > busy_threads || block_team > 0))
+      schedule_.resident = fitting;
     return work <= most_statements_in_a_step;
   }
 
@@ -282,6 +305,45 @@ class PatchChooser {
     schedule_.threads = threads;
   }
 
+  /// The points are the taps of a filter, and the long innermost loop slides along them.
+  bool choose_filter() {
+    if (has_loop_in_order() || !private_arrays(body_).empty()) return false;
+    const std::vector<const For*> outer = outermost_parallel_loops(body_);
+    const For* loop = outer.size() == 1 ? outer[0] : nullptr;
+    while (loop != nullptr && has_loop(loop->body)) loop = only_loop(loop->body);
+    if (loop == nullptr || costs_.count(trip_count(*loop, ranges())) <= longest_sliding_side) return false;
+    for (std::size_t place = indices_.size(); place-- > 0;) {
+      const std::int64_t taps = as_integer(indices_[place].extent).value_or(0);
+      const auto slides = [&](const Expr& subscript) {
+        return slope_along(subscript, indices_[place].name).value_or(0) != 0 &&
+               slope_along(subscript, loop->index->name).value_or(0) != 0;
+      };
+      if (taps < 2 || taps > longest_sliding_side || !any_node(loop->body, [&](const Expr& node) {
+            return node->op == Op::load && std::ranges::any_of(node->args, slides);
+          })) {
+        continue;
+      }
+      const std::int64_t multiple = range_of(indices_.back().extent, ranges()).multiple;
+      const int width = std::min(width_along(loop->body, indices_.back().name),
+                                 power_of_two_below(1.0 * most_sums / static_cast<double>(taps), 4));
+      schedule_.sides.back() = static_cast<int>(std::gcd(multiple, width));
+      schedule_.sides[place] = static_cast<int>(taps);
+      for (std::size_t other = 0; other < indices_.size(); ++other) {
+        const std::int64_t extent = as_integer(indices_[other].extent).value_or(most_sums);
+        if (schedule_.sides[other] == 1 && extent > 0 && patch_size() * extent <= most_sums / 2)
+          schedule_.sides[other] = static_cast<int>(extent);
+      }
+      schedule_.unroll = wished("unroll", 16).value_or(8);
+      schedule_.longest_whole = longest_sliding_side;
+      reason_ = "a filter's taps share their loads";
+      if (is_wanted_ || threads_each() >= 2 * fewest_threads) return true;
+      schedule_ = {
+          .order = schedule_.order, .sides = std::vector<int>(indices_.size(), 1), .threads = schedule_.threads};
+      break;
+    }
+    return false;
+  }
+
   /// Neighbouring points read overlapping windows, or windows that lie side by side in memory.
   bool choose_window() {
     if (has_loop_in_order() || !private_arrays(body_).empty()) return false;
@@ -298,7 +360,8 @@ class PatchChooser {
       for (const Expr& access : accesses_in(body_)) {
         const auto slides = [&](const Expr& subscript) {
           const std::int64_t slope = std::abs(slope_along(subscript, indices_[place].name).value_or(0));
-          return slope > 0 && std::ranges::any_of(trips, [&](const auto& loop) {
+          // Groups that lie further apart are rows, which lanes had better share.
+          return slope > 0 && slope <= longest_whole_side && std::ranges::any_of(trips, [&](const auto& loop) {
                    const std::int64_t step = std::abs(slope_along(subscript, loop.first).value_or(0));
                    return step > 0 && step <= 4 && slope < step * loop.second + (place == fastest() ? 1 : 0);
                  });
@@ -328,6 +391,11 @@ class PatchChooser {
       // Planes load the same weights for every point, so a few rows of points are enough to share those.
       int wanted = is_channels_last ? most_sums / std::max(sides.back(), 2)
                                     : std::min(most_sums / sides.back() / (is_large ? 2 : 1), 8);
+      // Windows that are several elements apart have little in common.
+      const auto leaps = [&](const Expr& at) {
+        return std::abs(slope_along(at, indices_[sliding[0]].name).value_or(0)) > 1;
+      };
+      if (!is_large && std::ranges::any_of(window->args, leaps)) wanted = is_channels_last ? 4 : 1;
       while (!is_wanted_ && wanted > 2 && threads_each() / wanted < busy_threads) wanted /= 2;
       sides[sliding[0]] = side_for(sliding[0], side_.value_or(wanted), is_large ? 6 : 2);
       const Expr step = stride_along(window, indices_[sliding[0]].name, draft_.facts);
@@ -378,7 +446,10 @@ class PatchChooser {
     while (schedule_.team < most_team && threads_each() < 4 * busy_threads) schedule_.team *= 2;
     schedule_.team = wished("team", target_.lanes).value_or(schedule_.team);
     schedule_.vector = schedule_.team > 1 && shares_->length > 0 && shares_->length % width != 0 ? 1 : width;
-    schedule_.unroll = wished("unroll", 16).value_or(std::max(width, patch_size() > 8 ? 2 : 4));
+    schedule_.unroll = wished("unroll", 16)
+                           .value_or(reusing.size() > 1             ? std::max(width, 2)
+                                     : trips >= 64 * schedule_.team ? 8
+                                                                    : 4);
     reason_ = "the points of a patch share each load of the long loop";
     return is_wanted_ || (patch_size() > 1 && threads_each() >= 4 * fewest_threads);
   }
@@ -386,7 +457,7 @@ class PatchChooser {
   void explain() {
     std::vector<Decision>& decisions = schedule_.decisions;
     decisions.push_back({"patch", side_ ? std::to_string(*side_) : "on", reason_});
-    if (schedule_.team > 1)
+    if (schedule_.team > 1 && std::has_single_bit(static_cast<unsigned>(schedule_.team)))
       decisions.push_back({"team", std::to_string(schedule_.team), "threads that share a patch's inner loops"});
     if (schedule_.unroll > 1)
       decisions.push_back({"unroll", std::to_string(schedule_.unroll), "iterations whose loads go out together"});
@@ -454,8 +525,8 @@ std::optional<PatchSchedule> choose_patches(const Block& nest, const Facts& fact
 std::string details_of(const PatchSchedule& schedule) {
   const PatchSchedule& s = schedule;
   return fmt::format("{} {} {} {}", s.order, s.sides, s.staged,
-                     std::tuple(s.team, s.vector, s.unroll, s.threads, s.row_threads, s.lookahead, s.resident,
-                                s.long_sums, s.has_constant_step));
+                     std::tuple(s.team, s.vector, s.unroll, s.longest_whole, s.threads, s.row_threads, s.lookahead,
+                                s.resident, s.long_sums, s.has_constant_step));
 }
 
 std::vector<Settings> alternatives_to(const PatchSchedule& schedule) {

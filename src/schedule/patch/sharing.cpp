@@ -215,10 +215,15 @@ bool may_run_twice(const Block& body, const Facts& facts) {
   return find_overwriting(body, facts, shares) && !shares.overwrites;
 }
 
-Block combined_over_lanes(For loop, int team, const std::map<std::string, Buffer>& declared, Names& names,
-                          const std::function<Block(For)>& share) {
+Block combined_over_team(For loop, int team, const std::map<std::string, Buffer>& declared, Draft& draft,
+                         const std::function<Block(For)>& share) {
+  Names& names = draft.names;
+  const Geometry geometry = draft.geometry();
+  const int warps = team / geometry.lanes;
   Block result;
   Block after;
+  Block posts;
+  Block gathers;
   const std::set<std::string> inner = definitions_in(loop.body);
   for (const Partial& partial : partials_of(loop, declared)) {
     const std::string& name = partial.buffer.name;
@@ -231,14 +236,37 @@ Block combined_over_lanes(For loop, int team, const std::map<std::string, Buffer
            }));
     append(after, for_each_element(part, names, [&](const Expr& own) {
              Block steps;
-             for (int gap = team / 2; gap > 0; gap /= 2)
+             for (int gap = std::min(team, geometry.lanes) / 2; gap > 0; gap /= 2)
                steps.push_back(assign(own, call("shuffle_xor", part.type, {own, gap}), partial.op));
-             steps.push_back(assign(load(name, part.type, own->args), own, partial.op));
+             if (warps <= 1) steps.push_back(assign(load(name, part.type, own->args), own, partial.op));
              return steps;
+           }));
+    if (warps <= 1) continue;
+    Buffer posted = {names.fresh(name + "_warps"), part.type, part.shape, Space::shared};
+    posted.shape.emplace_back(warps);
+    const auto of_warp = [&](const Expr& own, const Expr& warp) {
+      std::vector<Expr> subscripts = own->args;
+      subscripts.push_back(warp);
+      return load(posted.name, posted.type, subscripts);
+    };
+    result.push_back({Decl{posted}});
+    append(posts, for_each_element(part, names, [&](const Expr& own) {
+             return guarded(equal(geometry.id(Level::lane), 0), {assign(of_warp(own, geometry.id(Level::warp)), own)});
+           }));
+    append(gathers, for_each_element(part, names, [&](const Expr& own) {
+             const Expr warp = draft.fresh("warp");
+             return Block{
+                 unrolled(warp, warps, {assign(load(name, part.type, own->args), of_warp(own, warp), partial.op)})};
            }));
   }
   append(result, share(std::move(loop)));
   append(result, std::move(after));
+  if (posts.empty()) return result;
+  // The first barrier lets the slowest warp read what was posted the time before.
+  for (Block* phase : {&posts, &gathers}) {
+    result.push_back(effect("sync_block"));
+    append(result, std::move(*phase));
+  }
   return result;
 }
 

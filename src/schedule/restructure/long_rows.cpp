@@ -12,12 +12,80 @@ namespace {
 /// With fewer terms in all, no row is long enough to be worth two more launches.
 constexpr std::int64_t fewest_balanced_terms = 16384;
 constexpr std::int64_t usual_stretch_count = 32768;
-constexpr std::int64_t usual_stretch = 256;
+constexpr std::int64_t usual_stretch = 512;
 constexpr std::int64_t longest_stretch = 4096;
 
 Expr without_reports(const Expr& expr) {
   return simplify(
       rewrite(expr, [](const Expr& node) { return node->op == Op::call ? constant(node->type, 0) : node; }));
+}
+
+/// Whether the loop reduces over positions that all rows have in common, from one that is data.
+bool is_sparse_row(const For& loop) {
+  // Analysis has cut the range to the array that it subscripts.
+  if (loop.kind != LoopKind::reduction || as_integer(loop.step) != 1 || has_loop(loop.body) || !has_load(loop.begin) ||
+      loop.begin->op != Op::max || as_integer(loop.begin->args[1]) != 0 || loop.end->op != Op::min) {
+    return false;
+  }
+  std::set<std::string> rows;
+  visit(loop.begin, [&](const Expr& node) {
+    if (node->op == Op::variable) rows.insert(node->name);
+  });
+  return !any_node(loop.body, [&](const Expr& node) {
+    return node->op == Op::load && mentions(node, loop.index->name) && mentions_any(node, rows);
+  });
+}
+
+bool gathers(const For& loop) {
+  return any_node(loop.body, [&](const Expr& node) {
+    return node->op == Op::load && std::ranges::any_of(node->args, [&](const Expr& subscript) {
+             return has_load(subscript) && mentions(subscript, loop.index->name);
+           });
+  });
+}
+
+/// Names what each such loop finds, where more loops follow it, so that its scalars can stay with it.
+void name_totals(Block& block, Names& names) {
+  for (std::size_t position = 0; position < block.size(); ++position) {
+    auto* loop = as<For>(block[position]);
+    if (loop == nullptr) continue;
+    name_totals(loop->body, names);
+    Block rest(block.begin() + static_cast<std::ptrdiff_t>(position) + 1, block.end());
+    if (!is_sparse_row(*loop) || !has_loop(rest)) continue;
+    const std::set<std::string> own = definitions_in(loop->body);
+    visit(Block(loop->body), [&](const Stmt& stmt) {
+      const auto* store = as<Store>(stmt);
+      if (store == nullptr || !store->target->args.empty() || own.contains(store->target->name) ||
+          effects_of(rest).writes.contains(store->target->name)) {
+        return;
+      }
+      const Expr total = variable(names.fresh("total"), store->target->type);
+      rest = map_accesses(rest, store->target->name, [&](const Expr&) { return total; });
+      rest.insert(rest.begin(), let(total, store->target));
+    });
+    block.resize(position + 1);
+    append(block, std::move(rest));
+  }
+}
+
+/// Gives each pass over the rows a nest of its own, as the three of a softmax over a node's edges need.
+Block with_passes_apart(const Stmt& nest, std::int64_t fewest_terms, Restructuring& context) {
+  int passes = 0;
+  const bool has_other = any_loop({nest}, [&](const For& loop) {
+    if (loop.kind == LoopKind::map) return false;
+    ++passes;
+    return !is_sparse_row(loop) || !gathers(loop) || context.value_of(loop.end->args[1]).value_or(0) < fewest_terms;
+  });
+  if (has_other || passes < 2 || as<For>(nest) == nullptr) return {nest};
+  Block host = {nest};
+  name_totals(host, context.names);
+  const auto find = [](const Block& block, std::size_t position, const std::vector<const For*>&) {
+    if (!is_sparse_row(*as<For>(block[position]))) return std::optional<Stretch>();
+    const auto next = std::find_if(block.begin() + static_cast<std::ptrdiff_t>(position) + 1, block.end(),
+                                   [](const Stmt& stmt) { return as<Decl>(stmt) != nullptr || has_loop({stmt}); });
+    return std::optional(Stretch{0, static_cast<std::size_t>(next - block.begin())});
+  };
+  return change_isolated(std::move(host), find, [](const Stmt& own) { return Block{own}; }, context);
 }
 
 /// A nest whose points each reduce over a range of positions that is data, as the rows of a sparse matrix do. Each
@@ -34,7 +102,7 @@ class RowBalancer {
       body_ = map->body;
     }
     const auto is_loop = [](const Stmt& stmt) { return has_loop({stmt}); };
-    if (maps_.size() > 2 || std::ranges::count_if(body_, is_loop) != 1) return false;
+    if (maps_.size() > 3 || std::ranges::count_if(body_, is_loop) != 1) return false;
     position_ = static_cast<std::size_t>(std::ranges::find_if(body_, is_loop) - body_.begin());
     Block alone = {body_[position_]};
     for (std::size_t before = position_; before-- > 0;) {
@@ -42,12 +110,7 @@ class RowBalancer {
     }
     if (as<For>(alone[0]) == nullptr) return false;
     loop_ = *as<For>(alone[0]);
-    // Analysis has cut the range to the array that it subscripts.
-    if (loop_.kind != LoopKind::reduction || as_integer(loop_.step) != 1 || has_loop(loop_.body) ||
-        !has_load(loop_.begin) || loop_.begin->op != Op::max || as_integer(loop_.begin->args[1]) != 0 ||
-        loop_.end->op != Op::min) {
-      return false;
-    }
+    if (!is_sparse_row(loop_) || (maps_.size() > 2 && !gathers(loop_))) return false;
     positions_ = loop_.end->args[1];
     for (const Index& map : maps_) (bounds_mention(loop_, {map.name}) ? rows_ : columns_).push_back(map);
     const std::int64_t terms = context_.value_of(positions_).value_or(0);
@@ -120,8 +183,8 @@ class RowBalancer {
     });
   }
 
-  /// The last row that starts at or before each stretch. Even where the rows are not in order, a later stretch never
-  /// finds an earlier row.
+  /// The last row that starts at or before each stretch, or -1 if that row does not hold all of it. Even where the rows
+  /// are not in order, a later stretch never finds an earlier row.
   void find_owners(const Expr& stretches) {
     const Expr stretch = context_.fresh("stretch");
     const Expr row = load(context_.names.fresh("row"), Type::i64);
@@ -134,8 +197,11 @@ class RowBalancer {
     For search = loop_over(bit, static_cast<std::int64_t>(bits) - 1, -1, -1, std::move(step));
     search.kind = LoopKind::sequential;
     search.reason = "it is a binary search";
-    host_.push_back(map_over(stretch, stretches,
-                             {declare(row->name, row->type), assign(row, 0), {search}, assign(owner(stretch), row)}));
+    const Expr is_inside = both(less_equal(at_row(loop_.begin, row), stretch * stretch_),
+                                less_equal((stretch + 1) * stretch_, at_row(loop_.end, row)));
+    host_.push_back(map_over(
+        stretch, stretches,
+        {declare(row->name, row->type), assign(row, 0), {search}, assign(owner(stretch), select(is_inside, row, -1))}));
   }
 
   void reduce_stretches(const Expr& stretches) {
@@ -149,9 +215,7 @@ class RowBalancer {
     body.push_back(reduce(stretch_, [&](const Expr& nth) { return terms_at(stretch * stretch_ + nth); }));
     for (std::size_t total = 0; total < totals_.size(); ++total)
       body.push_back(assign(sum_of(total, stretch), totals_[total].target));
-    body = guarded(both(less_equal(at_row(loop_.begin, row), stretch * stretch_),
-                        less_equal((stretch + 1) * stretch_, at_row(loop_.end, row))),
-                   body);
+    body = guarded(less_equal(0, row), body);
     body.insert(body.begin(), let(row, owner(stretch)));
     host_.push_back(map_over(stretch, stretches, over_all(columns_, body)));
   }
@@ -209,13 +273,15 @@ Block balance_rows(Block host, Restructuring& context) {
   if (!is_gpu(*context.facts.target) || wish == false) return host;
   Block result;
   for (const Stmt& stmt : host) {
-    RowBalancer balancer(context);
-    if (!any_loop({stmt}, bounds_load) || has_binding(stmt) || !balancer.match(stmt, wish.has_value()) ||
-        is_near_product(stmt, host)) {
+    if (!any_loop({stmt}, bounds_load) || has_binding(stmt) || is_near_product(stmt, host)) {
       result.push_back(stmt);
       continue;
     }
-    for (Stmt& each : balancer.run()) result.push_back({std::move(each.node), stmt.span});
+    for (const Stmt& pass : with_passes_apart(stmt, wish ? 2 : fewest_balanced_terms, context)) {
+      RowBalancer balancer(context);
+      for (Stmt& each : balancer.match(pass, wish.has_value()) ? balancer.run() : Block{pass})
+        result.push_back({std::move(each.node), stmt.span});
+    }
   }
   return result;
 }

@@ -34,6 +34,9 @@ Block rank_counters(Block host, Restructuring& context);
 ///           if last[at[t]] == t { y[at[t]] = x[t] } y[n] += the sum of x over the stretch of that order with the key n
 Block share_scatters(Block host, Restructuring& context);
 
+/// Where many points each sort a few keys and use that order at once, has each do so by a network in its registers.
+Block sort_in_registers(Block host, Restructuring& context);
+
 /// Gives each sort a nest of its own, and leaves out the places that nothing reads. On a CPU, writes it out as loops.
 Block shape_sorts(Block host, Restructuring& context);
 
@@ -60,7 +63,14 @@ Block separate_passes(Block host, Restructuring& context);
 ///   after:  for b { decl kept[64] shared; kept = a[b]; for k { for i { ... kept ... } }; a[b] = kept }     if N == 64
 Block keep_on_chip(Block host, Restructuring& context);
 
-/// Gives a nest a version for the sizes of this call, where knowing them allows a better patch.
+/// Readies sums over windows for patches. One that shares its nest with other loops gets a nest of its own. One that
+/// has few points and runs over all positions, as the gradient of a filter does, is taken in parts.
+///
+///   before: for s { for b, q { w[s] += x[b, q + s] * y[b, q] } }
+///   after:  for b, s { for q { parts[b, s] += x[b, q + s] * y[b, q] } }; for s { for b { w[s] += parts[b, s] } }
+Block separate_windows(Block host, Restructuring& context);
+
+/// Gives a nest a version for the sizes of this call, where knowing them allows a better patch or partial sums.
 Block fix_short_sizes(Block host, Restructuring& context);
 
 /// Sums the columns of an array in the pass that goes along its rows, as a norm's gradient needs.

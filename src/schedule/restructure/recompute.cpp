@@ -2,6 +2,7 @@
 
 #include "analysis/graph/lone_product.h"
 #include "common/facts.h"
+#include "ir/sorts.h"
 #include "schedule/nest/streams.h"
 #include "schedule/restructure/events.h"
 #include "schedule/restructure/passes.h"
@@ -103,6 +104,11 @@ class Formula {
 double reads_of(const Block& block, const std::string& name, const Restructuring& context) {
   double reads = 0;
   for (const Stmt& stmt : block) {
+    if (const auto sort = match_sort(stmt)) {
+      reads += reads_of({let(sort->index, sort->key)}, name, context) *
+               static_cast<double>(estimate(sort->extent, context.values));
+      continue;
+    }
     std::vector<Expr> seen;
     visit_loads(stmt, [&](const Expr& node) {
       if (node->name == name && std::ranges::count(seen, node) == 0) seen.push_back(node);
@@ -139,13 +145,15 @@ Block with_formula_inlined(const Block& block, const Formula& formula, Names& na
     for (const Expr& index : formula.target->args) indices.emplace(index->name, element->args[indices.size()]);
     return substitute(formula.value, indices);
   };
+  // A sort is known by its form, in which a let has no place.
+  const bool may_name = !any_statement(block, [](const Stmt& stmt) { return match_sort(stmt).has_value(); });
   const Block rest = without_stores(block, [&](const Store& store) { return store.target->name == name; });
   return without_dead_scalars(rewrite(rest, [&](Stmt stmt) {
     Block result;
     std::vector<std::pair<Expr, Expr>> named;
     for (Expr* expr : expressions_of(stmt)) {
       visit_certain(*expr, [&](const Expr& node) {
-        if (node->name != name || std::ranges::count(named, node, &std::pair<Expr, Expr>::first) > 0 ||
+        if (!may_name || node->name != name || std::ranges::count(named, node, &std::pair<Expr, Expr>::first) > 0 ||
             std::ranges::any_of(node->args, [&](const Expr& subscript) { return mentions(subscript, name); })) {
           return;
         }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/dependence.h"
 #include "schedule/restructure/passes.h"
 #include "schedule/scan/scan.h"
 
@@ -131,10 +132,104 @@ class ScanIsolator {
   Restructuring& context_;
 };
 
+/// Cuts a long loop whose states feed one another into a loop for each stage, if each is then a scan or parallel.
+///
+///   before: for t { peak max= x[t]; worst max= peak - x[t] }
+///   after:  for t { peak max= x[t]; peaks[t] = peak }; for t { worst max= peaks[t] - x[t] }
+class ScanStager {
+ public:
+  ScanStager(const ScanIsolator& isolator, Restructuring& context) : isolator_(isolator), context_(context) {}
+
+  void walk(Block& block, std::vector<const For*> maps) const {
+    for (std::size_t position = 0; position < block.size(); ++position) {
+      auto* loop = as<For>(block[position]);
+      if (loop == nullptr || has_binding(block[position]) || !context_.is_counted(*loop)) continue;
+      if (loop->kind == LoopKind::map) {
+        maps.push_back(loop);
+        walk(loop->body, maps);
+        maps.pop_back();
+        continue;
+      }
+      const bool gains = context_.iterations_of({loop}) >= fewest_staged_trips &&
+                         context_.iterations_of(maps) <= most_staged_points * context_.facts.target->multiprocessors;
+      if (loop->kind != LoopKind::sequential || has_loop(loop->body) || loop->body.size() > most_staged_statements ||
+          (!gains && !context_.settings.contains("scan"))) {
+        continue;
+      }
+      if (auto staged = in_stages(block, position, maps, most_stages)) block = std::move(*staged);
+    }
+  }
+
+ private:
+  static constexpr double fewest_staged_trips = 2048;
+  static constexpr double most_staged_points = 16;  ///< For each multiprocessor.
+  static constexpr std::size_t most_staged_statements = 24;
+  static constexpr int most_stages = 4;
+
+  std::optional<Block> in_stages(const Block& block, std::size_t position, const std::vector<const For*>& maps,
+                                 int stages) const {
+    const For& loop = *as<For>(block[position]);
+    if (is_parallel(loop) || is_scan(block, position, maps)) return block;
+    for (std::size_t cut = loop.body.size(); stages > 1 && cut-- > 1;) {
+      const auto halves = cut_at(block[position], cut, maps.empty() ? Space::global : Space::registers);
+      if (!halves) continue;
+      Block result = block;
+      result.insert(result.erase(result.begin() + static_cast<std::ptrdiff_t>(position)), halves->begin(),
+                    halves->end());
+      const std::size_t second = position + halves->size() - 1;
+      if (is_scan(result, second - 1, maps)) return in_stages(result, second, maps, stages - 1);
+    }
+    return std::nullopt;
+  }
+
+  bool is_scan(const Block& block, std::size_t position, const std::vector<const For*>& maps) const {
+    return isolator_.find(block, position, maps).has_value();
+  }
+
+  /// Declares an array for each value that crosses the cut, and then gives the two loops.
+  std::optional<Block> cut_at(const Stmt& stmt, std::size_t cut, Space space) const {
+    For first = *as<For>(stmt);
+    For second = first;
+    first.body.resize(cut);
+    second.body.erase(second.body.begin(), second.body.begin() + static_cast<std::ptrdiff_t>(cut));
+    const Effects early = effects_of(first.body);
+    const Effects late = effects_of(second.body);
+    if (meet(late.writes, early.reads) || meet(late.writes, early.writes) ||
+        meet(late.writes, definitions_in(first.body)))
+      return std::nullopt;
+    std::set<std::string> made = definitions_in(first.body);
+    made.insert(early.writes.begin(), early.writes.end());
+    std::vector<Expr> crossing;
+    visit_expressions(second.body, [&](const Expr& node) {
+      if (node->op != Op::call && made.contains(node->name) && std::ranges::count(crossing, node) == 0)
+        crossing.push_back(node);
+    });
+    Block result;
+    const std::int64_t step = first.step->integer;
+    const Expr gone = step > 0 ? first.index - first.begin : first.begin - first.index;
+    const Expr trip = simplify(binary(Op::floor_div, gone, std::abs(step)));
+    for (const Expr& value : crossing) {
+      if (!value->args.empty()) return std::nullopt;
+      const Expr kept = load(context_.names.fresh(value->name + "_steps"), value->type, {trip});
+      result.push_back(declare(kept->name, kept->type, {trip_count(first, context_.facts.ranges)}, space));
+      first.body.push_back(assign(kept, value));
+      for (Stmt& later : second.body)
+        rewrite_expressions(later, [&](const Expr& node) { return node == value ? kept : node; });
+    }
+    append(result, {{std::move(first), stmt.span}, {std::move(second), stmt.span}});
+    mark_loops(result, context_.facts.premises);
+    return result;
+  }
+
+  const ScanIsolator& isolator_;
+  Restructuring& context_;
+};
+
 }  // namespace
 
 Block isolate_scans(Block host, Restructuring& context) {
   const ScanIsolator isolator(context);
+  if (is_gpu(*context.facts.target)) ScanStager(isolator, context).walk(host, {});
   const auto change = [&](const Stmt& nest) {
     const Block scan = {isolator.forwarded(nest)};
     return is_gpu(*context.facts.target) ? scan : scan_on_cpu(scan[0], context).value_or(scan);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "analysis/dependence.h"
+#include "common/facts.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/restructure/events.h"
 #include "schedule/restructure/passes.h"
@@ -17,6 +18,7 @@ constexpr std::int64_t most_keys_an_event = 4;
 constexpr std::int64_t most_idle_keys = 1 << 26;
 constexpr std::int64_t most_idle_keys_an_event = 1024;
 constexpr std::int64_t shortest_stretch = 16;
+constexpr int most_halvings = 4;
 
 Block with_store_replaced(const Block& block, const std::string& buffer, const std::function<Block(Stmt)>& rule) {
   return rewrite(block, [&](Stmt stmt) {
@@ -268,14 +270,39 @@ class ScatterSharer {
     });
   }
 
-  std::optional<Block> share_store(const Stmt& nest, const Store& store) const {
+  /// Events are numbered in 32 bits, so a loop with too many goes in parts, one after another.
+  std::optional<Block> share_in_halves(const Stmt& nest, const Store& store, int splits) const {
+    std::vector<const For*> loops = perfect_nest(nest);
+    const auto first = std::ranges::find_if(loops, [](const For* loop) { return loop->kind != LoopKind::map; });
+    double iterations = 1;
+    visit({nest}, [&](const Stmt& stmt) { iterations *= as<For>(stmt) ? context_.iterations_of({as<For>(stmt)}) : 1; });
+    if (splits == 0 || first == loops.end() || !context_.is_counted(**first) || (*first)->step->integer != 1 ||
+        4 * iterations < small_limit) {
+      return std::nullopt;
+    }
+    const For& loop = **first;
+    const Expr middle = loop.begin + binary(Op::floor_div, loop.end - loop.begin, 2);
+    Block host;
+    for (const auto& [begin, end] : {std::pair(loop.begin, middle), std::pair(middle, loop.end)}) {
+      For half = loop;
+      std::tie(half.begin, half.end) = std::tie(begin, end);
+      const Stmt part = wrap({loops.begin(), first}, {{std::move(half), nest.span}}, nest.span).front();
+      const auto shared = share_store(part, store, splits - 1);
+      if (!shared) return std::nullopt;
+      append(host, *shared);
+    }
+    return host;
+  }
+
+  std::optional<Block> share_store(const Stmt& nest, const Store& store, int splits = most_halvings) const {
     // No scalar may carry anything from one event to the next.
     const auto carries = [&](const Stmt& stmt) {
       const std::set<std::string> written = arrays_written_by(stmt);
       return as<For>(stmt) != nullptr && written.contains(store.target->name) && written.size() > 1;
     };
-    const auto events = any_statement({nest}, carries) ? std::nullopt : events_of(nest, store.target->name, context_);
-    if (!events) return std::nullopt;
+    if (any_statement({nest}, carries)) return std::nullopt;
+    const auto events = events_of(nest, store.target->name, context_);
+    if (!events) return share_in_halves(nest, store, splits);
     if (!is_gpu(*context_.facts.target)) return scatter_on_cpu(*events, context_);
     if (!store.combine) return keep_last_writers(*events, context_);
     if (has_loop(events->sure_body) || !is_float(store.target->type)) return std::nullopt;

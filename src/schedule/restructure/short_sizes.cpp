@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "schedule/nest/reductions.h"
 #include "schedule/patch/patch.h"
 #include "schedule/restructure/passes.h"
 
@@ -8,6 +9,7 @@ namespace {
 
 /// A patch is fitted to a map's extent up to this. Of a longer one it need only know that.
 constexpr std::int64_t longest_fitted_map = 32;
+constexpr std::int64_t fewest_shared_trips = 256;
 
 /// All that a patch could want to know about the sizes in the nest's ranges.
 std::vector<Expr> wishes_of(const Stmt& nest, const Restructuring& context) {
@@ -40,11 +42,39 @@ std::vector<Expr> wishes_of(const Stmt& nest, const Restructuring& context) {
   return terms;
 }
 
+/// A long loop that adds into a short vector can be shared once that vector's length is known, since each thread then
+/// has partial sums of its own.
+std::optional<Stmt> with_short_vectors_fixed(const Stmt& nest, const Restructuring& context) {
+  const auto* loop = as<For>(nest);
+  const NestSchedule options;
+  if (loop == nullptr || loop->kind != LoopKind::reduction || has_binding(nest) ||
+      context.value_of(loop->end - loop->begin).value_or(fewest_shared_trips) < fewest_shared_trips ||
+      !obstacle_to_sharing(*loop, options)) {
+    return std::nullopt;
+  }
+  std::set<std::string> sizes;
+  visit(loop->body, [&](const Stmt& stmt) {
+    const auto* inner = as<For>(stmt);
+    if (inner == nullptr || inner->kind != LoopKind::map ||
+        context.value_of(inner->end).value_or(Range::unbounded) > longest_short_loop)
+      return;
+    visit(inner->end, [&](const Expr& node) {
+      if (node->op == Op::variable) sizes.insert(node->name);
+    });
+  });
+  const Expr premise = context.as_in_this_call(sizes);
+  const Block fixed = simplify({nest}, context.assuming(premise).ranges);
+  if (sizes.empty() || only_loop(fixed) == nullptr || obstacle_to_sharing(*only_loop(fixed), options))
+    return std::nullopt;
+  return for_these_sizes(premise, fixed, {nest}, context).front();
+}
+
 }  // namespace
 
 Block fix_short_sizes(Block host, Restructuring& context) {
-  if (!is_gpu(*context.facts.target) || !may_use_patches(context.settings)) return host;
+  if (!is_gpu(*context.facts.target)) return host;
   for (Stmt& stmt : host) {
+    if (auto fixed = with_short_vectors_fixed(stmt, context)) stmt = std::move(*fixed);
     const auto is_inner = [](const For& loop) { return loop.kind != LoopKind::map; };
     if (as<For>(stmt) == nullptr || as<For>(stmt)->kind != LoopKind::map || !any_loop({stmt}, is_inner)) continue;
     const auto patches_given = [&](const std::vector<Expr>& terms) {

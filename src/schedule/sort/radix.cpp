@@ -7,14 +7,18 @@ namespace {
 
 constexpr int usual_digit_bits = 8;
 constexpr int radix_threads = 1 << usual_digit_bits;  ///< One for each value of such a digit.
-constexpr std::int64_t most_tiles_looked_back_at = 128;
+constexpr std::int64_t most_tiles_looked_back_at = 256;
+constexpr int counts_read_at_once = 64;
 constexpr int radix_thread_bytes = 64;  ///< Of keys.
 /// Blocks that move keys should share a multiprocessor, which the compiler must be told so that it spares registers.
 constexpr int resident_movers = 3;
 constexpr int mover_shared_bytes = 44 << 10;
 constexpr int wide_mover_shared_bytes = 72 << 10;
 
-int keys_each(const SortBuilder& builder) { return radix_thread_bytes / bytes_of(builder.key.bits->type); }
+/// Ranks move no keys, so their tiles can be smaller, which reaches more multiprocessors.
+int keys_each(const SortBuilder& builder) {
+  return radix_thread_bytes / bytes_of(builder.key.bits->type) / (builder.ranking ? 2 : 1);
+}
 int digit_passes(const SortBuilder& builder) {
   // Wider digits scatter a tile's keys further, and pay only where they save one pass of two or three.
   const int width = std::max(builder.key.width, 1);
@@ -146,8 +150,14 @@ class RadixBuilder {
 
     body.push_back({Note{"A warp takes neighbouring keys. Those past the end have every bit set, and so stay last."}});
     const Expr offset = warp_offset();
-    body.push_back(unrolled(
-        nth_, each_, {assign(key(nth_), select(is_inside(offset), key_at(in_tile(offset)), constant(key_type_, -1)))}));
+    const Stmt load_key =
+        assign(key(nth_), select(is_inside(offset), key_at(in_tile(offset)), constant(key_type_, -1)));
+    // A rank's key has conditions of its own. Under one more, its loads would wait for each other.
+    const Stmt load_some_key = assign(key(nth_), key_at(minimum(in_tile(offset), builder_.extent - 1)));
+    body.push_back(unrolled(nth_, each_, {builder_.ranking ? load_some_key : load_key}));
+    if (builder_.ranking)
+      body.push_back(
+          unrolled(nth_, each_, {assign(key(nth_), select(is_inside(offset), key(nth_), constant(key_type_, -1)))}));
     append(body, meanwhile);
     append(body, {for_own_digits({unrolled(other_, warps_, {assign(of_warp, 0)})}), effect("sync_block")});
 
@@ -171,11 +181,13 @@ class RadixBuilder {
 
   /// `before` holds, for each of the thread's digits, how many keys of earlier tiles have it.
   Block store_ranks(const RankedKeys& ranked, const Expr& before) {
-    Block store = *builder_.ranking;
-    store.push_back(assign(builder_.sort.target, ranked.rank(nth_) + ranked.of_key));
-    store = substitute(store, {{builder_.sort.index->name, in_tile(warp_offset())}});
+    const auto for_own_keys = [&](const Block& body) {
+      const Block own = substitute(body, {{builder_.sort.index->name, in_tile(warp_offset())}});
+      return unrolled(nth_, each_, guarded(is_inside(warp_offset()), own));
+    };
     return {for_own_digits({count_on(ranked, before)}), effect("sync_block"),
-            unrolled(nth_, each_, guarded(is_inside(warp_offset()), store))};
+            for_own_keys({assign(builder_.sort.target, ranked.rank(nth_) + ranked.of_key)}),
+            for_own_keys(*builder_.ranking)};
   }
 
   Block rank_after_scan() {
@@ -208,18 +220,20 @@ class RadixBuilder {
     append(body, guarded(is_first, {effect("raise_flag", {address_of(flag(tile_))})}));
 
     const Expr earlier = draft_.fresh("earlier");
-    const Expr count = add_buffer("earlier_counts", Type::i32, each_, Space::registers, body)(nth_);
+    const int at_once = counts_read_at_once / own_digits_;
+    const Expr count = add_buffer("earlier_counts", Type::i32, at_once, Space::registers, body)(nth_);
     const Block add_tiles = {
-        unrolled(nth_, each_, {assign(count, select(less(earlier + nth_, tile_), published(earlier + nth_), 0))}),
-        unrolled(nth_, each_, {assign(sum, count, Op::add)})};
+        unrolled(nth_, at_once, {assign(count, select(less(earlier + nth_, tile_), published(earlier + nth_), 0))}),
+        unrolled(nth_, at_once, {assign(sum, count, Op::add)})};
     const Block lower_flags = {{loop_over(earlier, thread_, tiles_, radix_threads, {assign(flag(earlier), 0)})}};
     append(body,
            {{Note{"Look back at the tiles before this one."}},
             {loop_over(earlier, thread_, tile_, radix_threads, {effect("wait_for_flag", {address_of(flag(earlier))})})},
             effect("sync_block"),
-            {loop_over(earlier, 0, tile_, each_, {for_own_digits(add_tiles)})}});
-    append(body, store_ranks(ranked, sum));
+            {loop_over(earlier, 0, tile_, at_once, {for_own_digits(add_tiles)})}});
+    // An arrival waits for the block's stores, so it comes before them.
     body.push_back({Arrival{address_of(flag(tiles_ + 1)), tiles_, lower_flags}});
+    append(body, store_ranks(ranked, sum));
     return body;
   }
 
