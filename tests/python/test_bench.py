@@ -60,7 +60,7 @@ def test_loops_match_their_references(tmp_path):
     arguments = ["loops", "--dry-run", "--quick", "--no-inductor", "--target=interpreter", f"--json={tmp_path / 'r'}"]
     run = subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    names = [result.name for result in Report.load(tmp_path / "r").results if result.speedup(DEFAULT, "eager")]
+    names = [result.name for result in Report.load(tmp_path / "r").results if result.us(DEFAULT)]
     assert sorted(names) == sorted(path.stem for path in (ROOT / "bench" / "loops").glob("*.loom"))
 
 
