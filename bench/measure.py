@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 import warploom
-from bench import chains, convolutions, gradients, loops, timing, workloads
+from bench import chains, complex_numbers, convolutions, gradients, loops, timing, workloads
 from bench.console import settings_text
 from bench.results import DEFAULT, TUNED, Progress, Result, Timing
 from bench.timing import Inputs
@@ -34,6 +34,7 @@ PR_SET_PDEATHSIG = 1
 
 def choose(options: Namespace) -> list[Workload]:
     suite = workloads.suite() + convolutions.suite() + chains.suite() + loops.suite() + gradients.suite()
+    suite += complex_numbers.suite()
     groups = list(dict.fromkeys(w.group for w in suite))
     if unknown := set(options.groups) - {*groups, "all"}:
         raise SystemExit(f"no such group: {', '.join(sorted(unknown))}. The groups are {', '.join(groups)} and all.")
@@ -53,10 +54,16 @@ def describe(error: Exception) -> str:
     return " ".join(f"{error}".split())[:300] or type(error).__name__
 
 
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
 def largest_share(result: Tensor, reference: Tensor, tolerance: float, peer: bool) -> float:
     """The most that any element uses of its tolerance. PyTorch also rounds what lies between its operators."""
     if result.shape != reference.shape:
         return math.inf
+    if result.is_complex():
+        result, reference = (torch.view_as_real(x).reshape(len(x), -1) for x in (result, reference))
     rounding = torch.finfo(result.dtype).eps / 2 if tolerance else 0
     tolerance += PEER_ROUNDINGS * rounding if peer else 0
     return float(shares(result.double(), reference, tolerance, rounding=rounding).max())
@@ -165,7 +172,7 @@ class Bench:
         sets = timing.input_sets(lambda: self.inputs(workload))
         inputs = sets[0]
         sample = workload.sample or (lambda tensor: tensor)
-        exact = [t if workload.derive and not t.is_floating_point() else t.double() for t in map(sample, inputs)]
+        exact = [t if workload.derive and not t.is_floating_point() else widened(t) for t in map(sample, inputs)]
         reference = (workload.reference or workload.eager)(*exact)
         operands = [{"shape": list(t.shape), "strides": t.stride(), "type": str(t.dtype)} for t in inputs]
         result = Result(workload.group, workload.name, workload.flops, operands=operands, text=workload.text)

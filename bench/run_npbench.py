@@ -1,12 +1,19 @@
-"""Runs a checkout of NPBench (github.com/spcl/npbench) with `@warploom.jit` on each NumPy kernel, against NumPy."""
+"""Runs a checkout of NPBench (github.com/spcl/npbench) with `@warploom.jit` on each NumPy kernel, against NumPy.
+
+A time is the best of a few calls after the first. Numba's is that of the fastest of NPBench's versions for it.
+With `--peer cupy`, warploom and CuPy both take arrays that are already on the GPU.
+"""
 
 import argparse
 import copy
-import importlib
+import importlib.util
 import json
+import math
+import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +21,15 @@ import numpy as np
 
 import warploom
 from bench.tolerance import shares
+
+VERSIONS = {"numba": ("numba_n", "numba_np", "numba_npr", "numba_o", "numba_op", "numba_opr"), "cupy": ("cupy",)}
+PATIENCE_S = 2  # No more calls are timed once they have taken this long.
+
+
+@dataclass
+class Outcome:
+    verdict: str
+    seconds: dict[str, float] = field(default_factory=dict)
 
 
 def arguments(benchmark: dict[str, Any], package: str, preset: str, limit: int | None) -> list[Any]:
@@ -28,19 +44,32 @@ def arguments(benchmark: dict[str, Any], package: str, preset: str, limit: int |
     return [values[name] for name in benchmark["input_args"]]
 
 
-def run(function: Callable[..., Any], args: list[Any]) -> tuple[list[Any], float]:
+def run(function: Callable[..., Any], args: list[Any], on_gpu: bool = False) -> tuple[list[Any], float]:
     """Everything that the call returns or may change, and its time."""
-    args = copy.deepcopy(args)
+    cupy: Any = importlib.import_module("cupy") if on_gpu else None
+    args = [cupy.asarray(x) if on_gpu and isinstance(x, np.ndarray) else copy.deepcopy(x) for x in args]
+    wait = cupy.cuda.Device().synchronize if on_gpu else lambda: None
+    wait()
     start = time.perf_counter()
     returned = function(*args)
+    wait()
     seconds = time.perf_counter() - start
     results = [] if returned is None else list(returned) if isinstance(returned, tuple) else [returned]
-    return [np.asarray(x) for x in results + args], seconds
+    return [cupy.asnumpy(x) if on_gpu else np.asarray(x) for x in results + args], seconds
+
+
+def best_time(function: Callable[..., Any], args: list[Any], calls: int, on_gpu: bool = False) -> float:
+    times: list[float] = []
+    while len(times) < calls and sum(times) < PATIENCE_S:
+        times.append(run(function, args, on_gpu)[1])
+    return min(times)
 
 
 def matches(actual: Any, expected: Any) -> bool:
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return False
+    if expected.dtype.kind == "c":
+        return matches(*(np.stack([x.real, x.imag], axis=-1).reshape(*x.shape[:-1], -1) for x in (actual, expected)))
     if expected.dtype.kind != "f":
         return bool(np.array_equal(actual, expected))
     # A chaotic simulation, as nbody is, grows one rounding error in f64 to about 1e-8.
@@ -48,19 +77,52 @@ def matches(actual: Any, expected: Any) -> bool:
     return bool((shares(actual.astype(np.float64), expected.astype(np.float64), tolerance) <= 1).all())
 
 
-def verdict(benchmark: dict[str, Any], options: argparse.Namespace) -> str:
+def all_match(actual: list[Any], expected: list[Any]) -> bool:
+    return len(actual) == len(expected) and all(map(matches, actual, expected))
+
+
+def peer_time(package: str, name: str, args: list[Any], expected: list[Any], options: argparse.Namespace) -> float:
+    """Infinite if no version runs and matches."""
+    best, on_gpu = math.inf, options.peer == "cupy"
+    for version in VERSIONS[options.peer]:
+        if importlib.util.find_spec(f"{package}_{version}") is None:
+            continue
+        try:
+            function = getattr(importlib.import_module(f"{package}_{version}"), name)
+            if all_match(run(function, args, on_gpu)[0], expected):
+                best = min(best, best_time(function, args, options.calls, on_gpu))
+        except Exception as error:
+            print(f"  {version} fails: {type(error).__name__}", file=sys.stderr)
+    return best
+
+
+def outcome_of(benchmark: dict[str, Any], options: argparse.Namespace) -> Outcome:
     package = f"npbench.benchmarks.{benchmark['relative_path'].replace('/', '.')}.{benchmark['module_name']}"
     function = getattr(importlib.import_module(package + "_numpy"), benchmark["func_name"])
-    args = arguments(benchmark, package, options.preset, options.limit)
+    args, on_gpu = arguments(benchmark, package, options.preset, options.limit), options.peer == "cupy"
     compiled = warploom.jit(target=options.target, emulate=options.emulate)(function)
     try:
-        actual, _ = run(compiled, args)
+        actual, _ = run(compiled, args, on_gpu)
     except warploom.Error as error:
-        return f"refused: {str(error).splitlines()[0].removeprefix(str(options.checkout))}"
-    expected, theirs = run(function, args)
-    if len(actual) != len(expected) or not all(map(matches, actual, expected)):
-        return "WRONG"
-    return f"matches  {run(compiled, args)[1] * 1e3:9.2f} ms, NumPy {theirs * 1e3:9.2f} ms"
+        return Outcome(f"refused: {str(error).splitlines()[0].removeprefix(str(options.checkout))}")
+    expected, numpy_seconds = run(function, args)
+    if not all_match(actual, expected):
+        return Outcome("WRONG")
+    if numpy_seconds < PATIENCE_S:
+        numpy_seconds = best_time(function, args, options.calls)
+    seconds = {"warploom": best_time(compiled, args, options.calls, on_gpu), "numpy": numpy_seconds}
+    if options.peer and (theirs := peer_time(package, benchmark["func_name"], args, expected, options)) < math.inf:
+        seconds[options.peer] = theirs
+    return Outcome("matches", seconds)
+
+
+def summary(outcomes: dict[str, Outcome], peer: str) -> str:
+    speedups = {name: x.seconds[peer] / x.seconds["warploom"] for name, x in outcomes.items() if peer in x.seconds}
+    if not speedups:
+        return f"{peer}: no times"
+    slowest = ", ".join(f"{name} {speedups[name]:.2f}x" for name in sorted(speedups, key=speedups.__getitem__)[:5])
+    mean = statistics.geometric_mean(speedups.values())
+    return f"{peer}: a geometric mean of {mean:.2f}x over {len(speedups)} kernels. The lowest are {slowest}"
 
 
 def main() -> int:
@@ -71,14 +133,22 @@ def main() -> int:
     parser.add_argument("--limit", type=int, help="cut every size down to about this")
     parser.add_argument("--target", default="auto")
     parser.add_argument("--emulate", action="store_true")
+    parser.add_argument("--peer", choices=VERSIONS, help="also time NPBench's versions for this")
+    parser.add_argument("--calls", type=int, default=5, help="the most calls that are timed")
     options = parser.parse_args()
+    if options.peer:
+        importlib.import_module(options.peer)
     sys.path.insert(0, str(options.checkout))
-    verdicts = []
+    outcomes = {}
     for path in sorted((options.checkout / "bench_info").glob("*.json")):
         if not options.names or path.stem in options.names:
-            verdicts.append(verdict(json.loads(path.read_text())["benchmark"], options))
-            print(f"{path.stem:26} {verdicts[-1]}", flush=True)
-    print(f"{sum(v.startswith('matches') for v in verdicts)} of {len(verdicts)} match NumPy")
+            outcome = outcomes[path.stem] = outcome_of(json.loads(path.read_text())["benchmark"], options)
+            times = "".join(f"  {name} {seconds * 1e3:9.2f} ms" for name, seconds in outcome.seconds.items())
+            print(f"{path.stem:26} {outcome.verdict}{times}", flush=True)
+    verdicts = [outcome.verdict for outcome in outcomes.values()]
+    print(f"{verdicts.count('matches')} of {len(verdicts)} match NumPy")
+    for peer in filter(None, ("numpy", options.peer)):
+        print(summary(outcomes, peer))
     return int("WRONG" in verdicts or not verdicts)
 
 

@@ -82,6 +82,12 @@ WL_INLINE f32 tanh(f32 x) { return ::tanhf(x); }
 //@ erf
 WL_INLINE f32 erf(f32 x) { return ::erff(x); }
 
+//@ log2
+WL_INLINE f32 log2(f32 x) { return ::log2f(x); }
+
+//@ log10
+WL_INLINE f32 log10(f32 x) { return ::log10f(x); }
+
 //@ sin
 WL_INLINE f32 sin(f32 x) { return ::sinf(x); }
 
@@ -126,6 +132,9 @@ WL_INLINE f64 expm1_f64(f64 x) { return ::expm1(x); }
 
 //@ log_f64
 WL_INLINE f64 log_f64(f64 x) { return ::log(x); }
+
+//@ log2_f64
+WL_INLINE f64 log2_f64(f64 x) { return ::log2(x); }
 
 //@ log1p_f64
 WL_INLINE f64 log1p_f64(f64 x) { return ::log1p(x); }

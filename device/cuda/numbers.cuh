@@ -81,10 +81,18 @@ struct f8e4m3 {
 // Truncates a float to an integer type, clamping to its range; NaN gives 0. The instruction clamps to 32 or 64 bits.
 template <class Integer, class Float>
 WL_INLINE Integer saturate(Float x) {
-  if constexpr (sizeof(Integer) == 8) return x != x ? 0 : sizeof x == 4 ? __float2ll_rz(x) : __double2ll_rz(x);
-  const i32 whole = sizeof x == 4 ? __float2int_rz(x) : x != x ? 0 : __double2int_rz(x);
-  constexpr i32 lowest = Integer(-1) < 0 ? -128 : 0;
-  return Integer(sizeof(Integer) == 4 ? whole : ::max(lowest, ::min(whole, lowest + 255)));
+  constexpr bool is_signed = Integer(-1) < 0;
+  if constexpr (sizeof(Integer) == 8 && is_signed) {
+    return x != x ? 0 : sizeof x == 4 ? __float2ll_rz(x) : __double2ll_rz(x);
+  } else if constexpr (sizeof(Integer) == 8) {
+    return x != x ? 0 : sizeof x == 4 ? __float2ull_rz(x) : __double2ull_rz(x);
+  } else if constexpr (sizeof(Integer) == 4 && !is_signed) {
+    return x != x ? 0 : sizeof x == 4 ? __float2uint_rz(x) : __double2uint_rz(x);
+  } else {
+    const i32 whole = sizeof x == 4 ? __float2int_rz(x) : x != x ? 0 : __double2int_rz(x);
+    constexpr i32 count = sizeof(Integer) == 1 ? 256 : 65536, lowest = is_signed ? -count / 2 : 0;
+    return Integer(sizeof(Integer) == 4 ? whole : ::max(lowest, ::min(whole, lowest + count - 1)));
+  }
 }
 
 //@ convert_pair

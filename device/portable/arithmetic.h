@@ -88,6 +88,13 @@ WL_INLINE T relu(T x) {
   return max(x, T(0));
 }
 
+//@ endless
+// The end of a loop that a `break` leaves.
+template <class... Indices>
+WL_INLINE i64 endless(Indices...) {
+  return 1LL << 62;
+}
+
 //@ ordered_bits
 // Integers in the order of the floats. The two zeros are equal, and so are all NaNs, which come last.
 WL_INLINE i32 ordered_bits(f32 x) {

@@ -125,6 +125,30 @@ WL_INLINE f32 log1p(f32 x) {
   return log(sum) + choose((x > -1.0f) & (x < 0x1p24f), (x - (sum - 1.0f)) / sum, 0.0f);
 }
 
+//@ log2
+// As `log`, but the exponent is added last, so that a power of two gives a whole number.
+WL_INLINE f32 log2(f32 x) {
+  const bool subnormal = x < 0x1p-126f;
+  const u32 bits = bit_cast<u32>(choose(subnormal, x * 0x1p24f, x));
+  const i32 shift = i32(bits - 0x3F3504F3) >> 23;
+  const bool is_plain = (x > 0) & (x < infinity());
+  const f32 rest = log(choose(is_plain, bit_cast<f32>(bits - (u32(shift) << 23)), x));
+  return multiply_add(rest, 1.44269504f, f32(shift - 24 * i32(subnormal)));
+}
+
+//@ atan
+// Taylor's series about 0, after turning the angle to within a sixteenth of a turn of it.
+WL_INLINE f32 atan(f32 x) {
+  const f32 size = abs(x);
+  const bool middle = size > 0.414213562f, steep = size > 2.41421356f;
+  const f32 t =
+      choose(steep, -1.0f, choose(middle, size - 1.0f, size)) / choose(steep, size, choose(middle, size + 1.0f, 1.0f));
+  const f32 series =
+      polynomial(t * t, 1.0f / 17, -1.0f / 15, 1.0f / 13, -1.0f / 11, 1.0f / 9, -1.0f / 7, 1.0f / 5, -1.0f / 3);
+  const f32 turned = choose(steep, 1.57079633f, choose(middle, 0.785398163f, 0.0f));
+  return bit_cast<f32>(bit_cast<u32>(turned + multiply_add(t * t * t, series, t)) | (bit_cast<u32>(x) & 0x80000000));
+}
+
 //@ sin
 WL_INLINE f32 sin(f32 x) { return __builtin_sinf(x); }
 
@@ -194,6 +218,28 @@ WL_INLINE f64 expm1_f64(f64 x) { return __builtin_expm1(x); }
 //@ log_f64
 WL_INLINE f64 log_f64(f64 x) { return __builtin_log(x); }
 
+//@ log2_f64
+WL_INLINE f64 log2_f64(f64 x) {
+  if (!(x > 0 && x < infinity())) return log_f64(x);
+  const bool subnormal = x < 0x1p-1022;
+  const u64 bits = bit_cast<u64>(subnormal ? x * 0x1p54 : x);
+  const i64 shift = i64(bits - 0x3FE6A09E667F3BCD) >> 52;
+  const f64 rest = log_f64(bit_cast<f64>(bits - (u64(shift) << 52)));
+  return multiply_add(rest, 1.4426950408889634, f64(shift - (subnormal ? 54 : 0)));
+}
+
+//@ atan_f64
+WL_INLINE f64 atan_f64(f64 x) {
+  const f64 size = abs_f64(x);
+  const bool middle = size > 0.41421356237309503, steep = size > 2.414213562373095;
+  const f64 t = (steep ? -1 : middle ? size - 1 : size) / (steep ? size : middle ? size + 1 : 1);
+  const f64 series = polynomial(t * t, 1.0 / 41, -1.0 / 39, 1.0 / 37, -1.0 / 35, 1.0 / 33, -1.0 / 31, 1.0 / 29,
+                                -1.0 / 27, 1.0 / 25, -1.0 / 23, 1.0 / 21, -1.0 / 19, 1.0 / 17, -1.0 / 15, 1.0 / 13,
+                                -1.0 / 11, 1.0 / 9, -1.0 / 7, 1.0 / 5, -1.0 / 3);
+  const f64 turned = steep ? 1.5707963267948966 : middle ? 0.7853981633974483 : 0;
+  return bit_cast<f64>(bit_cast<u64>(turned + multiply_add(t * t * t, series, t)) | (bit_cast<u64>(x) & 1ull << 63));
+}
+
 //@ log1p_f64
 WL_INLINE f64 log1p_f64(f64 x) { return __builtin_log1p(x); }
 
@@ -220,6 +266,17 @@ WL_INLINE f64 fma_f64(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
 
 //@ pow_f64
 WL_INLINE f64 pow_f64(f64 x, f64 y) { return __builtin_pow(x, y); }
+
+//@ log10
+WL_INLINE f32 log10(f32 x) { return f32(log_f64(x) * 0.4342944819032518); }
+
+//@ log10_f64
+// A result that is all but whole is measured from that power of ten, so that the power itself gives a whole number.
+WL_INLINE f64 log10_f64(f64 x) {
+  const f64 rough = log_f64(x) * 0.4342944819032518, whole = round_f64(rough);
+  if (!(abs_f64(rough - whole) < 0x1p-30 && abs_f64(whole) < 308)) return rough;
+  return whole + log_f64(x / pow_f64(10, whole)) * 0.4342944819032518;
+}
 
 //@ fmod_f64
 WL_INLINE f64 fmod_f64(f64 x, f64 y) { return __builtin_fmod(x, y); }

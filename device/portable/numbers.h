@@ -13,10 +13,11 @@
 
 namespace wl {
 
-//@ u8 i8 u16 i32 u32 i64 u64 f32 f64
+//@ u8 i8 u16 i16 i32 u32 i64 u64 f32 f64
 using u8 = unsigned char;
 using i8 = signed char;
 using u16 = unsigned short;
+using i16 = short;
 using i32 = int;
 using u32 = unsigned;
 using i64 = long long;
@@ -136,10 +137,10 @@ struct f8e5m2 {
 template <class Integer, class Float>
 WL_INLINE Integer saturate(Float x) {
   constexpr bool is_signed = Integer(-1) < 0;
-  constexpr u64 past = 1ull << (8 * sizeof(Integer) - is_signed);
-  constexpr Integer lowest = is_signed ? Integer(past) : 0;
+  constexpr u64 highest = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed);
+  constexpr Integer lowest = is_signed ? Integer(~highest) : 0;
   if (x != x) return 0;
-  return x >= Float(past) ? Integer(past - 1) : x <= Float(lowest) ? lowest : Integer(x);
+  return x >= Float(highest) ? Integer(highest) : x <= Float(lowest) ? lowest : Integer(x);
 }
 
 //@

@@ -18,6 +18,13 @@ std::size_t input_count(const Kernel& kernel) {
 
 Argument as_number(const Parameter& parameter, PyObject* object) {
   if (parameter.buffer.type == Type::boolean && PyNumber_Check(object) != 0) return std::int64_t{as_bool(object)};
+  if (parameter.buffer.type == Type::u64 && PyIndex_Check(object) != 0) {
+    const std::uint64_t value = PyLong_AsUnsignedLongLong(Object(PyNumber_Index(object)).get());
+    if (PyErr_Occurred() == nullptr) return static_cast<std::int64_t>(value);
+    PyErr_Clear();
+    throw Error(fmt::format("'{}' is of type u64, which cannot hold {}", parameter.buffer.name,
+                            as_string(Object(PyObject_Str(object)).get())));
+  }
   if (!is_float(parameter.buffer.type) && PyIndex_Check(object) != 0) return as_integer(object);
   const double value = PyFloat_AsDouble(object);
   if (value == -1 && PyErr_Occurred() != nullptr) {

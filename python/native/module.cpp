@@ -47,7 +47,15 @@ Object make_program(PyObject* options, MakeKernel make_kernel) {
 Object parse_program(Arguments a) {
   const std::string text = as_string(a[0]);
   const std::string name = as_string(a[1]);
-  return make_program(a[2], [&] { return select_kernel(parse(text), name); });
+  return make_program(a[2], [&] { return parse_kernel(text, "<text>", name); });
+}
+
+/// As `parse_program`, for text that came from a file.
+Object parse_file(Arguments a) {
+  const std::string text = as_string(a[0]);
+  const std::string path = as_string(a[1]);
+  const std::string name = as_string(a[2]);
+  return make_program(a[3], [&] { return parse_kernel(text, path, name); });
 }
 
 Object load_program(Arguments a) {
@@ -99,10 +107,11 @@ Object einsum_text(Arguments a) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(a[1]); ++i) {
     PyObject* operand = PyTuple_GetItem(a[1], i);
     const Extents shape = as_extents(item(operand, 1).get());
-    operands.push_back(
-        {type_named(as_string(item(operand, 0).get())).value(), std::vector(shape.begin(), shape.end())});
+    operands.emplace_back(einsum_operand(as_string(item(operand, 0).get()))).shape.emplace(shape.begin(), shape.end());
   }
-  return to_python(einsum_source(as_string(a[0]), operands, type_named(as_string(a[2]))));
+  const std::string result = as_string(a[2]);
+  return to_python(
+      einsum_source(as_string(a[0]), operands, result.empty() ? std::nullopt : std::optional(einsum_operand(result))));
 }
 
 Object signature(Arguments a) {
@@ -113,6 +122,14 @@ Object signature(Arguments a) {
                     to_python(spelling(parameter.passing)));
   });
   return tuple_of(to_python(kernel.name), parameters, to_tuple(kernel.sizes));
+}
+
+Object complex_parameters(Arguments a) {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : handle_of(a[0]).program.kernel().parameters) {
+    if (parameter.complex) names.push_back(parameter.buffer.name);
+  }
+  return to_tuple(names);
 }
 
 Object extents(Arguments a) {
@@ -129,6 +146,17 @@ Object call_program(Arguments a) {
     handle.last_location = call.location();
   }
   return call.run(handle.program, as_map(a[3], as_integer));
+}
+
+/// For a caller that owns the stream and every array. Its results are among `out`.
+Object call_on_stream(Arguments a) {
+  const Program& program = handle_of(a[0]).program;
+  const Call call(program.kernel(), a[1], a[2]);
+  std::vector<Argument> arguments(call.arguments().begin(), call.arguments().end());
+  const Integers sizes = as_map(a[3], as_integer);
+  Stream stream = as_address(a[4]);
+  unlocked([&] { program.call(arguments, {.stream = stream, .sizes = &sizes}); });
+  return none();
 }
 
 Object check(Arguments a) {
@@ -312,6 +340,22 @@ void set_error(const char* type_name, const char* message) {
   }
 }
 
+void set_generic_error(const GenericKernelError& error) {
+  try {
+    const GenericKernelError::Signature& kernel = *error.signature;
+    const Object parameters = to_tuple(kernel.parameters, [](const GenericKernelError::Declared& declared) {
+      return tuple_of(to_python(declared.name), to_python(declared.type),
+                      to_python(static_cast<std::int64_t>(declared.named_axes)), to_python(spelling(declared.passing)),
+                      to_python(std::int64_t{declared.has_ellipsis}));
+    });
+    const Object type = attribute(Object(PyImport_ImportModule("warploom._errors")).get(), "GenericKernelError");
+    PyErr_SetObject(type.get(), tuple_of(to_python(kernel.file->text), to_python(kernel.file->path),
+                                         to_python(kernel.name), to_tuple(kernel.type_parameters), parameters)
+                                    .get());
+  } catch (const Raised&) {  // NOLINT(bugprone-empty-catch): that exception stands in for this one.
+  }
+}
+
 template <Object (*function)(Arguments), Py_ssize_t arity>
 PyObject* entry(PyObject* /*module*/, Arguments arguments, Py_ssize_t count) noexcept {
   try {
@@ -321,6 +365,8 @@ PyObject* entry(PyObject* /*module*/, Arguments arguments, Py_ssize_t count) noe
     return nullptr;
   } catch (const Interrupted&) {
     if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
+  } catch (const GenericKernelError& error) {
+    set_generic_error(error);
   } catch (const OverlapError& error) {
     set_error("OverlapError", error.what());
   } catch (const Error& error) {
@@ -341,7 +387,10 @@ PyMethodDef method(const char* name) {
 
 PyObject* create_module() {
   static std::array methods = {method<parse_program, 3>("parse"),
+                               method<parse_file, 4>("parse_file"),
                                method<load_program, 3>("load"),
+                               method<complex_parameters, 1>("complex_parameters"),
+                               method<call_on_stream, 5>("call_on_stream"),
                                method<gradient_program, 5>("gradient"),
                                method<pass_programs, 3>("passes"),
                                method<batched_program, 3>("batched"),

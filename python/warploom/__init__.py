@@ -2,7 +2,7 @@
 
 import sys
 
-from warploom import _native, emulator
+from warploom import _adapters, _native, emulator  # noqa: F401 (A forked child must not be the first to import it.)
 from warploom._einsum import einsum
 from warploom._errors import Error, OverlapError, PerformanceWarning
 from warploom._jit import jit

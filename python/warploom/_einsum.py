@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from warploom import _native
-from warploom._errors import Error
+from warploom._errors import Error, TracerError
 from warploom._kernel import Kernel, Settings, kernel
 from warploom._libraries import DTYPE_NAMES, is_watched, type_of
 
@@ -21,6 +21,7 @@ def einsum(
     *operands: Any,
     out: Any = None,
     dtype: Any = None,
+    optimize: Any = False,
     target: str = "auto",
     emulate: bool = False,
     set: Settings | None = None,
@@ -28,10 +29,13 @@ def einsum(
     """NumPy's einsum, on the arrays of any library. Lists of axis numbers may stand in for the subscripts.
 
     `dtype` is the result's: a library's, or a name such as `f32`. Sums are carried in at least 32 bits either way.
+    `optimize` is NumPy's; the operands are contracted in the cheapest order whatever it says.
     The other options are those of `kernel`.
     """
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists((subscripts, *operands))
+    if optimize is not False:
+        check_optimize(optimize)
     watched = is_watched(operands, out)
     if watched and _needs_operator(operands):
         if out is not None:
@@ -47,13 +51,26 @@ def einsum(
     if dtype is None and out is not None:
         dtype = out.dtype
     compiled = einsum_kernel(subscripts, described, dtype, (target, emulate, tuple(set.items()) if set else ()))
-    return compiled(*operands, out=out) if watched else _native.call(compiled._program, operands, out, None)
+    if watched or type(compiled) is not Kernel:
+        return compiled(*operands, out=out)
+    try:
+        return _native.call(compiled._program, operands, out, None)
+    except TracerError:
+        return compiled(*operands, out=out)
+
+
+def check_optimize(optimize: Any) -> None:
+    if isinstance(optimize, tuple | list) and optimize:
+        optimize = optimize[0]
+    if optimize not in (None, False, True, "greedy", "optimal", "einsum_path"):
+        raise Error(f"optimize= takes a bool, 'greedy', 'optimal' or a path from numpy.einsum_path, not {optimize!r}")
 
 
 def _needs_operator(operands: tuple[Any, ...]) -> bool:
     from warploom._autograd import is_traced
 
-    return is_traced(operands)
+    # A complex kernel shows PyTorch its real views and the call on those.
+    return is_traced(operands) and not any(x.is_complex() for x in operands if hasattr(x, "is_complex"))
 
 
 @functools.lru_cache(maxsize=4096)

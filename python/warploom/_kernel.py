@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from warploom import _native
-from warploom._errors import Error
-from warploom._libraries import is_watched
+from warploom._errors import Error, GenericKernelError, TracerError
+from warploom._libraries import has_tracer, is_watched
 
 Sizes = Mapping[str, int]
 Settings = Mapping[str, str | int | bool]
@@ -124,7 +124,14 @@ class Kernel:
             from warploom._autograd import watched_call
 
             return watched_call(self, args, out, sizes)
-        return _native.call(self._program, args, out, sizes)
+        try:
+            return _native.call(self._program, args, out, sizes)
+        except (Error, TypeError) as error:
+            if not (isinstance(error, TracerError) or has_tracer(args)):
+                raise
+        from warploom._jax.calls import traced_call
+
+        return traced_call(self, args, out, sizes)
 
     def check(self) -> None:
         """Waits for the current stream, and raises if a call on device arrays met an index that was out of range."""
@@ -248,6 +255,21 @@ def _remade(recipe: str) -> Kernel:
     return kernel(text, target=target, emulate=bool(emulate), set=dict(settings), use_tuned=bool(use_tuned))
 
 
+def _opened(
+    make: Callable[[], _native.Program],
+    options: Options,
+    sizes: Sizes | None,
+    first: Callable[[], _native.Program] | None = None,
+) -> Kernel:
+    """`first` stands in for `make` until the kernel is pickled."""
+    from warploom._adapters import GenericKernel, with_complex  # They are kernels too.
+
+    try:
+        return with_complex(Kernel(make, sizes, (first or make)()))
+    except GenericKernelError as generic:
+        return GenericKernel(generic.args, options, sizes)
+
+
 def kernel(
     text: str,
     name: str | None = None,
@@ -264,9 +286,8 @@ def kernel(
     `set` overrides scheduling decisions. `sizes` gives those that no argument binds. With `use_tuned` off, what
     `Kernel.tune` stored is ignored.
     """
-    return Kernel(
-        functools.partial(_native.parse, text, name or "", Options.of(target, emulate, set, use_tuned)), sizes
-    )
+    options = Options.of(target, emulate, set, use_tuned)
+    return _opened(functools.partial(_native.parse, text, name or "", options), options, sizes)
 
 
 def load(
@@ -281,12 +302,12 @@ def load(
 ) -> Kernel:
     """As `kernel`, from a file."""
     options = Options.of(target, emulate, set, use_tuned)
-    loaded = Kernel(functools.partial(_native.load, path, name or "", options), sizes)
+    make = remake = functools.partial(_native.load, path, name or "", options)
     # A pickle holds the text, since the file may have changed or gone when the pickle is read. A pipe reads only once.
-    if os.path.isfile(path):
+    if os.path.isfile(path) and os.access(path, os.R_OK):
         with open(path, encoding="utf-8", errors="replace", newline="") as file:
-            loaded._make = functools.partial(_native.parse, file.read(), name or "", options)
-    return loaded
+            remake = functools.partial(_native.parse, file.read(), name or "", options)
+    return _opened(remake, options, sizes, make)
 
 
 def targets() -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.ma  # Now, since a child that is forked during a lazy import would wait for its lock for ever.
 
-from warploom._errors import Error
+from warploom._errors import Error, TracerError
 
 HOST, CUDA, HIP = range(3)  # as `Platform` in C++
 _OLDEST_PYTORCH = (2, 9)
@@ -18,7 +18,11 @@ DTYPE_NAMES = {
     "bool": "bool",
     "u8": "uint8",
     "i8": "int8",
+    "u16": "uint16",
+    "i16": "int16",
+    "u32": "uint32",
     "i32": "int32",
+    "u64": "uint64",
     "i64": "int64",
     "f8e4m3": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",
@@ -26,7 +30,11 @@ DTYPE_NAMES = {
     "bf16": "bfloat16",
     "f32": "float32",
     "f64": "float64",
+    "c64": "complex64",
+    "c128": "complex128",
 }
+PART_TYPES = {"c64": "f32", "c128": "f64"}
+"""Of each complex type."""
 _TYPES = {dtype: name for name, dtype in DTYPE_NAMES.items()}
 
 Shape = tuple[int, ...]
@@ -52,7 +60,9 @@ def numpy_dtype(type_name: str) -> np.dtype[Any]:
 
 def _view(array: Any, address: int, platform: int, ordinal: int) -> View:
     strides = tuple([stride // array.itemsize for stride in array.strides])
-    return address, type_of(array.dtype), array.shape, strides, platform, ordinal, array
+    if (type_name := type_of(array.dtype)) in PART_TYPES:
+        raise Error(f"an array of {array.dtype} is given for a parameter that is not complex")
+    return address, type_name, array.shape, strides, platform, ordinal, array
 
 
 class Library:
@@ -132,6 +142,12 @@ def is_watched(args: tuple[Any, ...], out: Any) -> bool:
         )
     except AttributeError:  # This PyTorch is so old that its tensors are refused, or is still being imported.
         return False
+
+
+def has_tracer(args: tuple[Any, ...]) -> bool:
+    """Whether JAX is tracing one of these."""
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(x, jax.core.Tracer) for x in args)
 
 
 class PyTorch(Library):
@@ -240,7 +256,7 @@ class CuPy(Library):
 
 
 class Jax(Library):
-    """JAX keeps its stream to itself, so a call waits for its inputs and then for its own work."""
+    """Outside `jax.jit`, JAX keeps its stream to itself, so a call waits for its inputs and then for its own work."""
 
     name = "JAX"
 
@@ -251,7 +267,7 @@ class Jax(Library):
 
     def export(self, array: Any) -> object:
         if isinstance(array, self.jax.core.Tracer):
-            raise Error("a kernel needs concrete JAX arrays: call it outside jax.jit, or through jax.pure_callback")
+            raise TracerError("this needs concrete JAX arrays: call it outside jax.jit")
         return array.block_until_ready().__dlpack__()
 
     def before_write(self, array: Any) -> None:

@@ -109,7 +109,8 @@ class Encoder {
     const auto same = std::ranges::find(dimensions_, expr, &Dimension::term);
     if (same != dimensions_.end()) return fmt::format("x{}", same - dimensions_.begin());
     const std::vector<Expr>& args = expr->args;
-    if (expr->op == Op::cast && is_integer(args[0]->type) && expr->type >= Type::i32 && expr->type > args[0]->type) {
+    if (expr->op == Op::cast && is_integer(args[0]->type) && expr->type == wide(expr->type) &&
+        expr->type > args[0]->type) {
       return value(args[0]);
     }
     if (expr->op == Op::min || expr->op == Op::max) {

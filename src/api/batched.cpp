@@ -22,9 +22,11 @@ Kernel batched(Kernel kernel, const std::vector<std::string>& parameters) {
     stacked.insert(array.name);
   }
   const auto in_batch = [&](const Expr& part) {
-    if (!stacked.contains(part->name)) return part;
+    const bool ends_loop = part->op == Op::call && part->name == "endless";
+    if (!ends_loop && !stacked.contains(part->name)) return part;
     std::vector<Expr> subscripts = part->args;
     subscripts.insert(subscripts.begin(), index);
+    if (ends_loop) return with_args(part, std::move(subscripts));
     return load(part->name, part->type, std::move(subscripts));
   };
   const auto is_for_all = [](const Stmt& stmt) {

@@ -1,8 +1,5 @@
 #include "api/program.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include "api/caller.h"
 #include "api/example.h"
 #include "api/explain.h"
@@ -115,19 +112,8 @@ std::string Program::explain(const Example& example) const {
   return to_text(explain_program(*this, example));
 }
 
-Kernel select_kernel(std::vector<Kernel> kernels, const std::string& name) {
-  if (kernels.empty()) throw Error("there is no kernel here; one starts `kernel NAME(...) { ... }`");
-  std::vector<std::string> names;
-  for (Kernel& kernel : kernels) {
-    if (name.empty() ? kernels.size() == 1 : kernel.name == name) return std::move(kernel);
-    names.push_back(kernel.name);
-  }
-  if (name.empty()) throw Error(fmt::format("there are several kernels; name one of {}", fmt::join(names, ", ")));
-  throw Error(fmt::format("there is no kernel {}; name one of {}", name, fmt::join(names, ", ")));
-}
-
 Kernel load_kernel(const std::string& path, const std::string& name) {
-  return select_kernel(parse(read_file(path, largest_source_file), path), name);
+  return parse_kernel(read_file(path, largest_source_file), path, name);
 }
 
 }  // namespace warploom

@@ -97,9 +97,7 @@ class Program {
   std::unique_ptr<State> state_;
 };
 
-/// The kernel called `name`, or the only one if `name` is empty. Throws an `Error` that lists the names.
-Kernel select_kernel(std::vector<Kernel> kernels, const std::string& name);
-/// Reads and parses a file, and selects a kernel.
+/// Reads a file, and takes a kernel from it as `parse_kernel` does.
 Kernel load_kernel(const std::string& path, const std::string& name);
 
 }  // namespace warploom

@@ -34,7 +34,7 @@ std::vector<Argument> to_arguments(const std::vector<Value>& values) {
 }  // namespace
 
 Function Function::parse(const std::string& text, const Options& options, const std::string& name) {
-  return Function(make_program(select_kernel(warploom::parse(text), name), options));
+  return Function(make_program(parse_kernel(text, "<text>", name), options));
 }
 
 Function Function::load(const std::string& path, const Options& options, const std::string& name) {
@@ -42,9 +42,7 @@ Function Function::load(const std::string& path, const Options& options, const s
 }
 
 Function Function::einsum(const std::string& subscripts, const std::string& type, const Options& options) {
-  const auto element = type_named(type);
-  if (!element || *element < Type::boolean) throw Error(fmt::format("'{}' is not a type", type));
-  const std::vector<EinsumOperand> operands(count_einsum_operands(subscripts), {*element});
+  const std::vector<EinsumOperand> operands(count_einsum_operands(subscripts), einsum_operand(type));
   return parse(einsum_source(subscripts, operands), options);
 }
 

@@ -151,7 +151,7 @@ StoredArray parse_npy(std::string_view file) {
 
 std::string to_npy(const Tensor& tensor) {
   const Type type = is_float(tensor.type) && tensor.type != Type::f16 ? wide(tensor.type) : tensor.type;
-  const char kind = is_float(type) ? 'f' : type == Type::boolean ? 'b' : type == Type::u8 ? 'u' : 'i';
+  const char kind = is_float(type) ? 'f' : type == Type::boolean ? 'b' : is_unsigned(type) ? 'u' : 'i';
   std::string header = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': (",
                                    bytes_of(type) == 1 ? '|' : '<', kind, bytes_of(type));
   for (const std::int64_t extent : tensor.shape) header += fmt::format("{}, ", extent);

@@ -66,7 +66,8 @@ Type type_for_all(const std::set<Type>& stored) {
 Kernel requested_kernel(const Request& request) {
   if (request.file.empty() == request.einsum.empty()) throw UsageError("give either a FILE or -e SUBSCRIPTS");
   if (!request.file.empty()) return load_kernel(request.file, request.kernel);
-  const auto given = request.dtype.empty() ? Type::none : type_named(request.dtype).value_or(Type::none);
+  const bool is_complex = request.dtype == "c64" || request.dtype == "c128";
+  const auto given = is_complex ? einsum_operand(request.dtype).type : type_named(request.dtype).value_or(Type::none);
   if (!request.dtype.empty() && given < Type::boolean)
     throw UsageError(fmt::format("--dtype {} is not a type", request.dtype));
   std::vector<EinsumOperand> operands(count_einsum_operands(request.einsum));
@@ -75,11 +76,14 @@ Kernel requested_kernel(const Request& request) {
     const auto array = input_array(request, {.name = fmt::format("x{}", index), .type = given});
     if (!array) continue;
     operands[index].shape = std::vector(array->tensor.shape.begin(), array->tensor.shape.end());
+    if (is_complex && !operands[index].shape->empty()) operands[index].shape->pop_back();
     stored.insert(array->tensor.type);
   }
-  for (EinsumOperand& operand : operands) operand.type = given != Type::none ? given : type_for_all(stored);
-  return select_kernel(parse(einsum_source(request.einsum, operands, std::nullopt, given_sizes(request)), "<einsum>"),
-                       {});
+  for (EinsumOperand& operand : operands) {
+    operand.type = given != Type::none ? given : type_for_all(stored);
+    operand.complex = is_complex;
+  }
+  return parse_kernel(einsum_source(request.einsum, operands, std::nullopt, given_sizes(request)), "<einsum>", {});
 }
 
 Kernel differentiated(Kernel kernel, const Request& request) {

@@ -22,7 +22,7 @@ constexpr std::size_t most_header_values = 2'000'000;
 
 struct TypeRow {
   std::string_view name;
-  Type type;  ///< `none` where the language has no such type.
+  Type type;
   Kind kind;
   int bytes;
 };
@@ -36,11 +36,11 @@ constexpr auto type_rows = std::to_array<TypeRow>({{"F64", Type::f64, Kind::real
                                                    {"F8_E5M2", Type::f8e5m2, Kind::real, 1},
                                                    {"I64", Type::i64, Kind::signed_integer, 8},
                                                    {"I32", Type::i32, Kind::signed_integer, 4},
-                                                   {"I16", Type::none, Kind::signed_integer, 2},
+                                                   {"I16", Type::i16, Kind::signed_integer, 2},
                                                    {"I8", Type::i8, Kind::signed_integer, 1},
-                                                   {"U64", Type::none, Kind::unsigned_integer, 8},
-                                                   {"U32", Type::none, Kind::unsigned_integer, 4},
-                                                   {"U16", Type::none, Kind::unsigned_integer, 2},
+                                                   {"U64", Type::u64, Kind::unsigned_integer, 8},
+                                                   {"U32", Type::u32, Kind::unsigned_integer, 4},
+                                                   {"U16", Type::u16, Kind::unsigned_integer, 2},
                                                    {"U8", Type::u8, Kind::unsigned_integer, 1},
                                                    {"BOOL", Type::boolean, Kind::boolean, 1}});
 

@@ -27,6 +27,7 @@ template <class Number>
 
 void store_integer(std::int64_t value, Type type, std::byte* to) {
   if (is_float(type) ? overflows(type, static_cast<double>(value)) : wrap_to(type, value) != value) refuse(value, type);
+  if (type == Type::u64 && value < 0) refuse(value, type);
   write_integer(type, to, value);
 }
 
@@ -45,7 +46,8 @@ void store_real(double value, Type type, std::byte* to) {
 
 void store(std::uint64_t bits, const Encoding& encoding, Type type, std::byte* to) {
   const int unused_bits = 64 - 8 * encoding.bytes;
-  if (encoding.kind == Kind::raw || encoding.real == type) {
+  const bool is_u64 = encoding.kind == Kind::unsigned_integer && encoding.bytes == 8 && type == Type::u64;
+  if (encoding.kind == Kind::raw || encoding.real == type || is_u64) {
     std::memcpy(to, &bits, encoding.bytes);
   } else if (encoding.kind == Kind::boolean) {
     store_integer(bits != 0 ? 1 : 0, type, to);

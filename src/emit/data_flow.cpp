@@ -39,6 +39,7 @@ bool is_data_source(const Expr& expr, const DataFlow& flow) {
     case Op::variable:
     case Op::load: return flow.from_data.contains(expr->name);
     case Op::cast: return is_float(expr->args[0]->type);
+    case Op::bitcast: return true;
     case Op::mul:
       return std::ranges::any_of(expr->args, [](const Expr& factor) {
         const std::int64_t value = as_integer(factor).value_or(0);

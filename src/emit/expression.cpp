@@ -45,7 +45,7 @@ Code number(std::string text) {
 
 Code integer_literal(Type type, std::int64_t value) {
   if (type == Type::boolean) return {value != 0 ? "true" : "false"};
-  if (type != wide(type)) return applied(type_name(type), {number(std::to_string(value))});
+  if (type != wide(type)) return applied(type_name(type), {integer_literal(wide(type), value)});
   const std::string suffix = type == Type::i64 ? "LL" : "";
   // C++ has no negative literals, and the most negative number has no positive twin.
   if (value == as_integer(identity_of(Op::max, type))) return {fmt::format("({}{} - 1)", value + 1, suffix)};
@@ -81,7 +81,7 @@ Code converted(Type to, Type from, const Code& value) {
   if (!is_float(to) || to == wide(to) || from == Type::f32) return applied(type_name(to), {value});
   // A narrow float is made from an f32, and the step to that must not round too.
   const Code single =
-      bytes_of(from) == 1 ? applied("f32", {value}) : applied("round_to_odd", {converted(Type::f64, from, value)});
+      bytes_of(from) <= 2 ? applied("f32", {value}) : applied("round_to_odd", {converted(Type::f64, from, value)});
   return applied(type_name(to), {single});
 }
 
@@ -238,6 +238,7 @@ Code node(const ExpressionPrinter& printer, const Expr& expr, const Operands& op
     case Op::address: return prefixed("&", element(printer, expr, operands));
     case Op::call: return primitive_call(expr, operands);
     case Op::cast: return converted(expr->type, expr->args[0]->type, operands[0]);
+    case Op::bitcast: return applied(fmt::format("bit_cast<{}>", type_name(expr->type)), operands);
     case Op::select: return chosen(operands);
     default:
       if (expr->type == Type::boolean) return boolean_operation(expr, operands);

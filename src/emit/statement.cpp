@@ -7,6 +7,7 @@
 
 #include "emit/interrupts.h"
 #include "ir/evaluate.h"
+#include "ir/exits.h"
 #include "ir/primitives.h"
 #include "ir/traverse.h"
 
@@ -140,6 +141,9 @@ class BodyWriter {
     if (!branch->otherwise.empty()) {
       out_.reopen("else");
       write(branch->otherwise);
+    } else if (&first == exit_test_) {
+      out_.reopen("else");
+      out_.line("break;");
     }
     out_.close();
   }
@@ -193,7 +197,10 @@ class BodyWriter {
     // OpenMP lets no thread break out of a parallel loop.
     if (polls)
       out_.line(fmt::format("if (*{}) {};", interrupt_flag_, loop.level == Level::grid_x ? "continue" : "break"));
+    const If* outer_test = std::exchange(exit_test_, loop.level == Level::none ? exit_test_of(loop) : nullptr);
+    if (is_endless(loop) && exit_test_ == nullptr) throw Error("a 'while' loop has nothing that could end it");
     write(loop.body);
+    exit_test_ = outer_test;
     out_.close();
   }
 
@@ -269,6 +276,7 @@ class BodyWriter {
   bool on_gpu_;
   const std::string& interrupt_flag_;
   bool in_lanes_ = false;
+  const If* exit_test_ = nullptr;  ///< Of the innermost loop.
   Identifiers& names_;
   Writer& out_;
   DataFlow flow_;

@@ -46,6 +46,13 @@ void Cursor::skip_newlines() {
   while (at(Token::Kind::newline)) take();
 }
 
+void Cursor::skip_to_definition(std::size_t start) {
+  for (position_ = start + 1; !at(Token::Kind::end); ++position_) {
+    const bool starts_line = tokens_[position_ - 1].line < peek().line;
+    if (starts_line && (at("kernel") || at("fn") || at("const") || at("ir")) && at(Token::Kind::name, 1)) return;
+  }
+}
+
 void Cursor::expected(const std::string& wanted, const std::string& hint) const {
   std::string found = fmt::format("'{}'", peek().text);
   if (at(Token::Kind::newline)) found = "the end of the line";
@@ -76,6 +83,17 @@ std::int64_t Cursor::take_integer(bool negated) {
   }
   take();
   return value;
+}
+
+std::int64_t Cursor::take_bits() {
+  if (!peek().text.starts_with("0x")) return take_integer();
+  const std::string digits = without_underscores(peek().text.substr(2));
+  const char* last = digits.data() + digits.size();
+  std::uint64_t bits = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), last, bits, 16);
+  if (error != std::errc() || stop != last) return take_integer();
+  take();
+  return static_cast<std::int64_t>(bits);
 }
 
 double Cursor::take_real() {

@@ -22,12 +22,17 @@ class Cursor {
   bool accept(std::string_view text);
   void expect(std::string_view text, const std::string& hint = {});
   void skip_newlines();
+  std::size_t position() const { return position_; }
+  /// Goes to the first line after the token at `start` that begins a kernel, a function or a constant.
+  void skip_to_definition(std::size_t start);
   /// Throws "expected WANTED, found ...".
   [[noreturn]] void expected(const std::string& wanted, const std::string& hint = {}) const;
 
   std::string take_name(const std::string& wanted);
   /// `negated` says that a minus sign came just before.
   std::int64_t take_integer(bool negated = false);
+  /// As `take_integer`, but hexadecimal digits may fill all 64 bits, which gives a negative number.
+  std::int64_t take_bits();
   double take_real();
   /// `grid.x` or `block.x(128)`, after the `@`: the level and its stated width, or 0.
   std::pair<Level, int> take_binding();

@@ -8,6 +8,7 @@
 
 #include "frontend/einsum/order.h"
 #include "frontend/einsum/subscripts.h"
+#include "frontend/language/numbers.h"
 
 namespace warploom {
 namespace {
@@ -19,8 +20,14 @@ using frontend::Labels;
 Type promote(Type a, Type b) {
   const auto [low, high] = std::minmax(a, b);
   if (low == high || low == Type::boolean) return high;
-  if (!is_float(high)) return std::max(high, Type::i32);
-  if (!is_float(low)) return low >= Type::i32 ? Type::f64 : std::max(high, Type::f16);
+  if (!is_float(high)) {
+    if (is_unsigned(low) == is_unsigned(high)) return high;
+    const auto [whole, natural] = is_unsigned(low) ? std::pair(high, low) : std::pair(low, high);
+    if (natural == Type::u64) return Type::f64;
+    return std::max(whole, natural == Type::u8 ? Type::i16 : natural == Type::u16 ? Type::i32 : Type::i64);
+  }
+  if (!is_float(low))
+    return std::max(high, bytes_of(low) == 1 ? Type::f16 : bytes_of(low) == 2 ? Type::f32 : Type::f64);
   return bytes_of(low) == bytes_of(high) ? wide(high) : high;
 }
 
@@ -60,6 +67,7 @@ struct Factor {
   std::vector<Label> labels;
   std::optional<std::string> definition;  ///< Of an intermediate result that is not yet written.
   std::optional<Type> cast;               ///< What each read of it is converted to.
+  bool complex = false;
 };
 
 /// Whether matrix units can multiply the two: a label is summed, and each side keeps one that the other lacks.
@@ -86,7 +94,7 @@ class Writer {
   Writer(std::vector<Factor> operands, std::vector<Label> output, Type working)
       : output_(std::move(output)), working_(working) {
     for (Factor& operand : operands) {
-      if (wide(operand.type) != wide(working)) operand.cast = working;
+      if (frontend::widened(operand.type) != frontend::widened(working)) operand.cast = working;
       pending_.emplace_back(std::move(operand));
     }
   }
@@ -137,7 +145,9 @@ class Writer {
     std::vector<std::string> elements;
     for (const Factor& factor : factors) {
       const std::string element = fmt::format("{}[{}]", factor.name, listed(factor.labels, index_name));
-      elements.push_back(factor.cast ? fmt::format("{}({})", name_of(*factor.cast), element) : element);
+      elements.push_back(factor.cast
+                             ? fmt::format("{}({})", frontend::element_name({*factor.cast, factor.complex}), element)
+                             : element);
     }
     // As in NumPy, a sum of booleans is an `or`.
     const bool logical = working_ == Type::boolean;
@@ -195,28 +205,42 @@ frontend::LabelExtents likely_extents(const frontend::Equation& equation, const 
 
 }  // namespace
 
+EinsumOperand einsum_operand(std::string_view type) {
+  const auto element = frontend::element_named(type);
+  if (!element) throw Error(fmt::format("'{}' is not a type", type));
+  return {.type = element->type, .complex = element->complex};
+}
+
 std::size_t count_einsum_operands(std::string_view subscripts) {
   return 1 + static_cast<std::size_t>(std::ranges::count(subscripts.substr(0, subscripts.find("->")), ','));
 }
 
 std::string einsum_source(std::string_view subscripts, std::span<const EinsumOperand> operands,
-                          std::optional<Type> result, const Integers& sizes) {
+                          const std::optional<EinsumOperand>& result, const Integers& sizes) {
   const frontend::Equation equation = frontend::read_equation(subscripts, operands);
   std::vector<Factor> factors;
   std::vector<std::string> parameters;
   Type common = operands[0].type;
+  bool is_complex = false;
   for (std::size_t n = 0; n < operands.size(); ++n) {
-    factors.push_back({fmt::format("x{}", n), operands[n].type, equation.inputs[n]});
-    parameters.push_back(
-        fmt::format("x{}: {}[{}]", n, name_of(operands[n].type), listed(equation.inputs[n], size_name)));
+    factors.push_back({.name = fmt::format("x{}", n),
+                       .type = operands[n].type,
+                       .labels = equation.inputs[n],
+                       .complex = operands[n].complex});
+    is_complex = is_complex || operands[n].complex;
+    parameters.push_back(fmt::format("x{}: {}[{}]", n, frontend::element_name({operands[n].type, operands[n].complex}),
+                                     listed(equation.inputs[n], size_name)));
     common = promote(common, operands[n].type);
   }
-  const Type result_type = result.value_or(fit_for_sums(common));
+  if (is_complex && result && !result->complex)
+    throw Error("einsum: the operands are complex, so the result must be too");
+  const Type result_type = result ? result->type : fit_for_sums(common);
   const Type working = fit_for_sums(std::max(common, result_type));
   // A narrow float cannot hold a wide integer.
   Writer writer(std::move(factors), equation.output,
-                common == Type::i32 || common == Type::i64 ? wide(working) : working);
-  return fmt::format("kernel einsum({}) -> (y: {}[{}]) {{\n{}}}\n", fmt::join(parameters, ", "), name_of(result_type),
+                is_integer(common) && bytes_of(common) > 1 && is_float(working) ? wide(working) : working);
+  return fmt::format("kernel einsum({}) -> (y: {}[{}]) {{\n{}}}\n", fmt::join(parameters, ", "),
+                     frontend::element_name({result_type, result ? result->complex : is_complex}),
                      listed(equation.output, size_name), writer.statements(likely_extents(equation, sizes)));
 }
 

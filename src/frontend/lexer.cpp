@@ -14,7 +14,7 @@ namespace {
 
 constexpr auto long_symbols = std::to_array<std::string_view>(
     {"->", "..", "+=", "-=", "*=", "/=", "==", "!=", "<=", ">=", "<<", ">>", "//", "**", "&&", "||"});
-constexpr std::string_view short_symbols = "()[]{},;:.@+-*/%&|^<>=!?";
+constexpr std::string_view short_symbols = "()[]{},;:.@+-*/%&|^<>=!?~";
 
 bool is_digit(char32_t c) { return c >= '0' && c <= '9'; }
 
@@ -103,6 +103,10 @@ class Lexer {
     Token token = {.text = rest_, .line = line_, .column = column_};
     token.kind = scan_token(c);
     token.text.remove_suffix(rest_.size());
+    // A bracket that one kernel leaves open must not hide the line breaks of the next.
+    if (token.text == "kernel" && (tokens_.empty() || tokens_.back().line < token.line) && byte_at(0) == ' ' &&
+        is_letter(byte_at(1)))
+      brackets_ = 0;
     if (token.kind == Token::Kind::newline && (brackets_ > 0 || tokens_.empty() || tokens_.back().kind == token.kind)) {
       return;
     }
@@ -151,7 +155,9 @@ class Lexer {
       advance();
       skip_digits();
     }
-    return kind;
+    if (current() != 'j' || is_letter(byte_at(1)) || is_digit(byte_at(1))) return kind;
+    advance();
+    return Token::Kind::imaginary;
   }
 
   Token::Kind scan_string() {
@@ -166,6 +172,7 @@ class Lexer {
   }
 
   Token::Kind scan_symbol(char32_t c) {
+    if (rest_.starts_with("...")) advance();
     if (std::ranges::find(long_symbols, rest_.substr(0, 2)) != long_symbols.end()) {
       advance();
     } else if (short_symbols.find(rest_[0]) == std::string_view::npos) {

@@ -9,7 +9,7 @@
 namespace warploom::frontend {
 
 struct Token {
-  enum class Kind : std::uint8_t { name, integer, real, string, symbol, newline, end };
+  enum class Kind : std::uint8_t { name, integer, real, imaginary, string, symbol, newline, end };
   Kind kind = Kind::end;
   std::string_view text;  ///< Into the source file. A string keeps its quotes.
   int line = 0;

@@ -11,6 +11,7 @@
 #include "gradient/saving.h"
 #include "gradient/scales.h"
 #include "gradient/tapes.h"
+#include "ir/exits.h"
 
 namespace warploom::gradient {
 namespace {
@@ -45,9 +46,19 @@ std::vector<Buffer> picked(const std::vector<Buffer>& choices, const std::vector
   return found;
 }
 
+const Kernel& with_known_trips(const Kernel& kernel) {
+  visit(kernel.body, [](const Stmt& stmt) {
+    if (const auto* loop = as<For>(stmt); loop == nullptr || !may_end_early(*loop)) return;
+    throw Error(stmt.span, "a loop that data can end has no gradient",
+                "write a 'for' with an 'if' in place of 'while' or 'break'");
+  });
+  return kernel;
+}
+
 class Derivation {
  public:
-  Derivation(const Kernel& kernel, const GradientOptions& options) : kernel_(kernel), symbols_(kernel_.symbols) {
+  Derivation(const Kernel& kernel, const GradientOptions& options)
+      : kernel_(with_known_trips(kernel)), symbols_(kernel_.symbols) {
     std::vector<std::string> of = options.of;
     for (std::string& name : of) name = kernel_.updated.contains(name) ? kernel_.updated.at(name) : name;
     for (const Buffer& result : picked(kernel_.results, of, "result", kernel)) {

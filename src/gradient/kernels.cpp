@@ -44,7 +44,7 @@ SteppedKernel::SteppedKernel(const Kernel& kernel) : source(prepared(kernel)), s
   Block body = without_checks();
   Block start;
   std::vector<Buffer> last_values;
-  for (const auto& [declared, passing, span] : source.parameters) {
+  for (const auto& [declared, passing, span, complex] : source.parameters) {
     const Buffer array = {declared.name, declared.type, declared.shape};
     if (passing != Passing::out) inputs.push_back(array);
     if (passing != Passing::out && passing != Passing::inout) continue;
@@ -136,7 +136,7 @@ Kernel SteppedKernel::kernel_of(const std::string& name, const std::vector<Buffe
                                 const std::vector<Buffer>& outputs, Steps own) {
   // It has no span, since what `tune` stores for the source's text is not for this kernel.
   Kernel kernel = {.name = name, .sizes = source.sizes};
-  for (const auto& [array, passing, span] : source.parameters) {
+  for (const auto& [array, passing, span, complex] : source.parameters) {
     if (passing != Passing::out)
       kernel.parameters.push_back({array, passing == Passing::value ? passing : Passing::in, span});
   }

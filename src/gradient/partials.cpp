@@ -19,6 +19,8 @@ Expr slope_of(const Expr& y, const Expr& x) {
     case Op::exp2: return y * number(std::numbers::ln2);
     case Op::expm1: return unary(Op::exp, x);
     case Op::log: return binary(Op::div, one, x);
+    case Op::log2: return binary(Op::div, number(std::numbers::log2e), x);
+    case Op::log10: return binary(Op::div, number(std::numbers::log10e), x);
     case Op::log1p: return binary(Op::div, one, one + x);
     case Op::sqrt: return binary(Op::div, number(0.5), y);
     case Op::rsqrt: return number(-0.5) * y * y * y;
@@ -26,6 +28,7 @@ Expr slope_of(const Expr& y, const Expr& x) {
     case Op::erf: return number(2 * std::numbers::inv_sqrtpi) * unary(Op::exp, unary(Op::negate, x * x));
     case Op::sin: return unary(Op::cos, x);
     case Op::cos: return unary(Op::negate, unary(Op::sin, x));
+    case Op::atan: return binary(Op::div, one, one + x * x);
     case Op::sigmoid: return y * (one - y);
     case Op::silu: return unary(Op::sigmoid, x) * (one + x * (one - unary(Op::sigmoid, x)));
     case Op::gelu:
@@ -66,7 +69,7 @@ Term through_power(const Expr& power, std::size_t position, Term gradient, const
 bool has_slope(const Expr& expr) {
   const Op op = expr->op;
   return is_float(expr->type) && op != Op::floor && op != Op::ceil && op != Op::round && op != Op::floor_div &&
-         op != Op::call && op != Op::load;
+         op != Op::bitcast && op != Op::call && op != Op::load;
 }
 
 Term chained(const Expr& operation, std::size_t position, Term gradient, const ExprRule& known) {

@@ -150,6 +150,11 @@ void Environment::check_operator(const Expr& expr) const {
   for (const Expr& arg : args) check_value(arg);
   if (op == Op::constant) check_constant(*expr);
   if (op == Op::variable) find(*expr);
+  if (op == Op::bitcast) {
+    const Type from = args[0]->type;
+    if (bytes_of(from) != bytes_of(expr->type) || from == Type::boolean || expr->type == Type::boolean)
+      fail("the bits of {} cannot be read as {}", name_of(from), name_of(expr->type));
+  }
   if (op < Op::select) return;
 
   if (op == Op::select && args[0]->type != Type::boolean) check_value(args[0], Type::boolean, "a condition");

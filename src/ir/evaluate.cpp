@@ -2,18 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/number.h"
+
 namespace warploom {
 namespace {
 
-std::int64_t wrap(Type type, std::uint64_t bits) {
-  switch (type) {
-    case Type::boolean: return bits != 0 ? 1 : 0;
-    case Type::u8: return static_cast<std::uint8_t>(bits);
-    case Type::i8: return static_cast<std::int8_t>(bits);
-    case Type::i32: return static_cast<std::int32_t>(bits);
-    default: return static_cast<std::int64_t>(bits);
-  }
-}
+std::int64_t wrap(Type type, std::uint64_t bits) { return wrap_to(type, static_cast<std::int64_t>(bits)); }
 
 std::uint64_t floor_quotient(std::int64_t a, std::int64_t b) {
   if (b == 0) return 0;

@@ -8,25 +8,27 @@
 
 #include "ir/error.h"
 #include "ir/evaluate.h"
+#include "ir/number.h"
 
 namespace warploom {
 namespace {
 
 /// In the order of `Op`.
 constexpr auto op_names = std::to_array<std::string_view>(
-    {"constant", "variable", "load",      "address", "call",       "cast",        "select",     "fma",
-     "add",      "sub",      "mul",       "div",     "floor_div",  "floor_mod",   "udiv",       "umod",
-     "min",      "max",      "pow",       "bit_and", "bit_or",     "bit_xor",     "shift_left", "shift_right",
-     "philox",   "equal",    "not_equal", "less",    "less_equal", "logical_and", "logical_or", "logical_not",
-     "negate",   "abs",      "exp",       "exp2",    "expm1",      "log",         "log1p",      "sqrt",
-     "rsqrt",    "tanh",     "erf",       "sin",     "cos",        "floor",       "ceil",       "round",
-     "relu",     "sigmoid",  "silu",      "gelu",    "gelu_tanh"});
+    {"constant",    "variable", "load",  "address",   "call",    "cast",       "bitcast",     "select",
+     "fma",         "add",      "sub",   "mul",       "div",     "floor_div",  "floor_mod",   "udiv",
+     "umod",        "min",      "max",   "pow",       "bit_and", "bit_or",     "bit_xor",     "shift_left",
+     "shift_right", "philox",   "equal", "not_equal", "less",    "less_equal", "logical_and", "logical_or",
+     "logical_not", "negate",   "abs",   "exp",       "exp2",    "expm1",      "log",         "log2",
+     "log10",       "log1p",    "sqrt",  "rsqrt",     "tanh",    "erf",        "sin",         "cos",
+     "atan",        "floor",    "ceil",  "round",     "relu",    "sigmoid",    "silu",        "gelu",
+     "gelu_tanh"});
 static_assert(op_names.size() == static_cast<std::size_t>(Op::gelu_tanh) + 1);
 
 std::size_t hash_of(const ExprNode& node) {
   std::size_t hash = std::hash<std::string>()(node.name);
   const auto mix = [&](std::size_t value) { hash = (hash ^ value) * 0x100000001B3ULL + (hash >> 29U); };
-  mix(static_cast<std::size_t>(node.op) * 16 + static_cast<std::size_t>(node.type));
+  mix(static_cast<std::size_t>(node.op) * 32 + static_cast<std::size_t>(node.type));
   mix(static_cast<std::size_t>(node.integer) ^ std::bit_cast<std::uint64_t>(node.real));
   for (const Expr& arg : node.args) mix(arg->hash);
   return hash;
@@ -111,8 +113,14 @@ Expr cast(Type type, const Expr& value) {
   if (!known) return result;
   if (const auto folded = evaluate(result, {})) return constant(type, *folded);
   constexpr std::int64_t exact_in_f32 = 1 << 24;
+  if (value->type == Type::u64 && *known < 0) return result;
   const bool exact = *known == 0 || (type == wide(type) && *known >= -exact_in_f32 && *known <= exact_in_f32);
   return exact ? constant(type, *known) : result;
+}
+
+Expr bitcast(Type type, const Expr& value) {
+  if (is_float(type) == is_float(value->type) && (type == value->type || !is_float(type))) return cast(type, value);
+  return Expr({.op = Op::bitcast, .type = type, .args = {value}});
 }
 
 Expr select(const Expr& condition, const Expr& then, const Expr& otherwise) {
@@ -164,7 +172,7 @@ Expr identity_of(Op op, Type type) {
   if (op != Op::min && op != Op::max) internal_error(std::string(name_of(op)) + " is not a reduction");
   if (is_float(type)) return real_constant(type, (op == Op::min ? 1 : -1) * std::numeric_limits<double>::infinity());
   if (type == Type::boolean) return boolean(op == Op::min);
-  if (type == Type::u8) return constant(type, op == Op::min ? 255 : 0);
+  if (is_unsigned(type)) return constant(type, op == Op::min ? wrap_to(type, -1) : 0);
   const std::int64_t largest = std::numeric_limits<std::int64_t>::max() >> (64 - 8 * bytes_of(type));
   return constant(type, op == Op::min ? largest : -largest - 1);
 }

@@ -19,8 +19,9 @@ enum class Op : std::uint8_t {
   address,  ///< `&name[args...]`, an argument of a primitive. Its type is the element's.
   call,     ///< The device primitive `name<constants...>(args...)`.
   cast,
-  select,  ///< `args[1] if args[0] else args[2]`; only the chosen arm is evaluated. The arms may be narrow.
-  fma,     ///< `args[0] * args[1] + args[2]` on floats, rounded once. Every other operation rounds by itself.
+  bitcast,  ///< The same bits as another type of that size.
+  select,   ///< `args[1] if args[0] else args[2]`; only the chosen arm is evaluated. The arms may be narrow.
+  fma,      ///< `args[0] * args[1] + args[2]` on floats, rounded once. Every other operation rounds by itself.
   // Two operands.
   add,
   sub,
@@ -55,6 +56,8 @@ enum class Op : std::uint8_t {
   exp2,
   expm1,
   log,
+  log2,
+  log10,
   log1p,
   sqrt,
   rsqrt,
@@ -62,6 +65,7 @@ enum class Op : std::uint8_t {
   erf,
   sin,
   cos,
+  atan,
   floor,
   ceil,
   round,
@@ -119,6 +123,7 @@ Expr address(std::string buffer, Type type, std::vector<Expr> subscripts = {});
 Expr call(std::string primitive, Type result, std::vector<Expr> args = {}, std::vector<std::int64_t> constants = {});
 /// `value` itself if it has that type already.
 Expr cast(Type type, const Expr& value);
+Expr bitcast(Type type, const Expr& value);
 Expr select(const Expr& condition, const Expr& then, const Expr& otherwise);
 Expr unary(Op op, const Expr& operand);
 /// Widens the narrower operand, and folds integer and boolean constants, `x + 0`, `x * 1` and their kin.

@@ -62,9 +62,16 @@ WARPLOOM_FIELDS(Map, target, value, combine)
 WARPLOOM_FIELDS(Mma, accumulator, a, b, atom, warps, accumulate)
 WARPLOOM_FIELDS(Arrival, counter, count, body)
 WARPLOOM_FIELDS(Role, begin, end, registers, body)
-WARPLOOM_FIELDS(Parameter, buffer, passing, span)
 WARPLOOM_FIELDS(Kernel, name, stage, target, sizes, parameters, body, faults, approximate, span)
 #undef WARPLOOM_FIELDS
+
+/// `complex` is no part of the program.
+template <class Self>
+  requires std::same_as<std::remove_const_t<Self>, Parameter>
+auto fields_of(Self& self) {
+  auto& [buffer, passing, span, complex] = self;
+  return std::pair(std::string_view("buffer, passing, span"), std::tie(buffer, passing, span));
+}
 
 /// A file of an earlier version lacks the field, which then keeps its default.
 template <class Node>

@@ -17,6 +17,9 @@ struct Parameter {
   Buffer buffer;
   Passing passing = Passing::in;
   SourceSpan span;
+  /// The user declared it complex: its last axis holds the two parts, or as a value it is one of two parameters that
+  /// do. Only callers need to know, so it is not part of the text.
+  bool complex = false;
 };
 
 inline bool is_written(const Parameter& parameter) {

@@ -67,9 +67,12 @@ double round_to(Type type, double value) {
 std::int64_t truncate_to(Type type, double value) {
   if (type == Type::boolean) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
+  if (type == Type::u64 && value >= 0x1p63) {
+    return value >= 0x1p64 ? -1 : static_cast<std::int64_t>(static_cast<std::uint64_t>(value));
+  }
   const std::int64_t signed_high = std::numeric_limits<std::int64_t>::max() >> (64 - 8 * bytes_of(type));
-  const std::int64_t high = type == Type::u8 ? 255 : signed_high;
-  const std::int64_t low = type == Type::u8 ? 0 : -high - 1;
+  const std::int64_t high = is_unsigned(type) && type != Type::u64 ? wrap_to(type, -1) : signed_high;
+  const std::int64_t low = is_unsigned(type) ? 0 : -high - 1;
   if (value >= static_cast<double>(high)) return high;
   return value <= static_cast<double>(low) ? low : static_cast<std::int64_t>(value);
 }
@@ -79,7 +82,10 @@ std::int64_t wrap_to(Type type, std::int64_t value) {
     case Type::boolean: return value != 0 ? 1 : 0;
     case Type::u8: return static_cast<std::uint8_t>(value);
     case Type::i8: return static_cast<std::int8_t>(value);
+    case Type::u16: return static_cast<std::uint16_t>(value);
+    case Type::i16: return static_cast<std::int16_t>(value);
     case Type::i32: return static_cast<std::int32_t>(value);
+    case Type::u32: return static_cast<std::uint32_t>(value);
     default: return value;
   }
 }
@@ -116,6 +122,7 @@ std::uint64_t read_bits(Type type, const void* from) {
 }
 
 double read_real(Type type, const void* from) {
+  if (type == Type::u64) return static_cast<double>(read_bits(type, from));
   return is_float(type) ? decode(type, read_bits(type, from)) : static_cast<double>(read_integer(type, from));
 }
 

@@ -181,6 +181,7 @@ class Printer {
       case Op::address: return fmt::format("&{}[{}]", node.name, indices(args));
       case Op::call: return primitive(node);
       case Op::cast: return fmt::format("{}({})", name_of(node.type), text(args[0]));
+      case Op::bitcast: return fmt::format("bitcast({}, {})", name_of(node.type), text(args[0]));
       case Op::select:
         return fmt::format("{} if {} else {}", beside(args[1], args[2], disjunction),
                            text(args[0], Type::none, disjunction), beside(args[2], args[1], conditional));
@@ -296,7 +297,7 @@ class Printer {
 std::string signature(const Kernel& kernel) {
   std::vector<std::string> arguments;
   std::vector<std::string> results;
-  for (const auto& [buffer, passing, span] : kernel.parameters) {
+  for (const auto& [buffer, passing, span, complex] : kernel.parameters) {
     const std::string placement = passing == Passing::value ? "" : Printer(Type::i64).placement(buffer, Space::global);
     (passing == Passing::out ? results : arguments)
         .push_back(fmt::format("{}{}: {}{}", passing == Passing::inout ? "inout " : "", buffer.name,

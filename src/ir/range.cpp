@@ -14,6 +14,9 @@ Range whole(Type type) {
     case Type::boolean: return {0, 1};
     case Type::u8: return {0, 255};
     case Type::i8: return {-128, 127};
+    case Type::u16: return {0, 65535};
+    case Type::i16: return {-32768, 32767};
+    case Type::u32: return {0, std::numeric_limits<std::uint32_t>::max()};
     case Type::i32: return {std::numeric_limits<std::int32_t>::min(), std::numeric_limits<std::int32_t>::max()};
     default: return {};
   }
@@ -111,6 +114,7 @@ void narrow(const Expr& expr, const Range& known, Ranges& ranges) {
 
 Range range_of(const Expr& expr, const Ranges& ranges) {
   const Type type = expr->type;
+  if (type == Type::u64) return {};  // A range cannot hold its upper half.
   if (const auto value = as_integer(expr)) {
     return within(type, *value, *value, *value < 0 ? -Wide{*value} : Wide{*value});
   }

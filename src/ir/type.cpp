@@ -16,8 +16,12 @@ constexpr auto type_rows = std::to_array<TypeRow>({{"none", 0},
                                                    {"bool", 1},
                                                    {"u8", 1},
                                                    {"i8", 1},
+                                                   {"u16", 2},
+                                                   {"i16", 2},
                                                    {"i32", 4},
+                                                   {"u32", 4},
                                                    {"i64", 8},
+                                                   {"u64", 8},
                                                    {"f8e4m3", 1},
                                                    {"f8e5m2", 1},
                                                    {"f16", 2},
@@ -41,7 +45,7 @@ int bytes_of(Type type) { return type_rows.at(static_cast<std::size_t>(type)).by
 
 Type wide(Type type) {
   if (is_float(type)) return type == Type::f64 ? Type::f64 : Type::f32;
-  if (is_integer(type)) return type == Type::i64 ? Type::i64 : Type::i32;
+  if (is_integer(type)) return type > Type::i32 ? Type::i64 : Type::i32;
   return type;
 }
 

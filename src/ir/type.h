@@ -13,8 +13,12 @@ enum class Type : std::uint8_t {
   boolean,
   u8,
   i8,
+  u16,
+  i16,
   i32,
+  u32,
   i64,
+  u64,  ///< Held as the `i64` of the same bits.
   f8e4m3,
   f8e5m2,
   f16,
@@ -29,9 +33,13 @@ std::optional<Type> type_named(std::string_view name);
 int bytes_of(Type type);
 
 inline bool is_float(Type type) { return type >= Type::f8e4m3; }
-inline bool is_integer(Type type) { return type >= Type::u8 && type <= Type::i64; }
+inline bool is_integer(Type type) { return type >= Type::u8 && type <= Type::u64; }
+inline bool is_unsigned(Type type) {
+  return type == Type::u8 || type == Type::u16 || type == Type::u32 || type == Type::u64;
+}
 
-/// The type that arithmetic on `type` is carried in: `f32` for narrower floats, `i32` for narrower integers.
+/// The type that arithmetic on `type` is carried in: `f32` for narrower floats, `i32` for narrower integers, and `i64`
+/// for `u32` and `u64`.
 Type wide(Type type);
 
 }  // namespace warploom

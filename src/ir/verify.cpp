@@ -53,7 +53,7 @@ class Verifier {
     require(kernel_.stage == Stage::loops || !kernel_.target.empty(), "a scheduled kernel must name its target");
     for (const std::string& size : kernel_.sizes) names_.declare_variable(size, Type::i64);
     bool in_results = false;
-    for (const auto& [buffer, passing, span] : kernel_.parameters) {
+    for (const auto& [buffer, passing, span, complex] : kernel_.parameters) {
       require(!in_results || passing == Passing::out, buffer, "comes after a result");
       require(buffer.space == Space::global, buffer, "is a parameter, and so must be global");
       in_results = passing == Passing::out;
@@ -61,7 +61,7 @@ class Verifier {
       require(buffer.shape.empty() && buffer.type >= Type::boolean, buffer, "is passed by value, so must be a scalar");
       names_.declare_variable(buffer.name, buffer.type);
     }
-    for (const auto& [buffer, passing, span] : kernel_.parameters) {
+    for (const auto& [buffer, passing, span, complex] : kernel_.parameters) {
       if (passing == Passing::value) continue;
       for (const Expr& stride : buffer.strides) declare_unknowns(stride);
       check_shape(buffer);
@@ -99,12 +99,12 @@ class Verifier {
     names_.close(outer);
   }
 
-  /// Outside a launch, the only primitive is the report of a fault.
+  /// Outside a launch, the only primitives are the report of a fault and the end of a `while`.
   void check_primitives() const {
     if (launch_ != nullptr) return;
     for (const Expr* expr : expressions_of(*current_)) {
       visit(*expr, [](const Expr& part) {
-        if (part->op != Op::call || part->name == "report_fault") return;
+        if (part->op != Op::call || part->name == "report_fault" || part->name == "endless") return;
         throw Environment::Fault(fmt::format("@{} can only be called inside a launch", part->name));
       });
     }

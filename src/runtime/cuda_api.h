@@ -35,6 +35,7 @@ constexpr unsigned host_portable_and_mapped = 3;
 constexpr int pool_release_threshold = 4;
 
 constexpr int map_u8 = 0;
+constexpr int map_u16 = 1;
 constexpr int map_i32 = 3;
 constexpr int map_i64 = 5;
 constexpr int map_f16 = 6;

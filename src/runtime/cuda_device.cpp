@@ -94,7 +94,11 @@ void check_allocation(int status, std::size_t bytes) {
 
 int map_type(Type type) {
   switch (type) {
+    case Type::u16:
+    case Type::i16: return cuda::map_u16;
+    case Type::u32:
     case Type::i32: return cuda::map_i32;
+    case Type::u64:
     case Type::i64: return cuda::map_i64;
     case Type::f16: return cuda::map_f16;
     case Type::bf16: return cuda::map_bf16;

@@ -6,6 +6,7 @@
 #include <bit>
 #include <set>
 
+#include "ir/exits.h"
 #include "ir/interrupt.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
@@ -49,8 +50,9 @@ class Arena {
 
 class HostInterpreter {
  public:
-  HostInterpreter(const Kernel& kernel, const Source& source, Integers values, const std::function<void(Step)>& launch)
-      : kernel_(kernel), source_(source), values_(std::move(values)), launch_(launch) {
+  HostInterpreter(const Kernel& kernel, const Source& source, Integers values, const std::function<void(Step)>& launch,
+                  const std::function<bool(Address)>& read_flag)
+      : kernel_(kernel), source_(source), values_(std::move(values)), launch_(launch), read_flag_(read_flag) {
     visit(kernel.body, [&](const Stmt& stmt) {
       if (const auto* node = as<Launch>(stmt)) launch_numbers_.emplace(node, launch_numbers_.size());
     });
@@ -66,7 +68,7 @@ class HostInterpreter {
 
   ScratchBytes run() {
     run(kernel_.body);
-    return {workspace_.most(), counters_.most()};
+    return {workspace_.most(), counters_.most(), reads_device_};
   }
 
  private:
@@ -115,15 +117,36 @@ class HostInterpreter {
   }
 
   void repeat(const For& loop) {
-    const std::int64_t end = value_of(loop.end);
+    const std::int64_t end = value_of(counted_end(loop));
     const std::int64_t step = value_of(loop.step);
     if (step == 0) throw Error(*span_, "this loop's step is 0");
+    const If* test = exit_test_of(loop);
+    const bool runs_once = test != nullptr && !read_flag_ && (is_endless(loop) || !has_varying_scratch(loop));
     for (std::int64_t index = value_of(loop.begin); step > 0 ? index < end : index > end;) {
       check_interrupt();
       define(loop.index->name, index);
-      run(loop.body);
-      if (__builtin_add_overflow(index, step, &index)) break;
+      if (test != nullptr && !is_raised(test->condition)) break;
+      run(test != nullptr ? test->then : loop.body);
+      if (runs_once || __builtin_add_overflow(index, step, &index)) break;
     }
+  }
+
+  bool is_raised(const Expr& flag) {
+    if (flag->op != Op::load || !flag->args.empty()) return value_of(flag) != 0;
+    reads_device_ = true;
+    return !read_flag_ || read_flag_(std::get<PlannedArray>(named_.at(flag->name)).address);
+  }
+
+  bool has_varying_scratch(const For& loop) {
+    values_.erase(loop.index->name);
+    bool varies = false;
+    visit(loop.body, [&](const Stmt& stmt) {
+      if (const auto* let = as<Let>(stmt)) values_.erase(let->name);
+      if (const auto* decl = as<Decl>(stmt)) {
+        for (const Expr& extent : decl->buffer.shape) varies = varies || !evaluate(extent, values_);
+      }
+    });
+    return varies;
   }
 
   std::shared_ptr<const Tensor> view_of(const Buffer& buffer) const {
@@ -200,6 +223,8 @@ class HostInterpreter {
   const Source& source_;
   Integers values_;
   const std::function<void(Step)>& launch_;
+  const std::function<bool(Address)>& read_flag_;
+  bool reads_device_ = false;
   std::map<const Launch*, std::size_t> launch_numbers_;
   std::map<std::string, PlannedArgument> named_;  ///< Everything but integers.
   std::map<const Block*, std::vector<ScratchUse>> scratch_uses_;
@@ -211,8 +236,8 @@ class HostInterpreter {
 }  // namespace
 
 ScratchBytes run_host_program(const Kernel& threads, const Source& source, Integers values,
-                              const std::function<void(Step)>& launch) {
-  return HostInterpreter(threads, source, std::move(values), launch).run();
+                              const std::function<void(Step)>& launch, const std::function<bool(Address)>& read_flag) {
+  return HostInterpreter(threads, source, std::move(values), launch, read_flag).run();
 }
 
 }  // namespace warploom

@@ -56,11 +56,14 @@ struct Step {
 struct ScratchBytes {
   std::size_t workspace = 0;
   std::size_t counters = 0;
+  bool reads_device = false;  ///< Flags in memory decide which launches run.
 };
 
 /// Interprets the statements of a Threads kernel that lie outside its launches, and hands over each launch that is not
-/// empty. Throws an `Error` at a failed check.
+/// empty. Throws an `Error` at a failed check. `read_flag` fetches the flag of a loop that may end early; without it,
+/// such a loop runs only as often as it takes to size the scratch memory.
 ScratchBytes run_host_program(const Kernel& threads, const Source& source, Integers values,
-                              const std::function<void(Step)>& launch);
+                              const std::function<void(Step)>& launch,
+                              const std::function<bool(Address)>& read_flag = {});
 
 }  // namespace warploom

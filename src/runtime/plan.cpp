@@ -61,12 +61,16 @@ Plan::Plan(Executable executable, Integers values) : executable_(std::move(execu
     recorded_ = recorded_ && steps_.size() < most_recorded_steps;
     if (recorded_) steps_.push_back(std::move(step));
   });
+  recorded_ = recorded_ && !scratch_.reads_device;
   if (!recorded_) steps_ = std::vector<Step>();
 }
 
 void Plan::run(std::span<const Argument> arguments, void* workspace, std::int32_t* fault_flag, Stream stream) const {
   const Kernel& kernel = *executable_.threads;
   Device& device = *executable_.device;
+  if (scratch_.reads_device && device.identify(stream).capture != 0) {
+    throw Error(kernel.name + " has a loop that waits for the device, so it cannot be captured in a graph");
+  }
   SmallBuffer<std::byte*, usual_arguments> bases(base_of(kernel, Scratch::faults) + 1);
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     if (const auto* tensor = std::get_if<Tensor>(&arguments[index]))
@@ -80,8 +84,14 @@ void Plan::run(std::span<const Argument> arguments, void* workspace, std::int32_
   try {
     for (const Step& step : steps_) launch(step, arguments, bases.data(), stream);
     if (recorded_) return;
-    run_host_program(kernel, *executable_.source, values_,
-                     [&](const Step& step) { launch(step, arguments, bases.data(), stream); });
+    const auto read_flag = [&](Address address) {
+      std::uint8_t flag = 0;
+      device.copy(&flag, bases[address.base] + address.offset, sizeof flag, stream);
+      return flag != 0;
+    };
+    run_host_program(
+        kernel, *executable_.source, values_, [&](const Step& step) { launch(step, arguments, bases.data(), stream); },
+        read_flag);
   } catch (...) {
     if (counters != nullptr) abandon_arrival_counters(device, stream);
     throw;

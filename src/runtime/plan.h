@@ -33,7 +33,7 @@ class Plan {
   Integers values_;
   ScratchBytes scratch_;
   std::vector<Step> steps_;
-  bool recorded_ = true;  ///< False if there are too many steps to keep; each call then runs the host program.
+  bool recorded_ = true;  ///< False if the steps are too many or depend on data; each call then runs the host program.
 };
 
 }  // namespace warploom

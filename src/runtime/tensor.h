@@ -14,12 +14,19 @@
 
 namespace warploom {
 
-inline constexpr std::size_t max_rank = 16;
+/// The language's 64 axes, and one for the parts of complex numbers.
+inline constexpr std::size_t max_rank = 65;
 
-/// A number for each axis, held without the heap so that a call allocates nothing.
+/// A number for each axis, held without the heap so that a call allocates nothing. Only the numbers in use are
+/// written or copied.
 class Extents {
  public:
-  Extents() = default;
+  Extents() {}  // NOLINT(modernize-use-equals-default): a defaulted one would let `{}` zero every number.
+  Extents(const Extents& other) { *this = other; }
+  Extents& operator=(const Extents& other) {
+    if (this != &other) size_ = static_cast<std::size_t>(std::ranges::copy(other, values_.data()).out - begin());
+    return *this;
+  }
   /// Throws an `Error` past `max_rank`, as does `push_back`.
   explicit Extents(std::span<const std::int64_t> values);
   Extents(std::initializer_list<std::int64_t> values) : Extents(std::span(values.begin(), values.size())) {}
@@ -35,7 +42,7 @@ class Extents {
 
  private:
   std::size_t size_ = 0;
-  std::array<std::int64_t, max_rank> values_ = {};
+  std::array<std::int64_t, max_rank> values_;
 };
 
 enum class Platform : std::uint8_t { host, cuda, hip };

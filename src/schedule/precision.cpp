@@ -27,6 +27,7 @@ bool may_be_approximated(const Expr& node) {
 /// Whether the smallest error in an operand can change the result by a whole step, as in `floor(6.0 / 3.0)`.
 bool is_step(const Expr& node) {
   if (node->op == Op::cast) return is_integer(node->type) && is_float(node->args[0]->type);
+  if (node->op == Op::bitcast) return is_float(node->args[0]->type);
   if (!is_comparison(node->op)) {
     return node->op == Op::floor_div || node->op == Op::floor_mod || (node->op >= Op::floor && node->op <= Op::round);
   }

@@ -5,6 +5,7 @@
 #include "analysis/graph/lone_product.h"
 #include "analysis/loop_forms.h"
 #include "common/facts.h"
+#include "ir/exits.h"
 #include "schedule/nest/costs.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/plan/lone.h"
@@ -130,12 +131,16 @@ class Cutter {
   /// The statement as the host runs it, unless it is the device's.
   std::optional<Stmt> for_host(Stmt stmt) {
     if (auto* loop = as<For>(stmt)) {
-      const bool counted = is_for_host(loop->begin) && is_for_host(loop->end) && is_for_host(loop->step);
+      const If* test = loop->body.size() == 1 ? exit_test_of(*loop) : nullptr;
+      const bool waits = test != nullptr && test->condition->op == Op::load && test->condition->args.empty();
+      const bool counted =
+          is_for_host(loop->begin) && is_for_host(waits ? counted_end(*loop) : loop->end) && is_for_host(loop->step);
       const std::optional<std::string> reason = counted ? reason_for_host(*loop) : std::nullopt;
       if (!reason) return std::nullopt;
-      loop->reason = *reason;
+      loop->reason = waits ? "data ends it, so the host waits for each iteration; times are for one" : *reason;
       facts_.ranges[loop->index->name] = range_of(*loop, facts_.ranges);
-      loop->body = cut(loop->body);
+      Block& body = waits ? as<If>(loop->body[0])->then : loop->body;
+      body = cut(body);
       facts_.ranges.erase(loop->index->name);
     } else if (auto* branch = as<If>(stmt)) {
       if (!is_for_host(branch->condition) || !(has_parallel_loop(stmt) || needs_host({stmt}))) return std::nullopt;

@@ -7,6 +7,7 @@
 
 #include "common/facts.h"
 #include "common/loops.h"
+#include "ir/exits.h"
 
 namespace warploom {
 namespace {
@@ -267,6 +268,12 @@ class SumRewriter {
 
   /// The loop with `flush` after every `length` iterations.
   For cut(For loop, std::int64_t length, Block flush) const {
+    // Blocks would hide the test that ends the loop.
+    if (const If* test = exit_test_of(loop)) {
+      const auto is_test = [&](const Stmt& stmt) { return as<If>(stmt) == test; };
+      append(as<If>(*std::ranges::find_if(loop.body, is_test))->then, std::move(flush));
+      return loop;
+    }
     const std::int64_t step = as_integer(loop.step).value_or(0);
     const bool end_is_steady = !mentions_any(loop.end, effects_of(loop.body).writes);
     if (length <= 1 || step == 0 || std::abs(step) >= small_limit || !end_is_steady) {

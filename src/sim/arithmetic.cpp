@@ -64,6 +64,8 @@ double real_operation(Op op, double x) {
     case Op::exp2: return std::exp2(x);
     case Op::expm1: return std::expm1(x);
     case Op::log: return std::log(x);
+    case Op::log2: return std::log2(x);
+    case Op::log10: return std::log10(x);
     case Op::log1p: return std::log1p(x);
     case Op::sqrt: return std::sqrt(x);
     case Op::rsqrt: return 1 / std::sqrt(x);
@@ -71,6 +73,7 @@ double real_operation(Op op, double x) {
     case Op::erf: return std::erf(x);
     case Op::sin: return std::sin(x);
     case Op::cos: return std::cos(x);
+    case Op::atan: return std::atan(x);
     case Op::floor: return std::floor(x);
     case Op::ceil: return std::ceil(x);
     case Op::round: return std::nearbyint(x);

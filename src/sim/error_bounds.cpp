@@ -46,6 +46,7 @@ double narrow_rounding(Type type, double size) {
 }
 
 double number_in(const Value& value, Type type) {
+  if (type == Type::u64) return static_cast<double>(static_cast<std::uint64_t>(value.integer));
   return is_float(type) ? value.real : static_cast<double>(value.integer);
 }
 
@@ -205,6 +206,8 @@ Bound bound_of(const Expr& expr, std::span<const Value> operands, const Value& r
   Bound bound;
   if (expr->op == Op::cast) {
     bound = bound_of_cast(type, expr->type, operands[0], number);
+  } else if (expr->op == Op::bitcast) {
+    bound.error = operands[0].bound.error > 0 ? unbounded : 0;
   } else if (expr->op == Op::select) {
     bound = bound_of_select(expr->type, operands, number);
   } else if (is_unary(expr->op)) {

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "ir/exits.h"
 #include "ir/interrupt.h"
 #include "ir/names.h"
 #include "ir/number.h"
@@ -73,8 +74,18 @@ Value convert(Value value, Type from, Type to) {
   if (!is_float(to)) return {.integer = is_float(from) ? truncate_to(to, value.real) : wrap_to(to, value.integer)};
   if (is_float(from)) return {.real = round_to(to, value.real)};
   // Through a double, a large integer would be rounded twice.
-  if (to == Type::f32) return {.real = static_cast<float>(value.integer)};
-  return {.real = round_to(to, static_cast<double>(value.integer))};
+  const auto rounded = [&](auto integer) {
+    return to == Type::f32 ? static_cast<float>(integer) : round_to(to, static_cast<double>(integer));
+  };
+  return {.real = from == Type::u64 ? rounded(static_cast<std::uint64_t>(value.integer)) : rounded(value.integer)};
+}
+
+Value reinterpret(Value value, Type from, Type to) {
+  auto bits = static_cast<std::uint64_t>(value.integer);
+  // Encoding is a cast, which would saturate this type's infinities.
+  const bool is_infinite_f8 = from == Type::f8e5m2 && std::isinf(value.real);
+  if (is_float(from)) bits = is_infinite_f8 ? encode(Type::f16, value.real) >> 8U : encode(from, value.real);
+  return is_float(to) ? Value{.real = read_real(to, &bits)} : Value{.integer = read_integer(to, &bits)};
 }
 
 Value apply(Op op, Type type, Value x) {
@@ -147,7 +158,8 @@ Machine::Formula Machine::prepare(const Expr& expr, const SourceSpan& span) {
     case Op::variable: return [value = variables_.at(expr->name)] { return *value; };
     case Op::load:
       return [memory = buffers_.at(expr->name), offset = prepare_offset(expr, span)] { return memory->load(offset()); };
-    case Op::call:  // The only primitive of this stage is `report_fault`.
+    case Op::call:  // The only other primitive of this stage is `report_fault`.
+      if (expr->name == "endless") return [] { return Value{.integer = endless_count}; };
       return [this, &span, code = prepare(expr->args.at(1), span)]() -> Value {
         const auto index = static_cast<std::size_t>(code().integer - 1);
         throw Error(index < kernel_.faults.size() ? kernel_.faults[index] : location(span) + ": an unknown fault");
@@ -192,6 +204,10 @@ Machine::Formula Machine::prepare_operator(const Expr& expr, std::vector<Formula
   switch (op) {
     case Op::cast:
       return [x = std::move(operands), type, to = carried(expr->type)] { return convert(x[0](), type, to); };
+    case Op::bitcast:
+      return [x = std::move(operands), from = expr->args[0]->type, to = expr->type] {
+        return reinterpret(x[0](), from, to);
+      };
     case Op::select: return [x = std::move(operands)] { return x[0]().integer != 0 ? x[1]() : x[2](); };
     case Op::fma:
       return [x = std::move(operands), type] {
@@ -268,7 +284,11 @@ Machine::Action Machine::prepare_loop(const For& loop, const SourceSpan& span) {
   std::vector<Formula> range = prepare({loop.begin, loop.end, loop.step}, span);
   Value* index = &define(loop.index->name);
   const std::int64_t* pin = pins_.contains(&loop) ? pins_.at(&loop) : nullptr;
-  return [&span, index, pin, flag = &interrupt_flag(), bounds = std::move(range), body = prepare(loop.body)] {
+  Action statements = prepare(loop.body);
+  const If* test = exit_test_of(loop);
+  Formula goes_on = test != nullptr ? prepare(test->condition, span) : Formula();
+  return [&span, index, pin, flag = &interrupt_flag(), bounds = std::move(range), body = std::move(statements),
+          goes_on = std::move(goes_on)] {
     const std::int64_t begin = bounds[0]().integer;
     const std::int64_t end = bounds[1]().integer;
     const std::int64_t step = bounds[2]().integer;
@@ -283,7 +303,7 @@ Machine::Action Machine::prepare_loop(const For& loop, const SourceSpan& span) {
     for (index->integer = begin;; index->integer += step) {
       check_interrupt(*flag);
       body();
-      if (distance(index->integer, end) <= distance(0, step)) break;
+      if (distance(index->integer, end) <= distance(0, step) || (goes_on && goes_on().integer == 0)) break;
     }
   };
 }

@@ -108,7 +108,7 @@ Reference::Reference(const Kernel& kernel, std::span<const Argument> arguments, 
                      Precision precision, Liberties liberties)
     : machine_(kernel, arguments, sizes, precision, liberties) {
   for (std::size_t position = 0; position < kernel.parameters.size(); ++position) {
-    const auto& [buffer, passing, span] = kernel.parameters[position];
+    const auto& [buffer, passing, span, complex] = kernel.parameters[position];
     if (passing == Passing::out) {
       add(buffer.name, std::make_unique<Unwritten>(machine_.prepare_shape(buffer, span)()));
     } else if (passing != Passing::value) {

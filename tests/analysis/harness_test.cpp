@@ -30,7 +30,7 @@ Outcome run(const Kernel& kernel, const Integers& sizes) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): both sides need the same inputs.
   std::vector<Array> arrays;
   std::vector<Argument> arguments;
-  for (const auto& [buffer, passing, span] : kernel.parameters) {
+  for (const auto& [buffer, passing, span, complex] : kernel.parameters) {
     if (passing == Passing::value) {
       arguments.push_back(is_float(buffer.type) ? Argument(2.0) : Argument(sizes.at(buffer.name)));
       continue;

@@ -11,6 +11,16 @@ from pathlib import Path
 import numpy as np
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.loom"))
+CALLER = b"""
+kernel bits(x: u32[N], inout z: c64[N]) -> (y: u64[N], last: f32) {
+  y[i] = u64(~x[i]) * 0x9E3779B97F4A7C15 // 3
+  for i in 0..N { z[i] *= exp(2j * f4e2m1(x[i])); if bitcast(f32, x[i]) > 0 { last = atan2(i, 2); break } }
+}
+kernel caller(q: f16[2, S, 8], x: u32[N], inout z: c64[N]) -> (o: f16[2, S, 8]) {
+  let y, last = bits(x, z)
+  o = window(q, q, q)
+}
+"""
 READERS = ["language", "ir", "json", "einsum", "npy", "npz", "safetensors", "index"]
 
 
@@ -40,7 +50,8 @@ def emitted(command, form):
 
 def seeds(reader, command):
     if reader == "language":
-        return [example.read_bytes() for example in EXAMPLES]
+        generic = EXAMPLES[0].with_name("generic").joinpath("attention.loom").read_bytes()
+        return [example.read_bytes() for example in EXAMPLES] + [generic + CALLER]
     if reader == "einsum":
         return [b"ik,kj->ij", b"...ii->...i", b"ab,bc,cd,da", b"bqhd, bkhd -> bhqk", b",i->"]
     if reader == "npy":

@@ -65,3 +65,12 @@ def test_an_index_out_of_range_raises_at_check(path):
         kernel.check()
     assert kernel(x, at // 2).tolist() == [1, 1]
     kernel.check()
+
+
+def test_jax_transformations(path):
+    jax = pytest.importorskip("jax")
+    square = path.kernel("kernel square(x: f32[M, N]) -> (y: f32[M, N]) { y[m, n] = x[m, n] * x[m, n] }")
+    x = jax.numpy.stack([jax.numpy.asarray(A, "float32")] * 3)
+    gradients = jax.jit(jax.vmap(jax.grad(lambda one: square(one + 1).sum())))(x)
+    assert gradients.devices() == x.devices()
+    assert_close(gradients, 2 * (x + 1), 1e-6)

@@ -14,8 +14,8 @@ from tests import ROOT
 # The suite on the interpreter, after spoiling some workloads.
 SPOILED_RUN = """
 import dataclasses, os, runpy
-from bench import chains, gradients, loops, workloads
-chains.suite = gradients.suite = loops.suite = list
+from bench import chains, complex_numbers, gradients, loops, workloads
+chains.suite = complex_numbers.suite = gradients.suite = loops.suite = list
 suite = workloads.suite()
 suite[0] = dataclasses.replace(suite[0], text=suite[0].text.replace("sum(", "-sum("))
 suite[1] = dataclasses.replace(suite[1], text="kernel")

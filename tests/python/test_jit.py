@@ -290,7 +290,7 @@ def gather(a, i):
 
 
 def test_an_index_out_of_range_names_the_python_line():
-    with pytest.raises(warploom.Error, match=f"test_jit.py:{gather.__code__.co_firstlineno + 1}"):
+    with pytest.raises(warploom.Error, match=f"test_jit.py:{gather.__code__.co_firstlineno + 1}: .* bounds for 'a'"):
         warploom.jit(target="interpreter")(gather)(array(5), np.array([1, -6]))
 
 
@@ -303,24 +303,34 @@ def refused(function):
 
 
 @refused
-def uses_while(a):
-    while a[0] > 0:  # 'while' loop is not supported
+def never_ends(a):
+    while True:  # nothing ends this loop
         a[0] -= 1
 
 
 @refused
-def sorts(a):
-    return np.sort(a)  # 'np.sort' is not supported
+def finds_unique_values(a):
+    return np.unique(a)  # 'np.unique' is not supported
 
 
 @refused
 def uses_another_dtype(a):
-    return a.astype(np.uint16)  # uint16 are not supported
+    return a.astype(np.longdouble)  # are not supported
 
 
 @refused
-def uses_complex(a):
-    return a * 1j  # not complex
+def orders_complex_numbers(a):
+    return (a * 1j).max()  # not supported on complex numbers
+
+
+@refused
+def factors_a_vector(a):
+    return np.linalg.cholesky(a)  # one square matrix
+
+
+@refused
+def counts_without_a_length(a):
+    return np.bincount((a > 0) + 1)  # give a minlength=
 
 
 @refused
@@ -345,11 +355,12 @@ def overflows(a):
 
 
 @refused
-def swaps_buffers(a):
+def sometimes_swaps_buffers(a):
     b = np.zeros(6)
     for _ in range(3):
         b[:] = a + 1
-        a, b = b, a  # may or may not share memory
+        if b[0] > 0:
+            a, b = b, a  # 'b' and 'a' may or may not share memory
 
 
 @refused

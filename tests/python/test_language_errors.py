@@ -68,6 +68,23 @@ def test_the_form_of_a_message():
         ("for i in 0..N { var t: f32[$i] }", "cannot depend on an index"),
         ("let t[i, j in 0..i] = x[i]; y[i] = max(t[i, $j] for j)", "range that varies"),
         ("for i in 0..N { let t = 1 }; y[0] = $t", "unknown name 't'"),
+        ("if n > 0 { $break }", "outside any loop"),
+        ("$for i in 0..N @grid.x { break }", "cannot be bound"),
+        ("$while n > 0 { y[0] += 1 }", "nothing in this loop changes"),
+        ("y[i] = x[$..., i]", "no parameter has '...'"),
+        ("$y[i] = x[i] * 1j", "complex number cannot become f32"),
+        ("y[i] = x[i] $< 1j", "takes real numbers"),
+        ("y[i] = $tanh(x[i] * 1j)", "takes real numbers"),
+        ("y[0] = $max(x[k] * 1j for k)", "no order"),
+        ("y[i] = x[$1j]", "expected a real number"),
+        ("y[i] = $bitcast(i16, x[i])", "bits of f32 cannot be read as i16"),
+        ("y[i] = bitcast($x, n)", "integer or a float type"),
+        ("y[i] = $f4e2m1(x[i])", "takes integers"),
+        ("y[i] = $~x[i]", "takes integers"),
+        ("y[i] = $atan2(1)", "'atan2(y, x)'"),
+        ("y[i] = $0x1FFFFFFFFFFFFFFFF", "not a 64-bit integer"),
+        ("let a, b = $exp(1)", "there is no kernel 'exp'"),
+        ("y(i) $= 1", "square brackets"),
     ],
 )
 def test_points_at_the_fault(body, words):
@@ -107,7 +124,7 @@ PAST_A_LIMIT = {
     "bytes": lambda: "#" * (9 << 20),
     "tokens": lambda: kernel(";" * 1_100_000),
     "name": lambda: kernel("y[i] = " + "a" * 300),
-    "rank": lambda: kernel("var t: f32[" + "1, " * 17 + "]"),
+    "rank": lambda: kernel("var t: f32[" + "1, " * 65 + "]"),
     "brackets": lambda: kernel("y[i] = " + "(" * 50_000),
     "signs": lambda: kernel("y[i] = " + "-" * 50_000),
     "terms": lambda: kernel("y[i] = " + "n + " * 50_000),
@@ -115,9 +132,17 @@ PAST_A_LIMIT = {
     "conditionals": lambda: kernel("y[i] = " + "1 if n else " * 50_000),
     "blocks": lambda: kernel("if n { " * 50_000),
     "else if": lambda: kernel("if n { } else " * 50_000),
-    "indices": lambda: kernel("y[0] = sum(1 for " + ", ".join(f"k{n} in 0..2" for n in range(99)) + ")"),
+    "indices": lambda: kernel("y[0] = sum(1 for " + ", ".join(f"k{n} in 0..2" for n in range(199)) + ")"),
     "pad": lambda: kernel("y[i] = " + "i32(pad(x[" * 60 + "i" + "], 0))" * 60),
     "argmax": lambda: kernel("y[0] = " + "argmax(" * 60 + "1" + " for k in 0..2)" * 60),
+    "functions": lambda: (
+        "fn f0(x) = x\n"
+        + "".join(f"fn f{n + 1}(x) = f{n}(x) + f{n}(x)\n" for n in range(60))
+        + kernel("y[i] = f60(1.5)")
+    ),
+    "chain of functions": lambda: "".join(f"fn f{n}(x) = f{n + 1}(x)\n" for n in range(9999)) + kernel("y[i] = f0(1)"),
+    "calls": lambda: "kernel f0() { }\n" + "".join(f"kernel f{n + 1}() {{ f{n}(); f{n}() }}\n" for n in range(60)),
+    "breaks": lambda: kernel("for i in 0..N {" + "if n { break }\n" * 9999 + "}"),
     "JSON nesting": lambda: '{"a":' + "[" * 50_000,
     "JSON values": lambda: '{"a":[' + "{}," * 2_100_000,
     "printed": lambda: "ir loops\nkernel k() {\nlet a = " + "(" * 50_000,
@@ -128,4 +153,4 @@ PAST_A_LIMIT = {
 def test_limits(name):
     message = message_for(PAST_A_LIMIT[name]())
     assert "limit" in message
-    assert len(message) < 1000
+    assert len(message.partition("\n  in '")[0]) < 1000

@@ -23,7 +23,7 @@ def transposer(type_name="f32"):
 def test_every_type_through_numpy(type_name):
     y = transposer(type_name)(X.astype(numpy_dtype(type_name)))
     assert y.dtype == numpy_dtype(type_name)
-    assert_close(y.astype(np.float32), X.T)
+    assert_close(y.real.astype(np.float32), X.T)
 
 
 def test_numpy_arrays_however_they_are_stored():
@@ -93,7 +93,7 @@ def test_every_type_through_pytorch(torch, type_name):
     y = transposer(type_name)(x.T)
     assert y.dtype == x.dtype
     assert y.is_contiguous()
-    assert_close(y.float(), X)
+    assert_close((y.real if y.is_complex() else y).float(), X)
 
 
 def test_pytorch_views_parameters_and_lazy_negation(torch):
@@ -135,5 +135,3 @@ def test_jax():
     assert_close(second, 1 - X.T)
     with pytest.raises(warploom.Error, match="immutable"):
         transposer("bf16")(x, out=first)
-    with pytest.raises(warploom.Error, match=r"jax\.jit"):
-        jax.jit(transposer("bf16"))(x)

@@ -49,6 +49,7 @@ TEST(CudaApi, ConstantsAreNvidias) {
       {capture_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
       {capture_none, CU_STREAM_CAPTURE_STATUS_NONE},
       {map_u8, CU_TENSOR_MAP_DATA_TYPE_UINT8},
+      {map_u16, CU_TENSOR_MAP_DATA_TYPE_UINT16},
       {map_i32, CU_TENSOR_MAP_DATA_TYPE_INT32},
       {map_i64, CU_TENSOR_MAP_DATA_TYPE_INT64},
       {map_f16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16},

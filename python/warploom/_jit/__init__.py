@@ -11,7 +11,15 @@ import numpy as np
 from warploom._errors import Error, OverlapError
 from warploom._jit.checks import explained
 from warploom._jit.source import frozen, refusal
-from warploom._jit.translation import Argument, ArrayArgument, ConstantArgument, ScalarArgument, Translation, translate
+from warploom._jit.translation import (
+    Argument,
+    ArrayArgument,
+    ConstantArgument,
+    ScalarArgument,
+    Translation,
+    largest_in,
+    translate,
+)
 from warploom._jit.views import strides_of
 from warploom._kernel import Kernel, Settings, kernel
 from warploom._libraries import library_of, type_of
@@ -38,7 +46,7 @@ def _acts_as_ndarray(subclass: type) -> bool:
 
 def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
-        return all(isinstance(item, int | float) or _is_constant(item) for item in value)
+        return all(isinstance(item, int | float | complex) or _is_constant(item) for item in value)
     return value is None or isinstance(value, bool | str | np.dtype) or callable(value)
 
 
@@ -60,6 +68,8 @@ def _describe(value: Any, position: int, values: Sequence[Any]) -> Argument:
         return ScalarArgument("i64", True, value)
     if isinstance(value, float):
         return ScalarArgument("f64", True, None)
+    if isinstance(value, complex):
+        return ScalarArgument("c128", True, None)
     raise Error(f"a {type(value).__name__} is not an array, a number or a constant")
 
 
@@ -94,7 +104,7 @@ class Function(Generic[_P, _R]):
                 )
             compiled.check()  # It waits only for a kernel that can fail on a GPU.
         except Error as error:
-            raise explained(error, translation.faults) from None
+            raise explained(error, translation.text, translation.origins) from None
         return cast(_R, translation.returned(values, results if isinstance(results, tuple) else (results,)))
 
     def __reduce__(self) -> str:
@@ -130,18 +140,22 @@ class Function(Generic[_P, _R]):
             except Error as error:
                 code = self.py_func.__code__
                 raise refusal(code, code.co_firstlineno, f"argument '{name}': {error}") from None
-        translation = self._translation(described, rehearses=True)
+        translation = self._translation(described, values, rehearses=True)
         if translation.rehearsal is not None and not translation.rehearsal.passes(values):
-            translation = self._translation(described, rehearses=False)
+            translation = self._translation(described, values, rehearses=False)
         return translation, values
 
-    def _translation(self, described: dict[str, Argument], rehearses: bool) -> Translation:
+    def _translation(self, described: dict[str, Argument], values: list[Any], rehearses: bool) -> Translation:
         key = (*described.values(), rehearses)
         translation = self._translations.get(key)
-        if translation is None or not all(capture.holds() for capture in translation.captures):
+        if (
+            translation is None
+            or not all(capture.holds() for capture in translation.captures)
+            or any(largest_in(values[n]) != value for n, value in translation.largest.items())
+        ):
             if len(self._translations) >= _MOST_TRANSLATIONS:
                 self._translations.clear()
-            translation = self._translations[key] = translate(self.py_func, described, rehearses)
+            translation = self._translations[key] = translate(self.py_func, described, values, rehearses)
         return translation
 
 

@@ -12,9 +12,10 @@ from warploom._jit.checks import Span, limits_of, span_of, within
 from warploom._jit.memory import Memory
 from warploom._jit.ufuncs import apply_ufunc
 from warploom._jit.values import Selection, as_array, is_number
-from warploom._text.array import Array, formula, is_float
+from warploom._text.array import Array, formula, is_complex, is_inexact
 
 _I64 = limits_of("i64")
+_MOST_BITS = 64
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _ON_FLOATS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: operator.add,
@@ -46,6 +47,16 @@ def apply_operator(memory: Memory, ufunc: np.ufunc, *operands: Any) -> Any:
     """As `apply_ufunc`, but Python numbers give a Python number."""
     if any(isinstance(x, Selection) or not as_array(x).weak for x in operands):
         return _numpy_power(memory, *operands) if ufunc is np.power else apply_ufunc(memory, ufunc, *operands)
+    if any(is_complex(as_array(x).type) for x in operands):
+        operands = (operands[0], _divisor(memory, operands[1])) if ufunc is np.divide else operands
+        return replace(apply_ufunc(memory, ufunc, *operands), weak=True)
+    if ufunc is np.power and all(as_array(x).index is not None for x in operands):
+        exponent = memory.constant(operands[1])
+        is_of_a_shape = is_number(exponent) and (memory.written_out or not is_number(operands[1]))
+        base = memory.constant(operands[0]) if is_of_a_shape else operands[0]
+        if is_number(base) and is_number(exponent) and exponent < _MOST_BITS:
+            return base**exponent
+        operands = (base, exponent)
     if ufunc not in _BITWISE:
         operands = tuple(int(x) if isinstance(x, bool) else _as_number(x) for x in operands)
     if ufunc is np.power and is_number(operands[1]) and operands[1] < 0:
@@ -82,7 +93,7 @@ def _held(memory: Memory, value: Any) -> Any:
 
 
 def _divisor(memory: Memory, value: Any) -> Any:
-    if value != 0 if is_number(value) else not (is_float(value.type) or within((0, 0), span_of(value))):
+    if value != 0 if is_number(value) else not (is_inexact(value.type) or within((0, 0), span_of(value))):
         return value
     if memory.rehearsed(lambda divisor: 1 / divisor, [value]) is not None:
         memory.relies_on_rehearsal = True
@@ -146,8 +157,8 @@ def _finite(memory: Memory, result: Array, operands: tuple[Any, ...], message: s
 
 def python_integer(memory: Memory, x: Array) -> Array:
     """`int(x)`"""
-    if not is_float(x.type):
-        return replace(x.cast("i64"), weak=True, span=span_of(x))
+    if not is_inexact(x.type):
+        return replace(memory.fitted(x, "i64"), weak=True, span=None if x.type == "u64" else span_of(x))
     step = memory.rehearsed(int, [x])
     memory.relies_on_rehearsal |= step is not None
     return replace(memory.fitted(x, "i64") if step is None else x.cast("i64"), weak=True, step=step)
@@ -155,10 +166,23 @@ def python_integer(memory: Memory, x: Array) -> Array:
 
 def math_function(memory: Memory, name: str, operands: tuple[Array, ...]) -> Array:
     """One of `math` that has a namesake in NumPy."""
-    if name in ("floor", "ceil", "trunc") and not is_float(operands[0].type):
+    if name in ("floor", "ceil", "trunc") and not is_inexact(operands[0].type):
         return python_integer(memory, operands[0])
     step = memory.rehearsed(getattr(math, name), operands)
-    may_raise = name not in ("fabs", "tanh", "floor", "ceil", "trunc", "isnan", "isinf", "isfinite")
+    may_raise = name not in (
+        "fabs",
+        "tanh",
+        "atan",
+        "atan2",
+        "asinh",
+        "copysign",
+        "floor",
+        "ceil",
+        "trunc",
+        "isnan",
+        "isinf",
+        "isfinite",
+    )
     memory.relies_on_rehearsal |= may_raise and step is not None
     is_checked = may_raise and step is None
     operands = tuple((memory.reusable(x) if is_checked else x).cast("f64") for x in operands)

@@ -11,6 +11,7 @@ from warploom._jit.indexing import copy_of, is_whole
 from warploom._jit.memory import Memory
 from warploom._jit.values import Case, Mixed, Selection, as_array, common_type, describe, is_number
 from warploom._jit.views import origin_of, steps_of
+from warploom._libraries import numpy_dtype
 from warploom._text.array import Array, Shape, formula, integer, literal, wide
 from warploom._text.index import Index
 
@@ -149,6 +150,8 @@ class ArrayCell(Cell):
     def __init__(self, memory: Memory, carried: Carried, site: Site, name: str) -> None:
         super().__init__(memory, carried, site, name)
         self.array = memory.declare(name, self.kind.type, self.kind.shape)
+        assert self.array.storage is not None
+        self.array.storage.label = name
         self.tag = memory.dispensable(memory.declare(f"{name}_tag", "i32", ()))
 
     def read(self, now: Tags, is_final: bool) -> Array:
@@ -170,7 +173,7 @@ class ArrayCell(Cell):
         if (type_name := common_type(self.array, array)) != self.kind.type or not (
             array.weak or type_name == array.type
         ):
-            types = f"{self.kind.type} and {'a Python number' if array.weak else array.type}"
+            types = f"{numpy_dtype(self.kind.type)} and {'a Python number' if array.weak else numpy_dtype(array.type)}"
             raise Error(f"'{self.name}' must keep one type across a loop or a branch, but is {types}")
         if array.shape and {storage for storage in array.sources() if storage.shape} == {self.array.storage}:
             tags = self.updated(now, from_arrays=False)

@@ -1,5 +1,6 @@
 """Where Python raises an exception, the kernel reports a fault. What is evident at translation needs no check."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,8 +12,8 @@ import numpy as np
 from warploom._errors import Error
 from warploom._jit.source import refusal
 from warploom._jit.values import as_array, is_number
-from warploom._libraries import numpy_dtype
-from warploom._text.array import Array, Storage, formula, is_float, literal
+from warploom._libraries import PART_TYPES, numpy_dtype
+from warploom._text.array import Array, Storage, formula, is_complex, is_inexact, literal
 from warploom._text.index import Index
 from warploom._text.writer import Writer, axes_of
 
@@ -46,7 +47,10 @@ def span_of(value: Any) -> Span:
 def outside(value: Array, type_name: str) -> Array:
     """Whether `value`, truncated, does not fit that integer type."""
     low, high = limits_of(type_name)
-    if not is_float(value.type):
+    if value.type == "u64":
+        return formula(f"({{0}} > {high})", "bool", value.shape, value)
+    if not is_inexact(value.type):
+        high = min(high, limits_of("i64")[1])
         return formula(f"({{0}} < {low} or {{0}} > {high})", "bool", value.shape, value.cast("i64"))
     above_low = f">= {float(low)}" if type_name == "i64" else f"> {float(low - 1)}"
     test = f"(not ({{0}} {above_low} and {{0}} < {float(high + 1)}))"
@@ -80,11 +84,28 @@ class Rehearsal:
 Faults = dict[str, tuple[CodeType, int, str]]
 
 
-def explained(error: Error, faults: Faults) -> Error:
-    """What Python would say, if the kernel's error is one of these faults."""
-    reason = str(error).partition("\n")[0]
+@dataclass
+class Origins:
+    """Where the parts of a kernel's text came from."""
+
+    faults: Faults = field(default_factory=dict)
+    places: dict[str, tuple[CodeType, int]] = field(default_factory=dict)
+    """By the comment that ends a line."""
+    arrays: dict[str, Storage] = field(default_factory=dict)
+
+
+def explained(error: Error, text: str, origins: Origins) -> Error:
+    """What Python would say, in the user's own names, if the kernel's error is an access out of bounds."""
+    reason, faults = str(error).partition("\n")[0], origins.faults
     found = re.search(r"\b(fault\w*)(\[0\] is out of bounds|', whose shape)", reason)
-    return refusal(*faults[found[1]]) if found and found[1] in faults else error
+    if found and found[1] in faults:
+        return refusal(*faults[found[1]])
+    found = re.search(r"<text>:(\d+):\d+: (?:index .* of '(\w+)', whose shape|(\w+)\[.* is out of bounds)", reason)
+    place = found and origins.places.get(text.split("\n")[int(found[1]) - 1].partition("  # ")[2])
+    if not found or not place:
+        return error
+    array = origins.arrays.get(found[2] or found[3])
+    return refusal(*place, "an index is out of bounds" + (f" for '{array.label}'" if array and array.label else ""))
 
 
 class Checks(Writer):
@@ -92,15 +113,20 @@ class Checks(Writer):
         super().__init__()
         self.rehearsal = rehearsal
         self.relies_on_rehearsal = False
-        self.faults: Faults = {}
+        self.origins = Origins()
         self.place: tuple[CodeType, int] | None = None
         """The Python line that is being translated."""
+
+    def move_to(self, code: CodeType, line: int) -> None:
+        self.place = code, line
+        self.comment = f"{os.path.basename(code.co_filename)!a}"[1:-1] + f":{line}"
+        self.origins.places[self.comment] = self.place
 
     def fail_if(self, condition: Array, message: str) -> None:
         # The one fault that a kernel can report is an access out of bounds, so this writes to an empty array.
         empty = Storage(self.fresh("fault"), "bool", (Index(0),))
         assert self.place is not None
-        self.faults[empty.name] = (*self.place, message)
+        self.origins.faults[empty.name] = (*self.place, message)
         self.body.lines.insert(0, empty)
         self.line(f"if {self.read(condition)} {{ {empty.name}[0] = true }}")
 
@@ -129,7 +155,7 @@ class Checks(Writer):
 
     def fitted(self, value: Array, type_name: str) -> Array:
         """A scalar as that integer type, which it must fit."""
-        if is_float(value.type) or not within(span_of(value), limits_of(type_name)):
+        if is_inexact(value.type) or not within(span_of(value), limits_of(type_name)):
             value = self.reusable(value)
             self.fail_if(outside(value, type_name), f"a number is out of bounds for {numpy_dtype(type_name)}")
         return value.cast(type_name)
@@ -140,7 +166,7 @@ class Checks(Writer):
             with np.errstate(all="ignore"):
                 return literal(numpy_dtype(type_name).type(value).item(), type_name)
         array = as_array(value)
-        if not array.weak or is_float(type_name) or type_name == "bool":
+        if not array.weak or is_inexact(type_name) or type_name == "bool":
             return replace(self.cast(array, type_name), weak=False)
         if array.index is not None and array.index.value is not None:
             numpy_dtype(type_name).type(array.index.value)  # raises if it does not fit
@@ -154,9 +180,13 @@ class Checks(Writer):
 
     def cast(self, value: Array, type_name: str) -> Array:
         """As `astype`. The language saturates a float, where NumPy takes what this processor gives."""
-        if not is_float(value.type) or is_float(type_name) or type_name == "bool":
+        if not is_inexact(value.type) or is_inexact(type_name) or type_name == "bool":
             return value.cast(type_name)
-        through = "i64" if type_name == "i64" else "i32"
+        if is_complex(value.type):
+            value = value.cast(PART_TYPES[value.type])
+        if type_name == "u64":
+            return formula("(u64({0}) if {0} >= 0 else u64(i64({0})))", "u64", value.shape, self.reusable(value))
+        through = "i64" if type_name in ("i64", "u32") else "i32"
         with np.errstate(all="ignore"):
             samples = np.array([np.inf, -np.inf, np.nan]).astype(numpy_dtype(through))
         above, below, undefined = (literal(n, through).at(()) for n in samples.tolist())

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from warploom._errors import Error
-from warploom._jit import indexing, library, mixed, reductions
+from warploom._jit import arranging, indexing, library, mixed, reductions, sequences
 from warploom._jit.arithmetic import apply_operator
 from warploom._jit.memory import Memory
+from warploom._jit.recipes import RECIPES
 from warploom._jit.source import Capture
 from warploom._jit.ufuncs import apply_ufunc
 from warploom._jit.values import Mixed, Selection, as_array, is_number, known_integer
 from warploom._jit.variables import Variables
+from warploom._libraries import numpy_dtype
 from warploom._text.array import Array, formula
 
 OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], np.ufunc]] = {
@@ -47,8 +49,6 @@ OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], np.ufunc]] = {
 }
 
 _PHRASES = {
-    "While": "a 'while' loop",
-    "Break": "'break'",
     "FunctionDef": "a nested function",
     "ListComp": "a comprehension",
     "GeneratorExp": "a generator",
@@ -153,6 +153,8 @@ class Expressions:
         return self.value(node)
 
     def item(self, owner: Any, key: Any) -> Any:
+        if owner is np.mgrid:
+            return arranging.grid(self.memory, key)
         if isinstance(owner, tuple):
             if isinstance(key, slice):
                 return owner[slice(*_known((key.start, key.stop, key.step)))]
@@ -163,6 +165,8 @@ class Expressions:
         if type(op) not in OPERATORS:
             raise unsupported(op)
         python, ufunc = OPERATORS[type(op)]
+        if any(isinstance(x, tuple) for x in operands):
+            operands = tuple(x if isinstance(x, tuple) else _known(x) for x in operands)
         if any(isinstance(x, Mixed) for x in operands):
             return self._operate_on_mixed(op, operands)
         if not any(isinstance(x, Array | Selection) for x in operands):
@@ -231,6 +235,8 @@ class Expressions:
         a, b = _known(left), _known(right)
         if isinstance(op, ast.Is | ast.IsNot) and (a is None or b is None or not is_symbolic((a, b))):
             result = (a is b) == isinstance(op, ast.Is)
+        elif isinstance(op, ast.Eq | ast.NotEq) and isinstance(a, str) != isinstance(b, str) and is_symbolic((a, b)):
+            result = isinstance(op, ast.NotEq)
         elif isinstance(op, ast.In | ast.NotIn) and not is_symbolic((a, b)):
             result = (a in b) == isinstance(op, ast.In)
         elif not is_symbolic((a, b)):
@@ -277,7 +283,11 @@ class Expressions:
         name = ast.unparse(node.func)
         if isinstance(callee, Method):
             return self._translated(name, library.METHODS[callee.name], [callee.owner, *args], named)
-        is_plain = isinstance(callee, np.ufunc) or inspect.isbuiltin(callee) or callee in (int, float, bool)
+        if isinstance(callee, np.ufunc) and len(args) == callee.nin + 1:
+            named["out"] = args.pop()
+        if callee is np.dtype and not is_symbolic(tuple(args)):
+            return np.dtype(*args)
+        is_plain = isinstance(callee, np.ufunc) or inspect.isbuiltin(callee) or callee in (int, float, complex, bool)
         if is_plain and args and all(map(is_number, args)) and not named and _folds(callee):
             return callee(*args)
         if (translation := _translation_of(callee)) is not None:
@@ -288,7 +298,7 @@ class Expressions:
                     self.memory, lambda *cases: self._translated(name, translation, list(cases), {}), args
                 )
             return self._translated(name, translation, args, named)
-        function = getattr(callee, "py_func", callee)
+        function = RECIPES.get(callee) or getattr(callee, "py_func", callee)
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] == "numpy":
             raise Error(f"'{name}' is not supported")
         return self.inline(function, node, args, named)
@@ -318,17 +328,20 @@ class Expressions:
 def require_in_kind(target: Array, value: Any) -> None:
     """NumPy's rule for `out=` and for `+=` on an array."""
     source = value.values if isinstance(value, Selection) else as_array(value)
-    kinds = ["bool", "u", "i", "f"]
+    kinds = ["bool", "u", "i", "f", "c"]
     rank = [next(n for n, kind in enumerate(kinds) if kind in x.type) for x in (source, target)]
     if rank[0] > rank[1]:
-        raise Error(f"a result of {source.type} cannot be stored in place in an array of {target.type}")
+        raise Error(
+            f"a result of {numpy_dtype(source.type)} cannot be stored in place "
+            f"in an array of {numpy_dtype(target.type)}"
+        )
 
 
 def _folds(callee: Any) -> bool:
     return (
         isinstance(callee, np.ufunc)
         or callee.__module__ == "math"
-        or callee in (abs, min, max, pow, round, int, float, bool)
+        or callee in (abs, min, max, pow, round, int, float, complex, bool)
     )
 
 
@@ -337,6 +350,6 @@ def _translation_of(callee: Any) -> Callable[..., Any] | None:
         return library.FUNCTIONS[callee]
     if isinstance(callee, np.ufunc):
         return lambda memory, *operands: apply_ufunc(memory, callee, *operands)
-    if isinstance(ufunc := getattr(callee, "__self__", None), np.ufunc) and callee.__name__ == "outer":
-        return partial(library.ufunc_outer, ufunc)
+    if isinstance(ufunc := getattr(callee, "__self__", None), np.ufunc) and callee.__name__ in ("outer", "at"):
+        return partial(library.ufunc_outer if callee.__name__ == "outer" else sequences.update_at, ufunc)
     return None

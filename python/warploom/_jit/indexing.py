@@ -10,7 +10,7 @@ from warploom._jit.memory import Memory
 from warploom._jit.ufuncs import where
 from warploom._jit.values import Selection, as_array, broadcast_shape, describe, known_integer, require_same
 from warploom._jit.views import steps_of, strides_along
-from warploom._text.array import Array, Subscripts, computed, is_float
+from warploom._text.array import Array, Subscripts, computed, is_inexact
 from warploom._text.index import Atom, Index, maximum, minimum, product
 from warploom._text.writer import axes_of
 
@@ -79,7 +79,7 @@ def select(memory: Memory, array: Array, key: Any) -> Array:
     """The elements that `array[key]` names, as something to assign to. Index arrays are among its `reads`."""
     keys = _spelled_out(key, array.rank)
     lists = [k for k in keys if _is_index_array(k)]
-    if any(is_float(k.type) or k.type == "bool" for k in lists):
+    if any(is_inexact(k.type) or k.type == "bool" for k in lists):
         raise Error("an index array must hold integers, and a mask must be the only index")
     if array.storage is not None and any(array.storage in k.sources() for k in lists):
         keys = [memory.copy(k, "indices") if _is_index_array(k) else k for k in keys]

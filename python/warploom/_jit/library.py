@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from warploom._errors import Error
-from warploom._jit import indexing, mixed, reductions
+from warploom._jit import arranging, indexing, mixed, reductions, sequences
 from warploom._jit.arithmetic import apply_operator, math_function, python_integer
 from warploom._jit.memory import Memory
 from warploom._jit.ufuncs import apply_ufunc, elementwise, where
@@ -23,8 +23,8 @@ from warploom._jit.values import (
     require_same,
     type_named,
 )
-from warploom._libraries import DTYPE_NAMES, numpy_dtype
-from warploom._text.array import Array, computed, integer, is_float
+from warploom._libraries import DTYPE_NAMES, PART_TYPES, numpy_dtype
+from warploom._text.array import Array, computed, formula, integer, is_complex, is_inexact
 from warploom._text.index import Index, maximum, product
 
 
@@ -191,7 +191,7 @@ def _clip(memory: Memory, a: Any, a_min: Any = None, a_max: Any = None) -> Any:
 
 
 def _round(memory: Memory, a: Any) -> Any:
-    return apply_ufunc(memory, np.rint, a) if is_float(as_array(a).type) else _copy(memory, a)
+    return apply_ufunc(memory, np.rint, a) if is_inexact(as_array(a).type) else _copy(memory, a)
 
 
 def _trace(memory: Memory, a: Any) -> Array:
@@ -202,6 +202,22 @@ def _trace(memory: Memory, a: Any) -> Array:
     return reductions.accumulate("sum", memory, x.viewed([count], lambda at: [at[0], at[0]]))
 
 
+def _part(name: str, memory: Memory, val: Any) -> Array:
+    """`real` or `imag`, which NumPy gives as a view of a complex array."""
+    x = as_array(val)
+    if not is_complex(x.type):
+        return x if name == "real" else _zeros_like(memory, x) if x.shape else memory.converted(0, x.type)
+    part = formula(f"{name}({{0}})", PART_TYPES[x.type], x.shape, x)
+    return replace(part, weak=x.weak, borrowed=(x.storage or x.borrowed) if x.shape else None)
+
+
+def _python_complex(memory: Memory, real: Any, imag: Any = 0.0) -> Array:
+    x, y = _scalar(real), _scalar(imag)
+    if is_complex(x.type) or is_complex(y.type):
+        return replace(formula("({0} + {1} * 1j)", "c128", (), x.cast("c128"), y.cast("c128")), weak=True)
+    return replace(formula("complex({0}, {1})", "c128", (), x.cast("f64"), y.cast("f64")), weak=True)
+
+
 def _scalar(value: Any) -> Array:
     array = as_array(value)
     if array.shape:
@@ -210,6 +226,8 @@ def _scalar(value: Any) -> Array:
 
 
 def _python_number(type_name: str, memory: Memory, x: Any) -> Array:
+    if type_name != "bool":
+        reductions.require_order(as_array(x), "float" if type_name == "f64" else "int")
     if type_name == "i64":
         return python_integer(memory, _scalar(x))
     step = memory.rehearsed(float, [x]) if type_name == "f64" else None
@@ -221,6 +239,8 @@ def _numpy_number(type_name: str, memory: Memory, x: Any) -> Array:
 
 
 def _math(name: str, memory: Memory, *operands: Any) -> Array:
+    for x in operands:
+        reductions.require_order(as_array(x), f"math.{name}")
     return math_function(memory, name, tuple(map(_scalar, operands)))
 
 
@@ -231,7 +251,7 @@ def _erf(memory: Memory, x: Any) -> Array:
 def _python_extreme(ufunc: np.ufunc, memory: Memory, *operands: Any) -> Any:
     def better(a: Any, b: Any) -> Any:
         x, y = _scalar(a), _scalar(b)
-        is_integer = x.type == y.type != "bool" and not is_float(x.type)
+        is_integer = x.type == y.type != "bool" and not is_inexact(x.type)
         if is_integer and (x.weak == y.weak or (x.index is not None and y.index is not None)):
             return apply_operator(memory, ufunc, x, y)
         x, y = memory.reusable(x), memory.reusable(y)
@@ -257,9 +277,11 @@ def _len(memory: Memory, x: Any) -> Any:
 
 ATTRIBUTES: dict[str, Callable[[Memory, Array], Any]] = {
     "shape": lambda _, a: tuple(map(integer, as_array(a).shape)),
-    "size": lambda _, a: integer(product(as_array(a).shape)),
+    "size": lambda _, a: len(a) if isinstance(a, tuple) else integer(product(as_array(a).shape)),
     "ndim": lambda _, a: as_array(a).rank,
     "dtype": lambda _, a: numpy_dtype(a.type),
+    "real": partial(_part, "real"),
+    "imag": partial(_part, "imag"),
     "T": _transpose,
     "mT": lambda memory, a: _swapaxes(memory, a, -1, -2),
 }
@@ -274,6 +296,11 @@ _BOTH: dict[str, Callable[..., Any]] = {
     "var": reductions.var,
     "std": reductions.std,
     "dot": reductions.dot,
+    "cumsum": partial(sequences.running, np.add),
+    "cumprod": partial(sequences.running, np.multiply),
+    "argsort": sequences.argsort,
+    "searchsorted": sequences.searchsorted,
+    "repeat": arranging.repeat,
     "trace": _trace,
     "clip": _clip,
     "round": _round,
@@ -288,6 +315,8 @@ _BOTH: dict[str, Callable[..., Any]] = {
 METHODS: dict[str, Callable[..., Any]] = {
     **_BOTH,
     "astype": _astype,
+    **dict.fromkeys(("conj", "conjugate"), lambda memory, a: apply_operator(memory, np.conjugate, a)),
+    "sort": lambda memory, a, axis=-1, kind=None: memory.update(a, sequences.sort(memory, a, axis, kind)),
     "flatten": lambda memory, a: indexing.copy_of(_reshape(memory, a, -1)),
     "fill": lambda memory, a, value: memory.update(a, _scalar(value)),
 }
@@ -307,6 +336,15 @@ _MATH = (
     "sinh",
     "cosh",
     "tanh",
+    "asin",
+    "acos",
+    "atan",
+    "atan2",
+    "asinh",
+    "acosh",
+    "atanh",
+    "hypot",
+    "copysign",
     "fabs",
     "pow",
     "floor",
@@ -326,6 +364,16 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.amin: _BOTH["min"],
     np.matmul: reductions.matmul,
     np.einsum: reductions.einsum,
+    np.tensordot: reductions.tensordot,
+    np.real: ATTRIBUTES["real"],
+    np.imag: ATTRIBUTES["imag"],
+    np.sort: sequences.sort,
+    np.bincount: sequences.bincount,
+    np.roll: arranging.roll,
+    np.pad: arranging.pad,
+    np.result_type: lambda _, *values: numpy_dtype(
+        common_type(*(x.type(0) if isinstance(x, np.dtype) else x for x in values))
+    ),
     np.outer: _outer,
     np.where: where,
     np.zeros: _zeros,
@@ -358,6 +406,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     max: partial(_python_extreme, np.maximum),
     min: partial(_python_extreme, np.minimum),
     len: _len,
+    complex: _python_complex,
     float: partial(_python_number, "f64"),
     int: partial(_python_number, "i64"),
     bool: partial(_python_number, "bool"),

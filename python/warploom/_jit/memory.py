@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,17 +12,23 @@ import numpy as np
 from warploom._errors import Error
 from warploom._jit.checks import Checks, Rehearsal
 from warploom._jit.values import Mixed, Selection, as_array, broadcast_shape, describe, require_same
-from warploom._text.array import Array, Storage, Subscripts, is_float
+from warploom._text.array import Array, Storage, Subscripts, is_inexact
 from warploom._text.index import Atom, Index
 from warploom._text.writer import axes_of
 
-_MOST_TRIPS = 2**48
+MOST_TRIPS = 2**48
 """No run lasts for more iterations."""
 
 
 class Memory(Checks):
     def __init__(self, rehearsal: Rehearsal | None) -> None:
         super().__init__(rehearsal)
+        self.unrollers: dict[Atom, Callable[[], None]] = {}
+        """For the index of each short loop, what starts the translation again with that loop written out."""
+        self.written_out = 0
+        """How many such loops are around the present statement."""
+        self.largest: Callable[[Storage], int | None] = lambda _: None
+        """The largest element of an argument, as the call passes it."""
         self.parameters: set[Storage] = set()
         self.strides: dict[Storage, tuple[int, ...]] = {}
         """Where it is certain how NumPy lays an array out: an element's size, then the strides."""
@@ -53,7 +59,7 @@ class Memory(Checks):
 
     def most_trips(self) -> int:
         """How often the present statement may run."""
-        return min(math.prod(self._trips), _MOST_TRIPS)
+        return min(math.prod(self._trips), MOST_TRIPS)
 
     def read(self, value: Array, at: Subscripts = ()) -> str:
         self._reads += value.sources()
@@ -84,16 +90,18 @@ class Memory(Checks):
     def declare(self, stem: str, type_name: str, shape: Any) -> Array:
         array = super().declare(stem, type_name, shape)
         assert array.storage is not None
+        self.origins.arrays[array.storage.name] = array.storage
         for _, declared in self._loops:
             declared.add(array.storage)
         return array
 
-    def unshare(self, original: Storage, copy: Storage) -> None:
+    def unshare(self, original: Storage, copy: Storage, stem: str = "") -> None:
         """Notes a copy where NumPy may share memory. That is harmless unless either is updated in place afterwards."""
         for storage in (original, copy):
             self._unsure[storage] = (
-                f"'{original.name}' and '{copy.name}' may or may not share memory, after a reshape or a rebinding in a "
-                "loop or a branch, so neither can be updated in place; use .copy(), or assign with [:]"
+                f"'{original.label or original.name}' and '{copy.label or stem or copy.name}' may or may not share "
+                "memory, after a reshape or a rebinding in a loop or a branch, so neither can be updated in place; "
+                "use .copy(), or assign with [:]"
             )
             for updates, declared in self._loops:
                 if storage not in declared and updates.get(storage) != self._updates.get(storage):
@@ -115,14 +123,14 @@ class Memory(Checks):
             return value
         copy = self.copy(value, stem)
         if value.borrowed is not None and copy.storage is not None:
-            self.unshare(value.borrowed, copy.storage)
+            self.unshare(value.borrowed, copy.storage, stem)
         return copy
 
     def index(self, value: Any, what: str = "an index") -> Index:
         if isinstance(value, int | np.integer) and not isinstance(value, bool):
             return Index(int(value))
         array = as_array(value)
-        if array.shape or is_float(array.type) or array.type == "bool":
+        if array.shape or is_inexact(array.type) or array.type == "bool":
             raise Error(f"{what} must be an integer")
         if array.index is not None:
             return array.index
@@ -130,8 +138,16 @@ class Memory(Checks):
         key = (self.block, array.at(()), *array.sources().items())
         if key not in self._indices:
             name = self.copy(array.cast("i64"), "n").at(())
-            self._indices[key] = Index.of(Atom(name, low=Index(0) if array.type == "u8" else None))
+            self._indices[key] = Index.of(Atom(name, low=Index(0) if array.type in ("u8", "u16", "u32") else None))
         return self._indices[key]
+
+    def constant(self, value: Any) -> Any:
+        """An integer as a number, if the call decides it or writing a short loop out would. Otherwise `value`."""
+        if not isinstance(value, Array) or value.index is None:
+            return value
+        for atom in value.index.terms.keys() & self.unrollers.keys():
+            self.unrollers[atom]()
+        return value if value.index.value is None else value.index.value
 
     def update(self, target: Array, value: Any, operator: str = "=") -> None:
         """`target[...] = value`. All of `value` is read first."""

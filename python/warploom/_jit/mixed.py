@@ -13,12 +13,12 @@ from warploom._errors import Error
 from warploom._jit.checks import Span, limits_of, outside, span_of, within
 from warploom._jit.memory import Memory
 from warploom._jit.values import Case, Mixed, Selection, as_array, common_type
-from warploom._libraries import DTYPE_NAMES
-from warploom._text.array import Array, computed, formula, is_float, literal, scalar
+from warploom._libraries import DTYPE_NAMES, numpy_dtype
+from warploom._text.array import Array, computed, formula, is_inexact, literal, scalar
 from warploom._text.writer import Block
 
 PYTHON_INTEGER = Case("i64", True)
-_CASES = [*(Case(name, True) for name in ("bool", "i64", "f64")), *(Case(name, False) for name in DTYPE_NAMES)]
+_CASES = [*(Case(name, True) for name in ("bool", "i64", "f64", "c128")), *(Case(name, False) for name in DTYPE_NAMES)]
 
 
 def code_of(case: Case) -> int:
@@ -176,7 +176,7 @@ def by_case(memory: Memory, apply: Callable[..., Any], operands: Sequence[Any]) 
 
 def _fits(value: Mixed, wider: Case) -> bool:
     python = value.cases.get(PYTHON_INTEGER)
-    return python is None or is_float(wider.type) or within(span_of(python), limits_of(wider.type))
+    return python is None or is_inexact(wider.type) or within(span_of(python), limits_of(wider.type))
 
 
 def stand_in(value: Any, other: Any) -> Any:
@@ -193,7 +193,9 @@ def for_comparison(value: Any) -> Any:
         return value
     if (wider := widest(value.cases)) is not None and _fits(value, wider):
         return value.cases[wider]
-    return _cast_by_tag(value, list(value.cases), "f64" if any(is_float(case.type) for case in value.cases) else "i64")
+    return _cast_by_tag(
+        value, list(value.cases), "f64" if any(is_inexact(case.type) for case in value.cases) else "i64"
+    )
 
 
 def settled(memory: Memory, value: Any, beside: Sequence[Any] = ()) -> Any:
@@ -209,10 +211,12 @@ def settled(memory: Memory, value: Any, beside: Sequence[Any] = ()) -> Any:
         if not _fits(value, wider):
             python = outside(value.cases[PYTHON_INTEGER], wider.type)
             test = formula("({0} and {1})", "bool", (), has_tag(value.tag, code_of(PYTHON_INTEGER)), python)
-            memory.fail_if(test, f"a Python integer does not fit the {wider.type} that it may also be; convert it")
+            memory.fail_if(
+                test, f"a Python integer does not fit the {numpy_dtype(wider.type)} that it may also be; convert it"
+            )
     for case, own in value.cases.items():
         types = [(common_type(own, x), common_type(array, x)) for x in beside]
-        if any(due != given and not is_float(due) for due, given in types):
+        if any(due != given and not is_inexact(due) for due, given in types):
             message = "the type of this array depends on which value a loop or a branch has left; convert the scalar"
             memory.fail_if(has_tag(value.tag, code_of(case)), message)
     return array

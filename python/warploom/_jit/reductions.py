@@ -8,15 +8,15 @@ import numpy as np
 from warploom._errors import Error
 from warploom._jit.indexing import copy_of
 from warploom._jit.memory import Memory
-from warploom._jit.ufuncs import apply_ufunc, where
-from warploom._jit.values import Selection, as_array, axes_named, common_type, require_same, type_named
-from warploom._text.array import Array, integer, is_float, wide
+from warploom._jit.ufuncs import apply_ufunc, kept_real, where
+from warploom._jit.values import Selection, as_array, axes_named, common_type, known_integer, require_same, type_named
+from warploom._text.array import Array, integer, is_complex, is_inexact, wide
 from warploom._text.index import Index, product
 from warploom._text.labels import einsum_labels
 
 
 def _carried(type_name: str) -> str:
-    return "i32" if type_name == "bool" else wide(type_name)
+    return {"bool": "i32", "u32": "i64"}.get(type_name, wide(type_name))
 
 
 def _reduce(memory: Memory, name: str, x: Array, axis: Any, keepdims: Any, type_name: str) -> Array:
@@ -39,20 +39,29 @@ def _whole(memory: Memory, a: Any, axis: Any, keepdims: Any, filler: int) -> Arr
     return where(memory, a.mask, a.values, memory.converted(filler, a.values.type))
 
 
+def total_type(x: Array) -> str:
+    """Of a sum or a product."""
+    return x.type if is_inexact(x.type) else "u64" if x.type.startswith("u") else "i64"
+
+
+def require_order(x: Array, name: str) -> None:
+    if is_complex(x.type):
+        raise Error(f"{name} is not supported on complex numbers")
+
+
 def accumulate(
     name: str, memory: Memory, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
 ) -> Array:
     """`sum` or `prod`."""
     x = _whole(memory, a, axis, keepdims, int(name == "prod"))
-    if dtype is None and x.type == "u8":
-        raise Error(f"the {name} of uint8 is uint64, which is not supported; pass dtype=np.int64")
-    type_name = type_named(dtype, x.type if is_float(x.type) else "i64")
+    type_name = type_named(dtype, total_type(x))
     return _reduce(memory, name, memory.cast(x, type_name), axis, keepdims, type_name)
 
 
 def extreme(name: str, memory: Memory, a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     """`max`, `min`, `argmax` or `argmin`."""
     x = as_array(a)
+    require_order(x, name)
     if name.startswith("arg") and (isinstance(axis, tuple) or not x.shape):
         raise Error(f"{name} takes an array, and one axis or none")
     return _reduce(memory, name, x, axis, keepdims, "i64" if name.startswith("arg") else x.type)
@@ -72,7 +81,7 @@ def all_of(memory: Memory, a: Any, axis: Any = None, *, keepdims: Any = False) -
 
 def _average(memory: Memory, a: Any, axis: Any, dtype: Any, keepdims: Any, ddof: Any) -> Array:
     x = _whole(memory, a, axis, keepdims, 0)
-    type_name = type_named(dtype, x.type if is_float(x.type) else "f64")
+    type_name = type_named(dtype, x.type if is_inexact(x.type) else "f64")
     total = _reduce(memory, "sum", x.cast(wide(type_name)), axis, keepdims, wide(type_name))
     if isinstance(a, Selection):
         count = accumulate("sum", memory, a.mask)
@@ -89,7 +98,10 @@ def mean(memory: Memory, a: Any, axis: Any = None, dtype: Any = None, *, keepdim
 def var(memory: Memory, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
     a = a if isinstance(a, Selection) else memory.reusable(as_array(a))
     centre = mean(memory, a, axis, dtype, keepdims=not isinstance(a, Selection))
-    squares = apply_ufunc(memory, np.square, apply_ufunc(memory, np.subtract, a, centre))
+    deviations = apply_ufunc(memory, np.subtract, a, centre)
+    if is_complex(centre.type):
+        deviations = apply_ufunc(memory, np.absolute, deviations)
+    squares = apply_ufunc(memory, np.square, deviations)
     return _average(memory, squares, axis, dtype, keepdims, ddof)
 
 
@@ -106,7 +118,7 @@ def _contract(memory: Memory, factors: Sequence[Factor], kept: Sequence[Hashable
         for label, extent in zip(labels, x.shape, strict=True):
             if extent.value != 1:
                 require_same(extents.setdefault(label, extent), extent, f"the operands' sizes along '{label}'")
-    operands = [(x.cast(type_name), labels) for x, labels in factors]
+    operands = [(x.cast(kept_real(x, type_name)), labels) for x, labels in factors]
     # An operand that lacks one of the labels is read many times.
     operands = [(x if set(extents) <= set(labels) else memory.reusable(x), labels) for x, labels in operands]
     total = memory.contract(operands, kept, _carried(type_name))
@@ -142,6 +154,25 @@ def dot(memory: Memory, a: Any, b: Any) -> Any:
     return _inner_product(memory, x, left, y, right, [label for label in left + right if label != "k"])
 
 
+def tensordot(memory: Memory, a: Any, b: Any, axes: Any = 2) -> Array:
+    x, y = as_array(a), as_array(b)
+    if not isinstance(axes, tuple):
+        count = known_integer(axes, "axes")
+        axes = tuple(range(-count, 0)), tuple(range(count))
+    first, second = axes_named(axes[0], x.rank), axes_named(axes[1], y.rank)
+    if len(first) != len(second):
+        raise Error("tensordot takes as many axes from each operand")
+    right = [first[second.index(axis)] if axis in second else x.rank + axis for axis in range(y.rank)]
+    for left_axis, right_axis in zip(first, second, strict=True):
+        require_same(x.shape[left_axis], y.shape[right_axis], "the sizes that tensordot sums over")
+    kept = [label for label in (*range(x.rank), *right) if label not in first]
+    total = _contract(memory, [(x, range(x.rank)), (y, right)], kept, common_type(x, y))
+    if total.shape:
+        return total
+    memory.store(result := memory.declare("product", total.type, ()), total)  # NumPy gives an array with no axes.
+    return result
+
+
 def _relabelled(x: Array, labels: Sequence[Hashable], kept: Sequence[Hashable]) -> Array:
     """A transpose or a diagonal, which NumPy gives as a view."""
     extents: dict[Hashable, Index] = {}
@@ -160,7 +191,7 @@ def einsum(memory: Memory, subscripts: Any, /, *operands: Any, optimize: Any = F
     if len(arrays) == 1 and kept and set(kept) == set(inputs[0]):
         return _relabelled(arrays[0], inputs[0], kept)
     # An intermediate result must not overflow where the last one does not.
-    working = wide(type_name) if is_float(type_name) and len(factors) > 2 else type_name
+    working = wide(type_name) if is_inexact(type_name) and len(factors) > 2 else type_name
     while len(factors) > 2:
         later = {*kept, *(label for _, labels in factors[2:] for label in labels)}
         needed = [label for label in dict.fromkeys([*factors[0][1], *factors[1][1]]) if label in later]

@@ -2,35 +2,48 @@
 
 import ast
 import inspect
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from warploom._errors import Error
-from warploom._jit import indexing, library, mixed
-from warploom._jit.cells import Carried, Site
+from warploom._jit import indexing, library, mixed, recipes
+from warploom._jit.cells import Carried, Kind, Restart, Site
 from warploom._jit.checks import span_of
 from warploom._jit.expressions import Expressions, Range, require_in_kind, unsupported
-from warploom._jit.memory import Memory
+from warploom._jit.memory import MOST_TRIPS, Memory
 from warploom._jit.source import Capture, Refusal, definition_of, frozen, refusal, walk
+from warploom._jit.swaps import Swaps
 from warploom._jit.values import Mixed, Selection, as_array, common_type, is_number
 from warploom._jit.variables import Variables
 from warploom._text.array import Array, integer, wide
 from warploom._text.index import Atom, Index
 
 _RETURNED = "return value"
+_WRITTEN_OUT = "written out"
+"""Carried at a loop whose every iteration is translated apart."""
+_MOST_WRITTEN_OUT = 64
 _COMBINING = {ast.Add: "+=", ast.Sub: "+=", ast.Mult: "*="}
 # What Python and NumPy raise on bad operands.
 _FAULTS = (ValueError, TypeError, ArithmeticError, LookupError, AttributeError)
 
 
 def _exits(node: ast.stmt) -> bool:
-    """Whether it may skip the statements after it."""
+    """Whether it may skip the statements after it. A `break` does too, but the language sees to that."""
     if isinstance(node, ast.If):
         return any(map(_exits, node.body + node.orelse))
     return isinstance(node, ast.Return | ast.Continue)
+
+
+def _breaks(statements: Sequence[ast.stmt]) -> bool:
+    """Whether they hold a `break` for the loop around them."""
+    return any(
+        isinstance(node, ast.Break) or (isinstance(node, ast.If) and _breaks(node.body + node.orelse))
+        for node in statements
+    )
 
 
 class Call(Expressions):
@@ -54,6 +67,9 @@ class Call(Expressions):
         self._site = site
         self._active: tuple[FunctionType, ...] = (*(caller._active if caller else ()), function)
         self._loops = 0
+        self._conditions: int = caller._conditions if caller else 0
+        """How many loops and branches that the kernel decides are around the present statement."""
+        self._is_recipe = function.__module__ == recipes.__name__
         for name, value in arguments.items():
             self.variables.bind_argument(name, value)
 
@@ -77,18 +93,22 @@ class Call(Expressions):
         self.memory.comment, self.memory.place = comment, place
         return result
 
-    def _block(self, statements: Sequence[ast.stmt]) -> None:
+    def _block(self, statements: Sequence[ast.stmt], swaps: Swaps | None = None) -> None:
         for position, node in enumerate(statements):
-            file = os.path.basename(self.function.__code__.co_filename)
-            self.memory.comment = f"{file!a}"[1:-1] + f":{node.lineno}"
-            self.memory.place = self.function.__code__, node.lineno
+            # What goes wrong in a recipe is reported at the user's call.
+            if not self._is_recipe:
+                self.memory.move_to(self.function.__code__, node.lineno)
+            place = self.memory.place
+            assert place is not None
             try:
                 # What follows an early exit goes inside the branches that do not take it.
                 self._statement(node, statements[position + 1 :] if _exits(node) else [])
+                if swaps is not None and node in swaps.statements:
+                    swaps.note()
             except Refusal:
                 raise
             except _FAULTS as error:
-                raise refusal(self.function.__code__, node.lineno, str(error)) from None
+                raise refusal(*place, str(error)) from None
             if _exits(node):
                 return
 
@@ -114,9 +134,17 @@ class Call(Expressions):
                 self._branch(node, rest)
             case ast.For(orelse=[]):
                 self._loop(node)
+            case ast.While(orelse=[]):
+                self._while(node)
+            case ast.Break():
+                self.memory.line("break")
+            case ast.Raise(ast.Call(_, [ast.Constant(str(message))]) | (ast.Name(message))):
+                if not self._conditions:
+                    raise Error(message)
+                self.memory.fail_if(as_array(True), message)
             case ast.Return(value) if not self._loops:
                 self.variables.set(_RETURNED, self.exact_value(value))
-            case ast.Return() | ast.For():
+            case ast.Return() | ast.For() | ast.While():
                 raise Error("a loop cannot have a 'return' or an 'else'")
             case ast.Assert(test):
                 if (holds := self.condition(test)) is not True:
@@ -129,10 +157,11 @@ class Call(Expressions):
             case ast.Name(name):
                 self.variables.set(name, value)
             case ast.Tuple(targets) | ast.List(targets):
-                items = self.memory.hold(self.unpacked(self.memory.hold(value)))
+                items = self.unpacked(value if isinstance(value, tuple) else self.memory.hold(value))
                 if len(items) != len(targets):
                     raise Error(f"{len(items)} values cannot be unpacked into {len(targets)} names")
-                for part, item in zip(targets, items, strict=True):
+                stems = [part.id if isinstance(part, ast.Name) else "t" for part in targets]
+                for part, item in zip(targets, list(map(self.memory.hold, items, stems)), strict=True):
                     self._assign(part, item)
             case ast.Subscript(owner, key):
                 array = as_array(self.value(owner))
@@ -224,27 +253,43 @@ class Call(Expressions):
             self._block([*(node.body if truth else node.orelse), *rest])
             return
         outer = self._site
+        self._conditions += 1
         for taken in self.variables.branches((*outer, node), self._rebound([node, *rest]), truth):
             self._site = (*outer, taken)  # `rest` is translated once in each branch
             self._block([*(node.body if taken else node.orelse), *rest])
         self._site = outer
+        self._conditions -= 1
 
     def _loop(self, node: ast.For) -> None:
-        items, outer = self.memory.hold(self.exact_value(node.iter)), self._site
-        self._loops += 1
-        if isinstance(items, tuple):
-            for position, item in enumerate(items):
-                self._site = (*outer, position)
-                self._assign(node.target, item)
-                self._block(node.body)
-        else:
+        items = self.memory.hold(self.exact_value(node.iter))
+        if not isinstance(items, tuple):
             self._counted_loop(node, items)
+        elif _breaks(node.body):
+            raise Error("a loop over a tuple cannot have a 'break'")
+        else:
+            self._written_out(node, items)
+
+    def _written_out(self, node: ast.For, items: Sequence[Any]) -> None:
+        outer = self._site
+        self._loops += 1
+        for position, item in enumerate(items):
+            self._site = (*outer, position)
+            self._assign(node.target, item)
+            self._block(node.body)
         self._loops -= 1
         self._site = outer
 
     def _counted_loop(self, node: ast.For, items: Any) -> None:
         bounds = items.bounds if isinstance(items, Range) else (library.FUNCTIONS[len](self.memory, items),)
         start, stop, step = library.range_bounds(self.memory, bounds)
+        is_known = start.value is not None and stop.value is not None and step.value is not None
+        values = range(start.value or 0, stop.value or 0, step.value or 1) if is_known else None
+        site = (*self._site, node)
+        if values is not None and (site, _WRITTEN_OUT) in self._carried:
+            self.memory.written_out += 1
+            self._written_out(node, values)
+            self.memory.written_out -= 1
+            return
         name = self.memory.fresh(
             node.target.id if isinstance(items, Range) and isinstance(node.target, ast.Name) else "n"
         )
@@ -253,9 +298,74 @@ class Call(Expressions):
             return
         ends = [end for bound in (0, *bounds[:2]) for end in span_of(bound)]
         span = min(ends), max(ends) - step.at_least(1)
-        index = replace(integer(Index.of(Atom(name, low=low, high=high))), span=span)
-        trips = int((high - low).at_least(0)), span[1] - span[0] + 1
-        header = f"for {name} in {start.operand}..{stop.operand}" + ("" if str(step) == "1" else f" step {step}")
-        with self.variables.loop((*self._site, node), self._rebound([node]), header, trips):
+        counter = Atom(name, low=low, high=high)
+        if (
+            values is not None
+            and len(values) <= _MOST_WRITTEN_OUT
+            and isinstance(items, Range)
+            and not _breaks(node.body)
+        ):
+            self.memory.unrollers[counter] = partial(self._restart_written_out, site)
+        swaps = Swaps(node.body, self.memory, self.variables, self._rebound)
+
+        def begin(phase: int) -> str:
+            place = Index.of(counter) + step * phase
+            if phase:
+                self.memory.line(f"let {(later := self.memory.fresh(name))} = {place}")
+                place = Index.of(Atom(later, low=low, high=high))
+            index = replace(integer(place), span=span)
             self._assign(node.target, index if isinstance(items, Range) else self.item(items, index))
-            self._block(node.body)
+            return f"{Index.of(counter) + step * (phase + 1)} {'<' if step.at_least(1) else '>'} {stop}"
+
+        stride = step * swaps.period
+        header = f"for {name} in {start.operand}..{stop.operand}" + ("" if str(stride) == "1" else f" step {stride}")
+        self._repeat(node, header, (int((high - low).at_least(0)), span[1] - span[0] + 1), swaps, begin)
+        swaps.finish(None if values is None or _breaks(node.body) else len(values))
+
+    def _restart_written_out(self, site: Site) -> None:
+        self._carried[site, _WRITTEN_OUT] = Kind()
+        raise Restart
+
+    def _while(self, node: ast.While) -> None:
+        if (truth := self.condition(node.test)) is False:
+            return
+        flag = self.memory.declare("goes_on", "bool", ())
+        self.memory.store(flag, as_array(truth))
+        swaps = Swaps(node.body, self.memory, self.variables, self._rebound)
+
+        def test_again() -> None:
+            if not self._is_recipe:
+                self.memory.move_to(self.function.__code__, node.lineno)
+            if (again := self.condition(node.test)) is True and not _breaks(node.body):
+                raise Error("nothing ends this loop")
+            self.memory.store(flag, as_array(again))
+
+        self._repeat(node, f"while {flag.at(())}", (0, MOST_TRIPS), swaps, lambda _: flag.at(()), test_again)
+        swaps.finish(None)
+
+    def _repeat(
+        self,
+        node: ast.For | ast.While,
+        header: str,
+        trips: tuple[int, int],
+        swaps: Swaps,
+        begin: Callable[[int], str],
+        end: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Writes the body once for each phase of the swaps. `begin` gives the condition for the next phase to run."""
+        outer = self._site
+        rebound = [name for name in self._rebound([node]) if name not in swaps.names]
+        ends_anywhere = swaps.period > 1 or _breaks(node.body)
+        self._loops += 1
+        self._conditions += 1
+        with self.variables.loop((*outer, node), rebound, header, trips, ends_anywhere), ExitStack() as phases:
+            for phase in range(swaps.period):
+                self._site = (*outer, (node, phase))
+                goes_on = begin(phase)
+                self._block(node.body, swaps)
+                end()
+                if phase + 1 < swaps.period:
+                    phases.enter_context(self.memory.nested(f"if {goes_on}"))
+        self._conditions -= 1
+        self._loops -= 1
+        self._site = outer

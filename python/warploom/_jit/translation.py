@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from warploom._errors import Error
 from warploom._jit.cells import Carried, Restart
-from warploom._jit.checks import Faults, Rehearsal
+from warploom._jit.checks import Origins, Rehearsal
 from warploom._jit.indexing import is_whole
 from warploom._jit.memory import Memory
 from warploom._jit.mixed import code_of
@@ -59,9 +60,11 @@ class Translation:
     """Those that are only read, and before any is written."""
     returned: Rebuild
     captures: tuple[Capture, ...]
-    faults: Faults
+    origins: Origins
     rehearsal: Rehearsal | None
     """The text lacks some checks, and serves only the calls that pass this."""
+    largest: dict[int, int]
+    """The text relies on these arguments having these largest elements."""
 
 
 class _Signature:
@@ -73,6 +76,7 @@ class _Signature:
         self._sizes: dict[int, Index] = {}
         self.parameters: dict[int, Storage | str] = {}
         self.results: list[Storage] = []
+        self.largest: dict[int, int] = {}
         self._has_views = all(x.layout is not None for x in arguments.values() if isinstance(x, ArrayArgument))
         names = [memory.fresh(name) for name in arguments]
         for argument in arguments.values():
@@ -80,11 +84,11 @@ class _Signature:
                 if extent > _LARGEST_FIXED_SIZE and extent not in self._sizes:
                     self._sizes[extent] = size(memory.fresh(_SIZE_NAMES[len(self._sizes) % len(_SIZE_NAMES)]), extent)
         self.values = {
-            name: self._value(position, names[position], argument)
+            name: self._value(position, names[position], name, argument)
             for position, (name, argument) in enumerate(arguments.items())
         }
 
-    def _value(self, position: int, name: str, argument: Argument) -> Any:
+    def _value(self, position: int, name: str, label: str, argument: Argument) -> Any:
         if isinstance(argument, ConstantArgument):
             return argument.value
         if isinstance(argument, ArrayArgument):
@@ -92,6 +96,8 @@ class _Signature:
             storage = self.parameters.setdefault(argument.same_as, Storage(name, argument.type, shape))
             assert isinstance(storage, Storage)
             self._memory.parameters.add(storage)
+            storage.label = storage.label or label
+            self._memory.origins.arrays[storage.name] = storage
             if argument.layout is not None:
                 self._memory.strides[storage] = argument.layout
             return storage.whole()
@@ -103,6 +109,10 @@ class _Signature:
             step = None if rehearsal is None else rehearsal.add(None, position)
             return replace(scalar(name, argument.type, argument.weak), step=step)
         return integer(Index.of(Atom(name, fixed=True, value=argument.integer)), argument.weak)
+
+    def measure(self, values: Sequence[Any], storage: Storage) -> int | None:
+        position = next((n for n, parameter in self.parameters.items() if parameter is storage), None)
+        return None if position is None else self.largest.setdefault(position, largest_in(values[position]))
 
     def declarations(self) -> list[str]:
         return [
@@ -172,12 +182,19 @@ def _storages_in(value: Any) -> list[Storage]:
     return [value.storage] if isinstance(value, Array) and value.storage is not None else []
 
 
-def translate(function: FunctionType, arguments: dict[str, Argument], rehearses: bool) -> Translation:
+def largest_in(array: Any) -> int:
+    return int(array.max()) if all(array.shape) else -1
+
+
+def translate(
+    function: FunctionType, arguments: dict[str, Argument], values: Sequence[Any], rehearses: bool
+) -> Translation:
     carried: Carried = {}
     while True:
         memory = Memory(Rehearsal() if rehearses else None)
         captures: list[Capture] = []
         signature = _Signature(memory, arguments)
+        memory.largest = partial(signature.measure, values)
         try:
             value = Call(memory, function, signature.values, captures, carried).run()
         except Restart:
@@ -197,6 +214,7 @@ def translate(function: FunctionType, arguments: dict[str, Argument], rehearses:
             ),
             returned,
             tuple({(id(c.owner), c.name, c.is_attribute): c for c in captures}.values()),
-            memory.faults,
+            memory.origins,
             memory.rehearsal if memory.relies_on_rehearsal else None,
+            signature.largest,
         )

@@ -14,7 +14,7 @@ from warploom._text.array import Array, Shape, integer, literal
 from warploom._text.index import Index
 from warploom._text.writer import axes_of
 
-PYTHON_TYPES: dict[str, type] = {"bool": bool, "i64": int, "f64": float}
+PYTHON_TYPES: dict[str, type] = {"bool": bool, "i64": int, "f64": float, "c128": complex}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Mixed:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.generic)
+    return isinstance(value, int | float | complex | np.generic)
 
 
 def as_array(value: Any) -> Array:
@@ -54,6 +54,8 @@ def as_array(value: Any) -> Array:
         return literal(value.item(), type_of(value.dtype))
     if isinstance(value, bool | float):
         return replace(literal(value, "bool" if isinstance(value, bool) else "f64"), weak=True)
+    if isinstance(value, complex):
+        return replace(literal(value, "c128"), weak=True)
     if isinstance(value, int):
         if not -(2**63) <= value < 2**63:
             raise Error(f"the integer {value} does not fit 64 bits")

@@ -70,10 +70,20 @@ class Variables:
         return value.cell.read(value.now, not value.is_open)
 
     def set(self, name: str, value: Any) -> None:
-        if (held := self._open(name)) is not None:
-            self._names[name] = self._stored(held, value)
+        if (carried := self._open(name)) is not None:
+            self._names[name] = self._stored(carried, value)
         else:
-            self._names[name] = self._memory.hold(value, name)
+            self._names[name] = held = self._memory.hold(value, name)
+            if isinstance(held, Array) and held.storage is not None and name.isidentifier():
+                held.storage.label = held.storage.label or name
+
+    def forget(self, name: str) -> None:
+        self._names.pop(name, None)
+
+    def views(self, names: Iterable[str]) -> dict[str, Array]:
+        """Those of the names that stand for one array's memory, whatever has run."""
+        values = {name: self._names.get(name) for name in names}
+        return {name: x for name, x in values.items() if isinstance(x, Array) and x.storage and not x.borrowed}
 
     def bind_argument(self, name: str, value: Any) -> None:
         is_view = isinstance(value, Array) and value.storage is not None
@@ -105,7 +115,7 @@ class Variables:
 
     def _stored(self, held: InCell, value: Any) -> InCell:
         cell = held.cell
-        if not isinstance(value, Array | Mixed | int | float) and not hasattr(value, "itemsize"):
+        if not isinstance(value, Array | Mixed | int | float | complex) and not hasattr(value, "itemsize"):
             raise Error(
                 f"only a number or an array can be carried across a loop or a branch, and '{cell.name}' is neither"
             )
@@ -137,8 +147,10 @@ class Variables:
         return replace(filled, now=filled.now | unset)
 
     @contextmanager
-    def loop(self, site: Site, rebound: list[str], header: str, trips: tuple[int, int]) -> Iterator[None]:
-        """`trips` is the fewest and the most."""
+    def loop(
+        self, site: Site, rebound: list[str], header: str, trips: tuple[int, int], ends_anywhere: bool
+    ) -> Iterator[None]:
+        """`trips` is the fewest and the most. With `ends_anywhere`, the last iteration may stop short."""
         cells = self._cells(site, rebound)
         self._names.update({name: self._filled(cell) if cell else Dead(site) for name, cell in cells.items()})
         before = {name: held for name in rebound if (held := self._open(name))}
@@ -146,7 +158,8 @@ class Variables:
         with self._memory.loop(header, trips[1]):
             yield
         for name, held in before.items():
-            now = self._names[name].now | (held.now if trips[0] < 1 else frozenset())
+            now = self._names[name].now | (held.now if trips[0] < 1 or ends_anywhere else frozenset())
+            now |= held.cell.kind.tags if ends_anywhere else frozenset()
             self._names[name] = InCell(held.cell, now, name not in cells)
         self._names.update({name: Dead(site) for name, cell in cells.items() if cell is None})
 

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from warploom._text.index import Index
 
 Shape = tuple[Index, ...]
 Subscripts = Sequence[Index]
 
-_WIDE = {"f8e4m3": "f32", "f8e5m2": "f32", "f16": "f32", "bf16": "f32", "i8": "i32", "u8": "i32"}
+_WIDE = {
+    "f8e4m3": "f32",
+    "f8e5m2": "f32",
+    "f16": "f32",
+    "bf16": "f32",
+    **dict.fromkeys(("i8", "u8", "i16", "u16"), "i32"),
+}
 
 
 def wide(type_name: str) -> str:
@@ -19,6 +26,14 @@ def wide(type_name: str) -> str:
 
 def is_float(type_name: str) -> bool:
     return "f" in type_name
+
+
+def is_complex(type_name: str) -> bool:
+    return type_name.startswith("c")
+
+
+def is_inexact(type_name: str) -> bool:
+    return is_float(type_name) or is_complex(type_name)
 
 
 @dataclass(eq=False)
@@ -30,6 +45,8 @@ class Storage:
     shape: Shape
     version: int = 0
     """How many statements have written it."""
+    label: str = ""
+    """What the user calls it, for messages."""
 
     def declaration(self) -> str:
         return f"{self.name}: {self.type}[{', '.join(map(str, self.shape))}]"
@@ -91,6 +108,9 @@ class Array:
         return self.viewed(shape, lambda at: _trailing(self.shape, at))
 
     def cast(self, type_name: str) -> Array:
+        if is_complex(self.type) and not is_complex(type_name):
+            template = "({0} != 0)" if type_name == "bool" else f"{type_name}(real({{0}}))"
+            return formula(template, type_name, self.shape, self)
         return self if type_name == self.type else formula(f"{type_name}({{0}})", type_name, self.shape, self)
 
 
@@ -122,11 +142,13 @@ def integer(index: Index, weak: bool = True) -> Array:
     return Array((), "i64", lambda _: text, weak=weak, index=index)
 
 
-def literal(value: float, type_name: str) -> Array:
+def literal(value: Any, type_name: str) -> Array:
+    if is_complex(type_name):
+        return scalar(f"{type_name}(complex({float(value.real)!r}, {float(value.imag)!r}))", type_name)
     if type_name == "bool":
         return scalar("true" if value else "false", "bool")
     if is_float(type_name):
         return scalar(f"{type_name}({float(value)!r})", type_name)
     # The lowest integer has no positive twin to negate.
-    digits = f"{int(value) + 1} - 1" if value == -(2**63) else str(int(value))
+    digits = f"{int(value) + 1} - 1" if value == -(2**63) else hex(value) if value >= 2**63 else str(int(value))
     return scalar(f"{type_name}({digits})", type_name)

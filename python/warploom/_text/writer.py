@@ -13,7 +13,7 @@ from warploom._text.array import Array, Storage, Subscripts, computed, scalar
 from warploom._text.index import Index, counter
 
 _KEYWORDS = "kernel let var for in step if else and or not inf nan true false inout tf32 min max"
-MOST_AXES = 16
+MOST_AXES = 64
 
 
 @dataclass(eq=False)
@@ -68,6 +68,15 @@ class Writer:
         with self.inside(body):
             yield
 
+    @contextmanager
+    def each_element(self, shape: Sequence[Index]) -> Iterator[None]:
+        """Inside the loops of `axes_of(shape)`."""
+        with ExitStack() as loops:
+            for index, extent in zip(axes_of(shape), shape, strict=True):
+                if index.terms:
+                    loops.enter_context(self.nested(f"for {index} in 0..{extent.operand}"))
+            yield
+
     def branch(self, condition: Array) -> tuple[Block, Block]:
         then, otherwise = Block(), Block()
         self.block.lines += [f"if {self.read(condition)} {{", then, "} else {", otherwise, "}"]
@@ -76,7 +85,10 @@ class Writer:
     def read(self, value: Array, at: Subscripts = ()) -> str:
         for storage, version in value.reads.items():
             if storage.version != version:
-                raise Error(f"'{storage.name}' changes while this statement is using it; split the statement in two")
+                raise Error(
+                    f"'{storage.label or storage.name}' changes while this statement is using it; "
+                    "split the statement in two"
+                )
         return value.at(at)
 
     def declare(self, stem: str, type_name: str, shape: Sequence[Index]) -> Array:
@@ -94,10 +106,7 @@ class Writer:
         """Element by element, so `value` must not read other elements of `target`."""
         at = axes_of(target.shape)
         text = f"{self.read(target, at)} {operator} {self.read(value.broadcast(target.shape), at)}"
-        with ExitStack() as loops:
-            for index, extent in zip(at, target.shape, strict=True):
-                if index.terms:
-                    loops.enter_context(self.nested(f"for {index} in 0..{extent.operand}"))
+        with self.each_element(target.shape):
             self.line(text)
         assert target.storage is not None
         target.storage.version += 1

@@ -14,7 +14,8 @@ from warploom.torch_backend.rules import RULES
 
 aten = torch.ops.aten
 
-_DTYPES = {getattr(torch, name) for name in DTYPE_NAMES.values()}
+_LEFT_TO_PYTORCH = ("u16", "i16", "u32", "u64", "c64", "c128")
+DTYPES = {getattr(torch, name) for type_name, name in DTYPE_NAMES.items() if type_name not in _LEFT_TO_PYTORCH}
 _PYTORCHS = """
 addcdiv addcmul addr affine_grid_generator alias_copy aminmax binary_cross_entropy binary_cross_entropy_backward
 binary_cross_entropy_with_logits celu channel_shuffle col2im count_nonzero cudnn_batch_norm cudnn_batch_norm_backward
@@ -196,10 +197,10 @@ def _where_it_helps(decomposition: Callable[..., Any]) -> Callable[..., Any]:
 
     def guarded(*args: Any, **named: Any) -> Any:
         for x in tree_leaves((args, named)):
-            if isinstance(x, torch.dtype) and x not in _DTYPES:
+            if isinstance(x, torch.dtype) and x not in DTYPES:
                 return NotImplemented
             if isinstance(x, complex) or (
-                isinstance(x, torch.Tensor) and (x.dtype not in _DTYPES or x.layout != torch.strided)
+                isinstance(x, torch.Tensor) and (x.dtype not in DTYPES or x.layout != torch.strided)
             ):
                 return NotImplemented
         return decomposition(*args, **named)

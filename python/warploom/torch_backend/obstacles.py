@@ -9,6 +9,7 @@ from torch.fx import Graph, Node
 
 from warploom._errors import Error
 from warploom._kernel import kernel
+from warploom.torch_backend.decompositions import DTYPES
 from warploom.torch_backend.flow import operands_of
 from warploom.torch_backend.launch import layout_of
 from warploom.torch_backend.nodes import (
@@ -69,6 +70,8 @@ class _Checker:
         require(results, "it gives no tensor")
         operands = [x for operand in operands_of(node) for x in tensors_of(operand)]
         require(all(x.layout == torch.strided for x in results + operands), "a tensor is not strided")
+        for x in results + operands:
+            require(x.dtype in DTYPES, f"arrays of {str(x.dtype).removeprefix('torch.')} are not supported")
         is_known = "guessed" not in node.meta and all(map(has_known_sizes, results + operands))
         require(is_known, "a size depends on data")
         varying = [extent for x in results + operands for extent in x.shape if not isinstance(expression(extent), int)]

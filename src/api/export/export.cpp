@@ -26,7 +26,11 @@ std::string_view c_type(Type type) {
     case Type::tf32: return "float";
     case Type::i64: return "int64_t";
     case Type::i32: return "int32_t";
+    case Type::i16: return "int16_t";
     case Type::i8: return "int8_t";
+    case Type::u64: return "uint64_t";
+    case Type::u32: return "uint32_t";
+    case Type::u16: return "uint16_t";
     case Type::u8:
     case Type::boolean: return "uint8_t";
     default: return {};

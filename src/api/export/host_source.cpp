@@ -29,10 +29,12 @@ const std::map<Op, std::string_view> functions = {{Op::floor_div, "floor_div"},
 std::string narrowed(Type type, const std::string& value) {
   if (type == Type::i64) return value;
   if (type == Type::boolean) return fmt::format("({} != 0)", value);
-  return fmt::format("int64_t({}({}))", type == Type::i32 ? "int32_t" : type == Type::i8 ? "int8_t" : "uint8_t", value);
+  return fmt::format("int64_t({}int{}_t({}))", is_unsigned(type) ? "u" : "", 8 * bytes_of(type), value);
 }
 
 std::string operand(const Expr& expr, const HostNames& names) {
+  if (expr->op == Op::call && expr->name == "endless")
+    throw Error("a 'while' or 'break' around parallel work cannot be exported; keep that loop in the caller");
   if (is_float(expr->type) || expr->op == Op::load || expr->op == Op::call) {
     throw Error(fmt::format("the host cannot compute {}", print(expr)));
   }
@@ -67,7 +69,11 @@ std::string operand(const Expr& expr, const HostNames& names) {
 
 std::string_view map_type(const TensorMap& map) {
   switch (map.rounds_to_tf32 ? Type::tf32 : map.base->type) {
+    case Type::u16:
+    case Type::i16: return "UINT16";
+    case Type::u32:
     case Type::i32: return "INT32";
+    case Type::u64:
     case Type::i64: return "INT64";
     case Type::f16: return "FLOAT16";
     case Type::bf16: return "BFLOAT16";

@@ -8,7 +8,7 @@
 namespace warploom::frontend {
 
 /// A set of labels; see `Label`.
-using Labels = std::bitset<160>;
+using Labels = std::bitset<192>;
 using LabelExtents = std::array<double, Labels().size()>;
 
 /// Pairs to contract, in turn, until one operand is left. Each result is numbered after the operands and the results

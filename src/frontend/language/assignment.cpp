@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
+#include "frontend/language/complex.h"
 #include "frontend/language/expressions.h"
 #include "frontend/language/nests.h"
 #include "frontend/language/open_nest.h"
@@ -15,25 +17,22 @@ namespace {
 using ast::Term;
 using Kind = Term::Kind;
 
+[[noreturn]] void refuse(const Term& target, const char* problem, const char* hint) {
+  throw Error(target.span, fmt::format(fmt::runtime(problem), target.text),
+              fmt::format(fmt::runtime(hint), target.text));
+}
+
 const Symbol& target_symbol(const Term& target, const Context& context) {
   const Symbol* symbol =
       target.kind == Kind::element ? &context.array_of(target) : context.scope.find_scalar(target.text);
-  const auto refuse = [&](const char* problem, const char* hint) {
-    return Error(target.span, fmt::format(fmt::runtime(problem), target.text),
-                 fmt::format(fmt::runtime(hint), target.text));
-  };
   if (symbol == nullptr && context.scope.find_array(target.text) != nullptr) {
-    throw refuse("'{}' is an array, and needs subscripts", "name its indices, as in '{}[i] = ...'");
+    refuse(target, "'{}' is an array, and needs subscripts", "name its indices, as in '{}[i] = ...'");
   }
-  if (symbol == nullptr) throw refuse("unknown name '{}'", "define it with 'let {0} = ...' or 'var {0}: f32'");
-  switch (symbol->role) {
-    case Symbol::Role::input: throw refuse("'{}' is read-only", "declare it as 'inout {}', or write to a result");
-    case Symbol::Role::let:
-      throw refuse("'{}' is defined by 'let', so it cannot change", "declare it with 'var {}: ...'");
-    case Symbol::Role::size: throw refuse("'{}' is a size, so it cannot change", "use a 'var' of another name");
-    case Symbol::Role::index: throw refuse("'{}' is an index, so it cannot change", "use a 'var' of another name");
-    case Symbol::Role::writable: break;
+  if (symbol == nullptr && context.definitions->constants.contains(target.text)) {
+    refuse(target, "'{}' is a constant, so it cannot change", "use a 'var' of another name");
   }
+  if (symbol == nullptr) refuse(target, "unknown name '{}'", "define it with 'let {0} = ...' or 'var {0}: f32'");
+  require_writable(*symbol, target);
   return *symbol;
 }
 
@@ -42,6 +41,13 @@ void collect_names(const Term& term, std::vector<const Term*>& names) {
   if (term.kind == Kind::name) names.push_back(&term);
   if (term.kind == Kind::reduction || term.kind == Kind::range) return;
   for (const Term& arg : term.args) collect_names(arg, names);
+}
+
+/// Whether `name` is an argument of one of the file's functions, where an array's name stands for the array.
+bool passes_whole(const Term& term, const Term& name, const Context& context) {
+  const bool is_own_call = term.kind == Kind::call && context.definitions->functions.contains(term.text);
+  return std::ranges::any_of(
+      term.args, [&](const Term& arg) { return &arg == &name ? is_own_call : passes_whole(arg, name, context); });
 }
 
 /// Binds the indices on the left that nothing else binds, from left to right.
@@ -56,7 +62,9 @@ void bind_free_indices(const ast::Assignment& assignment, OpenNest& loops, Conte
     names.clear();
     collect_names(subscript, names);
     for (const Term* name : names) {
-      if (context.scope.find_scalar(name->text) != nullptr) continue;
+      if (context.scope.find_scalar(name->text) != nullptr || context.definitions->constants.contains(name->text))
+        continue;
+      if (whole_array(*name, context) != nullptr && passes_whole(subscript, *name, context)) continue;
       const auto is_alone = [&](const Term& other) { return other.kind == Kind::name && other.text == name->text; };
       Term outline = {.kind = Kind::element, .text = target.text, .span = target.span};
       for (const Term& other : target.args) outline.args.push_back(is_alone(other) ? other : Term{});
@@ -70,24 +78,53 @@ void bind_free_indices(const ast::Assignment& assignment, OpenNest& loops, Conte
 }
 
 /// The right side in the type that the store takes it in.
-Expr stored_value(Type target, const std::optional<Op>& combine, const Value& value, const Numbers& numbers) {
-  if (!combine) return convert(target, value);
-  const Type type = carried(target);
+Value stored_value(Element element, const std::optional<Op>& combine, const Value& value, const SourceSpan& span,
+                   const Numbers& numbers) {
+  if (element.complex && (combine == Op::min || combine == Op::max)) {
+    throw Error(span, "complex numbers have no order", "use 'real(z)', 'imag(z)' or 'abs(z)'");
+  }
+  if (element.complex && combine && !value.imaginary) return {convert(element.type, value)};
+  if (!combine || element.complex || value.imaginary) return convert(element, value, span);
+  const Type type = carried(element.type);
   const Expr operand = numbers.beside(value, type);
-  const bool wraps_alike =
-      !is_float(operand->type) && (combine == Op::add || combine == Op::mul) && target != Type::boolean;
-  return is_float(type) || operand->type <= type || wraps_alike ? cast(type, operand)
-                                                                : cast(wide(operand->type), operand);
+  const bool orders = combine == Op::min || combine == Op::max;
+  if (orders && !is_float(type) && !is_float(operand->type) &&
+      (element.type == Type::u64 || operand->type == Type::u64)) {
+    return {cast(Type::u64, operand)};
+  }
+  const bool wraps_alike = !is_float(operand->type) && !orders && element.type != Type::boolean;
+  return {is_float(type) || operand->type <= type || wraps_alike ? cast(type, operand)
+                                                                 : cast(wide(operand->type), operand)};
 }
 
-Store make_store(const Expr& target, const std::optional<Op>& combine, const Expr& value) {
-  if (!combine || value->type == carried(target->type)) return {target, value, combine};
-  // As `n += 0.5` on an integer: the operator works in the wider type.
-  return {target, convert(target->type, {binary(*combine, target, value)})};
+Block make_stores(const Value& target, const std::optional<Op>& combine, Value value, const SourceSpan& span,
+                  Context& context) {
+  if (!target.imaginary) {
+    if (!combine || value.expr->type == carried(target.expr->type)) return stores_of(target, value, span, combine);
+    // As `n += 0.5` on an integer: the operator works in the wider type.
+    return stores_of(target, {convert(target.expr->type, {context.numbers.apply(*combine, target, value, span)})},
+                     span);
+  }
+  if (combine == Op::add && !value.imaginary) return stores_of(real_part(target), value, span, combine);
+  Block result;
+  if (combine == Op::mul) value = complex_operation(Op::mul, target, value, span, context, result);
+  // The second part must not read what the first has written.
+  Value place = target;
+  const std::string& array = target.expr->name;
+  if (mentions(value.imaginary, array)) value = context.named("next", value, span, result);
+  if (std::ranges::any_of(place.expr->args, [&](const Expr& subscript) { return mentions(subscript, array); })) {
+    std::vector<Expr> subscripts = place.imaginary->args;
+    for (Expr& subscript : std::span(subscripts).first(subscripts.size() - 1))
+      subscript = context.named("at", {subscript}, span, result).expr;
+    place.imaginary = with_args(place.imaginary, std::move(subscripts));
+  }
+  append(result, stores_of(place, value, span, combine == Op::add ? combine : std::nullopt));
+  return result;
 }
 
 /// Whether one element of the statement may read what another writes.
-bool reads_other_elements(const Block& body, const Expr& target, const Expr& value, const std::vector<For>& loops) {
+bool reads_other_elements(const Block& body, const Value& place, const Value& value, const std::vector<For>& loops) {
+  const Expr& target = place.expr;
   const auto varies = [&](const Expr& subscript) {
     return std::ranges::any_of(loops, [&](const For& loop) { return mentions(subscript, loop.index->name); }) ||
            contains(subscript, [](const Expr& node) { return node->op == Op::load; });
@@ -96,87 +133,93 @@ bool reads_other_elements(const Block& body, const Expr& target, const Expr& val
       loops, [&](const For& loop) { return std::ranges::find(target->args, loop.index) != target->args.end(); });
   bool found = false;
   const auto examine = [&](const Expr& read) {
-    if (read->op != Op::load || read->name != target->name || (read == target && written_once)) return;
-    for (std::size_t axis = 0; axis < read->args.size(); ++axis) {
+    if (read->op != Op::load || read->name != target->name ||
+        ((read == target || read == place.imaginary) && written_once))
+      return;
+    for (std::size_t axis = 0; axis < read->args.size() - (place.imaginary ? 1 : 0); ++axis) {
       const Expr& written = target->args[axis];
       if (!varies(written) && constant_difference(read->args[axis], written).value_or(0) != 0) return;
     }
     found = true;
   };
   visit_expressions(body, examine);
-  visit(value, examine);
+  visit(value.expr, examine);
+  if (value.imaginary) visit(value.imaginary, examine);
   return found;
 }
 
 /// An assignment whose parts are elaborated, and whose indices are still bound.
 struct IndexStatement {
+  Context& context;
   OpenNest& nest;
-  Expr target;
+  Value target;
   std::optional<Op> combine;
   Block for_target;  ///< What the subscripts need.
   Block for_value;
-  Expr value;
+  Value value;
   SourceSpan span;
 
   Block directly() const {
     Block body = for_value;
     append(body, for_target);
-    body.push_back({make_store(target, combine, value), span});
+    append(body, make_stores(target, combine, value, span, context));
     return nest.around(std::move(body), span);
   }
 
   /// Whether the array also decides where the statement writes.
   bool steers_itself() const {
-    const auto reads = [&](const Expr& expr) { return mentions(expr, target->name); };
+    const std::string& array = target.expr->name;
     const Effects effects = effects_of(nest.around(for_target, span));
-    return effects.reads.contains(target->name) || std::ranges::any_of(target->args, reads);
+    return effects.reads.contains(array) ||
+           std::ranges::any_of(target.expr->args, [&](const Expr& expr) { return mentions(expr, array); });
   }
 
   /// Computes every value into a temporary, then stores them. Empty if the temporary's shape is not evident.
-  Block through_new_values(Context& context) const {
-    Buffer values = {.type = value->type, .space = Space::registers};
+  Block through_new_values() const {
+    std::vector<Expr> shape;
     std::vector<Expr> subscripts;
     for (const For& loop : nest.loops()) {
       const auto hull = context.intervals.hull(loop);
       if (!hull || nest.has_preambles()) return {};
-      values.shape.push_back(context.intervals.length(*hull));
+      shape.push_back(context.intervals.length(*hull));
       subscripts.push_back(loop.index - hull->begin);
     }
-    values.name = context.scope.unique_name(target->name + "_new");
-    const Expr element = load(values.name, values.type, subscripts);
+    Block result;
+    const Element element = {value.expr->type, bool(value.imaginary)};
+    const Value held =
+        context.declare(Symbol::Role::let, target.expr->name + "_new", element, shape, span, result).at(subscripts);
     Block compute = for_value;
-    compute.push_back({Store{element, value}, span});
+    append(compute, stores_of(held, value, span));
     Block store = for_target;
-    store.push_back({make_store(target, combine, element), span});
-    Block result = {{Decl{values}, span}};
+    append(store, make_stores(target, combine, held, span, context));
     append(result, nest.around(std::move(compute), span));
     append(result, nest.around(std::move(store), span));
     return result;
   }
 
   /// Copies the whole array, and reads from the copy.
-  Block through_old_values(const Buffer& array, Context& context) const {
-    const Buffer old = {context.scope.unique_name(array.name + "_old"), array.type, array.shape, Space::registers};
-    std::vector<For> loops;
-    std::vector<Expr> indices;
-    for (const Expr& extent : array.shape) {
-      loops.push_back(loop_over(context.scope.unique_name("i"), 0, extent));
-      indices.push_back(loops.back().index);
-    }
+  Block through_old_values(const Symbol& array) const {
+    Block result;
+    const std::string& name = array.buffer.name;
+    const std::vector<Expr> shape(array.buffer.shape.begin(), array.buffer.shape.begin() + std::ssize(array.axes));
+    const Symbol old = context.declare(Symbol::Role::let, name + "_old", array.element(), shape, span, result);
+    append(result, context.fill(old, span, [&](const std::vector<Expr>& at) { return array.at(at); }));
     const auto from_copy = [&](const Expr& expr) {
-      return rewrite(expr, [&](const Expr& node) {
-        return node->op == Op::load && node->name == array.name ? load(old.name, old.type, node->args) : node;
+      return !expr ? expr : rewrite(expr, [&](const Expr& node) {
+        return node->op == Op::load && node->name == name ? load(old.buffer.name, node->type, node->args) : node;
       });
     };
-    const Stmt copy = {Store{load(old.name, old.type, indices), load(array.name, array.type, indices)}, span};
-    Block result = {{Decl{old}, span}};
-    append(result, frontend::nest(std::move(loops), {copy}, span));
-    append(result, rewrite(map_expressions(directly(), from_copy), [&](Stmt stmt) {
-             const auto* store = as<Store>(stmt);
-             if (store != nullptr && store->target->name == old.name) {
-               stmt.node = make_store(load(array.name, array.type, store->target->args), combine, from_copy(value));
-             }
-             return Block{std::move(stmt)};
+    const auto in_array = [&](const Expr& element) {
+      return !element ? element : load(name, element->type, from_copy(element)->args);
+    };
+    // A note keeps the place of the stores, whose own reads are of the array itself.
+    Block body = for_value;
+    append(body, for_target);
+    body.push_back({Note{}, span});
+    append(result, rewrite(map_expressions(nest.around(std::move(body), span), from_copy), [&](Stmt stmt) -> Block {
+             if (as<Note>(stmt) == nullptr) return {std::move(stmt)};
+             return make_stores({in_array(target.expr), false, in_array(target.imaginary)}, combine,
+                                {from_copy(value.expr), false, from_copy(value.imaginary)}, span, context);
            }));
     return result;
   }
@@ -184,22 +227,33 @@ struct IndexStatement {
 
 }  // namespace
 
+void require_writable(const Symbol& symbol, const Term& target) {
+  switch (symbol.role) {
+    case Symbol::Role::input: refuse(target, "'{}' is read-only", "declare it as 'inout {}', or write to a result");
+    case Symbol::Role::let:
+      refuse(target, "'{}' is defined by 'let', so it cannot change", "declare it with 'var {}: ...'");
+    case Symbol::Role::size: refuse(target, "'{}' is a size, so it cannot change", "use a 'var' of another name");
+    case Symbol::Role::index: refuse(target, "'{}' is an index, so it cannot change", "use a 'var' of another name");
+    case Symbol::Role::writable: break;
+  }
+}
+
 Block assign(const ast::Assignment& assignment, const SourceSpan& span, Context& context) {
-  const Buffer array = target_symbol(assignment.target, context).buffer;
+  const Symbol array = target_symbol(assignment.target, context);
   OpenNest nest(context);
   bind_free_indices(assignment, nest, context);
-  IndexStatement statement = {.nest = nest, .combine = assignment.combine, .span = span};
+  IndexStatement statement = {.context = context, .nest = nest, .combine = assignment.combine, .span = span};
   statement.target = element_of(assignment.target, context, statement.for_target);
-  const Value value = value_of(assignment.value, context, statement.for_value);
-  statement.value = stored_value(array.type, assignment.combine, value, context.numbers);
+  const Value value = number_of(assignment.value, context, statement.for_value);
+  statement.value = stored_value(array.element(), assignment.combine, value, span, context.numbers);
   Block result;
   if (nest.loops().empty()) {
     result = statement.directly();
   } else if (!statement.steers_itself()) {
     const bool overlaps = reads_other_elements(statement.for_value, statement.target, statement.value, nest.loops());
-    result = overlaps ? statement.through_new_values(context) : statement.directly();
+    result = overlaps ? statement.through_new_values() : statement.directly();
   }
-  if (result.empty()) result = statement.through_old_values(array, context);
+  if (result.empty()) result = statement.through_old_values(array);
   nest.close();
   return result;
 }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,8 +14,10 @@ namespace warploom::frontend::ast {
 
 struct Term {
   enum class Kind : std::uint8_t {
-    integer,
+    integer,  ///< A negative one stands for the `u64` of the same bits.
     real,
+    imaginary,
+    ellipsis,  ///< `...`, which `instantiate` replaces by its axes.
     boolean,
     name,
     element,      ///< `text[args...]`
@@ -34,10 +39,15 @@ struct Term {
   SourceSpan span;
 };
 
+inline bool uses_name(const Term& term, const std::string& name) {
+  if (term.kind == Term::Kind::name) return term.text == name;
+  return std::ranges::any_of(term.args, [&](const Term& arg) { return uses_name(arg, name); });
+}
+
 /// `x: f32[M, K]`
 struct Declaration {
   std::string name;
-  Type type = Type::f32;
+  std::string type;        ///< An element's, or one of the kernel's type parameters.
   bool bracketed = false;  ///< Tells `f32[]` from `f32`.
   std::vector<Term> shape;
   bool inout = false;
@@ -78,8 +88,23 @@ struct Branch {
   Body otherwise;
 };
 
+struct While {
+  Term condition;
+  Body body;
+};
+
+struct Break {};
+
+/// A call of a kernel: `let a, b = f(x)`, `a, b = f(x)` or `f(x)`. With one name, only the callee tells it from a
+/// `Definition` or an `Assignment`, so the parser gives one of those.
+struct Invocation {
+  std::vector<Term> targets;
+  bool defines = false;
+  Term call;
+};
+
 struct Statement {
-  std::variant<Assignment, Definition, Variable, Loop, Branch> node;
+  std::variant<Assignment, Definition, Variable, Loop, Branch, While, Break, Invocation> node;
   SourceSpan span;
 };
 
@@ -89,6 +114,28 @@ struct Function {
   std::vector<Declaration> results;
   Body body;
   SourceSpan span;
+  std::vector<std::string> type_parameters;
+  bool has_ellipsis = false;
+  std::set<std::string> names;   ///< Every one that its text holds.
+  std::set<std::string> called;  ///< Those that stand before a '('.
+};
+
+inline bool is_generic(const Function& function) { return function.has_ellipsis || !function.type_parameters.empty(); }
+
+/// `fn name(parameters) = value`, or `const name = value`.
+struct Formula {
+  std::string name;
+  std::vector<std::string> parameters;
+  Term value;
+  SourceSpan span;
+};
+
+/// What a file defines.
+struct Definitions {
+  std::map<std::string, Function> kernels;
+  std::map<std::string, Formula> functions;
+  std::map<std::string, Formula> constants;
+  std::map<std::string, Error> faulty;  ///< Thrown when the name is used.
 };
 
 }  // namespace warploom::frontend::ast

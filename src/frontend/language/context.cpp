@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "frontend/language/nests.h"
 #include "frontend/limits.h"
 #include "ir/print.h"
 
@@ -47,10 +48,66 @@ Expr Context::again(const Expr& expr, const SourceSpan& span) {
   return expr;
 }
 
+Value Context::shared(Value value, const SourceSpan& span, Block& before) {
+  constexpr std::size_t most_repeated_nodes = 32;
+  for (Expr* part : {&value.expr, &value.imaginary}) {
+    if (*part && size_of(*part) > most_repeated_nodes) *part = named("t", {*part}, span, before).expr;
+  }
+  return value;
+}
+
+Value Context::named(const std::string& stem, Value value, const SourceSpan& span, Block& before) {
+  for (const auto& [part, suffix] :
+       {std::pair(&value.expr, value.imaginary ? "_re" : ""), std::pair(&value.imaginary, "_im")}) {
+    if (!*part) continue;
+    const std::string name = scope.unique_name(stem + suffix);
+    before.push_back({Let{name, *part}, span});
+    *part = variable(name, (*part)->type);
+  }
+  return value;
+}
+
+Symbol Context::declare(Symbol::Role role, const std::string& stem, Element element, std::vector<Expr> shape,
+                        const SourceSpan& span, Block& before) {
+  Symbol symbol = symbol_in_memory(role, scope.unique_name(stem), element, std::move(shape), Space::registers);
+  if (element.complex) paired.insert(symbol.buffer.name);
+  before.push_back({Decl{symbol.buffer}, span});
+  return symbol;
+}
+
+Block Context::fill(const Symbol& array, const SourceSpan& span,
+                    const std::function<Value(const std::vector<Expr>&)>& value_at) {
+  std::vector<For> loops;
+  std::vector<Expr> indices;
+  for (std::size_t axis = 0; axis < array.axes.size(); ++axis) {
+    loops.push_back(loop_over(scope.unique_name("i"), 0, array.buffer.shape[axis]));
+    indices.push_back(loops.back().index);
+  }
+  return nest(std::move(loops), stores_of(array.at(indices), value_at(indices), span), span);
+}
+
+void Context::begin_call(const void* definition, const Term& call) {
+  if (std::ranges::count(calls, definition) > 0) {
+    throw Error(call.span, fmt::format("'{}' is used inside itself, and there is no recursion", call.text),
+                "repeat work with 'for' or 'while'");
+  }
+  if (std::ssize(calls) == limits::block_depth) refuse_depth(call.span, limits::block_depth);
+  calls.push_back(definition);
+}
+
+void Context::refuse_if_faulty(const std::string& name) const {
+  if (const auto found = definitions->faulty.find(name); found != definitions->faulty.end()) throw found->second;
+}
+
 void Context::require(const Expr& condition, const std::string& message, const SourceSpan& span) {
   const auto same = [&](const Stmt& check) { return as<Check>(check)->condition == condition; };
   if (as_integer(condition) == 1 || std::ranges::any_of(checks, same)) return;
   checks.push_back({Check{again(condition, span), message}, span});
+}
+
+void Context::require_extent(const Expr& extent, const std::string& array, const SourceSpan& span) {
+  if (!intervals.proves_at_most(0, extent))
+    require(less_equal(0, extent), fmt::format("an extent of '{}' is negative", array), span);
 }
 
 void Context::bind(const std::string& name, const For& loop, const SourceSpan& span) {
@@ -60,7 +117,7 @@ void Context::bind(const std::string& name, const For& loop, const SourceSpan& s
   }
   again(loop.begin, span);
   again(loop.end, span);
-  scope.define(name, {.role = Symbol::Role::index, .value = loop.index});
+  scope.define(name, {.role = Symbol::Role::index, .value = {loop.index}});
   intervals.enter(loop);
 }
 
@@ -116,6 +173,22 @@ std::optional<Interval> Context::implied_range(const Term& index, const std::vec
     }
   }
   return first;
+}
+
+bool is_worth_inlining(const Value& value) {
+  constexpr std::size_t most_nodes = 24;
+  return size_of(value.expr) <= most_nodes &&
+         !contains(value.expr, [](const Expr& node) { return node->op == Op::load || is_float(node->type); });
+}
+
+Error inside_call(const Error& error, const Term& call) {
+  return Error(fmt::format("{}\n  in '{}', used at {}", error.what(), call.text, location(call.span)));
+}
+
+Block stores_of(const Value& target, const Value& value, const SourceSpan& span, std::optional<Op> combine) {
+  Block stores = {{Store{target.expr, value.expr, combine}, span}};
+  if (target.imaginary) stores.push_back({Store{target.imaginary, value.imaginary, combine}, span});
+  return stores;
 }
 
 }  // namespace warploom::frontend

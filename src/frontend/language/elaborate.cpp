@@ -3,14 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "frontend/language/assignment.h"
+#include "frontend/language/calls.h"
+#include "frontend/language/complex.h"
 #include "frontend/language/expressions.h"
 #include "frontend/language/hold_wide.h"
+#include "frontend/language/nests.h"
 #include "frontend/language/open_nest.h"
+#include "frontend/language/signature.h"
 #include "frontend/language/sorting.h"
 #include "frontend/language/zeroing.h"
+#include "frontend/limits.h"
+#include "ir/exits.h"
 #include "ir/traverse.h"
 
 namespace warploom::frontend {
@@ -20,122 +27,45 @@ using ast::Term;
 using Kind = Term::Kind;
 using Role = Symbol::Role;
 
-/// Adds the names in a parameter's extent to `sizes`, in order of first appearance.
-void collect_sizes(const Term& extent, std::vector<std::string>& sizes, std::set<std::string>& seen) {
-  if (extent.kind == Kind::name && seen.insert(extent.text).second) sizes.push_back(extent.text);
-  const bool arithmetic = extent.kind == Kind::binary &&
-                          (extent.text == "+" || extent.text == "-" || extent.text == "*" || extent.text == "//");
-  if (!arithmetic && extent.kind != Kind::name && extent.kind != Kind::integer) {
-    throw Error(extent.span, "this cannot be part of a parameter's shape",
-                "a shape is made of sizes, whole numbers and + - * //");
-  }
-  for (const Term& arg : extent.args) collect_sizes(arg, sizes, seen);
-}
-
-/// The kernel's sizes and parameters, without their shapes.
-Kernel outline_of(const ast::Function& function) {
-  Kernel kernel = {.name = function.name, .span = function.span};
-  std::set<std::string> sizes;
-  for (const auto* group : {&function.parameters, &function.results}) {
-    for (const ast::Declaration& declaration : *group) {
-      for (const Term& extent : declaration.shape) collect_sizes(extent, kernel.sizes, sizes);
-      Passing passing = declaration.bracketed ? Passing::in : Passing::value;
-      if (declaration.inout) passing = Passing::inout;
-      if (group == &function.results) passing = Passing::out;
-      kernel.parameters.push_back({{declaration.name, declaration.type}, passing, declaration.span});
-    }
-  }
-  std::set<std::string> names;
-  for (const Parameter& parameter : kernel.parameters) {
-    const std::string& name = parameter.buffer.name;
-    if (sizes.contains(name)) {
-      throw Error(parameter.span, fmt::format("'{}' is both a parameter and a size", name),
-                  "a name in a shape is bound by the arrays passed, and needs no parameter");
-    }
-    if (!names.insert(name).second) {
-      throw Error(parameter.span, fmt::format("'{}' is declared twice", name),
-                  fmt::format("rename one; an array that is both read and written is 'inout {}'", name));
-    }
-  }
-  return kernel;
-}
-
-Type real_type(const Kernel& kernel) {
-  const auto is_f64 = [](const Parameter& parameter) { return parameter.buffer.type == Type::f64; };
-  return std::ranges::any_of(kernel.parameters, is_f64) ? Type::f64 : Type::f32;
-}
-
 /// A `let` has its expression's wide type, or the type of its outermost cast.
-Expr let_value(const Term& term, Context& context, Block& before) {
-  const Expr value = context.numbers.alone(value_of(term, context, before));
-  return term.kind == Kind::call && type_named(term.text) ? value : cast(wide(value->type), value);
+Value let_value(const Term& term, Context& context, Block& before) {
+  const Value number = number_of(term, context, before);
+  const Expr value = context.numbers.alone(real_part(number));
+  if (number.imaginary) return {value, false, context.numbers.alone(imaginary_part(number))};
+  return {term.kind == Kind::call && type_named(term.text) ? value : cast(widened(value->type), value)};
 }
 
-/// Small index arithmetic is put in place of its name, where analysis can see it.
-bool is_worth_inlining(const Expr& value) {
-  constexpr std::size_t most_nodes = 24;
-  return size_of(value) <= most_nodes &&
-         !contains(value, [](const Expr& node) { return node->op == Op::load || is_float(node->type); });
+/// Whether it holds a `break` for the loop around it.
+bool breaks(const ast::Statement& statement) {
+  const auto* branch = as<ast::Branch>(statement);
+  if (branch == nullptr) return as<ast::Break>(statement) != nullptr;
+  return std::ranges::any_of(branch->then, breaks) || std::ranges::any_of(branch->otherwise, breaks);
 }
 
 class Elaborator {
  public:
-  Elaborator(const ast::Function& function, std::size_t& nodes)
+  Elaborator(const ast::Function& function, const ast::Definitions& definitions, std::size_t& nodes)
       : function_(function),
-        kernel_(outline_of(function)),
-        context_{{}, Intervals(kernel_), Numbers(real_type(kernel_)), nodes} {}
+        kernel_(outline_of(function, definitions)),
+        context_{{}, Intervals(kernel_), Numbers(real_type(function)), nodes, &definitions} {}
 
   Kernel run() {
-    define_signature();
-    Block body = block(function_.body);
+    define_signature(function_, kernel_, context_);
+    Block body = body_of(function_);
     kernel_.body = std::move(context_.checks);
     append(kernel_.body, std::move(body));
-    return hold_wide(zero_unwritten(std::move(kernel_), zeroed_));
+    kernel_ = split_pairs(std::move(kernel_), context_.paired, context_.zeroed);
+    return hold_wide(zero_unwritten(std::move(kernel_), context_.zeroed));
   }
 
  private:
-  void define_signature() {
-    for (const std::string& size : kernel_.sizes) {
-      signature_.insert(context_.scope.unique_name(size));
-      context_.scope.define(size, {Role::size, variable(size)});
-    }
-    auto parameter = kernel_.parameters.begin();
-    for (const auto* group : {&function_.parameters, &function_.results}) {
-      for (const ast::Declaration& declaration : *group) {
-        signature_.insert(context_.scope.unique_name(declaration.name));
-        parameter->buffer.shape = shape_of(declaration);
-        if (parameter->passing == Passing::value) {
-          context_.scope.define(declaration.name, {Role::input, variable(declaration.name, declaration.type)});
-        } else {
-          define_buffer(declaration.name, parameter->buffer,
-                        parameter->passing == Passing::in ? Role::input : Role::writable);
-        }
-        ++parameter;
-      }
-    }
-  }
-
-  std::vector<Expr> shape_of(const ast::Declaration& declaration) {
-    std::vector<Expr> shape;
-    for (const Term& term : declaration.shape) {
-      Block unused;
-      shape.push_back(integer_of(term, "an extent", context_, unused));
-      if (!context_.intervals.is_uniform(shape.back())) {
-        throw Error(term.span, "an extent cannot depend on an index or on data",
-                    "declare the largest size that it needs");
-      }
-      if (as_integer(shape.back()).value_or(0) < 0) {
-        throw Error(term.span, "an extent cannot be negative", "an extent of 0 gives an empty array");
-      }
-    }
-    return shape;
-  }
-
-  void define_buffer(const std::string& name, const Buffer& buffer, Role role) {
-    Symbol symbol = {.role = role, .buffer = buffer};
-    if (buffer.shape.empty()) symbol.value = load(buffer.name, buffer.type);
-    for (const Expr& extent : buffer.shape) symbol.axes.push_back({constant(Type::i64, 0), extent});
-    context_.scope.define(name, symbol);
+  Block body_of(const ast::Function& function) {
+    std::set<std::string> signature = std::exchange(signature_, signature_names(function, *context_.definitions));
+    const Expr running = std::exchange(running_, {});
+    Block body = block(function.body);
+    running_ = running;
+    signature_ = std::move(signature);
+    return body;
   }
 
   /// Hiding a result would leave it zero without a word, so the signature's names stay in force.
@@ -145,30 +75,112 @@ class Elaborator {
                 "choose another name; to write a result, leave out the 'let' or 'var'");
   }
 
-  Block block(const ast::Body& body) {
+  Block block(std::span<const ast::Statement> body) {
     const std::size_t mark = context_.scope.open();
+    // The parser has held each kernel to this limit, but calls and what follows a `break` add to it.
+    if (++depth_ > 2 * limits::block_depth && !body.empty()) refuse_depth(body[0].span, 2 * limits::block_depth);
     Block result;
-    for (const ast::Statement& statement : body) {
-      const SourceSpan& span = statement.span;
-      append(result, match(
-                         statement, [&](const ast::Assignment& node) { return assign(node, span, context_); },
-                         [&](const ast::Definition& node) { return definition(node, span); },
-                         [&](const ast::Variable& node) { return declaration(node, span); },
-                         [&](const ast::Loop& node) { return loop(node, span); },
-                         [&](const ast::Branch& node) { return branch(node, span); }));
+    for (std::size_t at = 0; at < body.size(); ++at) {
+      append(result, statement(body[at]));
+      if (at + 1 == body.size() || !breaks(body[at])) continue;
+      result.push_back({If{running_, block(body.subspan(at + 1))}, body[at + 1].span});
+      break;
     }
+    --depth_;
     context_.scope.close(mark);
     return result;
   }
 
+  Block statement(const ast::Statement& written) {
+    const SourceSpan& span = written.span;
+    return match(
+        written,
+        [&](const ast::Assignment& node) {
+          const bool is_call = node.target.kind == Kind::name && !node.combine && calls_kernel(node.value, context_);
+          return is_call ? invocation({{node.target}, false, node.value}) : assign(node, span, context_);
+        },
+        [&](const ast::Definition& node) {
+          const bool is_call = node.target.kind == Kind::name && calls_kernel(node.value, context_);
+          return is_call ? invocation({{node.target}, true, node.value}) : definition(node, span);
+        },
+        [&](const ast::Variable& node) { return declaration(node, span); },
+        [&](const ast::Loop& node) { return loop(node, span); },
+        [&](const ast::Branch& node) { return branch(node, span); },
+        [&](const ast::While& node) { return repetition(node, span); },
+        [&](const ast::Break&) -> Block {
+          if (!running_) throw Error(span, "'break' is outside any loop", "put it inside a 'for' or a 'while'");
+          return {{Store{running_, boolean(false)}, span}};
+        },
+        [&](const ast::Invocation& node) { return invocation(node); });
+  }
+
+  Block invocation(const ast::Invocation& node) {
+    for (const Term& target : node.targets) {
+      if (node.defines) check_new_name(target.text, target.span);
+    }
+    return inline_call(node, context_, [&](const ast::Function& callee) { return body_of(callee); });
+  }
+
+  Expr new_flag(const SourceSpan& span, Block& before) {
+    return context_.declare(Role::writable, "running", {Type::boolean}, {}, span, before).value.expr;
+  }
+
+  /// `running` is the flag that a `break` in it clears.
+  Block loop_body(const ast::Body& body, const Expr& running) {
+    const Expr outer = std::exchange(running_, running);
+    Block result = block(body);
+    running_ = outer;
+    return result;
+  }
+
   Block loop(const ast::Loop& node, const SourceSpan& span) {
+    Block result;
+    const Expr running = std::ranges::any_of(node.body, breaks) ? new_flag(span, result) : Expr();
+    const Expr limit = endless(context_.intervals.indices());
     OpenNest nest(context_);
     nest.add_stated(node.range);
-    nest.loops()[0].level = node.level;
-    nest.loops()[0].width = node.width;
-    Block body = block(node.body);
+    Block body = loop_body(node.body, running);
     nest.close();
-    return nest.around(std::move(body), span);
+    For& counted = nest.loops()[0];
+    counted.level = node.level;
+    counted.width = node.width;
+    if (running) {
+      if (node.level != Level::none) {
+        throw Error(span, "a loop with a 'break' runs in order, so it cannot be bound", "remove the '@'");
+      }
+      counted.end =
+          select(less(0, counted.step), minimum(counted.end, limit), maximum(counted.end, unary(Op::negate, limit)));
+      result.push_back({Store{running, boolean(true)}, span});
+      body = {{If{running, std::move(body)}, span}};
+    }
+    append(result, nest.around(std::move(body), span));
+    return result;
+  }
+
+  Block repetition(const ast::While& node, const SourceSpan& span) {
+    Block result;
+    const Expr running = new_flag(span, result);
+    const auto test = [&] {
+      Block needed;
+      const Expr condition = condition_of(node.condition, context_, needed);
+      needed.push_back({Store{running, condition}, span});
+      return needed;
+    };
+    append(result, test());
+    Block body = loop_body(node.body, running);
+    Block again = test();
+    const bool may_break = std::ranges::any_of(node.body, breaks);
+    const Effects tested = effects_of(again);
+    const Effects changed = effects_of(body);
+    if (!may_break &&
+        std::ranges::none_of(tested.reads, [&](const std::string& name) { return changed.writes.contains(name); })) {
+      throw Error(span, "nothing in this loop changes its condition",
+                  "assign to a 'var' that it reads, or add a 'break'");
+    }
+    append(body, may_break ? Block{{If{running, std::move(again)}, span}} : std::move(again));
+    const For steps = loop_over(context_.scope.unique_name("iteration"), 0, endless(context_.intervals.indices()));
+    append(result, frontend::nest({steps}, {{If{running, std::move(body)}, span}}, span));
+    return result;
   }
 
   Block branch(const ast::Branch& node, const SourceSpan& span) {
@@ -181,22 +193,19 @@ class Elaborator {
   Block declaration(const ast::Variable& node, const SourceSpan& span) {
     const ast::Declaration& declared = node.declaration;
     check_new_name(declared.name, declared.span);
-    const Buffer buffer = {context_.scope.unique_name(declared.name), declared.type, shape_of(declared),
-                           Space::registers};
-    Block result;
-    const Expr initial = node.value ? convert(buffer.type, value_of(*node.value, context_, result)) : Expr();
-    if (initial && !buffer.shape.empty()) {
+    const Element element = *element_named(declared.type);
+    const std::vector<Expr> shape = shape_of(declared, context_);
+    if (node.value && !shape.empty()) {
       throw Error(node.value->span, "an array starts as zeros, and takes no first value",
                   fmt::format("assign to it afterwards: '{}[i] = ...'", declared.name));
     }
-    for (const Expr& extent : buffer.shape) {
-      if (context_.intervals.proves_at_most(0, extent)) continue;
-      context_.require(less_equal(0, extent), fmt::format("an extent of '{}' is negative", declared.name), span);
-    }
-    result.push_back({Decl{buffer}, span});
-    if (initial) result.push_back({Store{load(buffer.name, buffer.type), initial}, span});
-    if (!initial) zeroed_.insert(buffer.name);
-    define_buffer(declared.name, buffer, Role::writable);
+    Block result;
+    const Value initial = node.value ? convert(element, number_of(*node.value, context_, result), span) : Value();
+    for (const Expr& extent : shape) context_.require_extent(extent, declared.name, span);
+    const Symbol symbol = context_.declare(Role::writable, declared.name, element, shape, span, result);
+    if (node.value) append(result, stores_of(symbol.value, initial, span));
+    if (!node.value) context_.zeroed.insert(symbol.buffer.name);
+    context_.scope.define(declared.name, symbol);
     return result;
   }
 
@@ -208,12 +217,8 @@ class Elaborator {
     }
     if (!node.target.args.empty()) return array_definition(node, span);
     Block result;
-    Expr value = let_value(node.value, context_, result);
-    if (!is_worth_inlining(value)) {
-      const std::string name = context_.scope.unique_name(node.target.text);
-      result.push_back({Let{name, value}, span});
-      value = variable(name, value->type);
-    }
+    Value value = let_value(node.value, context_, result);
+    if (!is_worth_inlining(value)) value = context_.named(node.target.text, value, span, result);
     context_.scope.define(node.target.text, {Role::let, value});
     return result;
   }
@@ -239,12 +244,17 @@ class Elaborator {
       subscripts.push_back(axis.index - range->begin);
     }
     Block body;
-    const Expr value = let_value(node.value, context_, body);
+    const Value value = let_value(node.value, context_, body);
     nest.close();
-    array.buffer.type = value->type;
-    if (!array.ragged.empty()) zeroed_.insert(array.buffer.name);
+    array.buffer.type = value.expr->type;
+    if (value.imaginary) {
+      array.complex = true;
+      array.buffer.shape.push_back(constant(Type::i64, 2));
+      context_.paired.insert(array.buffer.name);
+    }
+    if (!array.ragged.empty()) context_.zeroed.insert(array.buffer.name);
     context_.scope.define(node.target.text, array);
-    body.push_back({Store{load(array.buffer.name, value->type, subscripts), value}, span});
+    append(body, stores_of(array.at(subscripts), value, span));
     Block result = {{Decl{array.buffer}, span}};
     append(result, nest.around(std::move(body), span));
     return result;
@@ -264,12 +274,15 @@ class Elaborator {
   const ast::Function& function_;
   Kernel kernel_;
   Context context_;
-  std::set<std::string> signature_;
-  std::set<std::string> zeroed_;  ///< Temporaries that start as zeros.
+  std::set<std::string> signature_;  ///< Of the kernel whose statements are being spelled out.
+  Expr running_;                     ///< The flag of the innermost loop, if that may end early.
+  int depth_ = 0;
 };
 
 }  // namespace
 
-Kernel elaborate(const ast::Function& function, std::size_t& nodes) { return Elaborator(function, nodes).run(); }
+Kernel elaborate(const ast::Function& function, const ast::Definitions& definitions, std::size_t& nodes) {
+  return Elaborator(function, definitions, nodes).run();
+}
 
 }  // namespace warploom::frontend

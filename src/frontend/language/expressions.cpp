@@ -6,9 +6,12 @@
 #include <span>
 #include <utility>
 
-#include "frontend/language/open_nest.h"
+#include "frontend/language/complex.h"
+#include "frontend/language/formulas.h"
 #include "frontend/language/random.h"
+#include "frontend/language/reductions.h"
 #include "frontend/language/sorting.h"
+#include "frontend/language/unsigned.h"
 #include "frontend/operators.h"
 #include "ir/traverse.h"
 
@@ -23,35 +26,41 @@ std::optional<Op> function_named(const std::string& name) {
   return op && (*op >= Op::abs || op == Op::pow || op == Op::min || op == Op::max) ? op : std::nullopt;
 }
 
-std::optional<Op> reduction_named(const std::string& name) {
-  if (name == "sum") return Op::add;
-  if (name == "prod") return Op::mul;
-  if (name == "max" || name == "argmax") return Op::max;
-  if (name == "min" || name == "argmin") return Op::min;
-  return std::nullopt;
+std::vector<std::string> function_names() {
+  std::vector<std::string> names = {"pow",     "min",     "max",  "pad",  "uniform", "normal",
+                                    "bitcast", "complex", "real", "imag", "conj"};
+  for (auto op = static_cast<int>(Op::abs); op <= static_cast<int>(Op::gelu_tanh); ++op) {
+    names.emplace_back(name_of(static_cast<Op>(op)));
+  }
+  std::ranges::copy(library_names(), std::back_inserter(names));
+  return names;
 }
 
-[[noreturn]] void refuse_function(const Term& call) {
+[[noreturn]] void refuse_function(const Term& call, const Context& context) {
+  context.refuse_if_faulty(call.text);
+  if (context.definitions->kernels.contains(call.text)) {
+    throw Error(call.span, fmt::format("'{}' is a kernel, so a call of it is a whole right side", call.text),
+                fmt::format("write 'let t = {}(...)', and then index 't'", call.text));
+  }
   if (call.text == "argsort") refuse_argsort(call);
   if (reduction_named(call.text)) {
     throw Error(call.span, fmt::format("'{}' needs the indices to run over", call.text),
                 fmt::format("write '{}(x[k] for k)'", call.text));
   }
-  std::vector<std::string> known = {"pow", "min", "max", "pad", "uniform", "normal"};
-  for (auto op = static_cast<int>(Op::abs); op <= static_cast<int>(Op::gelu_tanh); ++op) {
-    known.emplace_back(name_of(static_cast<Op>(op)));
-  }
-  throw Error(call.span, fmt::format("unknown function '{}'", call.text),
-              suggestion(call.text, known,
-                         fmt::format("arrays take square brackets; the functions are {}", fmt::join(known, " "))));
+  std::vector<std::string> known = function_names();
+  const std::string hint = fmt::format("arrays take square brackets; the functions are {}", fmt::join(known, " "));
+  for (const auto& [name, formula] : context.definitions->functions) known.push_back(name);
+  for (const auto& [name, kernel] : context.definitions->kernels) known.push_back(name);
+  throw Error(call.span, fmt::format("unknown function '{}'", call.text), suggestion(call.text, known, hint));
 }
 
-void expect_arguments(const Term& call, std::size_t count, const std::string& example) {
-  if (call.args.size() == count) return;
-  throw Error(
-      call.span,
-      fmt::format("'{}' takes {} argument{}, not {}", call.text, count, count == 1 ? "" : "s", call.args.size()),
-      fmt::format("write '{}({})'", call.text, example));
+Expr truth_of(const Value& value) {
+  const Expr real = convert(Type::boolean, real_part(value));
+  return value.imaginary ? binary(Op::logical_or, real, convert(Type::boolean, imaginary_part(value))) : real;
+}
+
+Type signed_type_of(int bytes) {
+  return bytes == 1 ? Type::i8 : bytes == 2 ? Type::i16 : bytes == 4 ? Type::i32 : Type::i64;
 }
 
 bool shares_variable(const Expr& a, const Expr& b, const Intervals& intervals) {
@@ -67,26 +76,28 @@ class TermElaborator {
   Value value(const Term& term) {
     context_.spend(1, term.span);
     switch (term.kind) {
-      case Kind::integer: return {term.integer};
+      case Kind::integer: return {term.integer < 0 ? constant(Type::u64, term.integer) : Expr(term.integer)};
+      case Kind::imaginary: return {real_constant(Type::f64, 0), true, real_constant(Type::f64, term.real)};
+      case Kind::ellipsis: break;
       case Kind::real: return {real_constant(Type::f64, term.real), true};
       case Kind::boolean: return {boolean(term.integer != 0)};
       case Kind::name:
-      case Kind::range: return {scalar(term)};
-      case Kind::element: return {element(term, nullptr)};
+      case Kind::range: return scalar(term);
+      case Kind::element: return element(term, nullptr);
       case Kind::call: return function(term);
       case Kind::unary: return prefix(term);
-      case Kind::binary: return {infix(term)};
+      case Kind::binary: return infix(term);
       case Kind::comparison: return {comparison(term)};
-      case Kind::conditional: return {conditional(term)};
-      case Kind::reduction: return {reduction(term)};
+      case Kind::conditional: return conditional(term);
+      case Kind::reduction: return reduction_of(term, context_, before_);
     }
     internal_error("unknown kind of term");
   }
 
   /// With `inside`, the caller guards the access, and gets the condition for it.
-  Expr element(const Term& term, Expr* inside) {
+  Value element(const Term& term, Expr* inside) {
     const Symbol array = context_.array_of(term);
-    if (array.value) return array.value;
+    if (array.value.expr) return array.value;
     std::vector<Expr> subscripts;
     for (std::size_t axis = 0; axis < term.args.size(); ++axis) {
       const Expr origin = context_.again(array.axes[axis].begin, term.span);
@@ -99,16 +110,22 @@ class TermElaborator {
       }
       subscripts.push_back(subscript);
     }
-    return load(array.buffer.name, array.buffer.type, std::move(subscripts));
+    return array.at(std::move(subscripts));
   }
 
  private:
-  Expr scalar(const Term& term) {
-    if (const Symbol* symbol = context_.scope.find_scalar(term.text)) return context_.again(symbol->value, term.span);
+  Value scalar(const Term& term) {
+    if (const Symbol* symbol = context_.scope.find_scalar(term.text)) {
+      context_.again(symbol->value.expr, term.span);
+      return symbol->value;
+    }
     if (context_.scope.find_array(term.text) != nullptr) {
       throw Error(term.span, fmt::format("'{}' is an array, and needs subscripts", term.text),
                   fmt::format("name an element, as in '{}[i]'", term.text));
     }
+    const auto& constants = context_.definitions->constants;
+    if (constants.contains(term.text)) return expand(constants.at(term.text), term, context_, before_);
+    context_.refuse_if_faulty(term.text);
     const std::string hint =
         fmt::format("an index is bound on the left, by a loop, or by a reduction: 'sum(... for {})'", term.text);
     throw Error(term.span, fmt::format("unknown name '{}'", term.text),
@@ -118,17 +135,54 @@ class TermElaborator {
   Value prefix(const Term& term) {
     if (term.text == "not") return {unary(Op::logical_not, condition_of(term.args[0], context_, before_))};
     const Value operand = value(term.args[0]);
-    return term.text == "+" ? operand : context_.numbers.apply(Op::negate, operand);
+    if (term.text == "~") return inverted(operand, term.span);
+    if (term.text == "+") return operand;
+    Value result = context_.numbers.apply(Op::negate, real_part(operand));
+    if (operand.imaginary) result.imaginary = context_.numbers.apply(Op::negate, imaginary_part(operand)).expr;
+    return result;
   }
 
-  Expr infix(const Term& term) {
+  Value inverted(const Value& operand, const SourceSpan& span) {
+    const Type type = operand.expr->type;
+    if (type == Type::boolean) return {unary(Op::logical_not, operand.expr)};
+    return apply(Op::bit_xor, operand, {has_unsigned_arithmetic(type) ? cast(type, -1) : Expr(-1)}, span);
+  }
+
+  Value apply(Op op, Value a, Value b, const SourceSpan& span) {
+    if (a.imaginary || b.imaginary) return complex_operation(op, a, b, span, context_, before_);
+    if ((op != Op::floor_div && op != Op::floor_mod) || unsigned_type(a.expr, b.expr) != Type::u64) {
+      return {context_.numbers.apply(op, a, b, span)};
+    }
+    a = context_.shared(a, span, before_);
+    b = context_.shared(b, span, before_);
+    return {context_.again(context_.numbers.apply(op, a, b, span), span)};
+  }
+
+  Value choose(const Expr& condition, const Value& then, const Value& otherwise, const SourceSpan& span) {
+    const Numbers& numbers = context_.numbers;
+    if (!then.imaginary && !otherwise.imaginary) return {numbers.choose(condition, then, otherwise)};
+    const Value first = complex_of(real_part(then), imaginary_part(then), numbers);
+    const Value second = complex_of(real_part(otherwise), imaginary_part(otherwise), numbers);
+    // An integer arm has no say in the type.
+    const bool first_decides = !first.literal && is_float(then.expr->type);
+    const bool second_decides = !second.literal && is_float(otherwise.expr->type);
+    Type type =
+        std::max(first_decides ? first.expr->type : Type::none, second_decides ? second.expr->type : Type::none);
+    if (type == Type::none) type = numbers.alone(real_part(first))->type;
+    const Value a = convert({type, true}, then, span);
+    const Value b = convert({type, true}, otherwise, span);
+    return {select(condition, a.expr, b.expr), false,
+            select(context_.again(condition, span), a.imaginary, b.imaginary)};
+  }
+
+  Value infix(const Term& term) {
     if (term.text == "and" || term.text == "or") {
       const Expr left = condition_of(term.args[0], context_, before_);
       const Value right = value_if(term.text == "and" ? left : unary(Op::logical_not, left), term.args[1]);
-      return binary(term.text == "and" ? Op::logical_and : Op::logical_or, left, convert(Type::boolean, right));
+      return {binary(term.text == "and" ? Op::logical_and : Op::logical_or, left, truth_of(right))};
     }
     const Value left = value(term.args[0]);
-    return context_.numbers.apply(operator_named(term.text), left, value(term.args[1]), term.span);
+    return apply(operator_named(term.text), left, value(term.args[1]), term.span);
   }
 
   Expr comparison(const Term& term) {
@@ -137,18 +191,18 @@ class TermElaborator {
     for (const Term& link : std::span(term.args).subspan(1)) {
       const Value right = value_if(result, link.args[0]);
       const bool swapped = swaps_operands(link.text);
-      result = both(result, context_.numbers.apply(operator_named(link.text), swapped ? right : left,
-                                                   swapped ? left : right, link.span));
+      result = both(result,
+                    apply(operator_named(link.text), swapped ? right : left, swapped ? left : right, link.span).expr);
       if (&link != &term.args.back()) context_.again(right.expr, link.span);
       left = right;
     }
     return result;
   }
 
-  Expr conditional(const Term& term) {
+  Value conditional(const Term& term) {
     const Expr condition = condition_of(term.args[0], context_, before_);
     const Value then = value_if(condition, term.args[1]);
-    return context_.numbers.choose(condition, then, value_if(unary(Op::logical_not, condition), term.args[2]));
+    return choose(condition, then, value_if(unary(Op::logical_not, condition), term.args[2]), term.span);
   }
 
   /// A value that is needed only where `condition` holds. Its reductions run under that condition if it could be
@@ -156,7 +210,7 @@ class TermElaborator {
   Value value_if(const Expr& condition, const Term& term) {
     const std::size_t known_doubts = context_.doubts.size();
     Block needed;
-    Value result = value_of(term, context_, needed);
+    Value result = number_of(term, context_, needed);
     if (needed.empty()) return result;
     const auto is_unrelated = [&](const Doubt& doubt) {
       const auto is_doubt = [&](const Expr& node) { return node == doubt.subscript; };
@@ -168,6 +222,9 @@ class TermElaborator {
     };
     const bool harmless = std::ranges::all_of(std::span(context_.doubts).subspan(known_doubts), is_unrelated);
     for (Stmt& stmt : needed) {
+      if (auto* let = as<Let>(stmt); let != nullptr && !harmless) {
+        let->value = select(context_.again(condition, term.span), let->value, constant(let->value->type, 0));
+      }
       if (harmless || blocks_of(stmt).empty()) {
         before_.push_back(std::move(stmt));
       } else if (auto* guarded = as<If>(stmt)) {
@@ -181,29 +238,72 @@ class TermElaborator {
   }
 
   Value function(const Term& call) {
-    if (call.text == "pad") return {padded(call)};
+    const auto& own = context_.definitions->functions;
+    if (own.contains(call.text)) return expand(own.at(call.text), call, context_, before_);
+    if (context_.definitions->faulty.contains(call.text) && !context_.definitions->kernels.contains(call.text))
+      context_.refuse_if_faulty(call.text);
+    if (call.text == "pad") return padded(call);
     if (call.text == "uniform" || call.text == "normal") return {random_number(call)};
-    if (const auto type = type_named(call.text); type >= Type::boolean) {
+    if (call.text == "bitcast") return {reinterpreted(call)};
+    if (const auto element = element_named(call.text)) {
       expect_arguments(call, 1, "x");
-      return {convert(*type, value(call.args[0]))};
+      return convert(*element, value(call.args[0]), call.span);
     }
+    if (!is_built_in(call.text)) refuse_function(call, context_);
+    std::vector<Value> arguments;
+    for (const Term& argument : call.args) arguments.push_back(value(argument));
+    if (auto part = part_function(call, arguments)) return *part;
+    if (auto expanded = library_function(call, arguments, context_, before_)) return *expanded;
     const auto op = function_named(call.text);
-    if (!op) refuse_function(call);
-    if (is_unary(*op)) {
-      expect_arguments(call, 1, "x");
-      return context_.numbers.apply(*op, value(call.args[0]));
+    if (!op || is_unary(*op)) {
+      if (op) expect_arguments(call, 1, "x");
+      if (op && !arguments[0].imaginary) return context_.numbers.apply(*op, arguments[0]);
+      throw Error(call.span, fmt::format("'{}' takes real numbers, not complex ones", call.text),
+                  "use 'real(z)', 'imag(z)' or 'abs(z)'");
     }
     if (op == Op::pow) expect_arguments(call, 2, "x, y");
     if (call.args.size() < 2) expect_arguments(call, 2, fmt::format("a, b)' or '{}(x[k] for k", call.text));
-    return fold(*op, call.args);
+    return fold(*op, arguments, call.span);
+  }
+
+  /// Those that put a complex number together or take it apart.
+  std::optional<Value> part_function(const Term& call, const std::vector<Value>& arguments) const {
+    if (call.text == "complex") {
+      expect_arguments(call, 2, "x, y");
+      if (!arguments[0].imaginary && !arguments[1].imaginary)
+        return complex_of(arguments[0], arguments[1], context_.numbers);
+      throw Error(call.span, "'complex' takes two real numbers", "write 'a + b * 1j' for complex ones");
+    }
+    if (call.text != "real" && call.text != "imag" && call.text != "conj") return std::nullopt;
+    expect_arguments(call, 1, "z");
+    Value number = arguments[0];
+    if (call.text != "conj") return call.text == "real" ? real_part(number) : imaginary_part(number);
+    if (number.imaginary) number.imaginary = context_.numbers.apply(Op::negate, imaginary_part(number)).expr;
+    return number;
+  }
+
+  Expr reinterpreted(const Term& call) {
+    expect_arguments(call, 2, "f32, bits");
+    const Term& named = call.args[0];
+    const auto to = named.kind == Kind::name && is_storable(named.text) ? element_named(named.text) : std::nullopt;
+    if (!to || to->complex || to->type == Type::boolean) {
+      throw Error(named.span, "expected an integer or a float type", "write 'bitcast(f32, bits)'");
+    }
+    const Expr operand = context_.numbers.alone(value_of(call.args[1], context_, before_));
+    const int bytes = bytes_of(to->type);
+    if (!is_float(operand->type))
+      return bitcast(to->type, is_float(to->type) ? cast(signed_type_of(bytes), operand) : operand);
+    if (bytes_of(operand->type) == bytes && operand->type != Type::tf32) return bitcast(to->type, operand);
+    throw Error(call.span, fmt::format("the bits of {} cannot be read as {}", name_of(operand->type), named.text),
+                "cast the value to a float of that size first");
   }
 
   /// Pairs the operands off as a tree, which stays shallow however many there are.
-  Value fold(Op op, std::span<const Term> operands) {
-    if (operands.size() == 1) return value(operands[0]);
+  Value fold(Op op, std::span<const Value> operands, const SourceSpan& span) {
+    if (operands.size() == 1) return operands[0];
     const std::size_t half = (operands.size() + 1) / 2;
-    const Value left = fold(op, operands.first(half));
-    return {context_.numbers.apply(op, left, fold(op, operands.subspan(half)), operands[0].span)};
+    const Value left = fold(op, operands.first(half), span);
+    return apply(op, left, fold(op, operands.subspan(half), span), span);
   }
 
   Expr random_number(const Term& call) {
@@ -214,78 +314,14 @@ class TermElaborator {
                           call.span);
   }
 
-  Expr padded(const Term& call) {
+  Value padded(const Term& call) {
     expect_arguments(call, 2, "x[i], 0");
     if (call.args[0].kind != Kind::element) {
       throw Error(call.args[0].span, "'pad' takes an element of an array", "write 'pad(x[i - 1], 0)'");
     }
     Expr inside = boolean(true);
-    const Expr access = element(call.args[0], &inside);
-    return context_.numbers.choose(inside, {access}, value_if(unary(Op::logical_not, inside), call.args[1]));
-  }
-
-  Expr reduction(const Term& term) {
-    if (term.text == "argsort") refuse_argsort(term);
-    const auto op = reduction_named(term.text);
-    if (!op) {
-      throw Error(term.span, fmt::format("unknown reduction '{}'", term.text),
-                  "the reductions are sum, prod, max, min, argmax and argmin");
-    }
-    Expr extreme = reduce(term, *op, [](const Expr& operand, const std::vector<For>&) { return operand; });
-    if (!term.text.starts_with("arg")) return extreme;
-    const Expr nowhere = identity_of(Op::min, Type::i64);
-    const Expr first = reduce(term, Op::min, [&](const Expr& operand, const std::vector<For>& loops) {
-      Expr wins = op == Op::max ? less_equal(extreme, operand) : less_equal(operand, extreme);
-      if (is_float(operand->type)) {
-        context_.spend(2 * size_of(operand), term.span);
-        wins = binary(Op::logical_or, wins, binary(Op::not_equal, operand, operand));
-      }
-      return select(wins, context_.again(position(term, loops), term.span), nowhere);
-    });
-    return select(equal(first, nowhere), constant(Type::i64, -1), first);
-  }
-
-  /// What `argmax` reports: its index, or for several the place in their row-major order.
-  static Expr position(const Term& term, const std::vector<For>& loops) {
-    Expr result;
-    for (const For& loop : loops) {
-      const auto depends = [&](const For& other) {
-        return mentions(loop.begin, other.index->name) || mentions(loop.end, other.index->name);
-      };
-      if (as_integer(loop.step) != 1 || std::ranges::any_of(loops, depends)) {
-        throw Error(term.span, fmt::format("the ranges of '{}' cannot have a step or depend on each other", term.text),
-                    "leave elements out with a condition: 'x[k] if k % 2 == 0 else -inf'");
-      }
-      const Expr offset = loop.index - loop.begin;
-      result = result ? result * (loop.end - loop.begin) + offset : offset;
-    }
-    return loops.size() == 1 ? loops[0].index : result;
-  }
-
-  /// Combines what `contribution` makes of the reduction's operand, and returns the accumulator.
-  Expr reduce(const Term& term, Op op, const std::function<Expr(const Expr&, const std::vector<For>&)>& contribution) {
-    std::vector<const Term*> users = {term.args.data()};
-    const auto ranges = std::span(term.args).subspan(1);
-    for (const Term& range : ranges) users.push_back(&range);
-    OpenNest loops(context_);
-    std::set<std::string> seen;
-    for (const Term& range : ranges) {
-      if (!seen.insert(range.text).second) {
-        throw Error(range.span, fmt::format("'{}' is listed twice", range.text), "list each index once");
-      }
-      users.erase(users.begin() + 1);
-      loops.add_inferred(range, users);
-    }
-    Block body;
-    const Expr operand = context_.numbers.alone(value_of(term.args[0], context_, body));
-    const Expr part = contribution(cast(carried(operand->type), operand), loops.loops());
-    loops.close();
-    const Expr accumulator = load(context_.scope.unique_name("acc"), part->type);
-    body.push_back({Store{accumulator, part, op}, term.span});
-    before_.push_back({Decl{{accumulator->name, part->type, {}, Space::registers}}, term.span});
-    before_.push_back({Store{accumulator, identity_of(op, part->type)}, term.span});
-    append(before_, loops.around(std::move(body), term.span));
-    return accumulator;
+    const Value access = element(call.args[0], &inside);
+    return choose(inside, access, value_if(unary(Op::logical_not, inside), call.args[1]), call.span);
   }
 
   Context& context_;
@@ -294,12 +330,18 @@ class TermElaborator {
 
 }  // namespace
 
-Value value_of(const Term& term, Context& context, Block& before) {
+Value number_of(const Term& term, Context& context, Block& before) {
   return TermElaborator(context, before).value(term);
 }
 
+Value value_of(const Term& term, Context& context, Block& before) {
+  Value value = number_of(term, context, before);
+  if (!value.imaginary) return value;
+  throw Error(term.span, "expected a real number, not a complex one", "use 'real(z)', 'imag(z)' or 'abs(z)'");
+}
+
 Expr condition_of(const Term& term, Context& context, Block& before) {
-  return convert(Type::boolean, value_of(term, context, before));
+  return truth_of(number_of(term, context, before));
 }
 
 Expr integer_of(const Term& term, const std::string& what, Context& context, Block& before) {
@@ -312,8 +354,18 @@ Expr integer_of(const Term& term, const std::string& what, Context& context, Blo
   return cast(Type::i64, value);
 }
 
-Expr element_of(const Term& element, Context& context, Block& before) {
+Value element_of(const Term& element, Context& context, Block& before) {
   return TermElaborator(context, before).element(element, nullptr);
+}
+
+const Symbol* whole_array(const Term& term, const Context& context) {
+  const bool is_bare = term.kind == Kind::name && context.scope.find_scalar(term.text) == nullptr;
+  return is_bare ? context.scope.find_array(term.text) : nullptr;
+}
+
+bool is_built_in(const std::string& name) {
+  static const std::vector<std::string> names = function_names();
+  return std::ranges::count(names, name) > 0 || element_named(name);
 }
 
 }  // namespace warploom::frontend

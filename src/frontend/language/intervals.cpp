@@ -52,9 +52,16 @@ void Intervals::enter(const For& loop) { indices_[loop.index->name] = index_of(l
 
 void Intervals::leave(const For& loop) { indices_.erase(loop.index->name); }
 
+std::vector<Expr> Intervals::indices() const {
+  std::vector<Expr> result;
+  for (const auto& [name, index] : indices_) result.push_back(variable(name));
+  return result;
+}
+
 bool Intervals::is_uniform(const Expr& expr) const {
   return !contains(expr, [&](const Expr& node) {
-    return is_float(node->type) || node->op == Op::load || (node->op == Op::variable && !uniform_.contains(node->name));
+    return is_float(node->type) || node->op == Op::load || node->op == Op::call ||
+           (node->op == Op::variable && !uniform_.contains(node->name));
   });
 }
 

@@ -27,6 +27,7 @@ class Intervals {
   void enter(const For& loop);
   void leave(const For& loop);
   std::size_t depth() const { return indices_.size(); }
+  std::vector<Expr> indices() const;
 
   /// Whether it has one value throughout a call: it holds only constants, sizes and read-only scalars.
   bool is_uniform(const Expr& expr) const;

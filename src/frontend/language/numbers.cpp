@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frontend/language/unsigned.h"
+
 namespace warploom::frontend {
 namespace {
 
@@ -18,6 +20,21 @@ bool is_bitwise(Op op) { return op >= Op::bit_and && op <= Op::shift_right; }
 
 }  // namespace
 
+std::optional<Element> element_named(std::string_view name) {
+  if (name == "c64" || name == "c128") return Element{name == "c64" ? Type::f32 : Type::f64, true};
+  const auto type = type_named(name);
+  return type >= Type::boolean ? std::optional(Element{*type}) : std::nullopt;
+}
+
+bool is_storable(std::string_view name) { return element_named(name) && name != "tf32"; }
+
+std::string_view element_name(Element element) {
+  if (!element.complex) return name_of(element.type);
+  return element.type == Type::f64 ? "c128" : "c64";
+}
+
+Type widened(Type type) { return has_unsigned_arithmetic(type) ? type : wide(type); }
+
 Type carried(Type type) { return type == Type::boolean ? Type::i32 : wide(type); }
 
 Expr convert(Type type, const Value& value) {
@@ -25,7 +42,7 @@ Expr convert(Type type, const Value& value) {
   if (expr->type == type) return expr;
   if (is_zero(expr)) return constant(type, 0);
   if (type == Type::boolean) return binary(Op::not_equal, expr, 0);
-  return cast(type, type == wide(type) ? expr : cast(carried(expr->type), expr));
+  return cast(type, type == wide(type) || expr->type == Type::u64 ? expr : cast(carried(expr->type), expr));
 }
 
 Expr Numbers::alone(const Value& value) const { return value.literal ? convert(real_, value) : value.expr; }
@@ -43,6 +60,11 @@ Value Numbers::apply(Op op, const Value& operand) const {
   if (op == Op::negate && operand.literal) return {real_constant(Type::f64, -operand.expr->real), true};
   const Expr value = alone(operand);
   if (is_float(value->type)) return {unary(op, value)};
+  if (has_unsigned_arithmetic(value->type)) {
+    if (op == Op::negate) return {unsigned_operation(Op::sub, constant(value->type, 0), value)};
+    const bool keeps_it = op == Op::floor || op == Op::ceil || op == Op::round || op == Op::abs || op == Op::relu;
+    return {keeps_it ? value : unary(op, cast(real_, value))};
+  }
   const Expr integer = cast(carried(value->type), value);
   if (op == Op::floor || op == Op::ceil || op == Op::round) return {integer};
   return {unary(op, op == Op::negate || op == Op::abs || op == Op::relu ? integer : cast(real_, integer))};
@@ -54,6 +76,11 @@ Expr Numbers::apply(Op op, const Value& a, const Value& b, const SourceSpan& spa
   if (is_bitwise(op) && is_float(widest)) {
     throw Error(span, "this operator takes integers, not floats", "cast with 'i32(...)'; a power is 'pow(a, b)'");
   }
+  const bool shifts = op == Op::shift_left || op == Op::shift_right;
+  if (const auto own = shifts ? unsigned_type(left, left) : unsigned_type(left, right);
+      own && op != Op::div && op != Op::pow) {
+    return unsigned_operation(op, cast(*own, left), cast(*own, right));
+  }
   const Type type = (op == Op::div || op == Op::pow) && !is_float(widest) ? real_ : carried(widest);
   const Expr result = binary(op, cast(type, left), cast(type, right));
   const bool logical = widest == Type::boolean && op >= Op::bit_and && op <= Op::bit_xor;
@@ -62,6 +89,7 @@ Expr Numbers::apply(Op op, const Value& a, const Value& b, const SourceSpan& spa
 
 Expr Numbers::choose(const Expr& condition, const Value& then, const Value& otherwise) const {
   const auto [first, second] = settle(then, otherwise);
+  if (const auto own = unsigned_type(first, second)) return select(condition, cast(*own, first), cast(*own, second));
   // A zero takes the other arm's own type, so that a padded or masked factor can still run on narrow matrix units.
   const auto fits = [](const Expr& zero, Type type) { return is_zero(zero) && zero->type <= wide(type); };
   if (fits(second, first->type)) return select(condition, first, constant(first->type, 0));

@@ -9,7 +9,26 @@ namespace warploom::frontend {
 struct Value {
   Expr expr;
   bool literal = false;
+  Expr imaginary;  ///< Present in a complex value, whose real part is `expr`. The two have one type.
 };
+
+/// The type of an array's elements. A complex one is a pair of `type`.
+struct Element {
+  Type type = Type::f32;
+  bool complex = false;
+  bool operator==(const Element&) const = default;
+};
+
+constexpr std::string_view storable_types =
+    "f64 f32 f16 bf16 f8e4m3 f8e5m2 i64 i32 i16 i8 u64 u32 u16 u8 bool c64 c128";
+/// Any type that a value may be cast to.
+std::optional<Element> element_named(std::string_view name);
+/// Whether an array may be declared with this type.
+bool is_storable(std::string_view name);
+std::string_view element_name(Element element);
+
+/// The type that a value has once it is read. Unlike in the IR, `u32` and `u64` have arithmetic of their own.
+Type widened(Type type);
 
 /// The type that arithmetic on `type` is carried in; a `bool` counts as an `i32`.
 Type carried(Type type);

@@ -17,6 +17,24 @@ bool is_near(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+Value Symbol::at(std::vector<Expr> offsets) const {
+  if (!complex) return {load(buffer.name, buffer.type, std::move(offsets))};
+  offsets.push_back(constant(Type::i64, 0));
+  Value parts = {load(buffer.name, buffer.type, offsets)};
+  offsets.back() = constant(Type::i64, 1);
+  parts.imaginary = load(buffer.name, buffer.type, std::move(offsets));
+  return parts;
+}
+
+Symbol symbol_in_memory(Symbol::Role role, std::string name, Element element, std::vector<Expr> shape, Space space) {
+  Symbol symbol = {
+      .role = role, .buffer = {std::move(name), element.type, std::move(shape), space}, .complex = element.complex};
+  for (const Expr& extent : symbol.buffer.shape) symbol.axes.push_back({constant(Type::i64, 0), extent});
+  if (element.complex) symbol.buffer.shape.push_back(constant(Type::i64, 2));
+  if (symbol.axes.empty()) symbol.value = symbol.at({});
+  return symbol;
+}
+
 const Symbol* Scope::find(const Table& table, const std::string& name) {
   const auto found = table.find(name);
   return found == table.end() || found->second.empty() ? nullptr : &found->second.back();
@@ -24,7 +42,7 @@ const Symbol* Scope::find(const Table& table, const std::string& name) {
 
 std::vector<std::string> Scope::names() const {
   std::vector<std::string> result;
-  for (const Table* table : {&arrays_, &scalars_}) {
+  for (const Table* table : {&frame_.arrays, &frame_.scalars}) {
     for (const auto& [name, symbols] : *table) {
       if (!symbols.empty()) result.push_back(name);
     }
@@ -33,16 +51,16 @@ std::vector<std::string> Scope::names() const {
 }
 
 void Scope::define(const std::string& name, const Symbol& symbol) {
-  defined_.push_back(&(symbol.value ? scalars_ : arrays_)[name]);
-  defined_.back()->push_back(symbol);
-  if (symbol.role == Symbol::Role::index) live_indices_.insert(symbol.value->name);
+  frame_.defined.push_back(&(symbol.value.expr ? frame_.scalars : frame_.arrays)[name]);
+  frame_.defined.back()->push_back(symbol);
+  if (symbol.role == Symbol::Role::index) live_indices_.insert(symbol.value.expr->name);
 }
 
 void Scope::close(std::size_t mark) {
-  for (; defined_.size() > mark; defined_.pop_back()) {
-    const Symbol& symbol = defined_.back()->back();
-    if (symbol.role == Symbol::Role::index) live_indices_.erase(symbol.value->name);
-    defined_.back()->pop_back();
+  for (; frame_.defined.size() > mark; frame_.defined.pop_back()) {
+    const Symbol& symbol = frame_.defined.back()->back();
+    if (symbol.role == Symbol::Role::index) live_indices_.erase(symbol.value.expr->name);
+    frame_.defined.back()->pop_back();
   }
 }
 

@@ -6,17 +6,13 @@
 
 #include "frontend/language/expressions.h"
 #include "frontend/language/open_nest.h"
+#include "frontend/language/unsigned.h"
 #include "ir/sorts.h"
 
 namespace warploom::frontend {
 namespace {
 
 constexpr const char* argsort_hint = "write 'let order[r, k] = argsort(x[r, c] for c)'";
-
-bool uses_name(const ast::Term& term, const std::string& name) {
-  if (term.kind == ast::Term::Kind::name) return term.text == name;
-  return std::ranges::any_of(term.args, [&](const ast::Term& arg) { return uses_name(arg, name); });
-}
 
 /// The index on the left that counts the places: the last one that has no range of its own and picks no keys.
 std::size_t place_axis(const ast::Definition& definition) {
@@ -60,7 +56,8 @@ Block define_order(const ast::Definition& definition, const SourceSpan& span, Co
     subscripts.push_back(loop.index - loop.begin);
   }
   Block compute;
-  const Expr value = context.numbers.alone(value_of(call.args[0], context, compute));
+  Expr value = context.numbers.alone(value_of(call.args[0], context, compute));
+  if (value->type == Type::u64) value = in_signed_order(value);
   nest.close();
 
   // The sort compares each key many times, so they are computed first.

@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "frontend/language/numbers.h"
 #include "frontend/limits.h"
 #include "frontend/operators.h"
 
@@ -38,6 +39,7 @@ class Parser {
     in_.expect("kernel", "a file holds kernels, such as 'kernel double(x: f32[N]) -> (y: f32[N]) { y[i] = 2 * x[i] }'");
     ast::Function result = {.span = in_.here()};
     result.name = name("the kernel's name");
+    if (in_.accept("<")) in_.list_until(">", [&] { type_parameters_.push_back(type_parameter()); });
     in_.expect("(", "the parameters go in round brackets");
     in_.list_until(")", [&] {
       const bool inout = in_.at(Token::Kind::name, 1) && in_.accept("inout");
@@ -50,30 +52,77 @@ class Parser {
       in_.expect("(", "results are named and go in round brackets: '-> (y: f32[N])'");
       in_.list_until(")", [&] { result.results.push_back(declaration()); });
     }
+    result.has_ellipsis = has_ellipsis_;
+    in_signature_ = false;
     result.body = body();
+    result.type_parameters = std::move(type_parameters_);
+    result.names = std::move(names_);
+    result.called = std::move(called_);
+    return result;
+  }
+
+  ast::Formula formula() {
+    in_signature_ = false;
+    const bool is_constant = in_.take().text == "const";
+    ast::Formula result = {.span = in_.here()};
+    result.name = name("a name");
+    if (!is_constant) {
+      in_.expect("(", "a function is 'fn twice(x) = 2 * x'");
+      in_.list_until(")", [&] { result.parameters.push_back(new_name(result.parameters)); });
+    }
+    in_.expect("=", is_constant ? "a constant is 'const EPS = 1e-6'" : "a function is 'fn twice(x) = 2 * x'");
+    result.value = right_side();
+    in_.end_statement();
     return result;
   }
 
  private:
+  std::string new_name(const std::vector<std::string>& earlier) {
+    if (std::ranges::count(earlier, in_.peek().text) > 0) {
+      throw Error(in_.here(), fmt::format("'{}' is declared twice", in_.peek().text), "rename one");
+    }
+    return name("a name");
+  }
+
+  std::string type_parameter() {
+    if (element_named(in_.peek().text)) in_.expected("a name for a type", "write 'kernel f<T>(x: T[N])'");
+    return new_name(type_parameters_);
+  }
+
+  Term ellipsis() {
+    if (!in_signature_ && !has_ellipsis_) {
+      throw Error(in_.here(), "no parameter has '...' in its shape, so this stands for no axes",
+                  "declare one in a kernel as 'x: f32[..., C]'");
+    }
+    has_ellipsis_ = true;
+    Term result = {.kind = Kind::ellipsis, .span = in_.here()};
+    in_.take();
+    return result;
+  }
+
+  Term subscript() { return in_.at("...") ? ellipsis() : expression(); }
+
   std::string name(const std::string& wanted) {
     if (std::ranges::find(keywords, in_.peek().text) != keywords.end()) {
       in_.expected(wanted, fmt::format("'{}' is a keyword, so it cannot be a name", in_.peek().text));
     }
-    return in_.take_name(wanted);
+    return *names_.insert(in_.take_name(wanted)).first;
   }
 
   ast::Declaration declaration() {
     ast::Declaration result = {.span = in_.here()};
     result.name = name("a name");
     in_.expect(":", fmt::format("give it a type, as in '{}: f32[N]'", result.name));
-    const auto type = type_named(in_.peek().text);
-    if (!type || *type < Type::boolean || *type == Type::tf32) {
-      in_.expected("a type", "the types are f64 f32 f16 bf16 f8e4m3 f8e5m2 i64 i32 i8 u8 bool");
+    result.type = in_.peek().text;
+    if (!is_storable(result.type) && std::ranges::count(type_parameters_, result.type) == 0) {
+      in_.expected("a type", fmt::format("the types are {}", storable_types));
     }
     in_.take();
-    result.type = *type;
     result.bracketed = in_.accept("[");
-    if (result.bracketed) in_.list_until("]", [&] { result.shape.push_back(expression()); });
+    if (result.bracketed) in_.list_until("]", [&] { result.shape.push_back(subscript()); });
+    if (std::ranges::count(result.shape, Kind::ellipsis, &Term::kind) > 1) {
+      throw Error(result.span, fmt::format("'{}' has '...' twice", result.name), "name the axes of one of them");
+    }
     if (result.shape.size() > limits::rank) {
       throw Error(result.span, fmt::format("'{}' has more axes than the limit of {}", result.name, limits::rank),
                   "merge some of them");
@@ -97,6 +146,16 @@ class Parser {
       if (in_.accept("=")) variable.value = right_side();
       return {std::move(variable), span};
     }
+    if (starts_while()) {
+      in_.take();
+      return {ast::While{expression(), body()}, span};
+    }
+    if (in_.at("break") && (in_.at(Token::Kind::newline, 1) || in_.at(";", 1) || in_.at("}", 1))) {
+      in_.take();
+      return {ast::Break{}, span};
+    }
+    if (in_.at("let") && in_.at(",", 2)) return {invocation(), span};
+    if (in_.at(Token::Kind::name) && !in_.at("let") && (in_.at(",", 1) || in_.at("(", 1))) return {invocation(), span};
     if (in_.accept("let")) {
       Term defined = target("a name");
       in_.expect("=", "a 'let' takes its type from its value: write 'let a = f32(...)'");
@@ -107,6 +166,30 @@ class Parser {
       in_.expected("a statement", "name the results after '->', and assign to their elements: 'y[i] = ...'");
     }
     return {assignment(), span};
+  }
+
+  /// `while` is no keyword, so it may also be the name that a statement assigns to.
+  bool starts_while() const {
+    const bool updates = in_.at("+=", 1) || in_.at("-=", 1) || in_.at("*=", 1) ||
+                         ((in_.at("max", 1) || in_.at("min", 1)) && in_.at("=", 2));
+    return in_.at("while") && !updates && !in_.at("=", 1) && !in_.at("[", 1) && !in_.at(",", 1);
+  }
+
+  ast::Invocation invocation() {
+    ast::Invocation result = {.defines = in_.accept("let")};
+    if (!in_.at("(", 1)) {
+      do {
+        Term& named = result.targets.emplace_back(Term{.span = in_.here()});
+        named.text = name("a name");
+      } while (in_.accept(","));
+      in_.expect("=", "several names take the results of a kernel: 'let a, b = f(x)'");
+    }
+    result.call = right_side();
+    if (result.call.kind != Kind::call) {
+      throw Error(result.call.span, "expected a call of a kernel", "assign one value a statement: 'y[i] = ...'");
+    }
+    if (in_.at("=")) in_.expected("the end of the statement", "arrays take square brackets: 'y[i] = ...'");
+    return result;
   }
 
   ast::Loop loop() {
@@ -163,7 +246,7 @@ class Parser {
     result.text = name(wanted);
     if (!in_.accept("[")) return result;
     result.kind = Kind::element;
-    in_.list_until("]", [&] { adopt(result, in_.at("in", 1) ? range() : expression()); });
+    in_.list_until("]", [&] { adopt(result, in_.at("in", 1) ? range() : subscript()); });
     return result;
   }
 
@@ -226,7 +309,7 @@ class Parser {
 
   Term operand(Precedence loosest) {
     if (in_.at("not") && loosest <= negation) return prefixed(negation);
-    if (in_.at("-") || in_.at("+")) return prefixed(sign);
+    if (in_.at("-") || in_.at("+") || in_.at("~")) return prefixed(sign);
     if (in_.accept("(")) {
       Term inner = expression();
       in_.expect(")", in_.at("for") ? "name the reduction, as in 'sum(x[k] for k)'" : "a '(' is still open");
@@ -236,10 +319,11 @@ class Parser {
     Term result = {.span = in_.here()};
     result.text = name("a value");
     if (in_.accept("(")) {
+      called_.insert(result.text);
       arguments(result);
     } else if (in_.accept("[")) {
       result.kind = Kind::element;
-      in_.list_until("]", [&] { adopt(result, expression()); });
+      in_.list_until("]", [&] { adopt(result, subscript()); });
       if (in_.at("[")) in_.expected("an operator", "subscripts share one pair of brackets: 'x[i, j]'");
     }
     return result;
@@ -249,11 +333,14 @@ class Parser {
     Term result = {.kind = Kind::real, .span = in_.here()};
     if (in_.at(Token::Kind::integer)) {
       result.kind = Kind::integer;
-      result.integer = in_.take_integer();
+      result.integer = in_.take_bits();
     } else if (in_.at("true") || in_.at("false")) {
       result.kind = Kind::boolean;
       result.integer = in_.take().text == "true" ? 1 : 0;
     } else if (in_.at(Token::Kind::real)) {
+      result.real = in_.take_real();
+    } else if (in_.at(Token::Kind::imaginary)) {
+      result.kind = Kind::imaginary;
       result.real = in_.take_real();
     } else if (in_.accept("inf")) {
       result.real = std::numeric_limits<double>::infinity();
@@ -267,11 +354,12 @@ class Parser {
 
   void arguments(Term& call) {
     call.kind = Kind::call;
+    const auto index = [&] { return in_.at("...") ? ellipsis() : range(); };
     in_.list_until(")", [&] {
-      adopt(call, call.kind == Kind::reduction ? range() : expression());
+      adopt(call, call.kind == Kind::reduction ? index() : expression());
       while ((call.kind == Kind::reduction || call.args.size() == 1) && in_.accept("for")) {
         call.kind = Kind::reduction;
-        adopt(call, range());
+        adopt(call, index());
       }
     });
   }
@@ -279,10 +367,17 @@ class Parser {
   Cursor& in_;
   int block_depth_ = 0;
   int expression_depth_ = 0;
+  bool in_signature_ = true;
+  bool has_ellipsis_ = false;
+  std::vector<std::string> type_parameters_;
+  std::set<std::string> names_;
+  std::set<std::string> called_;
 };
 
 }  // namespace
 
 ast::Function read_function(Cursor& cursor) { return Parser(cursor).function(); }
+
+ast::Formula read_formula(Cursor& cursor) { return Parser(cursor).formula(); }
 
 }  // namespace warploom::frontend

@@ -11,6 +11,13 @@ namespace {
 /// For each axis of a buffer, the index of the enclosing loop that sweeps it; absent where there is none yet.
 using Sweeps = std::vector<Expr>;
 
+/// The second part of a complex element is written straight after the first, so the first stands for both.
+Sweeps no_sweeps(const Buffer& buffer, bool complex) {
+  Sweeps sweeps(buffer.shape.size());
+  if (complex) sweeps.back() = constant(Type::i64, 0);
+  return sweeps;
+}
+
 /// Tells whether a statement writes every element of a buffer before it reads that element. It indexes each part of
 /// the statement once, however many buffers are asked about.
 class Coverage {
@@ -41,9 +48,6 @@ class Coverage {
     return false;
   }
 
- private:
-  using Accesses = std::map<std::string, std::vector<Expr>>;
-
   bool overwrites(const Block& block, const Buffer& buffer, const Sweeps& sweeps) {
     const auto [entry, is_new] = first_uses_.try_emplace(&block);
     for (std::size_t position = 0; is_new && position < block.size(); ++position) {
@@ -52,6 +56,9 @@ class Coverage {
     const auto first = entry->second.find(buffer.name);
     return first != entry->second.end() && overwrites(block[first->second], buffer, sweeps);
   }
+
+ private:
+  using Accesses = std::map<std::string, std::vector<Expr>>;
 
   const Accesses& accesses_in(const Stmt& stmt) {
     const auto [entry, is_new] = accesses_.try_emplace(&stmt);
@@ -69,7 +76,11 @@ class Coverage {
 
 class Zeroer {
  public:
-  Zeroer(const Kernel& kernel, const std::set<std::string>& temporaries) : names_(kernel), temporaries_(temporaries) {}
+  Zeroer(const Kernel& kernel, const std::set<std::string>& temporaries) : names_(kernel), temporaries_(temporaries) {
+    for (const Parameter& parameter : kernel.parameters) {
+      if (parameter.complex) complex_.insert(parameter.buffer.name);
+    }
+  }
 
   Block zeroing(const Buffer& buffer, const SourceSpan& span) {
     return sweep(buffer.shape, names_, span, [&](const std::vector<Expr>& indices) {
@@ -86,7 +97,8 @@ class Zeroer {
         const auto first_use = pending.extract(node->name);
         if (!first_use) return;
         const Buffer& buffer = first_use.mapped();
-        if (!coverage.overwrites(stmt, buffer, Sweeps(buffer.shape.size()))) append(result, zeroing(buffer, stmt.span));
+        if (!coverage.overwrites(stmt, buffer, no_sweeps(buffer, complex_.contains(buffer.name))))
+          append(result, zeroing(buffer, stmt.span));
       });
       for (Block* inner : blocks_of(stmt)) {
         std::map<std::string, Buffer> local;
@@ -102,9 +114,14 @@ class Zeroer {
  private:
   Names names_;
   const std::set<std::string>& temporaries_;
+  std::set<std::string> complex_;
 };
 
 }  // namespace
+
+bool overwrites_all(const Block& block, const Buffer& buffer, bool complex) {
+  return Coverage().overwrites(block, buffer, no_sweeps(buffer, complex));
+}
 
 Kernel zero_unwritten(Kernel kernel, const std::set<std::string>& temporaries) {
   Zeroer zeroer(kernel, temporaries);

@@ -169,12 +169,16 @@ ExpressionReader::Operand ExpressionReader::primitive() {
 ExpressionReader::Operand ExpressionReader::function() {
   const SourceSpan span = in_.here();
   const std::string name = in_.take_name("a function");
-  const auto cast_to = type_named(name);
+  auto cast_to = type_named(name);
   const Op op = cast_to ? Op::cast : op_named(name).value_or(Op::constant);
-  if (!cast_to && op != Op::fma && !is_unary(op) && !is_binary(op)) {
+  if (!cast_to && op != Op::bitcast && op != Op::fma && !is_unary(op) && !is_binary(op)) {
     throw Error(span, fmt::format("unknown function '{}'", name), "a device primitive starts with '@'");
   }
   in_.expect("(");
+  if (op == Op::bitcast) {
+    cast_to = type();
+    in_.expect(",");
+  }
   const std::vector<Operand> args = list(")");
   if (const std::size_t count = operand_count(op); args.size() != count) {
     throw Error(span, fmt::format("'{}' takes {} argument{}", name, count, count == 1 ? "" : "s"));

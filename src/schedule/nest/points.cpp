@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analysis/loop_forms.h"
+#include "ir/exits.h"
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/carry.h"
 #include "schedule/nest/conditions.h"
@@ -127,7 +128,7 @@ class Jammer {
                           [&](const Strip& strip) { return run_along(domain.body, strip, false); });
     }
     if (loop != nullptr && loop->level == Level::none && !has_loop(loop->body) &&
-        !reads_memory(loop->begin + loop->end)) {
+        !reads_memory(loop->begin + loop->end) && !may_end_early(*loop)) {
       const auto trips = as_integer(trip_count(*loop, draft_.facts.ranges));
       loop->unrolled = loop->unrolled || trips.value_or(most_trips_to_unroll + 1) <= most_trips_to_unroll;
       if (!loop->unrolled && unroll > 1 && as_integer(loop->step)) {

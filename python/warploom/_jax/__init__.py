@@ -1,0 +1,1 @@
+"""Kernel calls while JAX traces."""
