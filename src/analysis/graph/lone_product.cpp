@@ -230,7 +230,7 @@ class ProductReader {
   bool fits_ = true;
 };
 
-/// Whether a factor, or a range's bound, may read an element that a result is stored to.
+/// Whether a factor, a range's bound or a result may read an element that a result is stored to.
 bool overwrites_operand(const LoneProduct& product, const std::set<std::string>& written) {
   if (product.rounds && (mentions_any(product.rounds->begin, written) || mentions_any(product.rounds->end, written)))
     return true;
@@ -239,6 +239,14 @@ bool overwrites_operand(const LoneProduct& product, const std::set<std::string>&
     for (const Expr& factor : {each.a, each.b}) {
       if (mentions_any(factor, written)) reads.push_back({Let{"", factor}});
     }
+  }
+  // A point may read what it stores itself, but not what another does, as when a triangle is mirrored.
+  for (const Store& result : product.results) {
+    visit(result.value, [&](const Expr& node) {
+      if (node->op == Op::load && written.contains(node->name) &&
+          std::ranges::count(product.results, node, &Store::target) == 0)
+        reads.push_back({Let{"", node}});
+    });
   }
   if (reads.empty()) return false;
   const auto accesses = [&](Block body, const std::vector<Index>& inner) {
