@@ -168,6 +168,15 @@ def test_a_complex_product_is_one_tiled_launch(path):
     assert ["tile" in region for region in kernel._decisions(sizes=dict.fromkeys("MNK", 1024))] == [True]
 
 
+def test_a_gate_is_one_pass_with_no_workspace(path):
+    kernel = path.kernel("""kernel gate(x: c64[A, 2, B, 2, C], u: c64[2, 2, 2, 2]) -> (y: c64[A, 2, B, 2, C]) {
+      y[a, p, b, q, c] = sum(u[p, q, r, s] * x[a, r, b, s, c] for r, s)
+    }""")
+    x, u = complexes(3, 2, 4, 2, 8), complexes(2, 2, 2, 2)
+    np.testing.assert_allclose(kernel(x, u), np.einsum("pqrs,arbsc->apbqc", u, x), atol=1e-5)
+    assert kernel.ir("tiles", sizes={"A": 128, "B": 4096, "C": 128}).count("launch ") == 1
+
+
 def test_complex_einsum():
     a, b, c = complexes(3, 4), RANDOM.standard_normal((4, 5)), complexes(5, 2, dtype=np.complex128)
     found = warploom.einsum("ij,jk,kl->il", a, b, c, optimize="greedy", target="interpreter")

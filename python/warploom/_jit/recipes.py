@@ -17,6 +17,11 @@ def _squared(a: Any) -> Any:
     return a.real * a.real + a.imag * a.imag if a.dtype.kind == "c" else a * a
 
 
+def _conjugate(a: Any) -> Any:
+    """A real array stays a view."""
+    return a.conj() if a.dtype.kind == "c" else a
+
+
 def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     a = np.swapaxes(a, axis, -1)
     for _ in (0,) * n:
@@ -79,7 +84,7 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
     rows = rows.astype(np.result_type(rows, np.float64(0)))
     centred = rows - rows.mean(axis=1, keepdims=True)
     freedom = rows.shape[1] - ((0 if bias else 1) if ddof is None else ddof)
-    return np.squeeze((centred @ centred.T.conj()) * np.divide(1, max(freedom, 0)))
+    return np.squeeze((centred @ _conjugate(centred.T)) * np.divide(1, max(freedom, 0)))
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -106,19 +111,20 @@ def _require_square(a: Any) -> None:
 
 
 def cholesky(a: Any) -> Any:
+    """Works on the transpose, so that each step runs along rows."""
     _require_square(a)
     n = len(a)
-    low = _inexact(a).copy()
+    upper = _inexact(a).T.copy()
     for first in range(0, n, _BLOCK):
         end = min(first + _BLOCK, n)
-        low[first:, first:end] -= low[first:, :first] @ low[first:end, :first].T.conj()
+        upper[first:end, first:] -= _conjugate(upper[:first, first:end].T) @ upper[:first, first:]
         for j in range(first, end):
-            low[j:, j] -= low[j:, first:j] @ low[j, first:j].conj()
-            square = low[j, j].real
+            upper[j, j:] -= _conjugate(upper[first:j, j]) @ upper[first:j, j:]
+            square = upper[j, j].real
             if not square > 0:
                 raise ValueError("the matrix is not positive definite")
-            low[j:, j] /= np.sqrt(square)
-    return np.tril(low)
+            upper[j, j:] /= np.sqrt(square)
+    return np.tril(upper.T)
 
 
 def solve(a: Any, b: Any) -> Any:

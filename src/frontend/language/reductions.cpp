@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "frontend/language/complex.h"
 #include "frontend/language/expressions.h"
@@ -85,6 +86,32 @@ class Reducer {
     return {real, false, total(context_.numbers.alone(imaginary_part(operand_)))};
   }
 
+  /// A complex sum of a few terms, as a gate on a quantum state has, written out. As four products it would be tiled,
+  /// and its parts repacked, for almost no reuse.
+  std::optional<Value> short_complex_sum() {
+    constexpr std::int64_t most_terms = 8;
+    if (!body_.empty() || nest_.has_preambles()) return std::nullopt;
+    std::vector<Substitution> points = {{}};
+    for (const For& loop : loops()) {
+      const auto end = as_integer(loop.end);
+      if (as_integer(loop.begin) != 0 || as_integer(loop.step) != 1 || !end || *end < 1 ||
+          *end > most_terms / std::ssize(points))
+        return std::nullopt;
+      for (const Substitution& point : std::exchange(points, {})) {
+        for (std::int64_t index = 0; index < *end; ++index) points.emplace_back(point)[loop.index->name] = index;
+      }
+    }
+    const auto total = [&](const Value& part) {
+      Expr sum;
+      for (const Substitution& point : points) {
+        const Expr term = context_.again(substitute(context_.numbers.alone(part), point), term_.span);
+        sum = sum ? sum + term : term;
+      }
+      return sum;
+    };
+    return Value{total(real_part(operand_)), false, total(imaginary_part(operand_))};
+  }
+
   Value complex_product() {
     const Type type = context_.numbers.alone(real_part(operand_))->type;
     Value product = {declare(constant(type, 1))};
@@ -149,6 +176,7 @@ Value reduction_of(const Term& term, Context& context, Block& before) {
   Reducer reducer(term, context, before);
   if (reducer.is_complex()) {
     if (orders) throw Error(term.span, "complex numbers have no order", "use 'real(z)', 'imag(z)' or 'abs(z)'");
+    if (auto written_out = op == Op::add ? reducer.short_complex_sum() : std::nullopt) return *written_out;
     Value total = op == Op::add ? reducer.complex_sum() : reducer.complex_product();
     reducer.finish();
     return total;
