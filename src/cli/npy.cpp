@@ -84,7 +84,8 @@ Encoding parse_descriptor(std::string_view descriptor) {
   const bool big_endian = descriptor.starts_with('>');
   if (descriptor.find_first_of("<>|=") == 0) descriptor.remove_prefix(1);
   if (descriptor.starts_with('O')) throw Error("it holds pickled Python objects; save an array of numbers");
-  if (descriptor.starts_with('c')) throw Error("it holds complex numbers, which are not supported");
+  if (descriptor.starts_with('c'))
+    throw Error("it holds complex numbers; save their parts along a last axis of length 2");
   if (descriptor == "b1") return {Kind::boolean, 1};
   const int bytes = descriptor.size() == 2 ? descriptor[1] - '0' : 0;
   if (bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8) {

@@ -46,19 +46,17 @@ std::vector<Buffer> picked(const std::vector<Buffer>& choices, const std::vector
   return found;
 }
 
-const Kernel& with_known_trips(const Kernel& kernel) {
+void refuse_early_exits(const Kernel& kernel) {
   visit(kernel.body, [](const Stmt& stmt) {
     if (const auto* loop = as<For>(stmt); loop == nullptr || !may_end_early(*loop)) return;
     throw Error(stmt.span, "a loop that data can end has no gradient",
                 "write a 'for' with an 'if' in place of 'while' or 'break'");
   });
-  return kernel;
 }
 
 class Derivation {
  public:
-  Derivation(const Kernel& kernel, const GradientOptions& options)
-      : kernel_(with_known_trips(kernel)), symbols_(kernel_.symbols) {
+  Derivation(const Kernel& kernel, const GradientOptions& options) : kernel_(kernel), symbols_(kernel_.symbols) {
     std::vector<std::string> of = options.of;
     for (std::string& name : of) name = kernel_.updated.contains(name) ? kernel_.updated.at(name) : name;
     for (const Buffer& result : picked(kernel_.results, of, "result", kernel)) {
@@ -191,10 +189,12 @@ class Derivation {
 namespace warploom {
 
 Kernel gradient_of(const Kernel& kernel, const GradientOptions& options) {
+  gradient::refuse_early_exits(kernel);
   return gradient::Derivation(kernel, options).gradient(options.with_results);
 }
 
 Passes passes_of(const Kernel& kernel, const std::vector<std::string>& wrt) {
+  gradient::refuse_early_exits(kernel);
   return gradient::Derivation(kernel, {.wrt = wrt}).passes();
 }
 

@@ -239,6 +239,7 @@ void require_writable(const Symbol& symbol, const Term& target) {
 }
 
 Block assign(const ast::Assignment& assignment, const SourceSpan& span, Context& context) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): binding an index may move the symbol.
   const Symbol array = target_symbol(assignment.target, context);
   OpenNest nest(context);
   bind_free_indices(assignment, nest, context);

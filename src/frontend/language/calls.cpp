@@ -161,7 +161,7 @@ class Inliner {
     for (std::size_t at = 0; at < targets_.size(); ++at) learn(callee.results[at], targets_[at]);
     for (std::size_t at = 0; at < arguments_.size(); ++at) learn(callee.parameters[at], arguments_[at]);
     for (const std::string& name : callee.type_parameters) {
-      if (!instance.types.contains(name)) refuse_unknown("the type '" + name + "'");
+      if (!instance.types.contains(name)) refuse_unknown(fmt::format("the type '{}'", name));
     }
     if (!has_axes) refuse_unknown("the axes '...'");
     return instance;
