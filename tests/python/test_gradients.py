@@ -24,6 +24,7 @@ LONG_PROGRAMS = 2000
 FILES = [*EXAMPLES, *sorted((ROOT / "examples" / "polybench").glob("*.loom"))]
 FILES += [file for folder in ("chains", "loops") for file in sorted((ROOT / "bench" / folder).glob("*.loom"))]
 WITHOUT_GRADIENT = {"expert_routing", "histogram", "nearest", "top_p", "floyd_warshall", "nussinov", "routing", "sort"}
+WITHOUT_GRADIENT |= {"mandelbrot"}
 SIZES = {"H": 4, "G": 2, "M": 5, "N": 4, "S": 5, "B": 2, "E": 2, "L": 2}
 
 
