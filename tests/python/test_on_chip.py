@@ -109,3 +109,27 @@ def test_a_padded_window_keeps_an_infinite_weight():
 def test_groups_that_lie_apart_are_no_window():
     text = "kernel k(x: bf16[R, 32 * G]) -> (y: f32[R, G]) { y[r, g] = max(abs(x[r, 32 * g + k]) for k in 0..32) }"
     assert "patch=" not in SM_90.kernel(text).explain(sizes={"R": 16384, "G": 128})
+
+
+PICKED_ROWS = """kernel k(weight: f32[T, K], place: i32[T, K], z: bf16[R, D]) -> (y: bf16[T, D]) {
+  y[t, d] = sum(weight[t, k] * z[place[t, k], d] for k)
+}"""
+
+
+def test_rows_that_data_picks_are_read_whole():
+    source = SM_90.kernel(PICKED_ROWS).source(sizes={"T": 8192, "K": 4, "R": 32768, "D": 2048})
+    assert re.search(r"copy_bytes<16>\(&\w+\[0\], &z\[", source)
+
+
+@pytest.mark.parametrize("path", [SM_90, GFX942], ids=["sm_90", "gfx942"])
+@pytest.mark.parametrize(("picks", "settings"), [(4, {}), (37, {"unroll": 4}), (300, {"team": 4})])
+def test_picked_rows_keep_their_meaning_and_their_checks(path, picks, settings):
+    path, sizes = path.with_settings(vector=8, **settings), {"T": 3, "K": picks, "R": 5, "D": 48}
+    kernel = path.kernel(PICKED_ROWS)
+    inputs = random_inputs(kernel, sizes)
+    inputs["place"][:] = np.random.default_rng(0).integers(0, 5, (3, picks))
+    assert "vector=8" in kernel.explain(sizes=sizes)
+    assert_matches_interpreter(PICKED_ROWS, path, inputs, **sizes)
+    inputs["place"][1, -1] = 5
+    with pytest.raises(warploom.Error, match="out of bounds"):
+        kernel(*inputs.values())

@@ -79,6 +79,13 @@ Block usual_case(Block body, const std::string& index, const Facts& facts) {
   return body;
 }
 
+std::vector<Expr> guards_of_rows(const Block& body, const std::string& index, const Facts& facts) {
+  std::vector<Expr> guards = conditions_to_decide(body, index, facts);
+  std::erase_if(guards, [&](const Expr& guard) { return !has_load(guard) || mentions(guard, index); });
+  if (guards.empty() || !streams_along(body, index, facts).empty()) return {};
+  return streams_along(assuming(body, guards, true), index, facts).empty() ? std::vector<Expr>() : guards;
+}
+
 Expr opposite_of(const Expr& condition, const std::string& index) {
   if (!mentions(condition, index)) return unary(Op::logical_not, condition);
   if (!slope_of(condition, index)) return {};

@@ -18,7 +18,11 @@ Block assuming(const Block& body, const std::vector<Expr>& conditions, bool hold
 /// The body of a chunk for which every condition that can be decided holds.
 Block usual_case(Block body, const std::string& index, const Facts& facts);
 
-/// The opposite of such a condition, if that is of the same kind; else absent.
+/// Conditions on data, the same for every `index`, without which no access of `body` could be wide: the check of
+/// `row[k]` in `z[row[k], index]`.
+std::vector<Expr> guards_of_rows(const Block& body, const std::string& index, const Facts& facts);
+
+/// The opposite of a condition to decide, if that is of the same kind; else absent.
 Expr opposite_of(const Expr& condition, const std::string& index);
 /// Whether such a condition holds for `count` values of `index` from `first`.
 Expr holds_throughout(const Expr& condition, const std::string& index, const Expr& first, int count);

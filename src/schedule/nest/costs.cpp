@@ -6,6 +6,7 @@
 
 #include "analysis/loop_forms.h"
 #include "common/facts.h"
+#include "schedule/nest/conditions.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/nest/streams.h"
 
@@ -184,7 +185,9 @@ int NestCosts::jammed_width(const Domain& domain) const {
   visit(domain.body, [&](const Stmt& stmt) {
     const auto* loop = as<For>(stmt);
     if (loop == nullptr || has_loop(loop->body)) return;
-    for (const Stream& stream : streams_along(loop->body, last.name, draft_.facts)) {
+    const std::vector<Expr> guards = guards_of_rows(loop->body, last.name, draft_.facts);
+    const Block usual = guards.empty() ? loop->body : assuming(loop->body, guards, true);
+    for (const Stream& stream : streams_along(usual, last.name, draft_.facts)) {
       const int fits = draft_.target().vector_bytes / bytes_of(stream.element->type);
       width = width == 0 ? fits : std::min(width, fits);
     }

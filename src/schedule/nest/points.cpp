@@ -48,7 +48,7 @@ class Jammer {
     Block result;
     Block run;
     const auto flush = [&] {
-      if (!run.empty()) append(result, chunk_.width == 1 ? run : run_strip(run, chunk_, draft_));
+      if (!run.empty()) append(result, chunk_.width == 1 ? run : run_wide(run));
       run.clear();
     };
     for (Stmt& stmt : block) {
@@ -91,8 +91,23 @@ class Jammer {
 
   bool varies(const Expr& expr) const { return mentions(expr, chunk_.index) || mentions(expr, chunk_.element->name); }
 
+  std::vector<Expr> shared_guards(const Block& body) const {
+    if (chunk_.width == 1) return {};
+    std::vector<Expr> guards = guards_of_rows(body, chunk_.index, draft_.facts);
+    std::erase_if(guards, [&](const Expr& guard) { return varies(guard); });
+    return guards;
+  }
+
+  /// A row that data picks is checked once for the chunk, and then read whole.
+  Block run_wide(const Block& body) {
+    const std::vector<Expr> guards = shared_guards(body);
+    if (guards.empty()) return run_strip(body, chunk_, draft_);
+    return {
+        {If{all_of(guards), run_strip(assuming(body, guards, true), chunk_, draft_), run_strip(body, chunk_, draft_)}}};
+  }
+
   Block run_along(const Block& body, Strip strip, bool in_order) {
-    if (has_loop(body)) {
+    if (has_loop(body) || !shared_guards(body).empty()) {
       append(strip.lets, jam(body));
       return {unrolled(strip.slot, strip.count, guarded(strip.valid, strip.lets))};
     }
