@@ -41,7 +41,7 @@ def parse_options() -> Namespace:
     add(
         "groups",
         nargs="*",
-        help="dense skinny ragged types fused einsum memory conv attention chains loops gradients complex, or all",
+        help="dense skinny ragged types fused einsum memory conv attention chains loops gradients serving complex, all",
     )
     add("--shapes", type=existing_file, action="append", default=[], metavar="FILE", help="a JSON file of `cases`")
     add("--matmul", type=shape, action="append", default=[], metavar="MxNxK[:nt]", help="one bf16 product")

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 import warploom
-from bench import chains, complex_numbers, convolutions, gradients, loops, timing, workloads
+from bench import chains, complex_numbers, convolutions, gradients, loops, serving, timing, workloads
 from bench.console import settings_text
 from bench.results import DEFAULT, TUNED, Progress, Result, Timing
 from bench.timing import Inputs
@@ -34,7 +34,7 @@ PR_SET_PDEATHSIG = 1
 
 def choose(options: Namespace) -> list[Workload]:
     suite = workloads.suite() + convolutions.suite() + chains.suite() + loops.suite() + gradients.suite()
-    suite += complex_numbers.suite()
+    suite += serving.suite() + complex_numbers.suite()
     groups = list(dict.fromkeys(w.group for w in suite))
     if unknown := set(options.groups) - {*groups, "all"}:
         raise SystemExit(f"no such group: {', '.join(sorted(unknown))}. The groups are {', '.join(groups)} and all.")

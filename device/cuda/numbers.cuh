@@ -95,6 +95,63 @@ WL_INLINE Integer saturate(Float x) {
   }
 }
 
+//@ multiply_add_pairs
+WL_INLINE void multiply_add_pairs(f16* to, u32 a, u32 b, u32 c) {
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(*as_words(to)) : "r"(a), "r"(b), "r"(c));
+}
+WL_INLINE void multiply_add_pairs(bf16* to, u32 a, u32 b, u32 c) {
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(*as_words(to)) : "r"(a), "r"(b), "r"(c));
+}
+
+//@ widen_fields
+// A field that is put into the mantissa of 1024 adds itself to that, times a power of two. A permutation of bytes
+// gathers both fields. All else depends on the shifts and addends alone, which seldom change.
+template <int bits>
+WL_INLINE void widen_fields(f16* to, i32 low, i32 low_shift, i32 low_addend, i32 high, i32 high_shift,
+                            i32 high_addend) {
+  constexpr u32 mask = (1u << bits) - 1;
+  const u32 p = u32(low_shift) % 8, q = u32(high_shift) % 8;
+  u32 pair = __byte_perm(low, high, u32(low_shift) / 8 | (4 + u32(high_shift) / 8) << 8);
+  asm("lop3.b32 %0, %0, %1, 0x64006400, 0xEA;" : "+r"(pair) : "r"(mask << p | mask << (16 + q)));
+  alignas(4) f16 addends[2];
+  convert_pair(addends, f32(low_addend - (1024 >> p)), f32(high_addend - (1024 >> q)));
+  multiply_add_pairs(to, pair, (15 - p) << 10 | (15 - q) << 26, *as_words(addends));
+}
+// The mantissa of 128 has no room for a field's place in its byte, so that is shifted out.
+template <int bits>
+WL_INLINE void widen_fields(bf16* to, i32 low, i32 low_shift, i32 low_addend, i32 high, i32 high_shift,
+                            i32 high_addend) {
+  u32 pair = __byte_perm(u32(low) >> u32(low_shift) % 8, u32(high) >> u32(high_shift) % 8,
+                         u32(low_shift) / 8 | (4 + u32(high_shift) / 8) << 8);
+  asm("lop3.b32 %0, %0, %1, 0x43004300, 0xEA;" : "+r"(pair) : "r"(((1u << bits) - 1) * 0x10001));
+  alignas(4) bf16 addends[2];
+  convert_pair(addends, f32(low_addend - 128), f32(high_addend - 128));
+  multiply_add_pairs(to, pair, 0x3F803F80, *as_words(addends));
+}
+
+//@ widen_pair
+#if __CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ == 890 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201)
+WL_INLINE void widen_pair(f16* to, f8e4m3 low, f8e4m3 high) {
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(*as_words(to)) : "h"(u16(low.bits | high.bits << 8)));
+}
+#else
+WL_INLINE void widen_pair(f16* to, f8e4m3 low, f8e4m3 high) { convert_pair(to, f32(low), f32(high)); }
+#endif
+WL_INLINE void widen_pair(f16* to, f8e5m2 low, f8e5m2 high) { *as_words(to) = low.bits << 8 | u32(high.bits) << 24; }
+// A byte's value fits a bf16, so the upper halves of its f32 are exact.
+template <class Byte>
+WL_INLINE void widen_pair(bf16* to, Byte low, Byte high) {
+  alignas(4) f16 halves[2];
+  widen_pair(halves, low, high);
+  *as_words(to) = __byte_perm(bit_cast<u32>(f32(halves[0])), bit_cast<u32>(f32(halves[1])), 0x7632);
+}
+
+//@ scale_pair
+template <class T>
+WL_INLINE void scale_pair(T* pair, T low, T high) {
+  multiply_add_pairs(pair, *as_words(pair), low.bits | u32(high.bits) << 16, 0x80008000);
+}
+
 //@ convert_pair
 WL_INLINE void convert_pair(f16* to, f32 low, f32 high) {
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(*as_words(to)) : "f"(high), "f"(low));

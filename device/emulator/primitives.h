@@ -137,6 +137,23 @@ WL_PRIMITIVE void convert_pair(T* to, f32 low, f32 high) {
   copy_bytes<sizeof pair>(to, pair);
 }
 
+template <int Bits, class T>
+WL_PRIMITIVE void widen_fields(T* to, i32 low, i32 low_shift, i32 low_addend, i32 high, i32 high_shift,
+                               i32 high_addend) {
+  constexpr i32 mask = (1 << Bits) - 1;
+  convert_pair(to, f32((low >> low_shift & mask) + low_addend), f32((high >> high_shift & mask) + high_addend));
+}
+
+template <class T, class Byte>
+WL_PRIMITIVE void widen_pair(T* to, Byte low, Byte high) {
+  convert_pair(to, f32(low), f32(high));
+}
+
+template <class T>
+WL_PRIMITIVE void scale_pair(T* pair, T low, T high) {
+  convert_pair(pair, f32(pair[0]) * f32(low), f32(pair[1]) * f32(high));
+}
+
 template <int Bytes>
 WL_PRIMITIVE void copy_async(void* to, const void* from, i32 valid) {
   WL_EMULATE.copy_async(to, from, Bytes, 0, valid);

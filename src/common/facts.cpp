@@ -14,6 +14,7 @@ namespace warploom {
 namespace {
 
 constexpr std::int64_t widest_access = 16;
+constexpr std::int64_t typical_batch = 64;
 constexpr std::int64_t large_limit = std::int64_t{1} << 48;
 
 Expr i64(std::int64_t value) { return constant(Type::i64, value); }
@@ -38,14 +39,16 @@ std::vector<std::int64_t> extents_of(const Buffer& buffer, const Integers& value
   return extents;
 }
 
-/// Sets the buffer's strides and alignment, and returns the stride variables that it needed.
+/// Sets the buffer's strides and alignment, and returns the stride variables that it needed. An axis takes no stride if
+/// it is `stated` to have one element.
 Integers place(Buffer& buffer, const ArrayPlacement& placement, const std::vector<std::int64_t>& extents,
-               Names& names) {
+               const std::vector<std::int64_t>& stated, Names& names) {
   const std::vector<std::int64_t>& strides = placement.strides;
   std::vector<std::size_t> axes(extents.size());
   std::iota(axes.begin(), axes.end(), 0);
-  std::erase_if(axes, [&](std::size_t axis) { return extents[axis] == 1; });
-  std::ranges::sort(axes, {}, [&](std::size_t axis) { return std::pair(std::abs(strides[axis]), axis); });
+  std::erase_if(axes, [&](std::size_t axis) { return stated[axis] == 1; });
+  std::ranges::sort(axes, {},
+                    [&](std::size_t axis) { return std::tuple(std::abs(strides[axis]), extents[axis] != 1, axis); });
 
   Integers variables;
   buffer.strides.assign(extents.size(), i64(0));
@@ -65,8 +68,8 @@ Integers place(Buffer& buffer, const ArrayPlacement& placement, const std::vecto
   }
   buffer.alignment = static_cast<int>(alignment);
   if (std::ranges::none_of(axes, [&](std::size_t axis) { return strides[axis] == 1; })) {
-    const auto last = std::find(extents.rbegin(), extents.rend(), 1);
-    if (last != extents.rend()) buffer.strides[static_cast<std::size_t>(extents.rend() - last) - 1] = i64(1);
+    const auto last = std::find(stated.rbegin(), stated.rend(), 1);
+    if (last != stated.rend()) buffer.strides[static_cast<std::size_t>(stated.rend() - last) - 1] = i64(1);
   }
   return variables;
 }
@@ -171,19 +174,24 @@ bool is_checked_small(const Buffer& buffer, const Kernel& kernel) {
          });
 }
 
-Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& values) {
-  Kernel kernel = with_tiny_sizes_fixed(analysed, problem.sizes);
+Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& values, const std::string& batch) {
+  const bool hides_batch = problem.sizes.contains(batch) && problem.sizes.at(batch) > 0;
+  Integers stated = problem.sizes;
+  if (hides_batch) stated[batch] = typical_batch;
+  Kernel kernel = with_tiny_sizes_fixed(analysed, stated);
   values = problem.sizes;
   Names names(analysed);
   Block checks;
   for (const std::string& size : kernel.sizes) {
-    if (values.contains(size)) checks.push_back(describe(size, values.at(size)));
+    const Expr any_rows = both(less_equal(i64(1), variable(size)), less(variable(size), i64(small_limit)));
+    if (values.contains(size)) checks.push_back(size == batch ? assumption(any_rows) : describe(size, values.at(size)));
   }
   for (Parameter& parameter : kernel.parameters) {
     if (parameter.passing == Passing::value) continue;
     Buffer& buffer = parameter.buffer;
     const std::vector<std::int64_t> extents = extents_of(buffer, values);
-    for (const auto& [name, stride] : place(buffer, placement_of(buffer, extents, problem), extents, names)) {
+    for (const auto& [name, stride] :
+         place(buffer, placement_of(buffer, extents, problem), extents, extents_of(buffer, stated), names)) {
       values[name] = stride;
       checks.push_back(describe(name, stride));
     }
@@ -194,6 +202,7 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
     if (has_small_span(buffer, values) && !is_checked_small(buffer, kernel)) kernel.body.push_back(check_small(buffer));
   }
   append(kernel.body, with_choices_decided(std::move(checks), stated_ranges(kernel)));
+  if (hides_batch) values[batch] = typical_batch;
   return kernel;
 }
 

@@ -9,7 +9,8 @@ constexpr std::int64_t small_limit = std::int64_t{1} << 30;
 
 /// Writes into the kernel what passes may assume about `problem`: sizes of 0 and 1 become constants, parameters get
 /// strides and an alignment, and leading checks state the rest. `values` receives every size and stride variable.
-Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& values);
+/// Of the size `batch` they learn only that it is positive, and `values` gives it a typical value.
+Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& values, const std::string& batch);
 
 /// Reads back what `state_facts` wrote.
 Facts facts_of(const Kernel& stated, const Target& target);

@@ -10,6 +10,9 @@
 namespace warploom {
 namespace {
 
+/// A swizzle repeats after so many lines, so a box starts at a multiple of them.
+constexpr std::int64_t lines_together = 8;
+
 /// Data may vary with anything.
 bool varies_with(const Expr& expr, const auto& names) {
   return contains(expr, [&](const Expr& node) {
@@ -62,7 +65,26 @@ bool read_digit(Expr factor, const TileScope& scope, BulkDimension& dimension) {
   return true;
 }
 
+/// A subscript that is data may be the same for the whole tile, or change between groups of lines.
+std::optional<BulkDimension> read_lookup(const Expr& subscript, const TileScope& scope) {
+  BulkDimension dimension = {subscript};
+  const Expr rest = rewrite(subscript, [&](const Expr& node) {
+    BulkDimension digit = {subscript};
+    const bool is_page = node->op == Op::udiv && node->args[0]->op == Op::variable &&
+                         scope.axes.contains(node->args[0]->name) && read_digit(node, scope, digit) &&
+                         digit.divisor % lines_together == 0;
+    if (!is_page || (dimension.is_looked_up && (digit.axis != dimension.axis || digit.divisor != dimension.divisor)))
+      return node;
+    dimension = digit;
+    dimension.is_looked_up = true;
+    return constant(node->type, 0);
+  });
+  const auto is_axis = [&](const Expr& node) { return node->op == Op::variable && scope.axes.contains(node->name); };
+  return contains(rest, is_axis) ? std::nullopt : std::optional(dimension);
+}
+
 std::optional<BulkDimension> read_subscript(const Expr& subscript, const TileScope& scope) {
+  if (has_load(subscript)) return read_lookup(subscript, scope);
   BulkDimension dimension;
   Linear origin = linear_form(subscript);
   const auto boxed = [&](const Linear::Term& term) { return varies_with(term.factor, scope.axes); };
@@ -81,7 +103,6 @@ std::optional<BulkDimension> read_subscript(const Expr& subscript, const TileSco
 
 /// Whether the first is an outer digit of the axis that the second is a digit of, with a group of lines in each value.
 bool lies_outside(const Expr& outer, const Expr& inner, const TileScope& scope) {
-  constexpr std::int64_t lines_together = 8;
   BulkDimension high;
   BulkDimension low;
   return read_digit(outer, scope, high) && read_digit(inner, scope, low) && high.axis == low.axis &&
@@ -95,7 +116,7 @@ std::optional<BulkDimension> take_shift(Expr& subscript, const std::string& inne
   Linear form = linear_form(subscript);
   const auto boxed = [&](const Linear::Term& term) { return varies_with(term.factor, scope.axes); };
   const auto digits = std::ranges::count_if(form.terms, boxed);
-  if (digits > 2) return std::nullopt;
+  if (digits > 2 || has_load(subscript)) return std::nullopt;
   for (auto term = form.terms.begin(); term != form.terms.end(); ++term) {
     BulkDimension shift = {.step = term->coefficient};
     if (!boxed(*term) || varies_with(term->factor, std::set<std::string>()) ||

@@ -59,6 +59,7 @@ struct BulkDimension {
   /// If present, this is no dimension of the map: each value of its digit is a box of its own, which lies `step`
   /// further along that dimension. Such entries come last.
   std::optional<std::size_t> shifts;
+  bool is_looked_up = false;  ///< The origin is data that changes with the digit, so each value of that is a box.
 };
 /// The dimension with stride 1 comes first. Empty if the bulk engine cannot address the view.
 std::optional<std::vector<BulkDimension>> bulk_dimensions(const View& view, const Buffer& buffer,

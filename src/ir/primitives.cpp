@@ -40,6 +40,9 @@ constexpr auto primitives = std::to_array<Primitive>({
     // CPU. <rows, columns, a's row stride>(sums[rows, columns], a[rows, steps], b[steps, columns], steps, accumulate)
     {"outer_products", "wrrvv", 3},
     // NVIDIA.
+    {"widen_fields", "wvvvvvv", 1},             // <bits>(to, then a word, shift and addend for each of a pair): as in `Decoding`
+    {"widen_pair", "wvv"},                      // (to, low, high): two 8-bit floats to a pair of f16 or bf16
+    {"scale_pair", "wvv"},                      // (pair, low, high): multiplies it by two numbers of its own type
     {"sync_group", "vv", 0, Scope::group},      // (barrier 1 to 15, threads)
     {"arrive_group", "vv", 0, Scope::group},    // the same, without waiting
     {"sync_warpgroup_any", "v", 0, Scope::warpgroup}, // in Tiles only: lowering finds it a barrier

@@ -1,6 +1,7 @@
 #include "schedule/schedule.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <variant>
 
@@ -153,6 +154,16 @@ double expected_microseconds(const Region& region) {
       region.choice);
 }
 
+/// Rules out the choices that add a row's terms in an order which depends on where the row is.
+Settings for_any_batch(Settings settings, const Kernel& kernel, const Target& target) {
+  if (std::ranges::count(kernel.sizes, settings.at("batch")) == 0) {
+    throw Error(fmt::format("batch={} cannot hold: it must name a size that is not compiled in, and {} has {}",
+                            settings.at("batch"), kernel.name, fmt::join(kernel.sizes, ", ")));
+  }
+  if (is_gpu(target)) settings.insert({{"stream_k", "off"}, {"classes", "off"}});
+  return settings;
+}
+
 /// Walks the host's program, learning from it, and chooses for each launch.
 void choose_regions(const Block& host, Facts facts, Integers values, const Settings& settings,
                     const std::vector<Decision>& host_loops, const Partition& partition, std::vector<Region>& regions) {
@@ -182,12 +193,13 @@ void choose_regions(const Block& host, Facts facts, Integers values, const Setti
 
 }  // namespace
 
-Schedule choose_schedule(const Kernel& analysed, const Target& target, const Problem& problem,
-                         const Settings& settings) {
-  reject_unknown_settings(settings);
+Schedule choose_schedule(const Kernel& analysed, const Target& target, const Problem& problem, const Settings& given) {
+  reject_unknown_settings(given);
+  const std::string batch = given.contains("batch") ? given.at("batch") : "";
+  const Settings settings = given.contains("batch") ? for_any_batch(given, analysed, target) : given;
   Integers values;
   const Settings common = unqualified(settings);
-  Kernel stated = fuse_crops(state_facts(analysed, problem, values));
+  Kernel stated = fuse_crops(state_facts(analysed, problem, values, batch));
   stated = choose_precision(split_residues(std::move(stated), target, values), settings);
   Schedule schedule = {.kernel = fuse_pools(std::move(stated), target, values, common)};
   schedule.kernel = restructure(std::move(schedule.kernel), target, values, common);

@@ -16,6 +16,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "math",
     "tf32",
     "deterministic",
+    "batch",
     // Loop nests.
     "reduce",
     "threads",

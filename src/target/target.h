@@ -49,11 +49,12 @@ struct Target {
   int banks = 32;
   int bank_bytes = 4;
 
-  int vector_bytes = 16;      ///< The widest load or store of one thread.
-  bool async_copy = false;    ///< cp.async
-  bool bulk_copy = false;     ///< TMA, transaction barriers and roles
-  bool matrix_load = false;   ///< ldmatrix
-  bool matrix_store = false;  ///< stmatrix
+  int vector_bytes = 16;         ///< The widest load or store of one thread.
+  bool async_copy = false;       ///< cp.async
+  bool bulk_copy = false;        ///< TMA, transaction barriers and roles
+  bool matrix_load = false;      ///< ldmatrix
+  bool matrix_store = false;     ///< stmatrix
+  bool pair_arithmetic = false;  ///< One instruction multiplies and adds two 16-bit floats.
   bool dependent_launch = false;
   int max_cluster = 1;
 

@@ -14,8 +14,8 @@ from tests import ROOT
 # The suite on the interpreter, after spoiling some workloads.
 SPOILED_RUN = """
 import dataclasses, os, runpy
-from bench import chains, complex_numbers, gradients, loops, workloads
-chains.suite = complex_numbers.suite = gradients.suite = loops.suite = list
+from bench import chains, complex_numbers, gradients, loops, serving, workloads
+chains.suite = complex_numbers.suite = gradients.suite = loops.suite = serving.suite = list
 suite = workloads.suite()
 suite[0] = dataclasses.replace(suite[0], text=suite[0].text.replace("sum(", "-sum("))
 suite[1] = dataclasses.replace(suite[1], text="kernel")
@@ -62,6 +62,15 @@ def test_loops_match_their_references(tmp_path):
     assert run.returncode == 0, run.stdout + run.stderr
     names = [result.name for result in Report.load(tmp_path / "r").results if result.us(DEFAULT)]
     assert sorted(names) == sorted(path.stem for path in (ROOT / "bench" / "loops").glob("*.loom"))
+
+
+def test_serving_matches_its_references(tmp_path):
+    pytest.importorskip("torch")
+    arguments = ["serving", "--dry-run", "--quick", "--no-inductor", "--target=cpu", f"--json={tmp_path / 'r'}"]
+    run = subprocess.run([sys.executable, "-m", "bench", *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    names = {result.name.split()[0] for result in Report.load(tmp_path / "r").results}
+    assert names == {path.stem for path in (ROOT / "bench" / "serving").glob("*.loom")}
 
 
 def test_gradients_match_their_references(tmp_path, long):

@@ -272,6 +272,14 @@ std::optional<Result> with_groups_apart(const Graph& graph, Result result, const
   return std::nullopt;
 }
 
+Result with_one_row(Result result) {
+  if (result.indices.empty()) return result;
+  const Substitution in_row = {{result.indices[0].name, variable(result.indices[0].name) + variable(only_row)}};
+  for (Expr* expr : {&result.target, &result.value, &result.where}) *expr = substitute(*expr, in_row);
+  result.indices.push_back({only_row, constant(Type::i64, 1)});
+  return result;
+}
+
 std::vector<std::string> separate_factors(Graph& graph, const std::string& product) {
   Node node = graph.nodes.at(product);
   std::vector<std::string> names;

@@ -44,6 +44,10 @@ std::string separate_terms(Graph& graph, const std::string& node, const Index& k
 ///   after:  all[i, i - j + L], where all[i, t] = sum(q[i, d] * r[t, d] for d)
 std::optional<std::string> separate_lookup(Graph& graph, const std::string& sum,
                                            const std::map<std::string, Buffer>& buffers, const Ranges& ranges);
+/// The name of an index whose one value is 0, so that a load may keep it or drop it.
+constexpr const char* only_row = "only row";
+/// Adds that index to the result's first one. A vector that keeps it is a matrix of one row.
+Result with_one_row(Result result);
 /// Gives a node to each largest part of a sum's term that reads reductions of products, and has only their indices.
 /// Returns the names of those nodes. Such a part is small, and tiles that run across it cannot compute it.
 ///

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/digits.h"
 #include "lower/tile/passes.h"
@@ -25,8 +26,9 @@ std::vector<Lifetime> lifetimes_of(TileLaunch& tiles) {
     const auto* decl = as<Decl>(stmt);
     if (decl == nullptr || decl->buffer.space != Space::shared) return;
     Lifetime life = {&tiles.buffers.at(decl->buffer.name), body.size(), 0};
+    const bool is_exchange = std::ranges::count(tiles.exchanges | std::views::values, decl->buffer.name) > 0;
     for (std::size_t at = 0; at < body.size(); ++at) {
-      if (concurrent || effects[at].reads.contains(life.buffer->name) ||
+      if (concurrent || is_exchange || effects[at].reads.contains(life.buffer->name) ||
           effects[at].writes.contains(life.buffer->name)) {
         life = {life.buffer, std::min(life.first, at), at};
       }

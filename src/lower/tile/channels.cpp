@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/terms.h"
+
 namespace warploom {
 namespace {
 
@@ -60,6 +62,21 @@ Block prefetch_for(const For& loop, const Ring& ring, const Expr& leads) {
           only_if(both(leads ? leads : boolean(true), equal(ring.uses, 0)), {{std::move(first)}})};
 }
 
+/// Reads the numbers of the rows that are the same in each trip of the loop, and adds their tiles to `done`.
+Block steady_lookups(const For& loop, const Channel& channel, std::set<std::string>& done) {
+  Block block;
+  for (const Stmt& stmt : loop.body) {
+    const auto rows = fills(stmt, channel.ring) ? channel.row_copies.find(as<Copy>(stmt)->target.element->name)
+                                                : channel.row_copies.end();
+    if (rows == channel.row_copies.end()) continue;
+    const std::set<std::string> moving = definitions_in(Stmt{loop});
+    if (any_node(rows->second.lookups, [&](const Expr& node) { return moving.contains(node->name); })) continue;
+    append(block, rows->second.lookups);
+    done.insert(rows->first);
+  }
+  return block;
+}
+
 /// Waits for the last release of each slot. Nothing from the cluster's other blocks is on its way after that.
 Block drain(TileLaunch& tiles, const Channel& channel) {
   if (channel.ring.releasers == 1) return {};
@@ -69,13 +86,14 @@ Block drain(TileLaunch& tiles, const Channel& channel) {
   return block;
 }
 
-/// Whether a let, a bound or a condition reads an array.
+/// Whether a let, a bound, a condition or a subscript reads an array.
 bool steers_by_data(const TileLaunch& tiles, const Block& block) {
   const auto reads_an_array = [&](const Expr& node) {
     return node->op == Op::load && !tiles.scope.locals.contains(node->name);
   };
   bool found = false;
   visit(block, [&](const Stmt& stmt) {
+    if (const auto* copy = as<Copy>(stmt)) found |= std::ranges::any_of(copy->source.element->args, has_load);
     if (as<Let>(stmt) == nullptr && blocks_of(stmt).empty()) return;
     for (const Expr* expr : expressions_of(stmt)) found |= *expr && contains(*expr, reads_an_array);
   });
@@ -177,13 +195,19 @@ Block producer_of(TileLaunch& tiles, const std::vector<Channel>& channels, const
   const bool is_alone = producer_for(channels) == Producer::bulk;
   const Expr issues = is_alone ? Expr() : leads;
   const bool is_dependent = tiles.launch.dependent;
+  std::set<std::string> looked_up;
   const auto fill = [&](Stmt copy, const Channel& channel) {
-    return acquire_and_fill(std::move(copy), channel, issues, is_dependent);
+    const auto rows = channel.row_copies.find(as<Copy>(copy)->target.element->name);
+    Block block = rows == channel.row_copies.end() || looked_up.contains(rows->first) ? Block() : rows->second.lookups;
+    append(block, acquire_and_fill(std::move(copy), channel, issues, is_dependent));
+    return block;
   };
-  const auto prefetch = [&](const For& loop, const Channel& channel) {
-    return is_dependent ? prefetch_for(loop, channel.ring, issues) : Block();
+  const auto precede = [&](const For& loop, const Channel& channel) {
+    Block ahead = steady_lookups(loop, channel, looked_up);
+    append(ahead, is_dependent ? prefetch_for(loop, channel.ring, issues) : Block());
+    return ahead;
   };
-  Block block = around_fills(fills_of(tiles, channels), channels, fill, prefetch);
+  Block block = around_fills(fills_of(tiles, channels), channels, fill, precede);
   for (const Channel& channel : channels) append(block, drain(tiles, channel));
   if (is_alone) return {{Note{"The producer: one thread keeps the shared tiles filled."}}, only_if(leads, block)};
   block.insert(block.begin(), {Note{"The producer: a group of warps keeps the shared tiles filled."}});

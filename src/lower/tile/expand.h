@@ -16,6 +16,10 @@ Block expand_copy(TileLaunch& tiles, const Copy& copy);
 Block store_realigned(TileLaunch& tiles, const Copy& copy, const Spread& spread);
 Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy);
 Block expand_map(TileLaunch& tiles, const Map& map);
+/// Makes 16-bit floats two at a time. Empty unless the map ends in a conversion to those.
+Block expand_in_pairs(TileLaunch& tiles, const Map& map, const Spread& spread);
+/// Combines the element over the warps that a digit tells apart.
+Block across_warps(TileLaunch& tiles, const Expr& element, Op op, const Digit& warps, const Spread& kept);
 /// Finds the totals that nothing reads until all their terms are in, and marks that place. Till then each lane keeps a
 /// total of its own terms, so a loop's steps need no shuffles.
 void defer_shuffles(TileLaunch& tiles);

@@ -104,7 +104,7 @@ std::vector<std::pair<std::size_t, std::int64_t>> take_box(std::vector<Piece>& p
   while (!pieces.empty()) {
     const Piece& piece = pieces.front();
     if (piece.value || piece.digit.stride != bytes || in_box(piece.dimension) || dimensions[piece.dimension].shifts ||
-        piece.divisor != dimensions[piece.dimension].divisor)
+        dimensions[piece.dimension].is_looked_up || piece.divisor != dimensions[piece.dimension].divisor)
       break;
     box.emplace_back(piece.dimension, piece.digit.size);
     bytes *= piece.digit.size;
@@ -159,6 +159,19 @@ std::pair<std::string, std::vector<Expr>> instruction_for(const Copy& copy, bool
   return {copy.once ? "bulk_load_once" : "bulk_load", {place, handle, copy.barrier}};
 }
 
+/// Reads all of a tile's page numbers at once, so that no box waits for its own.
+Block look_up_ahead(TileLaunch& tiles, BulkDimension& dimension) {
+  if (!dimension.is_looked_up) return {};
+  Buffer pages = {.name = "pages", .type = Type::i32, .shape = {dimension.size}, .space = Space::registers};
+  Block block = {declare(tiles, pages)};
+  append(block, unrolled(tiles, "page", dimension.size, [&](const Expr& page) -> Block {
+           const Expr origin = substitute(dimension.origin, {{dimension.axis, page * dimension.divisor}});
+           return {{Store{load(pages.name, pages.type, {page}), simplify(origin, tiles.scope.ranges)}}};
+         }));
+  dimension.origin = load(pages.name, pages.type, {udiv(variable(dimension.axis, Type::i32), dimension.divisor)});
+  return block;
+}
+
 /// The instructions that move a tile through one map, which starts at the element `base`.
 Block issue_boxes(TileLaunch& tiles, const Copy& copy, bool loads, std::vector<BulkDimension> dimensions,
                   const std::vector<Expr>& base) {
@@ -186,21 +199,26 @@ Block issue_boxes(TileLaunch& tiles, const Copy& copy, bool loads, std::vector<B
   }
   const Expr handle = handle_of(tiles, std::move(map));
 
-  return for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
-    auto [primitive, args] = instruction_for(copy, loads, address_of(in_shared(tiles, substitute(shared, axes), false)),
-                                             handle, is_shared ? sharers.ranks : Expr());
-    const auto within = [&](const BulkDimension& dimension) -> Expr {
-      if (dimension.axis.empty()) return 0;
-      return umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size) * dimension.step;
-    };
-    for (const auto& [at, side] : box) {
-      Expr coordinate = dimensions[at].origin + within(dimensions[at]);
-      for (const BulkDimension& other : dimensions)
-        coordinate = other.shifts == at ? coordinate + within(other) : coordinate;
-      args.push_back(simplify(coordinate, tiles.scope.ranges));
-    }
-    return {effect(primitive, args)};
-  });
+  Block block;
+  for (BulkDimension& dimension : dimensions) append(block, look_up_ahead(tiles, dimension));
+  append(block, for_each_box(tiles, pieces, corner, [&](const Substitution& axes) -> Block {
+           auto [primitive, args] =
+               instruction_for(copy, loads, address_of(in_shared(tiles, substitute(shared, axes), false)), handle,
+                               is_shared ? sharers.ranks : Expr());
+           const auto within = [&](const BulkDimension& dimension) -> Expr {
+             if (dimension.axis.empty()) return 0;
+             return umod(udiv(axes.at(dimension.axis), dimension.divisor), dimension.size) * dimension.step;
+           };
+           for (const auto& [at, side] : box) {
+             const BulkDimension& own = dimensions[at];
+             Expr coordinate = own.is_looked_up ? substitute(own.origin, axes) : own.origin + within(own);
+             for (const BulkDimension& other : dimensions)
+               coordinate = other.shifts == at ? coordinate + within(other) : coordinate;
+             args.push_back(simplify(coordinate, tiles.scope.ranges));
+           }
+           return {effect(primitive, args)};
+         }));
+  return block;
 }
 
 /// Rows that start anywhere have a map for each class of them that start alike. Such a map starts at their first

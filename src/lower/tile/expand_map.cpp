@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/print.h"
 #include "lower/tile/expand.h"
@@ -22,29 +23,6 @@ Spread widest_spread(const TileLaunch& tiles, const Map& map) {
   return spread_of(tiles, widest);
 }
 
-/// Two neighbouring values are rounded and packed by one instruction.
-bool converts_in_pairs(const TileLaunch& tiles, const Map& map, const Spread& spread) {
-  const Type type = map.value->type;
-  return (type == Type::f16 || type == Type::bf16) && map.value->op == Op::cast &&
-         map.value->args[0]->type == Type::f32 && !map.target.where &&
-         compacted(buffer_of(tiles, map.target.element).layout) == spread.layout && slots_of(spread.layout) % 2 == 0;
-}
-
-Block convert_pairs(TileLaunch& tiles, const Map& map, const Spread& spread) {
-  Buffer pair = {.name = "pair", .type = Type::f32, .shape = {2}, .space = Space::registers};
-  const Stmt declaration = declare(tiles, pair);
-  const auto half = [&](const Expr& which) { return load(pair.name, Type::f32, {which}); };
-  return unrolled(tiles, "i", slots_of(spread.layout) / 2, [&](const Expr& index) {
-    Block block = {declaration};
-    append(block, unrolled(tiles, "e", 2, [&](const Expr& which) -> Block {
-             return {{Store{half(which), at_slot(tiles, map.value->args[0], spread, index * 2 + which)}}};
-           }));
-    block.push_back(
-        effect("convert_pair", {address_of(at_slot(tiles, map.target.element, spread, index * 2)), half(0), half(1)}));
-    return block;
-  });
-}
-
 Block each_slot(TileLaunch& tiles, const Map& map, const Spread& spread) {
   return unrolled(tiles, "i", slots_of(spread.layout), [&](const Expr& slot) -> Block {
     const auto here = [&](const Expr& expr) { return expr ? at_slot(tiles, expr, spread, slot) : expr; };
@@ -63,16 +41,16 @@ Expr holds_for_any_slot(const TileLaunch& tiles, const Expr& where, const Spread
   return any;
 }
 
-/// Combines the element over the lanes that hold the axes which `kept` lacks.
+/// Combines the element over the lanes and warps that hold the axes which `kept` lacks.
 Block across_lanes(TileLaunch& tiles, const Map& map, const Expr& element, const Spread& spread, const Spread& kept) {
   Block block;
   for (std::size_t dimension = 0; dimension < spread.axes.size(); ++dimension) {
     if (std::ranges::count(kept.axes, spread.axes[dimension]) > 0) continue;
-    for (const Digit& digit : spread.layout.dimensions[dimension]) {
-      if (digit.place == Place::slot) continue;
-      if (digit.place != Place::lane) {
-        throw Error(fmt::format("the reduction to {} would cross warps or fragments", print(map.target.element)));
-      }
+    for (const Digit& digit : spread.layout.dimensions[dimension] | std::views::reverse) {
+      if (digit.place == Place::warp) append(block, across_warps(tiles, element, *map.combine, digit, kept));
+      if (digit.place == Place::slot || digit.place == Place::warp) continue;
+      if (digit.place != Place::lane)
+        throw Error(fmt::format("the reduction to {} would cross fragments", print(map.target.element)));
       for (std::int64_t distance = digit.stride; distance < digit.stride * digit.size; distance *= 2) {
         append(
             block,
@@ -153,7 +131,8 @@ Block expand_map(TileLaunch& tiles, const Map& map) {
   const Expr& where = map.target.where;
   if (where && contains(where, [](const Expr& node) { return is_float(node->type); }))
     return {only_if(holds_for_any_slot(tiles, where, spread), each_slot(tiles, map, spread))};
-  return converts_in_pairs(tiles, map, spread) ? convert_pairs(tiles, map, spread) : each_slot(tiles, map, spread);
+  const Block pairs = expand_in_pairs(tiles, map, spread);
+  return pairs.empty() ? each_slot(tiles, map, spread) : pairs;
 }
 
 }  // namespace warploom

@@ -29,7 +29,7 @@ bool reads_for_each_trip(const Stmt& stmt, const For& loop, const TileLaunch& ti
   const auto parts_neighbours = [](const Digit& digit) {
     return digit.place == Place::lane && digit.stride < run_length;
   };
-  return vector.space == Space::registers && vector.layout.dimensions.size() == 1 && vector.type == Type::f32 &&
+  return vector.space == Space::registers && vector.layout.dimensions.size() == 1 && bytes_of(wide(vector.type)) == 4 &&
          std::ranges::none_of(vector.layout.dimensions[0], parts_neighbours) &&
          mentions(copy->source.element, loop.index->name) && depends_on_trip_alone(copy->source.element, loop, tiles) &&
          depends_on_trip_alone(copy->source.where, loop, tiles);
@@ -57,7 +57,7 @@ void read_ahead(Stmt& stmt, const For& loop, TileLaunch& tiles, Block& before, B
   append(each_run,
          {let != nullptr ? Stmt{Store{run, next}} : Stmt{Map{{run}, next}}, read_from(loop.index + run_length)});
   const Expr holder = udiv(tiles.lane, run_length) * run_length + umod(loop.index - loop.begin, run_length);
-  const Expr value = call("shuffle_from", Type::f32, {run, holder});
+  const Expr value = cast(run->type, call("shuffle_from", wide(run->type), {cast(wide(run->type), run), holder}));
   stmt = let != nullptr ? Stmt{Let{let->name, value}} : Stmt{Map{copy->target, value}};
 }
 
@@ -67,12 +67,18 @@ void load_runs_by_lanes(TileLaunch& tiles) {
   Block body = rewrite(tiles.launch.body, [&](Stmt stmt) -> Block {
     auto* loop = as<For>(stmt);
     const auto multiplies = [](const Stmt& inner) { return as<Mma>(inner) != nullptr; };
-    if (loop == nullptr || as_integer(loop->step) != 1 || std::ranges::none_of(loop->body, multiplies))
+    if (loop == nullptr || as_integer(loop->step) != 1 || !any_statement(loop->body, multiplies))
       return {std::move(stmt)};
     Block result;
     Block each_run;
+    Substitution lets;
     for (Stmt& inner : loop->body) {
-      if (reads_for_each_trip(inner, *loop, tiles)) read_ahead(inner, *loop, tiles, result, each_run);
+      Stmt whole = as<Copy>(inner) != nullptr ? substitute({inner}, lets)[0] : inner;
+      if (const auto* let = as<Let>(inner); let != nullptr && is_integer(let->value->type))
+        lets[let->name] = substitute(let->value, lets);
+      if (!reads_for_each_trip(whole, *loop, tiles)) continue;
+      read_ahead(whole, *loop, tiles, result, each_run);
+      inner = std::move(whole);
     }
     const Expr starts_run = equal(umod(loop->index - loop->begin, run_length), 0);
     if (!each_run.empty()) loop->body.insert(loop->body.begin(), only_if(starts_run, std::move(each_run)));

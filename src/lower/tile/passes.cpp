@@ -29,6 +29,7 @@ Block lower_launch(const Stmt& stmt, const Kernel& kernel, const Target& target,
   fold_fills(tiles);
   lay_out(tiles);
   pipeline(tiles);
+  reserve_exchanges(tiles);
   allocate(tiles);
   synchronise(tiles);
   expand(tiles);

@@ -24,6 +24,7 @@ struct TileLaunch {
   std::set<std::string> produced;                 ///< The shared tiles that a producer fills.
   std::set<std::string> sent;                     ///< And those that a sender empties.
   std::map<std::string, Block> lane_totals;       ///< See `defer_shuffles`. Each with the shuffles that it is owed.
+  std::map<Type, std::string> exchanges;          ///< The shared arrays through which warps combine their totals.
   std::map<std::string, std::string> loop_names;  ///< Unrolled loops that do not nest reuse a name.
   Block host;                                     ///< What the host does before the launch.
 };
@@ -64,6 +65,8 @@ Stmt pin(const Buffer& tile);
 void fold_fills(TileLaunch& tiles);
 /// Gives every tile a layout.
 void lay_out(TileLaunch& tiles);
+/// Declares shared memory for the reductions that cross warps.
+void reserve_exchanges(TileLaunch& tiles);
 /// Gives each shared tile that has several slots a leading dimension and a counter, and runs copies ahead.
 void pipeline(TileLaunch& tiles);
 std::int64_t shared_bytes_of(const Buffer& buffer);

@@ -47,7 +47,8 @@ bool guard_readers(const TileLaunch& tiles, Block& block, const Channel& channel
                          [&](const Stmt& stmt) { return !as<Mma>(stmt) && touches(stmt, last->accumulator->name); });
     if (place == end && may_be_late) return false;
   } else {
-    place = block.insert(place == block.begin() ? end : place, effect("sync_warp")) + 1;
+    // An arrival can overtake loads that wait behind the matrix units, and the next copy would then land before them.
+    place = block.insert(place == block.begin() ? end : place, {effect("fence_async_proxy"), effect("sync_warp")}) + 2;
   }
   block.insert(place, release(tiles, channel, boolean(true), 0));
   return true;

@@ -37,7 +37,8 @@ Rows rows_of(const TileLaunch& tiles, const Copy& copy) {
   Rows rows = {.copy = &copy,
                .axes = {axis_in(subscripts[3 - inner], tiles.scope), axis_in(subscripts[inner], tiles.scope)},
                .bytes = bytes_of(tile.type)};
-  const bool is_plain = !rows.axes[0].empty() && !rows.axes[1].empty() && is_grid(copy.source.element, tiles.scope);
+  const bool is_plain = !rows.axes[0].empty() && !rows.axes[1].empty() &&
+                        (copy.engine == Engine::async || is_grid(copy.source.element, tiles.scope));
   const auto clip = is_plain ? clip_of_row(copy.source, array, rows.axes[1], tiles.scope) : std::nullopt;
   if (!clip) throw Error(fmt::format("a producer's threads cannot copy {}", print(copy.source.element)));
   rows.clip = *clip;
@@ -133,6 +134,25 @@ Block fetch_rows(TileLaunch& tiles, const Rows& rows) {
   return block;
 }
 
+/// Reads the data in the copy's subscripts for each of a thread's rows, and has `copy` take it from there.
+void look_up_rows(TileLaunch& tiles, Copy& copy, RowCopy& result) {
+  const Rows rows = rows_of(tiles, copy);
+  const Deal dealt = deal(tiles, rows, result.lookups);
+  for (const Expr& subscript : std::vector(copy.source.element->args)) {
+    if (!has_load(subscript)) continue;
+    Buffer numbers = {
+        .name = "row_numbers", .type = Type::i32, .shape = {dealt.runs / dealt.per_row}, .space = Space::registers};
+    result.lookups.push_back(declare(tiles, numbers));
+    append(result.lookups, unrolled(tiles, "i", dealt.runs / dealt.per_row, [&](const Expr& at) -> Block {
+             const Expr row = minimum(dealt.row + at * dealt.row_step, rows.count - 1);
+             return {{Store{load(numbers.name, numbers.type, {at}), on_row(tiles, rows, subscript, row, 0)}}};
+           }));
+    const Expr number = load(numbers.name, numbers.type, {udiv(variable(rows.axes[0], Type::i32), dealt.row_step)});
+    for (Expr* expr : {&copy.source.element, &copy.source.where})
+      *expr = rewrite(*expr, [&](const Expr& node) { return node == subscript ? number : node; });
+  }
+}
+
 /// A run and the next make a window, whose middle is the run's true content. A row belongs to one warp, which goes
 /// along it, so a run is overwritten only after the lane before has read it.
 Block shift_rows(TileLaunch& tiles, const Rows& rows) {
@@ -177,9 +197,10 @@ Block shift_rows(TileLaunch& tiles, const Rows& rows) {
 
 }  // namespace
 
-RowCopy copy_rows(TileLaunch& tiles, const Copy& copy) {
-  Rows rows = rows_of(tiles, copy);
+RowCopy copy_rows(TileLaunch& tiles, Copy copy) {
   RowCopy result;
+  if (copy.engine == Engine::async) look_up_rows(tiles, copy, result);
+  Rows rows = rows_of(tiles, copy);
   if (copy.engine == Engine::realigned) {
     const Expr& tile = copy.target.element;
     rows.ends = {.name = tile->name + "_ends",

@@ -13,6 +13,8 @@ namespace {
 struct Uses {
   std::vector<const Copy*> with_global;
   std::vector<const Copy*> with_registers;
+  std::vector<std::pair<Expr, Expr>> in_maps;  ///< Its elements that maps read, each with the map's target.
+  bool by_unit = false;                        ///< A matrix unit reads it.
   bool by_descriptor = false;  ///< The copy engine or a matrix unit addresses it, and knows only its own swizzles.
   bool by_library = false;     ///< A fragment library reads it, and knows no swizzle.
   bool needs_inner_depth = false;
@@ -22,8 +24,13 @@ Uses uses_of(const TileLaunch& tiles, const std::string& name) {
   Uses uses;
   visit(tiles.launch.body, [&](const Stmt& stmt) {
     if (const auto* mma = as<Mma>(stmt); mma != nullptr && (mma->a->name == name || mma->b->name == name)) {
-      uses.by_descriptor = true;
+      uses.by_descriptor = uses.by_unit = true;
       uses.needs_inner_depth |= !atom_named(*tiles.target, mma->atom).any_order;
+    }
+    if (const auto* map = as<Map>(stmt); map != nullptr && map->target.element->args.size() == 2) {
+      visit(map->value, [&](const Expr& node) {
+        if (node->op == Op::load && node->name == name) uses.in_maps.emplace_back(node, map->target.element);
+      });
     }
     const auto* copy = as<Copy>(stmt);
     if (copy == nullptr || (copy->source.element->name != name && copy->target.element->name != name)) return;
@@ -135,6 +142,14 @@ std::int64_t bank_passes(const TileLaunch& tiles, const Copy& copy, const Buffer
   return passes;
 }
 
+/// Whether the lanes of a warp read different lines at once, which then start in the same bank.
+bool reads_across_lines(const TileLaunch& tiles, const Expr& element, const Expr& target, std::size_t outer) {
+  const Spread spread = spread_of(tiles, target);
+  const Expr line =
+      substitute(element->args[outer], axes_at(spread, coordinates_of(spread.layout, {.lane = tiles.lane})));
+  return mentions(simplify(line, tiles.scope.ranges), tiles.lane->name);
+}
+
 void choose_swizzle(const TileLaunch& tiles, Buffer& tile, const Uses& uses) {
   std::vector<Swizzle> candidates = {{}};
   for (int from = 7; from <= 10; ++from) {
@@ -167,9 +182,14 @@ void lay_out_tile(const TileLaunch& tiles, Buffer& tile) {
   const std::int64_t line_bytes =
       std::gcd<std::int64_t>(run.width * bytes, tiles.target->banks * tiles.target->bank_bytes);
   tile.layout = in_lines(tile, run.dimension, line_bytes / bytes, line_bytes, rows);
-  if (!uses.by_descriptor) {
+  // A map works each address out for itself, so a swizzle that it does not need only costs it instructions.
+  const auto conflicts = [&](const auto& read) {
+    return reads_across_lines(tiles, read.first, read.second, 1 - run.dimension);
+  };
+  const bool only_maps_read = !uses.in_maps.empty() && uses.with_registers.empty() && !uses.by_unit;
+  if (!uses.by_descriptor && !only_maps_read) {
     choose_swizzle(tiles, tile, uses);
-  } else if (line_bytes > 16) {
+  } else if (line_bytes > 16 && (!only_maps_read || std::ranges::any_of(uses.in_maps, conflicts))) {
     tile.layout.swizzle = {std::countr_zero(static_cast<std::uint64_t>(line_bytes / 16)), 7, 4};
   }
 }

@@ -269,6 +269,10 @@ Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& 
                     .dependent = plan.options.dependent,
                     .teams = choice.teams};
   for (const Expr& premise : plan.tiling.products[0].form.premises) builder.host.push_back(assumption(premise));
+  for (std::size_t at = 0; at < choice.products.size(); ++at) {
+    const Expr rest = binary(Op::floor_mod, plan.tiling.products[at].form.depth[0].extent, choice.products[at].tile.k);
+    if (has_whole_steps(plan, at) && !as_integer(rest)) builder.host.push_back(assumption(equal(rest, 0)));
+  }
   for (const FormIndex& dim : plan.tiling.flow.dims) names.fresh(dim.name);
   // The launches before and after have loops with the dimensions' names, so they must not see the axes' ranges.
   repack_operands(builder);

@@ -16,6 +16,7 @@ struct ProductStep {
   std::array<Expr, 2> axes;        ///< Along the atom's rows and columns.
   Expr depth;                      ///< The axis along the terms.
   int slice = 0;                   ///< How much of a step a warp holds in registers at once.
+  bool has_whole_steps = false;    ///< No step overruns the depth.
   bool rotated = false;            ///< A slice is multiplied while the next is read, from one step into the next too.
 };
 

@@ -1,6 +1,9 @@
+#include <numeric>
+
 #include "analysis/graph/conditions.h"
 #include "schedule/builder/builder.h"
 #include "schedule/tile/detours.h"
+#include "schedule/tile/factors.h"
 
 namespace warploom {
 namespace {
@@ -23,6 +26,16 @@ Expr staged_tile(const PlanBuilder& builder, std::size_t at, std::size_t side, s
                             builder.tile_axes[product.depth]};
   if (loan->is_crossed) std::ranges::reverse(axes);
   return with_args(builder.staged[staged], std::move(axes));
+}
+
+/// Shortens a slice until it lies within one group of each scale that the operand has, if an instruction can.
+int within_groups(const TileForm& form, const Operand& operand, int slice, int least) {
+  visit(operand.factor, [&](const Expr& node) {
+    const auto shorter = static_cast<int>(
+        std::gcd<std::int64_t>(slice, node->op == Op::load ? period_along(node, form.depth[0].name) : 0));
+    slice = shorter % least == 0 ? shorter : slice;
+  });
+  return slice;
 }
 
 /// A wide expression that rounds to the factor.
@@ -84,7 +97,10 @@ void declare_staged(PlanBuilder& builder) {
     Expr depth = builder.tile_axes[product.depth];
     if (fetch.computed && operand.packing > 1)
       depth = add_axis(builder, builder.names->fresh("pack"), plan.choice.tiles[product.depth] / operand.packing);
-    const std::vector<Expr> axes = {builder.tile_axes[axis_of_side(plan.tiling, product, side)], depth};
+    const std::size_t along = axis_of_side(plan.tiling, product, side);
+    std::vector<Expr> axes = {builder.tile_axes[along], depth};
+    if (fetch.computed && operand.side_packing > 1)
+      axes[0] = add_axis(builder, builder.names->fresh("pack"), plan.choice.tiles[along] / operand.side_packing);
     const std::size_t owner = plan.choice.buffers[at];
     builder.staged.push_back(owner != at ? with_args(builder.staged[owner], axes)
                                          : declare_tile(builder, builder.shared, operand.name + "_tile",
@@ -105,6 +121,11 @@ Stmt fetch_operand(PlanBuilder& builder, std::size_t staged) {
   if (const int packing = product.form.operands[side].packing; fetch.computed && packing > 1) {
     place_group(frame, form.depth, {plan.choice.tiles[product.depth] / packing},
                 {udiv(frame.places.at(form.depth[0].name).origin, packing)}, tile->args[1]);
+  }
+  if (const int packing = product.form.operands[side].side_packing; fetch.computed && packing > 1) {
+    const Group& dims = form.sides.at(side);
+    const TilePlace place = frame.places.at(dims[0].name);
+    place_group(frame, dims, {place.box / packing}, {udiv(place.origin, packing)}, tile->args[0]);
   }
   const View& source = builder.sources[staged];
   const int depth = rate == Rate::step ? plan.choice.stages : rate == Rate::tile ? plan.choice.tile_stages : 1;
@@ -147,6 +168,7 @@ ProductStep product_step(const PlanBuilder& builder, const PlanStep& update) {
   visit({update}, [&](const PlanStep& own) {
     const std::size_t at = product_at(plan.tiling, own.item);
     const TiledProduct& product = plan.tiling.products[at];
+    step.has_whole_steps = step.has_whole_steps || has_whole_steps(plan, at);
     FormProduct& added = step.form.products.emplace_back(product.form.products[0]);
     for (std::size_t side = 0; side < 2; ++side) {
       const bool is_staged = !product.on_chip.at(side);
@@ -164,6 +186,10 @@ ProductStep product_step(const PlanBuilder& builder, const PlanStep& update) {
   step.axes = {step.accumulators[0]->args[0], step.accumulators[0]->args[1]};
   const bool is_computed = std::ranges::any_of(step.fetches, &Fetch::computed);
   step.slice = depth_slice(*step.choice.atom, step.choice.k, *builder.facts.target, is_computed);
+  for (std::size_t at = 0; at < step.fetches.size(); ++at) {
+    if (step.fetches[at].computed)
+      step.slice = within_groups(step.form, step.form.operands[at], step.slice, step.choice.atom->k);
+  }
   return step;
 }
 
@@ -185,9 +211,12 @@ void update_product(PlanBuilder& builder, const Sections& sections, const PlanSt
     const Expr& mask = product.masks.at(side);
     Expr& factor = step.form.operands[side].factor;
     if (product.on_chip.at(side)) step.tiles[side] = make_operand(builder, sections, at, side, update.is_prepared);
-    if (mask && step.fetches[side].computed) factor = select(mask, factor, constant(factor->type, 0));
-    if (mask && !step.fetches[side].computed)
+    if (!mask) continue;
+    if (step.fetches[side].computed && !only_converts(step.form.operands[side])) {
+      factor = select(mask, factor, constant(factor->type, 0));
+    } else {
       append(*sections.multiply, mask_shared_tile(builder, step.tiles[side], mask));
+    }
   }
   if (plan.tiling.flow.values[update.item].is_shared) builder.shared_operands = step.tiles;
   step.rotated = streams && plan.choice.rotates && !has_scale(step.form) && step.choice.k / step.slice % 2 == 0;

@@ -23,6 +23,16 @@ Expr read_tile(LaunchBuilder& builder, Block& block, const Expr& element, const 
   return held;
 }
 
+/// What the factor reads beside its raw load.
+std::vector<Expr> side_loads(const Operand& operand, const TileForm& form) {
+  std::vector<Expr> loads;
+  const auto hidden = [&](const Expr& node) {
+    return node == operand.raw ? variable("the raw load", node->type) : node;
+  };
+  add_sure_loads(rewrite(operand.factor, hidden), form, loads);
+  return loads;
+}
+
 std::vector<Expr> sure_loads(const Expr& expr, const TileForm& form) {
   std::vector<Expr> loads;
   add_sure_loads(expr, form, loads);
@@ -43,9 +53,9 @@ Expr clip_for_memory(const LaunchBuilder& builder, const Expr& value, const std:
 Held hold_for_step(LaunchBuilder& builder, const ProductStep& step, std::size_t at, Products& products) {
   const TileForm& form = step.form;
   const Operand& operand = form.operands[at];
-  const Expr& side = step.tiles[at]->args[0];
+  const Expr& side = step.axes.at(side_of(step.choice, operand.side));
   Held held;
-  for (const Expr& element : sure_loads(operand.factor, form)) {
+  for (const Expr& element : side_loads(operand, form)) {
     if (mentions(in_frame(element, builder.frame, builder.facts.ranges), step.depth->name)) continue;
     Block& block = mentions(element, form.depth) ? products.step : products.before;
     held.emplace_back(element, read_tile(builder, block, element, form, builder.frame, {side, step.depth}));
@@ -58,28 +68,27 @@ Block compute_slice(LaunchBuilder& builder, const ProductStep& step, std::size_t
   const TileForm& form = step.form;
   const Operand& operand = form.operands[at];
   const Expr& tile = step.tiles[at];
-  const std::vector<Expr> axes = {tile->args[0], slice.axis};
+  const std::vector<Expr> axes = {into->args[0], slice.axis};
   Frame frame = builder.frame;
   const Expr origin = frame.places.at(form.depth[0].name).origin + slice.first;
   place_group(frame, {form.depth[0]}, {slice.extent}, {origin}, slice.axis);
 
   Block block;
-  Expr raw = with_args(tile, {axes[0], udiv(slice.first + slice.axis, operand.packing)});
-  if (operand.packing == 1) {
+  Expr raw = with_args(tile, {udiv(axes[0], operand.side_packing), udiv(slice.first + slice.axis, operand.packing)});
+  const bool is_packed = operand.packing * operand.side_packing > 1;
+  if (!is_packed) {
     const Expr copied = declare_tile(builder, block, operand.name + "_raw", tile->type, Space::registers, axes);
     block.push_back({Copy{{copied}, {std::exchange(raw, copied)}}});
   }
   held.emplace_back(operand.raw, raw);
-  for (const Expr& element : sure_loads(operand.factor, form)) {
+  for (const Expr& element : side_loads(operand, form)) {
     if (std::ranges::count(held, element, &Held::value_type::first) > 0) continue;
     held.emplace_back(element, read_tile(builder, block, element, form, frame, axes));
   }
   Expr value = over_tiles(operand.factor, frame, builder.facts.ranges, held);
   value = clipped(clip_for_memory(builder, value, {&form.sides.at(operand.side)}), value);
   // The tile holds zeros past the end, and a mere conversion keeps them.
-  Expr converted = operand.factor;
-  while (converted->op == Op::cast) converted = converted->args[0];
-  if (converted == operand.raw && operand.packing == 1) {
+  if (only_converts(operand) || step.has_whole_steps) {
     block.push_back({Map{{into}, value}});
     return block;
   }

@@ -254,6 +254,7 @@ void update_reduction(PlanBuilder& builder, Block& block, const PlanStep& step) 
 
 Block merge_parts(PlanBuilder& builder, const PlanStep& loop, const Share& share, Block rest) {
   constexpr std::int64_t most_unrolled_elements = 1 << 17;
+  constexpr int few_rows = 32;
   const LaunchPlan& plan = *builder.plan;
   const Expr other = variable(builder.names->fresh("other"), Type::i32);
   builder.facts.ranges[other->name] = {0, Range::unbounded};
@@ -279,13 +280,13 @@ Block merge_parts(PlanBuilder& builder, const PlanStep& loop, const Share& share
   for (const bool are_online : {false, true}) {
     Block merge = merge_part(builder, parts, are_online);
     if (merge.empty()) continue;
-    gather.push_back(
-        {For{.index = other,
-             .begin = 0,
-             .end = share.count,
-             .step = 1,
-             .body = std::move(merge),
-             .unrolled = are_plain && elements > 0 && count && *count * elements <= most_unrolled_elements}});
+    gather.push_back({For{.index = other,
+                          .begin = 0,
+                          .end = share.count,
+                          .step = 1,
+                          .body = std::move(merge),
+                          .unrolled = (are_plain || plan.choice.tiles[main_rows(plan.tiling)] <= few_rows) &&
+                                      elements > 0 && count && *count * elements <= most_unrolled_elements}});
   }
   for (Block* block : {&publish, &gather}) {
     if (!count) *block = {{If{less(1, share.count), *block}}};

@@ -6,7 +6,6 @@
 namespace warploom {
 namespace {
 
-/// Blocks of so many batches take turns to start, so that a block runs a few steps behind the one that it waits for.
 constexpr std::int64_t past_all_steps = std::numeric_limits<std::int32_t>::max();
 
 Stmt publish(const Expr& flag, const Expr& steps, int pending) {
@@ -33,7 +32,12 @@ bool starts_later_along_rows(const LaunchPlan& plan) {
 Expr take_turns(PlanBuilder& builder, Block& block, const Expr& id, const Expr& rows, const Expr& batches,
                 GridItem& item) {
   const auto name = [&](const char* stem, const Expr& value) { return name_value(builder, block, stem, value); };
-  constexpr int batches_together = 8;
+  // Blocks of so many batches take turns to start, so that a block runs a few steps behind the one that it waits for.
+  // With ranges from data a short block may wait for a long one, and more batches leave fewer such waits at a time.
+  bool follows_data = false;
+  visit(builder.plan->nesting.steps,
+        [&](const PlanStep& step) { follows_data = follows_data || (step.support && has_load(step.support)); });
+  const int batches_together = follows_data ? 64 : 8;
   const Expr first_batch = name("first_batch", udiv(udiv(id, rows), batches_together) * batches_together);
   const Expr together = name("together", maximum(minimum(batches - first_batch, batches_together), 1));
   const Expr within = name("within", maximum(id - first_batch * rows, 0));

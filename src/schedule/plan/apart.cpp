@@ -17,6 +17,8 @@ constexpr double lone_launch_microseconds = 3;
 constexpr double product_efficiency = 0.8;
 constexpr double scalar_efficiency = 0.25;
 constexpr double scalar_operations_per_cycle = 128;
+/// One block waits for memory between its loops, with no other to fill the gap.
+constexpr double confined_slowdown = 3;
 /// A range from data is taken to be this long.
 constexpr double typical_trips = 256;
 
@@ -103,16 +105,19 @@ double microseconds_alone(const Stmt& nest, const Facts& facts, const Integers& 
   }
   double bytes = 0;
   for (const auto& [name, count] : tally.bytes) bytes += count;
-  // Work inside a loop in order keeps to one block for each point of the maps around it.
+  // A loop in order, or several nests in turn, keep to one block for each point of the maps around them.
   double blocks = 1;
   for (const For* loop : perfect_nest(nest)) {
     if (loop->kind != LoopKind::map) break;
     blocks *= tally.mean_trips(*loop);
   }
   const auto has_order = [](const For& loop) { return loop.kind == LoopKind::sequential && has_loop(loop.body); };
-  const bool is_confined = as<For>(nest)->kind == LoopKind::map && any_loop({nest}, has_order);
+  const auto is_deep = [](const Stmt& stmt) { return as<For>(stmt) != nullptr && has_loop(as<For>(stmt)->body); };
+  const bool is_confined =
+      as<For>(nest)->kind == LoopKind::map &&
+      (any_loop({nest}, has_order) || std::ranges::count_if(perfect_nest(nest).back()->body, is_deep) > 1);
   const double busy = is_confined ? std::min<double>(blocks, target.multiprocessors) : target.multiprocessors;
-  const double compute = cycles / busy / target.cycles_per_us;
+  const double compute = cycles * (is_confined ? confined_slowdown : 1) / busy / target.cycles_per_us;
   const double memory = bytes / target.memory_bytes_per_us;
   return lone_launch_microseconds + std::max(compute, memory) + 0.25 * std::min(compute, memory);
 }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "analysis/graph/conditions.h"
+#include "analysis/graph/cuts.h"
 #include "analysis/graph/nodes.h"
 #include "common/facts.h"
 #include "ir/traverse.h"
@@ -44,6 +45,8 @@ class Binder {
     output.point.insert(round_.begin(), round_.end());
     const Expr target = substitute(result.target, output.point);
     for (const auto& [index, dim] : output.point) output.dims |= dims_in(dim, flow_);
+    result_dims_ |= output.dims;
+    if (output.point.contains(only_row)) one_row_ = output.point.at(only_row);
     output.where = substitute(result.where, output.point);
     if (graph_.rounds && !take_range(std::exchange(output.where, boolean(true)))) return false;
     output.where = bound(output.where);
@@ -118,10 +121,10 @@ class Binder {
     const Linear form = own->op == Op::add ? linear_form(own) : Linear();
     for (const Linear::Term& term : form.terms) {
       const Linear seen = linear_form(other);
-      const auto same = std::ranges::find(seen.terms, term.coefficient, &Linear::Term::coefficient);
-      if (same == seen.terms.end() || seen.constant != form.constant ||
-          !unify(term.factor, same->factor, indices, point))
-        return false;
+      const auto is_same = [&](const Linear::Term& theirs) {
+        return theirs.coefficient == term.coefficient && unify(term.factor, theirs.factor, indices, point);
+      };
+      if (seen.constant != form.constant || std::ranges::none_of(seen.terms, is_same)) return false;
     }
     // An index that a node further down binds may still become anything.
     return own == other || contains(own, [](const Expr& node) { return node->name.find(' ') != std::string::npos; });
@@ -175,11 +178,26 @@ class Binder {
     return simple->op == Op::variable ? simple : quotient;
   }
 
+  /// Only the vectors keep a result's one row: floats that are not many more than the result has.
+  [[nodiscard]] Expr in_own_row(const Expr& element) const {
+    constexpr double many = 16;
+    if (!one_row_ || element->op != Op::load || is_node(graph_, element)) return element;
+    const bool is_vector =
+        is_float(element->type) && points_in(dims_in(element, flow_)) < many * points_in(result_dims_);
+    return is_vector ? element : simplify(substitute(element, {{one_row_->name, constant(Type::i64, 0)}}));
+  }
+
+  [[nodiscard]] double points_in(Bits dims) const {
+    double points = 1;
+    for (const std::size_t at : members_of(dims)) points *= static_cast<double>(flow_.dims[at].size);
+    return points;
+  }
+
   /// The expression in terms of values.
   Expr bound(const Expr& expr) {
     if (!fits_) return expr;
-    const Expr simple =
-        rewrite(simplify(expr), [&](const Expr& node) { return is_quotient(node) ? within_box(node) : node; });
+    const Expr simple = rewrite(
+        simplify(expr), [&](const Expr& node) { return is_quotient(node) ? within_box(node) : in_own_row(node); });
     visit(simple, [&](const Expr& node) {
       if (node->op == Op::load && std::ranges::count(seen_, node) == 0) seen_.push_back(node);
     });
@@ -276,6 +294,8 @@ class Binder {
   std::set<std::string> states_;
   Substitution round_;  ///< The dimension of the graph's rounds, if it has any. It is the first.
   Expr step_;           ///< The dimension along which states are carried.
+  Expr one_row_;        ///< The dimension of `only_row`, if the results have it.
+  Bits result_dims_ = 0;
   Bits reduced_ = 0;
   bool fits_ = true;
 };

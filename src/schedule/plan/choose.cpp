@@ -17,7 +17,8 @@ constexpr int line_bytes = 128;
 struct AxisUse {
   bool is_rows = false;
   bool is_columns = false;
-  int bytes = 8;  ///< Of the narrowest operand that runs along it.
+  int bytes = 8;         ///< Of the narrowest operand that runs along it.
+  int stored_bytes = 8;  ///< Likewise as that lies in memory.
 };
 
 std::vector<AxisUse> uses_of_axes(const Tiling& tiling) {
@@ -25,21 +26,34 @@ std::vector<AxisUse> uses_of_axes(const Tiling& tiling) {
   for (const TiledProduct& product : tiling.products) {
     const Task& task = tiling.tasks[product.value];
     uses[task.rows].is_rows = uses[task.columns].is_columns = true;
-    for (const std::size_t axis : {task.columns, product.depth})
+    const Expr& raw = product.form.operands[1].raw;
+    for (const std::size_t axis : {task.columns, product.depth}) {
       uses[axis].bytes = std::min(uses[axis].bytes, bytes_of(product.form.type));
+      uses[axis].stored_bytes = std::min(uses[axis].stored_bytes, bytes_of(raw ? raw->type : product.form.type));
+    }
   }
   return uses;
 }
 
+/// Such a tile can be very wide, and may not fill an instruction that reads shared memory.
+bool has_few_rows(const Tiling& tiling) {
+  constexpr std::int64_t few = 32;
+  return size_of(tiling.axes[main_rows(tiling)].dims) <= few;
+}
+
 /// A short axis may be covered by one tile or walked. Tries all of them covered, each alone walked, and all walked.
-std::vector<Nesting> nestings_of(const Tiling& tiling, const std::vector<AxisUse>& uses, const Integers& values) {
+std::vector<Nesting> nestings_of(const Tiling& tiling, const std::vector<AxisUse>& uses, const Integers& values,
+                                 const Settings& settings) {
   Bits parallel = 0;
   Bits short_axes = 0;
   for (std::size_t at = 0; at < tiling.axes.size(); ++at) {
     const PlanAxis& axis = tiling.axes[at];
     parallel |= axis.is_parallel ? bit(at) : 0;
-    const int most = uses[at].is_rows || uses[at].is_columns ? widest_tile : deepest_tile;
+    const int most = uses[at].is_rows                               ? widest_tile
+                     : uses[at].is_columns && !has_few_rows(tiling) ? widest_tile
+                                                                    : deepest_tile;
     const bool stays_on_grid = axis.is_parallel && uses[at].is_rows;
+    if (settings.contains("batch") && mentions(axis.dims[0].extent, settings.at("batch"))) continue;
     short_axes |= axis.is_tiled && axis.dims.size() == 1 && axis.dims[0].size <= most && !stays_on_grid ? bit(at) : 0;
   }
   std::set<Bits> wholes = {0, short_axes};
@@ -106,6 +120,10 @@ class Search {
     std::vector<std::vector<int>> options;
     for (std::size_t axis = 0; axis < tiling_.axes.size(); ++axis)
       options.push_back(tiles_along(tiling_.axes[axis], uses_[axis], !has(nesting.grid | nesting.loops, axis), family));
+    // Few rows are bound by memory, which many small blocks keep busier than a few large ones.
+    for (const std::size_t axis : members_of(has_few_rows(tiling_) ? nesting.loops : 0))
+      std::erase_if(options[axis],
+                    [&](int tile) { return tile * uses_[axis].stored_bytes > line_bytes && uses_[axis].is_columns; });
     if (overlap_ == true && !nesting.loans.empty()) return;
     const std::array<std::size_t, 3> named = named_axes(tiling_);
     for (std::size_t side = 0; side < tile_.size(); ++side) {
@@ -186,7 +204,7 @@ class Search {
       if (cluster_.value_or(choice.cluster[0]) != choice.cluster[0] || tiles * split_.value_or(1) >= small_limit)
         continue;
       std::set<std::int64_t> splits = {split_.value_or(1)};
-      const int blocks = problem_.target->multiprocessors;
+      const int blocks = problem_.target->multiprocessors * choice.together;
       for (int waves = 1; waves <= 8 && loop != nullptr && !split_ && tiles < 4 * blocks; waves *= 2) {
         const auto most = static_cast<std::int64_t>(steps_of(problem_, *loop, choice) /
                                                     (is_plain_product_loop(tiling_, *loop) ? 4 : 1));
@@ -220,12 +238,29 @@ std::vector<Search::Candidate> rank_plans(const PlanProblem& problem, const std:
   const Atom* last = nullptr;
   for (const Atom* family : problem.atoms[0]) {
     const bool is_new = last == nullptr || last->strategy != family->strategy;
-    if (is_new && !search.found.empty()) break;
+    const bool may_be_slimmer = last != nullptr && last->reads_shared && has_few_rows(*problem.tiling);
+    if (is_new && !search.found.empty() && !may_be_slimmer) break;
     if ((!is_new && family->reads_shared) || (settings.contains("mma") && settings.at("mma") != family->strategy))
       continue;
     last = family;
-    for (const Nesting& nesting : nestings) search.add_all(nesting, *family);
+    const std::size_t before = search.found.size();
+    for (const Nesting& nesting : nestings) {
+      // Few rows leave room for whole axes, so a nesting that walks more of them has nothing to gain.
+      if (has_few_rows(*problem.tiling) && search.found.size() > before &&
+          nesting.loops != search.found.back().nesting->loops)
+        break;
+      search.add_all(nesting, *family);
+    }
   }
+  // With a softmax between few rows' products, an instruction of 64 rows does not keep up with memory, and nor does a
+  // block of fewer than four warps.
+  const auto lags = [](const Search::Candidate& own) {
+    return own.choice.family->reads_shared || own.choice.warps < 4;
+  };
+  const auto is_online = [](const TileValue& value) { return value.online != Online::no; };
+  if (has_few_rows(*problem.tiling) && std::ranges::any_of(problem.tiling->flow.values, is_online) &&
+      !std::ranges::all_of(search.found, lags))
+    std::erase_if(search.found, lags);
   std::ranges::stable_sort(search.found, {}, [](const Search::Candidate& own) { return own.choice.microseconds; });
   return std::move(search.found);
 }
@@ -238,7 +273,7 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
   constexpr std::size_t most_tried = 8;
   constexpr std::size_t most_alternatives = 24;
   const std::vector<AxisUse> uses = uses_of_axes(tiling);
-  const std::vector<Nesting> nestings = nestings_of(tiling, uses, values);
+  const std::vector<Nesting> nestings = nestings_of(tiling, uses, values, settings);
   if (nestings.empty()) return std::nullopt;
   std::vector<Boxes> boxes;
   for (const PlanAxis& axis : tiling.axes)

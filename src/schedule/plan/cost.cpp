@@ -20,6 +20,9 @@ constexpr double fetched_bytes_per_cycle = 56;
 constexpr double shared_bytes_per_cycle = 128;
 /// From asking for a tile to its arrival, which the other stages of a pipeline must cover.
 constexpr double fetch_latency = 900;
+constexpr double box_cycles = 100;          // For a producer to look a page up and ask for it.
+constexpr double memory_latency = 1400;     // Likewise while memory is busy.
+constexpr double instruction_latency = 32;  // Of a product that reads registers, until the next adds to its sums.
 /// Large products are limited by power, of which each byte that enters shared memory takes a little.
 constexpr double cycles_per_staged_byte = 0.004;
 constexpr double launch_microseconds = 2;
@@ -32,13 +35,15 @@ struct Spent {
   double bytes = 0;       ///< From the cache.
   double staged = 0;      ///< Bytes into shared memory.
   double starved = 0;     ///< Cycles by which a short pipeline falls behind.
+  double fetching = 0;    ///< Cycles that its fetches take, with as many under way as the pipeline has room for.
   double exposed = 0;     ///< The part of `arithmetic` that all warps reach at once, with no product to hide behind.
 };
 
 class TileCost {
  public:
-  TileCost(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice)
-      : problem_(problem), tiling_(*problem.tiling), nesting_(nesting), choice_(choice) {}
+  /// `warps` counts those of the other blocks on the multiprocessor too.
+  TileCost(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice, double warps)
+      : problem_(problem), tiling_(*problem.tiling), nesting_(nesting), choice_(choice), warps_(warps) {}
 
   Spent count() {
     const PlanStep* split = choice_.split > 1 ? splittable_loop(tiling_, nesting_) : nullptr;
@@ -67,6 +72,7 @@ class TileCost {
       add(step, trips, streams);
       if (has_inner_loop && step.kind != PlanStep::Kind::loop) spent_.exposed += (spent_.arithmetic - arithmetic) / 2;
     }
+    if (!has_producer(choice_) && !has_inner_loop) spent_.fetching += trips * memory_latency / (choice_.stages - 1);
     // A slot is handed back a step after its product is issued.
     const double covered = (spent_.matrix - before) * std::max(choice_.stages - 2.0, 0.25);
     if (streams && has_producer(choice_))
@@ -91,6 +97,9 @@ class TileCost {
       spent_.bytes += trips * bytes / (is_shared_by_cluster(problem_, operand) ? choice_.cluster[0] : 1);
       spent_.staged += trips * bytes;
       if (!has_producer(choice_)) spent_.latency += trips * product_latency;
+      const Traits& traits = problem_.products[operand.product].traits.operands[operand.side];
+      if (has_producer(choice_) && traits.page > 0)
+        spent_.fetching += trips * box_cycles * bytes / 128 / std::min<double>(traits.page, bytes / 128);
     } else if (step.kind == PlanStep::Kind::update && is_kind(tiling_, step.item, TileValue::Kind::product)) {
       add_product(product_at(tiling_, step.item), trips, streams,
                   step.is_prepared && tiling_.flow.values[step.item].is_shared);
@@ -98,6 +107,7 @@ class TileCost {
       const Task& task = tiling_.tasks[step.item];
       add_arithmetic(problem_.efforts[step.item], elements_of(task.rows, task.columns), trips);
       spent_.arithmetic += trips * choice_.tiles[task.rows] * operations_per_row / operations_per_cycle;
+      if (choice_.exchanges > 0) spent_.latency += trips * barrier_latency;
       if (step.kind != PlanStep::Kind::store) return;
       for (const Store& result : group_of(tiling_, step.item).form.results) {
         const double bytes = trips * elements_of(task.rows, task.columns) * bytes_of(result.target->type);
@@ -129,9 +139,11 @@ class TileCost {
     const double cycles =
         atom.reads_shared
             ? ideal * (std::max(1.0, reads_registers ? 0.75 + 32.0 / atom.n : 0.5 + 64.0 / atom.n) + 4.0 / atom.n)
-            : std::max(ideal * std::max(1.0, 4.0 / choice_.warps),
+            : std::max(ideal * std::max(1.0, 4 / warps_),
                        operand_rows * tile.k * bytes_of(atom.operand) / shared_bytes_per_cycle);
     spent_.matrix += trips * cycles;
+    if (!atom.reads_shared && sums < 4.0 * choice_.warps * atom.m * atom.n)
+      spent_.latency += trips * instruction_latency * tile.k / atom.k;
     spent_.latency += trips * (streams ? product_latency / 3 : product_latency);
     const bool rescales = tiling_.flow.values[product.value].online != Online::no;
     if (rescales || has_scale(product.form) || (atom.promote_every != 0 && streams))
@@ -159,6 +171,7 @@ class TileCost {
   const Tiling& tiling_;
   const Nesting& nesting_;
   const PlanChoice& choice_;
+  double warps_;
   Spent spent_;
 };
 
@@ -168,6 +181,12 @@ double cost_of_cluster(const PlanProblem& problem, const Nesting& nesting, const
   visit(nesting.steps,
         [&](const PlanStep& step) { streams = streams || is_plain_product_loop(*problem.tiling, step); });
   return choice.cluster[0] == 1 ? 1 : streams && choice.products.size() == 1 ? 0.985 : 1.005;
+}
+
+/// Beside a shared sum, the vendor's compiler spills a tile of more than 32 sums a thread.
+double cost_of_spills(const PlanProblem& problem, const PlanChoice& choice) {
+  const TileChoice& first = choice.products[0].tile;
+  return shared_value(*problem.tiling) && first.m * first.n > 32 * choice.warps * problem.target->lanes ? 1.6 : 1;
 }
 
 /// The time that memory needs for the operands and results, and for any repacks before the launch.
@@ -241,48 +260,66 @@ double steps_of(const PlanProblem& problem, const PlanStep& loop, const PlanChoi
 
 double estimate_microseconds(const PlanProblem& problem, const Nesting& nesting, const PlanChoice& choice) {
   const Target& target = *problem.target;
-  const Spent spent = TileCost(problem, nesting, choice).count();
   const double work = static_cast<double>(grid_tiles(problem, nesting, choice)) * choice.split;
+  // Blocks on one multiprocessor count as one, with all their warps and all their work.
+  const double together = std::min<double>(choice.together, std::ceil(work / target.multiprocessors));
+  const double warps = choice.warps * together;
+  Spent spent = TileCost(problem, nesting, choice, warps).count();
+  for (double* part : {&spent.matrix, &spent.arithmetic, &spent.exposed, &spent.bytes, &spent.staged})
+    *part *= together;
+  const double slots = target.multiprocessors * together;
   const double busy = std::min<double>(work, target.multiprocessors);
   const double feed =
       spent.bytes * std::max(1 / fetched_bytes_per_cycle, busy * target.cycles_per_us / target.cache_bytes_per_us);
   const double hidden = spent.arithmetic - spent.exposed;
   const auto [shorter, longer] = std::minmax(spent.matrix, hidden);
   // Warps that share a scheduler fill each other's gaps.
-  const double sharing = std::max(1.0, choice.warps * choice.teams / 4.0);
-  const double alone = (longer + shorter * (choice.overlaps ? 0.5 : 1)) / sharing * std::max(1.0, 4.0 / choice.warps) +
+  const double sharing = std::max(1.0, warps * choice.teams / 4);
+  const double alone = (longer + shorter * (choice.overlaps ? 0.5 : 1)) / sharing * std::max(1.0, 4 / warps) +
                        spent.latency / choice.teams;
   const bool is_prefetched = has_producer(choice) && (choice.tile_stages > 1 || nesting.loops != 0) &&
                              !has_scattered_work(*problem.tiling, nesting);
   const double shared = longer + 0.1 * shorter + spent.latency / 2 / choice.teams + spent.starved +
                         spent.staged * cycles_per_staged_byte * busy / target.multiprocessors;
-  double tile = std::max({alone + spent.starved, shared, feed}) + spent.exposed +
+  double tile = std::max({alone + spent.starved, shared, feed, spent.fetching}) + spent.exposed +
                 (is_prefetched ? prefetched_tile_overhead / choice.teams : tile_overhead);
   bool is_uneven = false;
-  visit(nesting.steps, [&](const PlanStep& step) { is_uneven = is_uneven || step.share < 1; });
+  bool follows_data = false;
+  visit(nesting.steps, [&](const PlanStep& step) {
+    is_uneven = is_uneven || step.share < 1;
+    follows_data = follows_data || (step.support && has_load(step.support));
+  });
   double part_bytes = 0;
   if (choice.split > 1) {
     double totals = 0;
     for (const std::size_t at : members_of(splittable_loop(*problem.tiling, nesting)->members & problem.tiling->live)) {
       const Task& task = problem.tiling->tasks[at];
-      totals += choice.tiles[task.rows] *
+      totals += static_cast<double>(
+                    std::min<std::int64_t>(choice.tiles[task.rows], size_of(problem.tiling->axes[task.rows].dims))) *
                 (task.columns != no_axis && has(task.axes, task.columns) ? choice.tiles[task.columns] : 1.0);
     }
     part_bytes = work * totals * sizeof(float);
     // Each part publishes its totals, and one in `split` merges them all.
-    const double merges =
-        std::ceil(work / choice.split / target.multiprocessors) / std::ceil(work / target.multiprocessors);
-    tile += merge_overhead + (1 + merges * choice.split) * (100 + totals / 10);
+    const double merges = std::ceil(work / choice.split / slots) / std::ceil(work / slots);
+    tile += merge_overhead +
+            (1 + merges * choice.split) * (std::max(100 + totals / 10, problem.products.size() > 1 ? load_latency : 0));
   }
   const double waves =
-      is_uneven ? std::max({1.8, std::min(2.0, work / target.multiprocessors + 1), work / target.multiprocessors + 0.2})
-                : std::ceil(work / target.multiprocessors);
-  const auto [memory, repacks] = memory_microseconds(problem, nesting, choice);
-  const double compute =
-      (waves * tile + tile_overhead) / target.cycles_per_us * cost_of_cluster(problem, nesting, choice);
+      is_uneven ? std::max({1.8, std::min(2.0, work / slots + 1), work / slots + 0.2}) : std::ceil(work / slots);
+  auto [memory, repacks] = memory_microseconds(problem, nesting, choice);
+  // Many rows of unknown lengths end unevenly, and memory idles while the longest do.
+  constexpr double many_rows = 32;
+  const bool converts = choice.products[0].fetches[1].computed;  // Then arithmetic is the limit as much as memory is.
+  if (follows_data && work / choice.split >= many_rows)
+    memory *= 1 + (converts ? 0.03 : 0.15) / std::max(1.0, work / slots);
+  const double compute = (waves * tile + tile_overhead) / target.cycles_per_us *
+                         cost_of_cluster(problem, nesting, choice) * cost_of_spills(problem, choice);
   // Parts that take much of the cache go to memory and back.
   const double spilled = std::max(0.0, 2 * part_bytes - static_cast<double>(target.cache_bytes) / 8);
-  return launch_microseconds + repacks + spilled / target.memory_bytes_per_us + std::max(compute, memory) +
+  // No fetch is left to hide the last merge.
+  const double last_merge =
+      choice.split > 1 && problem.products.size() > 1 ? choice.split * load_latency / target.cycles_per_us : 0;
+  return launch_microseconds + repacks + spilled / target.memory_bytes_per_us + std::max(compute, memory + last_merge) +
          0.05 * std::min(compute, memory);
 }
 

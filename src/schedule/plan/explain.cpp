@@ -122,6 +122,7 @@ std::string details_of(const LaunchPlan& plan) {
   for (std::size_t at = 0; at < choice.products.size(); ++at) {
     const ProductChoice& product = choice.products[at];
     details += fmt::format(" {} {} {}", plan.tiling.products[at].value, product.tile.atom->name, product.tile.warps);
+    details += has_whole_steps(plan, at) ? " whole" : "";
     for (const Fetch& fetch : product.fetches) details += details_of(fetch);
   }
   for (const StoreChoice& store : choice.stores) {

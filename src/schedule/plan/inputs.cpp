@@ -11,7 +11,7 @@ namespace warploom {
 namespace {
 
 /// A product with fewer terms is over before a copy has paid for its launch.
-constexpr double worth_a_launch = 1e10;
+constexpr double worth_a_launch = 1e9;
 
 /// Whether each of the dimensions is a subscript of its own, and one of them is contiguous.
 bool suits_bulk_engine(const Expr& element, const Group& dims, const Flow& flow, const Facts& facts) {

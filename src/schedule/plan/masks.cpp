@@ -8,6 +8,7 @@
 #include "ir/print.h"
 #include "ir/traverse.h"
 #include "schedule/plan/online.h"
+#include "schedule/tile/gathers.h"
 
 namespace warploom {
 namespace {
@@ -33,6 +34,19 @@ Expr part_on_indices(const Expr& condition, const Tiling& tiling) {
   return all_of(known);
 }
 
+/// The tests that keep a gather inside its array seldom fail, so no tile is skipped for them.
+Expr without_bounds(const Expr& condition, const Expr& term) {
+  std::vector<Expr> parts = conjuncts(condition);
+  visit(term, [&](const Expr& node) {
+    for (const Expr& subscript : is_gather(node) ? node->args : std::vector<Expr>()) {
+      std::erase_if(parts, [&](const Expr& part) {
+        return has_load(subscript) && contains(part, [&](const Expr& own) { return own == subscript; });
+      });
+    }
+  });
+  return all_of(parts);
+}
+
 Expr support_of_weight(const TileValue& extreme, const Tiling& tiling);
 
 /// A condition on indices that fails only where `expr` is the operator's identity, or has a factor that is 0.
@@ -49,7 +63,8 @@ Expr support_of(const Expr& expr, Op op, const Tiling& tiling) {
     const Expr then = support_of(args[1], op, tiling);
     const Expr otherwise = support_of(args[2], op, tiling);
     if (as_integer(then) == 0 && is_on_indices(args[0], tiling)) return both(negation_of(args[0]), otherwise);
-    return as_integer(otherwise) == 0 ? both(part_on_indices(args[0], tiling), then) : either(then, otherwise);
+    return as_integer(otherwise) == 0 ? both(part_on_indices(without_bounds(args[0], args[1]), tiling), then)
+                                      : either(then, otherwise);
   }
   if (expr->op == Op::cast && args[0]->type == Type::boolean && op == Op::add) return part_on_indices(args[0], tiling);
   if (value_in(expr) || args.empty() || expr->op == Op::load || is_float(expr->type) != is_float(args[0]->type))

@@ -6,6 +6,7 @@
 
 #include "ir/traverse.h"
 #include "schedule/plan/masks.h"
+#include "schedule/tile/gathers.h"
 
 namespace warploom {
 namespace {
@@ -295,8 +296,7 @@ class Nester {
     const TiledProduct& other = tiling_.products[staged.product];
     const Expr& element = own.form.operands[loan.side].source.element;
     // The matrix units read only 16-bit operands along their side.
-    if (!element || own.masks.at(loan.side) || other.masks.at(staged.side) || bytes_of(own.form.type) != 2)
-      return false;
+    if (!element || other.masks.at(staged.side) || bytes_of(own.form.type) != 2) return false;
     std::array lent = {axis_of_side(tiling_, other, staged.side), other.depth};
     if (loan.is_crossed) std::ranges::reverse(lent);
     const std::array wanted = {axis_of_side(tiling_, own, loan.side), own.depth};
@@ -309,8 +309,10 @@ class Nester {
         return std::ranges::count(element->args, variable(dim.name)) > 0;
       };
       const bool are_whole = ((bit(wanted.at(at)) | bit(lent.at(at))) & (nesting_.grid | nesting_.loops)) == 0;
-      if (!std::ranges::all_of(dims, is_plain) ||
-          (wanted.at(at) != lent.at(at) && !(are_whole && dims[0].extent == theirs[0].extent)))
+      // What lies past the end of a side feeds only results that are dropped.
+      const bool is_prefix = at == 0 && as_integer(dims[0].extent) && as_integer(theirs[0].extent) >= dims[0].size;
+      if (!(is_gather(element) && wanted.at(at) == lent.at(at)) && !std::ranges::all_of(dims, is_plain)) return false;
+      if ((wanted.at(at) != lent.at(at) && !(are_whole && (is_prefix || dims[0].extent == theirs[0].extent))))
         return false;
       renaming[theirs[0].name] = variable(dims[0].name);
     }
@@ -330,14 +332,19 @@ class Nester {
     for (const std::size_t at : scope.staged) {
       const StagedOperand& staged = nesting_.staged[at];
       const TiledProduct& other = tiling_.products[staged.product];
-      if (staged.side == side && other.depth == own.depth && other.form.operands[side].factor == factor &&
-          other.masks.at(side) == own.masks.at(side)) {
+      if (!has(masked_, at) && staged.side == side && other.depth == own.depth &&
+          other.form.operands[side].factor == factor && other.masks.at(side) == own.masks.at(side)) {
         return at;
       }
     }
     for (const std::size_t at : may_lend_ ? scope.staged : std::vector<std::size_t>()) {
       for (const bool is_crossed : {false, true}) {
-        if (!can_borrow({product, side, at, is_crossed})) continue;
+        // A mask zeroes the tile, which only its last reader may do.
+        const bool is_masked = static_cast<bool>(own.masks.at(side));
+        if (has(masked_, at) || (is_masked && level + 1 != scopes_.size()) ||
+            !can_borrow({product, side, at, is_crossed}))
+          continue;
+        masked_ |= is_masked ? bit(at) : 0;
         nesting_.loans.push_back({product, side, at, is_crossed});
         return at;
       }
@@ -353,6 +360,7 @@ class Nester {
   const Integers& values_;
   Nesting nesting_;
   std::vector<OpenScope> scopes_;  ///< The launch, the block's tile, and the loops around the step at hand.
+  Bits masked_ = 0;                ///< The staged operands that a borrower has zeroed behind its mask.
   bool may_lend_;
   bool holds_ = true;
 };

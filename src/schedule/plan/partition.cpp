@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/graph/conditions.h"
 #include "analysis/graph/lone_product.h"
 #include "analysis/graph/masked.h"
 #include "analysis/loop_forms.h"
@@ -13,8 +14,10 @@
 #include "schedule/plan/checks.h"
 #include "schedule/plan/pieces.h"
 #include "schedule/plan/rounds.h"
+#include "schedule/plan/small_nests.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
+#include "schedule/tile/gathers.h"
 
 namespace warploom {
 namespace {
@@ -108,14 +111,28 @@ bool gains_by_tiles(const Block& nest, const Facts& facts) {
   });
 }
 
-/// A nest that cannot be lifted as it is may be without its reports, or with a loop over rounds for each product.
+/// Whether some term multiplies a gather whose rows the sum runs along.
+bool gathers_factor(const Block& block) {
+  return any_loop(block, [](const For& loop) {
+    const auto is_row = [&](const Expr& node) {
+      return is_gather(node) && is_narrow(node->type) && std::ranges::count(node->args, loop.index) > 0;
+    };
+    return loop.kind == LoopKind::reduction && any_node(loop.body, is_row);
+  });
+}
+
+/// A nest that cannot be lifted as it is may be without its reports, or with a loop over rounds for each product. A
+/// gathered factor needs no copy without them.
 std::optional<Block> as_liftable_nests(const Stmt& nest, const Facts& facts, Names& names) {
   const auto lifts = [&](const Block& block) { return lift(block, facts.buffers, facts.ranges).has_value(); };
   if (!may_hold_product(nest) || !(has_reports(nest) || any_loop({nest}, bounds_load))) return std::nullopt;
+  const auto checks_range = [](const For& loop) { return may_fault(loop.begin) || may_fault(loop.end); };
   Names trial = names;
   const Block quiet = without_reports({nest});
   std::optional<Block> nests = as<For>(quiet[0])->body.size() > 1 ? split_rounds(quiet[0], trial) : std::nullopt;
-  if (!nests && has_reports(nest) && !lifts({nest}) && gains_by_tiles(quiet, facts)) nests = quiet;
+  if (!nests && has_reports(nest) && (gathers_factor(quiet) || any_loop({nest}, checks_range) || !lifts({nest})) &&
+      gains_by_tiles(quiet, facts))
+    nests = quiet;
   std::optional<Block> checks = nests ? checks_of(nest, facts, trial) : std::nullopt;
   if (!checks) return std::nullopt;
   append(*checks, std::move(*nests));
@@ -270,11 +287,12 @@ class Partitioner {
                                    const std::function<double()>& apart) {
     const std::optional<Graph> graph = lift(unit.statements, facts_.buffers, facts_.ranges, unneeded);
     if (!graph) return std::nullopt;
-    const std::optional<Tiling> tiling = tile_graph(*graph, facts_, values_, names_);
+    Graph tiled = *graph;
+    const std::optional<Tiling> tiling = tile_with_most_rows(tiled, facts_, values_, names_);
     const bool is_lone_product = unit.statements.size() == 1 && is_matrix_product(unit.statements[0]);
     if (is_lone_product && !(tiling && gains_from_masks(*tiling))) return std::nullopt;
     const auto choose = [&](const Settings& settings) {
-      return tiling ? choose_plan(*graph, *tiling, facts_, values_, settings) : std::nullopt;
+      return tiling ? choose_plan(tiled, *tiling, facts_, values_, settings) : std::nullopt;
     };
     std::optional<LaunchPlan> plan = wanted_ == false ? std::nullopt : choose(settings_);
     const auto whole = [&] {
@@ -364,7 +382,7 @@ Block partition_block(const Block& block, const Facts& facts, const Integers& va
   Facts inside = facts;
   Integers known = values;
   Block prepared;
-  for (const Stmt& stmt : block) {
+  for (const Stmt& stmt : trim_fills(block, names)) {
     const std::optional<Block> nests = as_liftable_nests(stmt, facts, names);
     for (const Stmt& made : nests.value_or(Block())) learn_from(made, inside, known);
     append(prepared, nests.value_or(Block{stmt}));
@@ -386,7 +404,7 @@ Block partition_block(const Block& block, const Facts& facts, const Integers& va
     }
   }
   partition.declined.merge(partitioner.declined);
-  return result;
+  return join_small_nests(result, inside, known, names);
 }
 
 }  // namespace warploom

@@ -5,6 +5,7 @@
 #include "analysis/graph/cuts.h"
 #include "analysis/graph/nests.h"
 #include "analysis/graph/nodes.h"
+#include "analysis/terms.h"
 #include "schedule/estimate/counts.h"
 #include "schedule/plan/apart.h"
 #include "schedule/plan/lone.h"
@@ -13,6 +14,7 @@
 #include "schedule/plan/shared_sums.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
+#include "schedule/tile/gathers.h"
 
 namespace warploom {
 namespace {
@@ -48,6 +50,16 @@ bool keeps_blocks_apart(const Tiling& tiling) {
     if (!is_kind(tiling, at, TileValue::Kind::state)) reduced |= tiling.tasks[at].over;
   }
   return tiling.axes[main_rows(tiling)].is_parallel && (stored & reduced & ~tiled_axes(tiling)) == 0;
+}
+
+/// A loop nest multiplies by a vector as fast as a plan does, unless the matrix is gathered or a softmax follows.
+bool gains_from_one_row(const Graph& graph) {
+  return !graph.rounds && std::ranges::any_of(live_nodes(graph), [&](const std::string& name) {
+    const Node& node = graph.nodes.at(name);
+    return contains(node.body, [&](const Expr& part) {
+      return is_node(graph, part) ? node.op == Op::max && !node.over.empty() : is_gather(part) && is_narrow(part->type);
+    });
+  });
 }
 
 class PieceSearch {
@@ -122,12 +134,13 @@ class PieceSearch {
     const Block statements = nests_for(graph, facts_.buffers, facts_.ranges, names_);
     if (!has_live_product(graph)) return may_store_in_turn(graph) ? std::optional(as_nests(statements)) : std::nullopt;
 
-    std::optional<Tiling> tiling = tile_graph(graph, facts_, values_, names_);
+    Graph tiled = graph;
+    std::optional<Tiling> tiling = tile_with_most_rows(tiled, facts_, values_, names_);
     if (statements.size() == 1 && may_store_in_turn(graph) && is_matrix_product(statements[0]) &&
         !(tiling && gains_from_masks(*tiling)))
       return as_nests(statements);
     std::optional<LaunchPlan> plan =
-        tiling ? choose_plan(graph, std::move(*tiling), facts_, values_, settings_) : std::nullopt;
+        tiling ? choose_plan(std::move(tiled), std::move(*tiling), facts_, values_, settings_) : std::nullopt;
     std::optional<Pieces> best =
         plan && repeats_no_product(plan->tiling, plan->nesting) ? std::nullopt : by_cuts(graph);
     if (!plan) return best;
@@ -270,6 +283,31 @@ class PieceSearch {
 std::optional<Tiling> tile_graph(const Graph& graph, const Facts& facts, const Integers& values, const Names& names) {
   std::optional<Flow> flow = graph.results.empty() ? std::nullopt : bind_graph(graph, facts, values, names);
   return flow ? tile_flow(std::move(*flow), facts, values) : std::nullopt;
+}
+
+std::optional<Tiling> tile_with_most_rows(Graph& graph, const Facts& facts, const Integers& values,
+                                          const Names& names) {
+  constexpr std::int64_t ample_rows = 64;
+  const auto rows_of = [](const std::optional<Tiling>& tiling) {
+    return tiling ? size_of(tiling->axes[main_rows(*tiling)].dims) : 0;
+  };
+  std::optional<Tiling> tiling = tile_graph(graph, facts, values, names);
+  if (rows_of(tiling) >= ample_rows) return tiling;
+  Graph grouped = graph;
+  bool has_groups = false;
+  for (Result& result : grouped.results) {
+    const std::optional<Result> apart = with_groups_apart(graph, result, facts.ranges);
+    has_groups = has_groups || apart;
+    result = apart.value_or(result);
+  }
+  if (!has_groups && !tiling && gains_from_one_row(graph)) {
+    for (Result& result : grouped.results) result = with_one_row(std::move(result));
+    has_groups = true;
+  }
+  std::optional<Tiling> other = has_groups ? tile_graph(grouped, facts, values, names) : std::nullopt;
+  if (rows_of(other) <= rows_of(tiling)) return tiling;
+  graph = std::move(grouped);
+  return other;
 }
 
 bool gains_from_masks(const Tiling& tiling) {

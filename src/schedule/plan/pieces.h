@@ -18,6 +18,8 @@ struct Pieces {
 
 /// The graph's tiling; empty if no one launch can compute it on the matrix units.
 std::optional<Tiling> tile_graph(const Graph& graph, const Facts& facts, const Integers& values, const Names& names);
+/// Likewise, but if that has few rows, heads that share an operand become rows too. The graph then says so.
+std::optional<Tiling> tile_with_most_rows(Graph& graph, const Facts& facts, const Integers& values, const Names& names);
 /// Whether a plan has more to offer a lone product than its own schedule has.
 bool gains_from_masks(const Tiling& tiling);
 

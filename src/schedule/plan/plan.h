@@ -41,8 +41,10 @@ struct PlanChoice {
   std::vector<std::size_t> buffers;  ///< By staged operand: the one whose shared tile it uses.
   int stages = 0;                    ///< Slots for an operand that is fetched for each step.
   int tile_stages = 1;               ///< And for one that is fetched for each tile.
-  bool overlaps = false;             ///< A loop's last products run a step late, beside the next step's arithmetic.
-  bool rotates = false;  ///< A plain product's loop reads one slice into registers while it multiplies the one before.
+  int together = 1;       ///< Blocks that are sure to fit one multiprocessor, with no limit set on their registers.
+  int exchanges = 0;      ///< Reductions that cross warps.
+  bool overlaps = false;  ///< A loop's last products run a step late, beside the next step's arithmetic.
+  bool rotates = false;   ///< A plain product's loop reads one slice into registers while it multiplies the one before.
   double microseconds = 0;
 };
 
@@ -81,6 +83,16 @@ inline bool has_producer(const PlanChoice& choice) { return choice.products[0].t
 /// With two slots for an operand that passes through shared memory, a step needs only one barrier for it.
 inline int operand_slots(const Tiling& tiling, std::size_t product) {
   return tiling.flow.values[tiling.products[product].value].is_shared ? 2 : 1;
+}
+/// Whether the product has a computed factor, and no step that overruns its depth. The launch then relies on that,
+/// which spares each slice a branch.
+inline bool has_whole_steps(const LaunchPlan& plan, std::size_t product) {
+  const auto& [tile, fetches] = plan.choice.products[product];
+  const TileForm& form = plan.tiling.products[product].form;
+  const auto needs_test = [&](std::size_t side) {
+    return fetches.at(side).computed && !only_converts(form.operands[side]);
+  };
+  return (needs_test(0) || needs_test(1)) && form.depth[0].size % tile.k == 0;
 }
 inline int cluster_size(const PlanChoice& choice) { return choice.cluster[0] * choice.cluster[1]; }
 inline int blocks_in_wave(const Target& target, const PlanChoice& choice) {

@@ -19,6 +19,10 @@ constexpr int spare_for_fragments = 48;
 constexpr std::int64_t barrier_bytes = 512;
 constexpr std::int64_t tile_alignment = 1024;
 constexpr std::int64_t vector_alignment = 128;
+/// With more rows, warps lie along those instead of combining their totals through shared memory.
+constexpr int most_exchanged_rows = 32;
+/// For each thread: its rows' totals, in up to three types.
+constexpr std::int64_t exchange_bytes = 64;
 
 void add_effort(const Expr& expr, const Tiling& tiling, Bits tile, Effort& effort) {
   std::set<std::string> seen;
@@ -140,8 +144,9 @@ bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, 
   const auto overlaps = [](const Window& window) { return window.span() < window.points(); };
   if (fetch.windows != 0 && std::ranges::any_of(windows_of(product.form, operand), overlaps)) return false;
   const int extent = extent_along(tile, side);
-  const std::int64_t lead =
-      fetch.depth_inner ? tile.k / (fetch.computed ? operand.packing : 1) : boxes_along(problem, axis, extent)[0];
+  const std::int64_t lead = fetch.depth_inner
+                                ? tile.k / (fetch.computed ? operand.packing : 1)
+                                : boxes_along(problem, axis, extent)[0] / (fetch.computed ? operand.side_packing : 1);
   const std::int64_t lead_bytes = lead * bytes_of(fetch.computed ? operand.raw->type : product.form.type);
   if (!tile.atom->reads_shared) return lead_bytes % 16 == 0;
   // An atom that reads across lines must start at the beginning of one.
@@ -222,6 +227,7 @@ void share_buffers(const PlanProblem& problem, const Nesting& nesting, const std
 bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk_bytes, PlanChoice& choice) {
   const Tiling& tiling = *problem.tiling;
   std::int64_t room = problem.target->shared_bytes - barrier_bytes - choose_stores(problem, chunk_bytes, choice);
+  if (choice.exchanges > 0) room -= exchange_bytes * choice.warps * problem.target->lanes;
   for (std::size_t at = 0; at < tiling.products.size(); ++at) {
     const ProductChoice& product = choice.products[at];
     for (std::size_t side = 0; side < 2; ++side) {
@@ -249,7 +255,11 @@ bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk
   const auto [each_step, each_tile, once] = bytes;
   room -= once;
   const bool produced = has_producer(choice);
-  const std::int64_t most = produced ? 6 : problem.target->async_copy ? 3 : 2;
+  // Few rows gain more from another block on the multiprocessor than from a third large stage.
+  constexpr std::int64_t large_step = 32 << 10;
+  const std::int64_t most = produced                                                                           ? 6
+                            : problem.target->async_copy && !(choice.exchanges > 0 && each_step >= large_step) ? 3
+                                                                                                               : 2;
   // More slots for what a tile fetches let the producer start on the next one.
   const std::int64_t tile_slots = each_tile == 0 ? 1 : (room - problem.stages.value_or(2) * each_step) / each_tile;
   choice.tile_stages = static_cast<int>(std::clamp<std::int64_t>(tile_slots, 1,
@@ -258,6 +268,13 @@ bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk
                                                                                   : 2));
   room -= each_tile * choice.tile_stages;
   choice.stages = problem.stages.value_or(static_cast<int>(each_step == 0 ? 2 : std::min(room / each_step, most)));
+  const Target& target = *problem.target;
+  const std::int64_t used = target.shared_bytes - room + choice.stages * each_step + tile_alignment;
+  // The vendor's compiler is free to use all the registers that a thread may have.
+  const int by_registers = target.register_file / (choice.warps * target.lanes * (target.thread_registers + 1));
+  choice.together = produced ? 1
+                             : static_cast<int>(std::clamp<std::int64_t>(target.resident_shared_bytes / used, 1,
+                                                                         std::max(by_registers, 1)));
   return choice.stages >= 2 && choice.stages * each_step <= room;
 }
 
@@ -460,10 +477,13 @@ bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& ch
   }
   if (shared_value(tiling) && !(has_producer(choice) && problem.groups.back().traits.results[0].bulk)) return false;
   const Bits tiled = tiled_axes(tiling);
+  choice.exchanges = 0;
   for (const std::size_t at : members_of(tiling.live)) {
     const Task& task = tiling.tasks[at];
     const bool crosses_lanes = is_kind(tiling, at, TileValue::Kind::reduction) && (task.over & tiled) != 0;
-    if (crosses_lanes && warps_across(tile_like(tiling, choice, task)) > 1) return false;
+    const int across = crosses_lanes ? warps_across(tile_like(tiling, choice, task)) : 1;
+    if (across > 1 && (has_producer(choice) || choice.tiles[task.rows] > most_exchanged_rows)) return false;
+    choice.exchanges += across > 1 ? 1 : 0;
   }
   for (std::size_t at = 0; at < tiling.products.size(); ++at) {
     for (std::size_t side = 0; side < 2; ++side) {
@@ -474,11 +494,13 @@ bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& ch
   for (const auto& [at, side, staged, is_crossed] : nesting.loans) {
     const ProductChoice& lender = choice.products[nesting.staged[staged].product];
     const TileChoice& tile = choice.products[at].tile;
+    // Groups of warps drift apart beside a producer, so one might zero what another still reads.
+    if (tiling.products[at].masks.at(side) && has_producer(choice)) return false;
     Fetch lent = lender.fetches.at(nesting.staged[staged].side);
     lent.depth_inner = lent.depth_inner != is_crossed;
-    const std::pair shape(extent_along(lender.tile, nesting.staged[staged].side), lender.tile.k);
-    if (shape !=
-            (is_crossed ? std::pair(tile.k, extent_along(tile, side)) : std::pair(extent_along(tile, side), tile.k)) ||
+    std::array shape = {extent_along(lender.tile, nesting.staged[staged].side), lender.tile.k};
+    if (is_crossed) std::ranges::reverse(shape);
+    if (shape[0] < extent_along(tile, side) || shape[1] != tile.k ||
         !choose_fetch(problem, at, side, &lent, choice.products[at])) {
       return false;
     }

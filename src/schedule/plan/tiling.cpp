@@ -8,6 +8,7 @@
 #include "schedule/plan/axes.h"
 #include "schedule/plan/masks.h"
 #include "schedule/tile/factors.h"
+#include "schedule/tile/gathers.h"
 
 namespace warploom {
 namespace {
@@ -74,7 +75,9 @@ Masked peeled(const Expr& factor) {
 
 /// Splits a factor that reads only memory into what is staged and the masks that are applied to its tiles.
 Operand operand_of(const Masked& factor, std::size_t side, const Tiling& tiling, const Facts& facts, Expr& mask) {
-  const View plain = source_of(factor.term);
+  Expr converted = factor.term;
+  while (converted->op == Op::cast) converted = Expr(converted->args[0]);
+  const View plain = is_gather(converted) ? View{converted} : source_of(factor.term);
   std::vector<Expr> kept;
   if (plain.element) {
     const Expr padded =
@@ -127,6 +130,16 @@ std::optional<TiledProduct> product_for(const Tiling& tiling, std::size_t at, co
     if (!scale || (parts[0].conditions.empty() && parts[1].conditions.empty()))
       std::tie(parts[0].term, parts[1].term, form.products[0].scale) = std::tuple(a, b, scale);
   }
+  // Bytes are widened only as far as the operand on chip that they meet.
+  for (std::size_t side = 0; side < 2; ++side) {
+    const Expr own = unwidened(parts.at(side).term);
+    const Expr other = unwidened(parts.at(1 - side).term);
+    if (!product.on_chip.at(side) || product.on_chip.at(1 - side) || own->type == other->type ||
+        !holds_exactly(own->type, other->type))
+      continue;
+    factors.at(side) = select(all_of(parts.at(side).conditions), own, constant(own->type, 0));
+    std::tie(parts.at(side).term, parts.at(1 - side).term) = std::pair(own, cast(own->type, cast(Type::f32, other)));
+  }
   form.type = parts[0].term->type;
   if (parts[1].term->type != form.type) return std::nullopt;
   for (std::size_t side = 0; side < 2; ++side) {
@@ -137,6 +150,7 @@ std::optional<TiledProduct> product_for(const Tiling& tiling, std::size_t at, co
     }
     form.operands.push_back(operand_of(parts.at(side), side, tiling, facts, product.masks.at(side)));
     find_raw(form, form.operands.back());
+    find_gather(form.operands.back());
   }
   return product;
 }

@@ -160,15 +160,17 @@ class Ranking {
       depths.push_back(line / 4);
     // A smaller box may divide the positions where a larger one does not.
     if (problem_.form->spreads_depth && depths.back() == line) depths.push_back(line / 2);
-    for (int deeper = 2; deeper <= 4 && atom.reads_shared && (choice.m + choice.n) * deeper <= 400; deeper *= 2) {
+    const bool computes =
+        std::ranges::any_of(problem_.form->operands, [](const Operand& operand) { return !!operand.raw; });
+    // A computed operand is staged in fewer bytes.
+    const int rows = (computes ? choice.m / 2 : choice.m) + choice.n;
+    for (int deeper = 2; deeper <= 4 && atom.reads_shared && rows * deeper <= 400; deeper *= 2) {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
     const auto is_awkward = [&](const Traits& traits) {
       if (atom.reads_shared) return traits.straddles;
       return traits.run_bytes < 16 || !reads_in_runs(problem_, atom, traits.inner.value_or(depth_group) == depth_group);
     };
-    const bool computes =
-        std::ranges::any_of(problem_.form->operands, [](const Operand& operand) { return !!operand.raw; });
     const bool may_pack = !wanted_.pack && (computes || std::ranges::any_of(problem_.traits.operands, is_awkward));
     for (const int k : either(side(wanted_.tile, 2), depths)) {
       choice.k = k;

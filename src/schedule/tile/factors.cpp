@@ -15,11 +15,6 @@ std::int64_t divisor_of(const Expr& expr, const std::string& index) {
   return divides ? std::max<std::int64_t>(as_integer(expr->args[1]).value_or(0), 0) : 0;
 }
 
-/// Whether `to` has every value of `from`.
-bool holds_exactly(Type to, Type from) {
-  return to == from || ((to == Type::f16 || to == Type::bf16) && bytes_of(from) == 1 && from != Type::boolean);
-}
-
 Expr before_widening(const Expr& factor) {
   Expr inner = unwidened(factor);
   if (inner->op != Op::cast || inner->type != Type::f32) return inner;
@@ -42,6 +37,10 @@ Expr without_scales(const Expr& side, const std::string& index, std::int64_t lea
 }
 
 }  // namespace
+
+bool holds_exactly(Type to, Type from) {
+  return to == from || ((to == Type::f16 || to == Type::bf16) && bytes_of(from) == 1 && from != Type::boolean);
+}
 
 std::int64_t period_along(const Expr& expr, const std::string& index) {
   if (const std::int64_t divisor = divisor_of(expr, index)) return divisor;

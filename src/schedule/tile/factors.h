@@ -5,6 +5,9 @@
 
 namespace warploom {
 
+/// Whether `to` has every value of `from`.
+bool holds_exactly(Type to, Type from);
+
 /// How many neighbouring values of `index` give the expression one value, as `index // period` does.
 /// 0 if it does not mention the index.
 std::int64_t period_along(const Expr& expr, const std::string& index);

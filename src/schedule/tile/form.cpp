@@ -8,6 +8,7 @@
 #include "ir/linear.h"
 #include "ir/traverse.h"
 #include "schedule/tile/factors.h"
+#include "schedule/tile/gathers.h"
 #include "schedule/tile/groups.h"
 #include "schedule/tile/traits.h"
 #include "schedule/tile/windows.h"
@@ -168,6 +169,10 @@ void find_raw(const TileForm& form, Operand& operand) {
   operand.packing = static_cast<int>(period_along(loads[0], term));
   const bool is_plain = most_packed % operand.packing == 0 && per_period(loads[0], term, operand.packing);
   if (is_plain && (operand.packing == 1 || form.depth.size() == 1)) operand.raw = loads[0];
+  const Group& side = form.sides.at(operand.side);
+  const std::int64_t period = side.size() == 1 ? period_along(loads[0], side[0].name) : 1;
+  operand.side_packing =
+      most_packed % period == 0 && per_period(loads[0], side[0].name, period) ? static_cast<int>(period) : 1;
 }
 
 View source_of(const Expr& factor) {
@@ -202,6 +207,12 @@ bool read_group(const std::vector<Index>& indices, const Facts& facts, const Int
     if (group.back().size < 1 || group.back().size >= small_limit || size_of(group) >= small_limit) return false;
   }
   return true;
+}
+
+bool only_converts(const Operand& operand) {
+  Expr converted = operand.factor;
+  while (converted->op == Op::cast) converted = Expr(converted->args[0]);
+  return converted == operand.raw && operand.packing * operand.side_packing == 1;
 }
 
 bool reads_earlier_rounds(const TileForm& form) {
@@ -295,16 +306,26 @@ std::optional<TileForm> form_of(LoneProduct lone, const Facts& facts, const Inte
     pooled.push_back({.name = name, .extent = extent, .size = extent->integer, .is_pooled = true});
   if (size_of(pooled) >= small_limit || !arrange_windows(form, facts)) return std::nullopt;
   for (Operand& operand : form.operands) find_raw(form, operand);
+  for (Operand& operand : form.operands) {
+    if (!form.has_windows) find_gather(operand);
+  }
   mark_shared_subscripts(form);
   return form;
 }
 
 TileForm staged_form(const TileForm& form, const Operand& operand) {
   TileForm staged = form;
-  FormIndex& term = staged.depth[0];
-  const Expr element = per_period(operand.raw, term.name, operand.packing);
-  staged.operands = {{.name = operand.name, .side = operand.side, .factor = element, .source = {element}}};
-  term = {term.name, ceil_div(term.extent, operand.packing), divide_up(term.size, operand.packing), term.merged};
+  Expr element = operand.raw;
+  for (const auto& [index, packing] : {std::pair(staged.depth.data(), operand.packing),
+                                       {staged.sides.at(operand.side).data(), operand.side_packing}}) {
+    element = per_period(element, index->name, packing);
+    if (packing > 1)
+      *index = {index->name, ceil_div(index->extent, packing), divide_up(index->size, packing), index->merged};
+  }
+  staged.operands = {{.name = operand.name,
+                      .side = operand.side,
+                      .factor = element,
+                      .source = element->op == Op::load ? View{element} : gather_in(element)}};
   return staged;
 }
 

@@ -30,6 +30,7 @@ struct Operand {
   View source;      ///< Absent unless the factor only reads memory, at subscripts that are no data.
   Expr raw;         ///< Of a factor that is computed: its one load that changes from term to term and along its side.
   int packing = 1;  ///< Neighbouring terms that come from one element of `raw`.
+  int side_packing = 1;  ///< And neighbours along the side that do.
 };
 
 struct FormProduct {
@@ -70,6 +71,9 @@ View source_of(const Expr& factor);
 
 /// Finds the load that a computed operand can be worked out from, once its tile is in shared memory.
 void find_raw(const TileForm& form, Operand& operand);
+
+/// Whether a computed factor is zero wherever its raw load is.
+bool only_converts(const Operand& operand);
 
 /// If so, each element must be stored from the thread that reads it in the next round.
 bool reads_earlier_rounds(const TileForm& form);

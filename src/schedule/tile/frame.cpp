@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "schedule/tile/gathers.h"
+
 namespace warploom {
 namespace {
 
@@ -153,6 +155,7 @@ View point_view(const Expr& element, const TileForm& form, const Frame& frame, c
 
 View operand_view(const View& source, const Buffer& array, const TileForm& form, const Frame& frame,
                   const Ranges& ranges) {
+  if (is_gather(source.element)) return gathered_view(source, array, form, frame, ranges);
   const Expr element = in_frame(source.element, frame, ranges);
   std::vector<Expr> conditions;
   add_new(conditions, in_frame(source.where, frame, ranges));

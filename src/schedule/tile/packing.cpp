@@ -7,6 +7,7 @@
 #include "common/facts.h"
 #include "ir/linear.h"
 #include "schedule/tile/frame.h"
+#include "schedule/tile/gathers.h"
 #include "schedule/tile/windows.h"
 
 namespace warploom {
@@ -48,8 +49,8 @@ class Packer {
   /// window. The reader then tests those.
   std::optional<PackedAxis> keep_axis(const Window& window) {
     const auto has_pitch = [](const Window::Member& member) { return member.index.pitch > 1; };
-    if (!source_.element || std::ranges::any_of(window.members, has_pitch) || mentions(window.subscript, form_.batch) ||
-        boxed_members(form_, window)[0].step < 0) {
+    if (!source_.element || is_gather(source_.element) || std::ranges::any_of(window.members, has_pitch) ||
+        mentions(window.subscript, form_.batch) || boxed_members(form_, window)[0].step < 0) {
       return std::nullopt;
     }
     std::vector<Expr> subscripts = source_.element->args;

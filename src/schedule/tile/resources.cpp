@@ -147,8 +147,9 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     const std::int64_t lead = fetch.depth_inner
                                   ? boxes_along(problem, depth_group, choice.k)[0]
                                   : boxes_along(problem, operand.side, extent_along(choice, operand.side))[0];
-    const std::int64_t lead_bytes =
-        fetch.computed ? lead * bytes_of(operand.raw->type) / (fetch.depth_inner ? operand.packing : 1) : lead * bytes;
+    const std::int64_t lead_bytes = fetch.computed ? lead * bytes_of(operand.raw->type) /
+                                                         (fetch.depth_inner ? operand.packing : operand.side_packing)
+                                                   : lead * bytes;
     if (lead_bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
     if (fetch.packed && atom.reads_shared && !problem.traits.operands[at].packs_for_bulk)
       return "a bulk copy has at most five dimensions, and strides of up to 8 along them";
@@ -157,7 +158,8 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     const std::size_t axis = side_of(choice, operand.side);
     const int sharers = sharers_of(choice, axis);
     const std::int64_t shared_rows =
-        fetch.depth_inner ? extent_along(choice, operand.side) : choice.k / (fetch.computed ? operand.packing : 1);
+        fetch.depth_inner ? extent_along(choice, operand.side) / (fetch.computed ? operand.side_packing : 1)
+                          : choice.k / (fetch.computed ? operand.packing : 1);
     if ((axis == 1 || sharers > 1) && shared_rows % (8 * sharers) != 0)
       return "the tile does not divide among the cluster";
   }
@@ -192,7 +194,8 @@ std::int64_t tile_bytes(const TileProblem& problem, const TileChoice& choice, st
   const Operand& own = problem.form->operands[operand];
   const std::int64_t elements = extent_along(choice, own.side) * choice.k;
   const bool is_raw = own.raw && fetch_for(problem, choice, operand).computed;
-  return is_raw ? elements / own.packing * bytes_of(own.raw->type) : elements * bytes_of(problem.form->type);
+  return is_raw ? elements / own.packing / own.side_packing * bytes_of(own.raw->type)
+                : elements * bytes_of(problem.form->type);
 }
 
 bool scales_each_column(const TileProblem& problem, const TileChoice& choice) {

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "schedule/tile/gathers.h"
+
 namespace warploom {
 namespace {
 
 /// Whether the operand is an array at its side's index and the depth's, and at nothing else.
 bool is_plain_matrix(const TileForm& form, const Operand& operand) {
-  if (!operand.source.element || operand.source.where) return false;
+  if (!operand.source.element || operand.source.where || is_gather(operand.source.element)) return false;
   std::vector<Expr> moving = operand.source.element->args;
   std::erase_if(moving, [](const Expr& subscript) { return as_integer(subscript) == 0; });
   const std::array indices = {variable(form.sides.at(operand.side)[0].name), variable(form.depth[0].name)};

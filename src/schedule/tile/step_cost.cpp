@@ -62,7 +62,11 @@ double plain_cycles(const TileProblem& problem, const TileChoice& choice, const 
   }
   for (const FormProduct& product : problem.form->products)
     operations += !product.scale ? 0 : choice.m * choice.n * (scales_each_column(problem, choice) ? 4 : 1);
-  return operations / (warps < 8 ? 50 : 90);
+  // A step reads its scales and waits for its first elements, and few warps are there to fill that gap.
+  constexpr double start_of_prologue = 380;
+  const bool waits =
+      choice.atom->reads_shared && std::ranges::any_of(tiles, [](const Staged& tile) { return tile.fetch.computed; });
+  return operations / (warps < 8 ? 50 : 90) + (waits ? start_of_prologue : 0);
 }
 
 /// What a line's worth of a tile takes of the bulk engine, or of the threads that copy it.

@@ -4,14 +4,19 @@
 #include <numeric>
 
 #include "analysis/statements.h"
+#include "common/decoding.h"
 #include "common/facts.h"
 #include "ir/linear.h"
 #include "schedule/tile/factors.h"
+#include "schedule/tile/gathers.h"
 #include "schedule/tile/packing.h"
 #include "schedule/tile/windows.h"
 
 namespace warploom {
 namespace {
+
+/// For each element of a factor that is decoded two at a time.
+constexpr int operations_in_pairs = 3;
 
 /// A frame over made-up variables, which is all that questions about alignment need.
 struct Trial {
@@ -55,13 +60,17 @@ Traits traits_of(const Expr& element, const View& view, const TileForm& form, co
   Traits traits = {.run_bytes = bytes_of(array.type), .bulk = is_bulk(view, array, trial, groups, facts)};
   const std::string inner = contiguous_index(element, form, facts);
   for (const std::size_t group : groups) {
+    for (const Expr& subscript : element->args) {
+      if (has_load(subscript))
+        traits.page += period_along(subscript, (group == depth_group ? form.depth : form.sides.at(group))[0].name);
+    }
     if ((group == depth_group ? form.depth : form.sides.at(group))[0].name != inner) continue;
     traits.inner = group;
     const std::int64_t row_bytes =
         (group == depth_group ? form.depth : form.sides.at(group))[0].size * bytes_of(array.type);
     traits.splits_sectors = row_bytes < 128 && row_bytes % 32 != 0;
     const std::string& axis = trial.axes.at(group);
-    traits.in_rows = is_grid(view.element, trial.scope) && clip_of_row(view, array, axis, trial.scope);
+    const bool is_row = clip_of_row(view, array, axis, trial.scope).has_value();
     for (std::int64_t width = facts.target->vector_bytes / bytes_of(array.type); width > 1; width /= 2) {
       if (!is_aligned_run(view.element, array, axis, width, trial.scope) ||
           !clip_of_run(view.where, axis, width, trial.scope))
@@ -69,6 +78,8 @@ Traits traits_of(const Expr& element, const View& view, const TileForm& form, co
       traits.run_bytes = width * bytes_of(array.type);
       break;
     }
+    // Rows that are shifted into place must be evenly spaced.
+    traits.in_rows = is_row && (is_grid(view.element, trial.scope) || (is_gather(element) && traits.run_bytes >= 8));
   }
   traits.bulk = traits.bulk && traits.inner.has_value();
   return traits;
@@ -95,7 +106,11 @@ double bytes_in(const Expr& expr, const TileForm& form) {
   visit(expr, [&](const Expr& node) {
     if (node->op != Op::load) return;
     double bytes = bytes_of(node->type);
-    for (const Expr& subscript : node->args) {
+    for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
+      for (const FormIndex& index : *group)
+        bytes *= is_gather(node) && mentions(node, index.name) ? static_cast<double>(index.size) : 1;
+    }
+    for (const Expr& subscript : is_gather(node) ? std::vector<Expr>() : node->args) {
       std::int64_t longest = 1;
       for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
         for (const FormIndex& index : *group) {
@@ -135,6 +150,12 @@ Traits traits_of_read(const Operand& operand, const TileForm& form, const Trial&
   const View view =
       operand_view(operand.source, facts.buffers.at(element->name), form, trial.frame, trial.scope.ranges);
   return traits_of(element, view, form, trial, {operand.side, depth_group}, facts);
+}
+
+/// The factor at the first term of a word, which settles any choice between that word's fields.
+Expr at_first_of_word(const Operand& operand, const TileForm& form) {
+  const Expr term = variable(form.depth[0].name);
+  return simplify(substitute(operand.factor, {{term->name, term * operand.packing}}), {{term->name, {0, small_limit}}});
 }
 
 bool is_joined(const TileForm& form, const Operand& operand) {
@@ -181,6 +202,13 @@ void add_sure_loads(const Expr& expr, const TileForm& form, std::vector<Expr>& l
     return;
   }
   const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
+  if (expr->op == Op::select) {
+    std::array<std::vector<Expr>, 2> arms;
+    for (std::size_t arm = 0; arm < 2; ++arm) add_sure_loads(expr->args[arm + 1], form, arms.at(arm));
+    for (const Expr& load : arms[0]) {
+      if (std::ranges::count(arms[1], load) > 0) add_sure_loads(load, form, loads);
+    }
+  }
   for (std::size_t at = 0; at < (is_lazy ? 1 : expr->args.size()); ++at) add_sure_loads(expr->args[at], form, loads);
 }
 
@@ -199,7 +227,8 @@ FormTraits orders_of(const TileForm& form, const Facts& facts) {
   };
   FormTraits traits;
   for (const Operand& operand : form.operands) {
-    const Traits own = order_of(operand.raw ? operand.raw : operand.source.element, operand.side);
+    const Traits own =
+        order_of((operand.raw ? staged_form(form, operand).operands[0] : operand).source.element, operand.side);
     traits.operands.push_back(own.interleaves ? Traits() : own);
   }
   for (const Store& result : form.results) {
@@ -223,7 +252,7 @@ void measure_rows(FormTraits& traits, const TileForm& form, const Facts& facts, 
   for (std::size_t at = 0; at < form.operands.size(); ++at) {
     const Operand& operand = form.operands[at];
     if (operand.raw || operand.source.element)
-      measure(traits.operands[at], operand.raw ? operand.raw : operand.source.element);
+      measure(traits.operands[at], (operand.raw ? staged_form(form, operand).operands[0] : operand).source.element);
     // The digits of a joined index do not tell how much of an array they reach.
     if (is_joined(form, operand)) traits.operands[at].bytes = bytes_of_arrays(operand.factor, facts, values);
     if (traits.operands[at].windows == 0) continue;
@@ -245,8 +274,12 @@ FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxe
       const TileForm staged = staged_form(form, operand);
       Boxes boxes = depth_boxes;
       boxes[0] /= operand.packing;
-      own = traits_of_read(staged.operands[0], staged, trial_of(staged, side_boxes, boxes, facts), facts);
-      own.operations = 2 + cost_of(operand.factor);
+      std::array<Boxes, 2> sides = side_boxes;
+      sides.at(operand.side)[0] = divide_up(sides.at(operand.side)[0], operand.side_packing);
+      own = traits_of_read(staged.operands[0], staged, trial_of(staged, sides, boxes, facts), facts);
+      const auto decoding =
+          facts.target->pair_arithmetic ? decoding_of(at_first_of_word(operand, form), facts.ranges) : std::nullopt;
+      own.operations = decoding ? operations_in_pairs : 2 + cost_of(operand.factor);
     }
     add_packing(own, form, operand, facts);
     own.bytes = bytes_in(operand.factor, form);

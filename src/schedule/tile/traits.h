@@ -9,10 +9,11 @@ struct Traits {
   std::optional<std::size_t> inner;  ///< The group that leads with its contiguous index: a side, or 2 for the depth.
   std::int64_t run_bytes = 0;        ///< Of the widest aligned access.
   bool bulk = false;                 ///< The bulk engine can address it.
-  bool in_rows = false;              ///< Its tiles are evenly spaced rows, each contiguous as far as it exists.
-  bool splits_sectors = false;       ///< Its rows are short, and end inside a sector of the cache.
+  bool in_rows = false;         ///< Its tiles are evenly spaced or gathered rows, each contiguous as far as it exists.
+  bool splits_sectors = false;  ///< Its rows are short, and end inside a sector of the cache.
   std::int64_t row_alignment = 128;  ///< Bytes, up to a cache line, that divide the distance between its rows.
   bool straddles = false;            ///< Its rows are long, and aligned to 16 or 32 bytes only.
+  std::int64_t page = 0;             ///< Of a gather that the bulk engine takes a page at a time: the rows of a page.
   double bytes = 0;                  ///< That the product reads or writes of it.
   int operations = 0;  ///< For each element of a computed operand, whose other traits are those of its raw load.
   /// Of a result whose rows are a few elements long, and continue along the other side: lanes then share sectors.

@@ -26,6 +26,7 @@ Target ampere() {
                    .resident_shared_bytes = 164 << 10,
                    .async_copy = true,
                    .matrix_load = true,
+                   .pair_arithmetic = true,
                    .multiprocessors = 108,
                    .cache_bytes = 40 << 20,
                    .cycles_per_us = 1410,

@@ -1,0 +1,82 @@
+#include "schedule/tile/gathers.h"
+
+#include <algorithm>
+
+#include "analysis/graph/conditions.h"
+#include "schedule/tile/factors.h"
+
+namespace warploom {
+namespace {
+
+/// Whether the condition says only that the subscript lies inside its axis.
+bool is_bound_of(const Expr& condition, const Expr& subscript, const Expr& extent) {
+  const Expr wide = cast(Type::i64, subscript);
+  const Expr own = simplify(condition);
+  return own == simplify(less_equal(0, wide)) || own == simplify(less(wide, extent));
+}
+
+}  // namespace
+
+View gather_in(const Expr& expr) {
+  const auto [term, conditions] = unmasked(expr, constant(expr->type, 0));
+  return is_gather(term) && !may_fault(expr) ? View{term, all_of(conditions)} : View();
+}
+
+void find_gather(Operand& operand) {
+  const auto [term, conditions] = unmasked(operand.factor, constant(operand.factor->type, 0));
+  Expr inner = term;
+  while (inner->op == Op::cast) inner = Expr(inner->args[0]);
+  const Expr guarded = select(all_of(conditions), inner, constant(inner->type, 0));
+  const View gather = gather_in(guarded);
+  if (!gather.element || inner->type == Type::boolean) return;
+  operand.factor = rewrite(term, [&](const Expr& node) { return node == inner ? guarded : node; });
+  std::tie(operand.source, operand.raw) = term == inner ? std::pair(gather, Expr()) : std::pair(View(), guarded);
+  operand.packing = operand.side_packing = 1;
+}
+
+View gathered_view(const View& source, const Buffer& array, const TileForm& form, const Frame& frame,
+                   const Ranges& ranges) {
+  Group clipped;
+  for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
+    std::ranges::copy_if(*group, std::back_inserter(clipped), [&](const FormIndex& index) {
+      return frame.clips.contains(index.name) &&
+             (mentions(source.element, index.name) || mentions(source.where, index.name));
+    });
+  }
+  std::vector<Expr> others = conjuncts(source.where);
+  std::vector<Expr> subscripts;
+  std::vector<Expr> bounds;
+  std::set<std::string> settled;
+  for (std::size_t at = 0; at < array.shape.size(); ++at) {
+    Expr subscript = source.element->args[at];
+    if (!has_load(subscript)) {
+      subscripts.push_back(simplify(cast(Type::i32, in_frame(subscript, frame, ranges)), ranges));
+      continue;
+    }
+    std::erase_if(others, [&](const Expr& condition) { return is_bound_of(condition, subscript, array.shape[at]); });
+    if (range_of(subscript, ranges).high > std::numeric_limits<std::int32_t>::max())
+      subscript = maximum(minimum(subscript, array.shape[at]), -1);
+    // A test of whole pages lets the bulk engine take a page at a time.
+    std::vector<Expr> exists;
+    for (const FormIndex& index : clipped) {
+      const std::int64_t page = period_along(subscript, index.name);
+      if (page == 0) continue;
+      const bool is_whole = range_of(index.extent, ranges).multiple % page == 0;
+      const Expr place = in_frame(udiv(variable(index.name), page), frame, ranges);
+      exists.push_back(is_whole ? less(cast(Type::i32, place), cast(Type::i32, udiv(index.extent, page)))
+                                : frame.clips.at(index.name));
+      settled.insert(index.name);
+    }
+    subscripts.push_back(
+        simplify(select(all_of(exists), cast(Type::i32, in_frame(subscript, frame, ranges)), -1), ranges));
+    bounds.insert(bounds.end(),
+                  {less_equal(0, subscripts.back()), less(subscripts.back(), cast(Type::i32, array.shape[at]))});
+  }
+  std::erase_if(clipped, [&](const FormIndex& index) { return settled.contains(index.name); });
+  std::vector<Expr> conditions = conjuncts(clip_of({&clipped}, frame));
+  conditions.insert(conditions.end(), bounds.begin(), bounds.end());
+  for (const Expr& condition : others) conditions.push_back(in_frame(condition, frame, ranges));
+  return {with_args(source.element, std::move(subscripts)), all_of(conditions)};
+}
+
+}  // namespace warploom
