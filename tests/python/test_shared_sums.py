@@ -6,7 +6,7 @@ import pytest
 from tests.support.attention_gradients import VARIANTS, check_gradient, gradient_of, inputs_of
 from tests.support.paths import SM_90, multiprocessors
 
-SMALL = {"B": 1, "H": 2, "S": 264, "D": 16}
+SMALL = {"B": 1, "H": 2, "S": 264, "D": 32}
 JOINED = SM_90.with_settings(sweep="on")
 
 
