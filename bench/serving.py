@@ -98,8 +98,8 @@ def sequences_in(first: Tensor) -> list[tuple[int, int]]:
 
 def each_sequence(q: Tensor, k: Tensor, v: Tensor, first: Tensor) -> Tensor:
     def attend_within(begin: int, end: int) -> Tensor:
-        heads = (x[begin:end].transpose(0, 1)[None] for x in (q, k, v))
-        return F.scaled_dot_product_attention(*heads, is_causal=True)[0].transpose(0, 1)
+        queries, keys, values = (x[begin:end].transpose(0, 1)[None] for x in (q, k, v))
+        return F.scaled_dot_product_attention(queries, keys, values, is_causal=True)[0].transpose(0, 1)
 
     return torch.cat([attend_within(*bounds) for bounds in sequences_in(first)])
 
@@ -125,7 +125,8 @@ def four_bits(name: str, target: float, weights: Compute, **changed: int) -> Wor
         return rand(s.M, s.K, dtype=torch.float16), words, integers(2**32, s.K // GROUP, s.N // 8), scales
 
     def expanded(words: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
-        return (weights(words, zeros) * scales.repeat_interleave(GROUP, 0)).half()
+        whole: Tensor = weights(words, zeros)
+        return (whole * scales.repeat_interleave(GROUP, 0)).half()
 
     kept = functools.cache(expanded)
     return served(

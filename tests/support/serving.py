@@ -39,6 +39,8 @@ def inputs_for(kernel, sizes):
         inputs["length"][:] = generator.integers(sizes.get("T", 1), sizes["S"] + 1, sizes["B"])
         for sequence, count in enumerate(inputs["length"]):
             inputs["k"][sequence, :, count:] = inputs["v"][sequence, :, count:] = np.nan
+    if "exponents" in inputs:
+        inputs["exponents"][:] = generator.integers(120, 130, inputs["exponents"].shape)
     if "first" in inputs:
         inputs["first"][:] = np.arange(sizes["T"]) // 70 * 70
     if "starts" in inputs:

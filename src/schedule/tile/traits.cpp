@@ -158,6 +158,20 @@ Expr at_first_of_word(const Operand& operand, const TileForm& form) {
   return simplify(substitute(operand.factor, {{term->name, term * operand.packing}}), {{term->name, {0, small_limit}}});
 }
 
+/// For each element. What does not depend on the raw load, as a scale does not, is worked out once for many.
+int operations_of(const Operand& operand) {
+  std::vector<Expr> seen;
+  int operations = 2;
+  visit(operand.factor, [&](const Expr& node) {
+    if (!contains(node, [&](const Expr& part) { return part == operand.raw; }) || std::ranges::count(seen, node) > 0)
+      return;
+    std::vector<Expr> leaves;
+    for (const Expr& arg : seen.emplace_back(node)->args) leaves.push_back(variable("an operand", arg->type));
+    operations += cost_of(with_args(node, std::move(leaves)));
+  });
+  return operations;
+}
+
 bool is_joined(const TileForm& form, const Operand& operand) {
   return form.depth[0].pitch != 0 || form.sides.at(operand.side)[0].pitch != 0;
 }
@@ -279,7 +293,7 @@ FormTraits traits_of(const TileForm& form, const std::array<Boxes, 2>& side_boxe
       own = traits_of_read(staged.operands[0], staged, trial_of(staged, sides, boxes, facts), facts);
       const auto decoding =
           facts.target->pair_arithmetic ? decoding_of(at_first_of_word(operand, form), facts.ranges) : std::nullopt;
-      own.operations = decoding ? operations_in_pairs : 2 + cost_of(operand.factor);
+      own.operations = decoding ? operations_in_pairs : operations_of(operand);
     }
     add_packing(own, form, operand, facts);
     own.bytes = bytes_in(operand.factor, form);
