@@ -55,10 +55,11 @@ Integers place(Buffer& buffer, const ArrayPlacement& placement, const std::vecto
   std::int64_t alignment = placement.address_alignment;
   for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
     const std::int64_t stride = strides[*axis];
-    const auto inner = std::find_if(axes.begin(), axis, [&](auto a) { return strides[a] * extents[a] == stride; });
+    const auto inner = std::find_if(std::make_reverse_iterator(axis), axes.rend(),
+                                    [&](auto a) { return strides[a] * extents[a] == stride; });
     if (std::abs(stride) <= 1) {
       buffer.strides[*axis] = i64(stride);
-    } else if (inner != axis) {
+    } else if (inner != axes.rend()) {
       buffer.strides[*axis] = buffer.shape[*inner] * buffer.strides[*inner];
     } else {
       buffer.strides[*axis] = variable(names.fresh(fmt::format("{}_stride{}", buffer.name, *axis)));
@@ -190,8 +191,21 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
     if (parameter.passing == Passing::value) continue;
     Buffer& buffer = parameter.buffer;
     const std::vector<std::int64_t> extents = extents_of(buffer, values);
-    for (const auto& [name, stride] :
-         place(buffer, placement_of(buffer, extents, problem), extents, extents_of(buffer, stated), names)) {
+    std::vector<std::int64_t> own = extents_of(buffer, stated);
+    ArrayPlacement placement = placement_of(buffer, extents, problem);
+    // An extent such as `H // 8` may be 1 now and more in another call. Its axis gets the stride of a dense array,
+    // unless that would cost alignment.
+    for (std::size_t axis = own.size(); axis-- > 0;) {
+      if (own[axis] != 1 || evaluate(buffer.shape[axis], {})) continue;
+      const std::int64_t dense = axis + 1 < own.size() ? placement.strides[axis + 1] * extents[axis + 1] : 1;
+      if (dense > 1 && dense * bytes_of(buffer.type) % widest_access == 0) {
+        placement.strides[axis] = dense;
+        own[axis] = 2;
+      } else {
+        checks.push_back(assumption(equal(cast(Type::i64, buffer.shape[axis]), 1)));
+      }
+    }
+    for (const auto& [name, stride] : place(buffer, placement, extents, own, names)) {
       values[name] = stride;
       checks.push_back(describe(name, stride));
     }

@@ -54,7 +54,8 @@ def test_an_example_passes_gradcheck(file):
     sizes = {name: SIZES.get(name, 3) for name in kernel.sizes} | ({"C": 9} if "top_of" in file.stem else {})
     given = {"starts": np.array([1, 3, 5], np.int32)} if "starts:" in text else {"steps": 3} if "steps:" in text else {}
     if file.stem in ("cholesky", "lu", "ludcmp", "trisolv"):
-        given["a"] = np.random.default_rng(0).uniform(size=(4, 4)) + 4 * np.eye(4)
+        shape = (2, 4, 4) if "B" in sizes else (4, 4)
+        given["a"] = np.random.default_rng(0).uniform(size=shape) + 4 * np.eye(4)
     if file.stem == "deriche":
         given["alpha"] = 0.25
     assert_gradient_is_right(kernel, tensors_for(kernel, sizes, **given), sizes)

@@ -35,6 +35,12 @@ def test_what_lies_behind_the_mask_stays_out_of_a_shared_sum():
     assert np.isnan(d_q[0, 0, 100:]).all()
 
 
+def test_one_key_head_for_all_needs_no_copy():
+    text = gradient_of("shared_heads", SM_90).explain(sizes={"B": 16, "H": 2, "S": 4096, "D": 128})
+    assert "repacked" not in text
+    assert "Warnings" not in text
+
+
 @pytest.mark.parametrize("name", ["causal", "shared_heads", "packed"])
 def test_long_sequences_take_one_pass_unasked(name):
     assert "5 products in one launch" in gradient_of(name, SM_90).explain(sizes={"B": 4, "H": 32, "S": 4096, "D": 128})

@@ -17,7 +17,11 @@ def tensors_for(kernel, sizes, seed=0, **given):
     """Seeded arguments in order. The floats require gradients, even those that are passed by value."""
     inputs = random_inputs(kernel, sizes, seed) | given
     tensors = [torch.tensor(np.asarray(x)) for x in inputs.values()]
-    return [x.requires_grad_() if x.is_floating_point() else x if x.ndim else x.item() for x in tensors]
+    by_value = [parameter.passing == "value" for parameter in kernel.parameters]
+    return [
+        x.requires_grad_() if x.is_floating_point() else x.item() if is_number else x
+        for x, is_number in zip(tensors, by_value, strict=False)
+    ]
 
 
 def as_function(kernel, sizes=None):

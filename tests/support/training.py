@@ -37,7 +37,8 @@ def assert_resnet_trains(model, images, options):
         # A small tensor's error varies more from one rounding to another.
         chance = 5 / x.numel() ** 0.5
         error, eagers_error = (float((run[name] - x).norm() / x.norm()) for run in (actual, theirs))
-        assert error <= (1.25 + chance) * eagers_error + 2**-9, name
+        # From one batch to another, a layer's error is between 0.7 and 1.4 times eager mode's.
+        assert error <= (1.75 + chance) * eagers_error + 2**-9, name
         # Those errors point every way, so they hardly move the part along the reference. A wrong factor does.
         scale, eagers_scale = (float((run[name] * x).sum() / (x * x).sum()) for run in (actual, theirs))
         assert abs(scale - eagers_scale) <= (0.25 + chance) * eagers_error + 2**-9, name

@@ -252,6 +252,9 @@ std::vector<Search::Candidate> rank_plans(const PlanProblem& problem, const std:
       search.add_all(nesting, *family);
     }
   }
+  const auto lacks_producer = [](const Search::Candidate& own) { return !has_producer(own.choice); };
+  if (switch_setting(settings, "persistent") == true && !std::ranges::all_of(search.found, lacks_producer))
+    std::erase_if(search.found, lacks_producer);
   // With a softmax between few rows' products, an instruction of 64 rows does not keep up with memory, and nor does a
   // block of fewer than four warps.
   const auto lags = [](const Search::Candidate& own) {
