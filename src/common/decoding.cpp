@@ -32,7 +32,7 @@ std::optional<Decoding> field_in(Expr term, const Ranges& ranges) {
     term = Expr(term->args[0]);
   }
   if (mask < 1 || mask > 0xFF || term->type != Type::i32) return std::nullopt;
-  const int bits = std::bit_width(static_cast<unsigned>(mask));
+  const int bits = static_cast<int>(std::bit_width(static_cast<unsigned>(mask)));
   const bool shifts = term->op == Op::shift_right;
   const Range shift = shifts ? range_of(term->args[1], ranges) : Range{0, 0};
   const bool is_aligned = shift.low >= 0 && shift.high + bits <= 32 && (shift.high == 0 || shift.multiple % bits == 0);

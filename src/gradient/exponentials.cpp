@@ -89,9 +89,8 @@ void add_support(const Expr& score, const Definitions& definitions, std::vector<
     look_at(args[is_lowest(args[2]) ? 1 : 2]);
   } else if (score->op == Op::add) {
     std::ranges::for_each(args, look_at);
-  } else if (is_float(score->type) && (score->op == Op::sub || score->op == Op::cast)) {
-    look_at(args[0]);
-  } else if ((score->op == Op::mul || score->op == Op::div) && !has_load(args[1])) {
+  } else if ((is_float(score->type) && (score->op == Op::sub || score->op == Op::cast)) ||
+             ((score->op == Op::mul || score->op == Op::div) && !has_load(args[1]))) {
     // Under a scale that is not positive the weight is infinite or NaN, and so is the sum.
     look_at(args[0]);
   }

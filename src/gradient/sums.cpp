@@ -116,7 +116,7 @@ Term StepWriter::normalised(Term term, const std::vector<Index>& indices) {
   const ExprRule store = [&](const Expr& value) {
     return is_safe(value, {}, indices, symbols_) ? stored("lse", value, {}, indices) : Expr();
   };
-  return with_log_sums(term, indices, definitions, store);
+  return with_log_sums(std::move(term), indices, definitions, store);
 }
 
 Expr StepWriter::as_matrix(Term side, Type type, const Guards& guards, const std::vector<Index>& indices) {

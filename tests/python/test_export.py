@@ -88,6 +88,23 @@ def test_the_launcher_checks_its_arguments(smooth):
     assert "out of bounds" in smooth(indices + 8, values, result[:8])[1]
 
 
+@pytest.mark.parametrize(("shape", "element"), [("2, N // 4, 8", "i, n, j"), ("2, 8, N // 4", "i, j, n")])
+def test_an_extent_that_was_one_at_export_keeps_its_stride_or_is_checked(shape, element, tmp_path):
+    text = f"kernel twice(z: f32[N], x: f32[{shape}]) -> (y: f32[{shape}]) {{ y[{element}] = 2 * x[{element}] }}"
+    (tmp_path / "twice.loom").write_text(text)
+    warploom("compile", tmp_path / "twice.loom", "--target=cpu", "--size=N=4", "-o", tmp_path / "twice.cpp")
+    run("c++", "-std=c++20", "-fopenmp", "-shared", "-fPIC", tmp_path / "twice.cpp", "-o", tmp_path / "twice.so")
+    launch = ctypes.CDLL(tmp_path / "twice.so").twice_launch
+    launch.restype = ctypes.c_char_p
+    z, x, y = np.zeros(12, "f4"), np.arange(48, dtype="f4"), np.zeros(48, "f4")
+    message = launch(*(ctypes.c_void_p(array.ctypes.data) for array in (z, x, y)), ctypes.c_int64(12), None, None)
+    if element.endswith("n"):
+        assert b"compiled for N // 4 == 1" in message
+    else:
+        assert message is None
+        np.testing.assert_array_equal(y, 2 * x)
+
+
 def test_a_hip_export_compiles_against_the_hip_headers(tmp_path):
     clang = next(filter(None, (shutil.which(f"clang++-{version}") for version in (22, 21, 20, 19))), None)
     if not clang or not Path("/usr/include/hip/hip_runtime.h").exists():

@@ -134,7 +134,7 @@ class TermElaborator {
 
   Value prefix(const Term& term) {
     if (term.text == "not") return {unary(Op::logical_not, condition_of(term.args[0], context_, before_))};
-    const Value operand = value(term.args[0]);
+    Value operand = value(term.args[0]);
     if (term.text == "~") return inverted(operand, term.span);
     if (term.text == "+") return operand;
     Value result = context_.numbers.apply(Op::negate, real_part(operand));

@@ -10,7 +10,8 @@ bool has_warps(const Digits& digits) { return std::ranges::count(digits, Place::
 /// Whether the map folds an axis that several warps hold.
 bool folds_warps(const TileLaunch& tiles, const Map& map) {
   const Expr& target = map.target.element;
-  return map.combine && !target->args.empty() && contains(map.value, [&](const Expr& node) {
+  if (!map.combine || target->args.empty()) return false;
+  return contains(map.value, [&](const Expr& node) {
            if (node->op != Op::load || buffer_of(tiles, node).space != Space::registers) return false;
            const std::vector<Digits>& dimensions = buffer_of(tiles, node).layout.dimensions;
            for (std::size_t at = 0; at < dimensions.size(); ++at) {

@@ -99,7 +99,7 @@ class TileCost {
       if (!has_producer(choice_)) spent_.latency += trips * product_latency;
       const Traits& traits = problem_.products[operand.product].traits.operands[operand.side];
       if (has_producer(choice_) && traits.page > 0)
-        spent_.fetching += trips * box_cycles * bytes / 128 / std::min<double>(traits.page, bytes / 128);
+        spent_.fetching += trips * box_cycles * bytes / 128 / std::min(static_cast<double>(traits.page), bytes / 128);
     } else if (step.kind == PlanStep::Kind::update && is_kind(tiling_, step.item, TileValue::Kind::product)) {
       add_product(product_at(tiling_, step.item), trips, streams,
                   step.is_prepared && tiling_.flow.values[step.item].is_shared);

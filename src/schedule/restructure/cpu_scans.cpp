@@ -86,6 +86,7 @@ std::optional<Block> scan_on_cpu(const Stmt& nest, Restructuring& context) {
   // A summary may overflow where the states do not. That part is then gone through from its first states.
   Expr is_finite = boolean(true);
   for (const Expr& value : summaries.values(so_far)) {
+    // NOLINTNEXTLINE(misc-redundant-expression): only a finite value less itself is zero.
     if (found->may_overflow && is_float(value->type)) is_finite = both(is_finite, equal(value - value, 0));
   }
   Block again = assign_summary(so_far, before);

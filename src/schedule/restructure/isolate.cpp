@@ -8,11 +8,29 @@
 #include "common/facts.h"
 #include "ir/print.h"
 #include "schedule/cpu/costs.h"
+#include "schedule/plan/apart.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
 
 namespace warploom {
 namespace {
+
+/// Whether each factor of some term has a map's index that the other lacks, outside any window.
+bool has_matrix_term(const Stmt& nest) {
+  const std::vector<const For*> maps = perfect_nest(nest);
+  const auto has_own_index = [&](const Expr& factor, const Expr& other) {
+    return std::ranges::any_of(maps, [&](const For* map) {
+      const auto runs_along = [&](const Expr& node) {
+        return node->op == Op::load && std::ranges::count(node->args, map->index) > 0;
+      };
+      return contains(factor, runs_along) && !mentions(other, map->index->name);
+    });
+  };
+  return any_node({nest}, [&](const Expr& node) {
+    return node->op == Op::mul && has_own_index(node->args[0], node->args[1]) &&
+           has_own_index(node->args[1], node->args[0]);
+  });
+}
 
 /// A block in three parts: before a stretch, the stretch, and after it.
 using Thirds = std::array<Block, 3>;
@@ -194,8 +212,11 @@ Block for_these_sizes(const Expr& condition, Block special, Block general, const
 
 bool is_near_product(const Stmt& stmt, const Block& host) {
   const Effects own = effects_of(stmt);
+  const bool multiplies_matrices = may_hold_product(stmt) && has_matrix_term(stmt);
   return std::ranges::any_of(host, [&](const Stmt& other) {
     const Effects effects = effects_of(other);
+    // A product that another feeds may be part of a plan, whatever each would be alone.
+    if (multiplies_matrices && &other != &stmt && meet(own.reads, effects.writes) && may_hold_product(other)) return true;
     const bool is_near =
         meet(own.writes, effects.writes) || meet(own.writes, effects.reads) || meet(own.reads, effects.writes);
     return is_near && as<For>(other) != nullptr && is_matrix_product(other);

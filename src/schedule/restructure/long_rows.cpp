@@ -59,7 +59,7 @@ void name_totals(Block& block, Names& names) {
           effects_of(rest).writes.contains(store->target->name)) {
         return;
       }
-      const Expr total = variable(names.fresh("total"), store->target->type);
+      Expr total = variable(names.fresh("total"), store->target->type);
       rest = map_accesses(rest, store->target->name, [&](const Expr&) { return total; });
       rest.insert(rest.begin(), let(total, store->target));
     });

@@ -52,7 +52,7 @@ std::optional<std::string> sort_in_place(Block& body, const Block& host, const S
   const auto loop = std::ranges::find_if(body, [](const Stmt& stmt) { return match_sort(stmt).has_value(); });
   if (loop == body.end()) return std::nullopt;
   Sort sort = *match_sort(*loop);
-  const std::string order = sort.target->name;
+  std::string order = sort.target->name;
   const auto decl = std::ranges::find(host, order, name_defined_by);
   const auto uses = [&](const Stmt& other) { return &other != &nest && mentions(Block{other}, order); };
   const bool is_private = definitions_in(body).contains(order);
