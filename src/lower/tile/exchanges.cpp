@@ -12,13 +12,13 @@ bool folds_warps(const TileLaunch& tiles, const Map& map) {
   const Expr& target = map.target.element;
   if (!map.combine || target->args.empty()) return false;
   return contains(map.value, [&](const Expr& node) {
-           if (node->op != Op::load || buffer_of(tiles, node).space != Space::registers) return false;
-           const std::vector<Digits>& dimensions = buffer_of(tiles, node).layout.dimensions;
-           for (std::size_t at = 0; at < dimensions.size(); ++at) {
-             if (has_warps(dimensions[at]) && !mentions(target, axis_in(node->args[at], tiles.scope))) return true;
-           }
-           return false;
-         });
+    if (node->op != Op::load || buffer_of(tiles, node).space != Space::registers) return false;
+    const std::vector<Digits>& dimensions = buffer_of(tiles, node).layout.dimensions;
+    for (std::size_t at = 0; at < dimensions.size(); ++at) {
+      if (has_warps(dimensions[at]) && !mentions(target, axis_in(node->args[at], tiles.scope))) return true;
+    }
+    return false;
+  });
 }
 
 }  // namespace
