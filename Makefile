@@ -8,6 +8,7 @@
 #   make lint       formatting, clang-tidy, ruff, mypy and the layout of the tree
 #   make sanitize   fuzzes each reader for FUZZ_SECONDS under ASan and UBSan
 #   make bundle     build/bundle: the command and the package, stripped, to copy to another machine
+#   make wheel      a manylinux wheel, in build/dist
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
@@ -38,7 +39,7 @@ unexport PYTHONDONTWRITEBYTECODE
 wheels = @$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-compile $(1)
 pytest = PYTHONPATH=$(abspath $(BUILD))/python WARPLOOM_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest
 
-.PHONY: all run test test-gpu lint sanitize bundle clean configure everything environment test-environment \
+.PHONY: all run test test-gpu lint sanitize bundle wheel clean configure everything environment test-environment \
   test-packages checker-packages package-lists
 
 all: configure
@@ -77,6 +78,13 @@ sanitize: checker-packages all
 
 bundle: configure
 	cmake --build $(BUILD) -j $(JOBS) --target bundle
+
+wheel: environment
+	$(call packages,patchelf)
+	$(call wheels,auditwheel)
+	rm -rf $(BUILD)/wheel
+	$(PYTHON) -m pip wheel --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/wheel .
+	$(PYTHON) -m auditwheel repair --wheel-dir $(BUILD)/dist $(BUILD)/wheel/*.whl
 
 clean:
 	rm -rf $(BUILD) $(VENV)

@@ -45,9 +45,9 @@ function(warploom_add_kernel name)
   target_include_directories(${name} PUBLIC ${folder})
   set_target_properties(${name} PROPERTIES ${language}_STANDARD 20 POSITION_INDEPENDENT_CODE ON)
   if(language STREQUAL CUDA)
-    # wgmma is in sm_90a, which is for that one generation.
+    # These targets use instructions that only the architecture ending in `a` has, which is for that one chip.
     string(REGEX REPLACE "^sm_" "" architecture ${kernel_TARGET})
-    string(REGEX REPLACE "^90$" "90a" architecture ${architecture})
+    string(REGEX REPLACE "^(90|100|120)$" "\\1a" architecture ${architecture})
     set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF CUDA_STANDARD 17)
     target_compile_options(${name} PRIVATE
       "--generate-code=arch=compute_${architecture},code=[sm_${architecture},compute_${architecture}]")

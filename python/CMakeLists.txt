@@ -30,5 +30,10 @@ file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nwarploom = war
 add_custom_target(warploom_python ALL DEPENDS warploom_native ${copies})
 
 # A wheel is this component.
-install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${package} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE
+        PATTERN notices EXCLUDE)
 install(PROGRAMS $<TARGET_FILE:warploom> DESTINATION warploom COMPONENT python EXCLUDE_FROM_ALL)
+if(SKBUILD_METADATA_DIR)
+  install(DIRECTORY ${package}/notices/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled COMPONENT python
+          EXCLUDE_FROM_ALL)
+endif()

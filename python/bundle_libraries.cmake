@@ -11,7 +11,7 @@ foreach(library IN LISTS libraries)
   endif()
 endforeach()
 
-# The last four are header-only. GMP's notice refers to the two licence texts.
+# The last five are header-only. GMP's notice refers to the two licence texts.
 file(MAKE_DIRECTORY ${folder}/notices)
 foreach(package libisl-dev libgmp-dev libfmt-dev libboost-context-dev libminizip-dev zlib1g-dev libxxhash-dev
                 nlohmann-json3-dev libcli11-dev libdlpack-dev libutfcpp-dev)

@@ -21,10 +21,12 @@ template <class T>
 WL_INLINE T min(T a, T b) {
   return a < b || a != a ? a : b;
 }
+#if __CUDA_ARCH__ >= 800
 WL_INLINE f32 min(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+#endif
 
 //@ max
 // A NaN on either side wins.
@@ -32,10 +34,12 @@ template <class T>
 WL_INLINE T max(T a, T b) {
   return a > b || a != a ? a : b;
 }
+#if __CUDA_ARCH__ >= 800
 WL_INLINE f32 max(f32 a, f32 b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+#endif
 
 //@ abs
 WL_INLINE f32 abs(f32 x) { return ::fabsf(x); }

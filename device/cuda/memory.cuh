@@ -1,4 +1,4 @@
-// Shared memory, and the copies that sm_80 has.
+// Shared memory, and copies by threads.
 
 //@ shared_array
 template <class T>
@@ -29,6 +29,14 @@ template <> struct Unit<1> { using type = u8; };
 WL_INLINE i32 report_fault(i32* faults, i32 code) {
   *static_cast<volatile i32*>(faults) = code;
   return 0;
+}
+
+//@ copy_or_zero
+// Where there is no cp.async. The load is predicated, so nothing waits for it.
+template <int Bytes>
+WL_INLINE void copy_or_zero(void* to, const void* from, bool valid) {
+  using T = typename Unit<Bytes>::type;
+  *static_cast<T*>(to) = valid ? *static_cast<const T*>(from) : T{};
 }
 
 //@ copy_async

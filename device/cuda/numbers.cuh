@@ -1,4 +1,4 @@
-// Conversions by the hardware's instructions. Needs sm_80.
+// Conversions by the hardware's instructions.
 
 //@ WL_INLINE
 #define WL_INLINE __device__ __forceinline__
@@ -27,7 +27,14 @@ struct f16 {
 struct bf16 {
   u16 bits;
   bf16() = default;
-  WL_INLINE explicit bf16(f32 x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  WL_INLINE explicit bf16(f32 x) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#else
+    const u32 wide = bit_cast<u32>(x);
+    bits = u16((x != x ? 0x7FFF0000 : wide + 0x7FFF + (wide >> 16 & 1)) >> 16);
+#endif
+  }
   // A shift would take two instructions for the upper half of a word.
   WL_INLINE explicit operator f32() const {
     f32 x;
@@ -153,9 +160,16 @@ WL_INLINE void scale_pair(T* pair, T low, T high) {
 }
 
 //@ convert_pair
+#if __CUDA_ARCH__ >= 800
 WL_INLINE void convert_pair(f16* to, f32 low, f32 high) {
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(*as_words(to)) : "f"(high), "f"(low));
 }
 WL_INLINE void convert_pair(bf16* to, f32 low, f32 high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(*as_words(to)) : "f"(high), "f"(low));
 }
+#else
+template <class T>
+WL_INLINE void convert_pair(T* to, f32 low, f32 high) {
+  *as_words(to) = T(low).bits | u32(T(high).bits) << 16;
+}
+#endif

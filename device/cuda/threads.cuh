@@ -39,6 +39,10 @@ WL_INLINE void sync_warp() { __syncwarp(); }
 //@ sync_block
 WL_INLINE void sync_block() { __syncthreads(); }
 
+//@ sync_shared
+// This barrier leaves loads from global memory in flight anyway.
+WL_INLINE void sync_shared() { __syncthreads(); }
+
 //@ sync_block_any
 WL_INLINE bool sync_block_any(bool flag) { return __syncthreads_or(flag) != 0; }
 

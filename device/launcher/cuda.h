@@ -26,6 +26,21 @@ const char* launch(Kernel* kernel, Shape shape, std::initializer_list<const void
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }
 
+// Of the current device. If there is none, these leave it to the launch to say so.
+bool has_at_least(cudaDeviceAttr attribute, int wanted) {
+  int device = 0, value = wanted;
+  if (cudaGetDevice(&device) == cudaSuccess) cudaDeviceGetAttribute(&value, attribute, device);
+  return value >= wanted;
+}
+[[maybe_unused]] bool has_shared_bytes(int bytes) {
+  return has_at_least(cudaDevAttrMaxSharedMemoryPerBlockOptin, bytes);
+}
+[[maybe_unused]] bool has_capability(int major, int minor) {
+  return has_at_least(cudaDevAttrComputeCapabilityMajor, major + 1) ||
+         (has_at_least(cudaDevAttrComputeCapabilityMajor, major) &&
+          has_at_least(cudaDevAttrComputeCapabilityMinor, minor));
+}
+
 using TensorMap = CUtensorMap;
 
 struct MapAxis {

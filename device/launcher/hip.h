@@ -16,5 +16,13 @@ const char* launch(Kernel* kernel, Shape shape, std::initializer_list<const void
   return status == hipSuccess ? nullptr : hipGetErrorString(status);
 }
 
+// Of the current device. If there is none, this leaves it to the launch to say so.
+[[maybe_unused]] bool has_shared_bytes(int bytes) {
+  int device = 0, most = bytes;
+  if (hipGetDevice(&device) == hipSuccess)
+    (void)hipDeviceGetAttribute(&most, hipDeviceAttributeMaxSharedMemoryPerBlock, device);
+  return most >= bytes;
+}
+
 }  // namespace host
 }  // namespace

@@ -1,18 +1,14 @@
-import functools
 import operator
 import string
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from warploom import _native
+from warploom._einsum_kernels import einsum_kernel
 from warploom._errors import Error, TracerError
-from warploom._kernel import Kernel, Settings, kernel
-from warploom._libraries import DTYPE_NAMES, is_watched, type_of
-
-_Options = tuple[str, bool, tuple[tuple[str, str | int | bool], ...]]
-_Operands = tuple[tuple[Any, Sequence[int]], ...]  # the dtype and the shape of each
+from warploom._kernel import Kernel, Settings
+from warploom._libraries import is_watched
 
 
 def einsum(
@@ -71,25 +67,6 @@ def _needs_operator(operands: tuple[Any, ...]) -> bool:
 
     # A complex kernel shows PyTorch its real views and the call on those.
     return is_traced(operands) and not any(x.is_complex() for x in operands if hasattr(x, "is_complex"))
-
-
-@functools.lru_cache(maxsize=4096)
-def einsum_kernel(subscripts: str, operands: _Operands, dtype: Any, options: _Options) -> Kernel:
-    typed = tuple((type_of(operand_dtype), tuple(shape)) for operand_dtype, shape in operands)
-    return _kernel_of(_native.einsum_source(subscripts, typed, _result_type(dtype)), options)
-
-
-@functools.lru_cache(maxsize=1024)
-def _kernel_of(text: str, options: _Options) -> Kernel:
-    """Shapes that give the same text share a kernel, and so its compiled code."""
-    target, emulate, settings = options
-    return kernel(text, target=target, emulate=emulate, set=dict(settings))
-
-
-def _result_type(dtype: Any) -> str:
-    if dtype is None or (isinstance(dtype, str) and dtype in DTYPE_NAMES):
-        return dtype or ""
-    return type_of(np.dtype(dtype) if isinstance(dtype, str | type) else dtype)
 
 
 def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:

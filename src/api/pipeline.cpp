@@ -118,8 +118,7 @@ Problem Pipeline::visible(Problem problem) const {
 }
 
 Choice Pipeline::choose(const Backend& backend, const Problem& problem) const {
-  if (const auto tuned =
-          options_.use_tuned ? read_tuned(tuning_entries(backend, problem), kernel_.name) : std::nullopt) {
+  if (const auto tuned = options_.use_tuned ? find_tuned(backend, problem) : std::nullopt) {
     try {
       reject_unknown_settings(*tuned);
       Choice choice = choose(backend, problem, *tuned);
@@ -155,6 +154,16 @@ std::vector<Settings> Pipeline::candidates(const Backend& backend, const Problem
     for (const auto& [key, value] : options_.settings) settings[key] = value;
   }
   return found;
+}
+
+std::optional<Settings> Pipeline::find_tuned(const Backend& backend, const Problem& problem) const {
+  if (auto tuned = read_tuned(tuning_entries(backend, problem), kernel_.name)) return tuned;
+  // Release 0.1.0 ran these rows' chips as `sm_80`, and stored their results under that name.
+  constexpr std::array<std::string_view, 4> split_from_sm_80 = {"sm_86", "sm_89", "sm_100", "sm_120"};
+  if (!backend.target || backend.device == nullptr || std::ranges::count(split_from_sm_80, backend.target->name) == 0 ||
+      backend.device->native_target() != backend.target->name)
+    return std::nullopt;
+  return read_tuned(tuning_entries({target_named("sm_80"), backend.device}, problem), kernel_.name);
 }
 
 std::vector<std::string> Pipeline::tuning_entries(const Backend& backend, const Problem& problem) const {

@@ -55,6 +55,7 @@ class Pipeline {
   Kernel at_stage(Stage stage, const Example& example) const;
 
  private:
+  std::optional<Settings> find_tuned(const Backend& backend, const Problem& problem) const;
   /// Without the scalars that a schedule must not depend on.
   Problem visible(Problem problem) const;
   /// Those of `fixed_names`, and then the rows in a chunk if the kernel runs in chunks.

@@ -43,6 +43,8 @@ std::optional<Diagnosis> diagnose_types(const CountedProduct& product, const Tar
     return Diagnosis{cause, "if the values fit, write `i8(...)` around both factors"};
   if (wider == Type::f32 && has_matrix_units_for(target, Type::tf32))
     return Diagnosis{cause, "if 11 bits are enough, write `tf32(...)` around both factors, or set tf32=on"};
+  if (!has_matrix_units_for(target, Type::bf16))
+    return Diagnosis{cause, "if the values stay below 65504, write `f16(...)` around both factors"};
   return Diagnosis{cause, "if 8 bits are enough, write `bf16(...)` around both factors"};
 }
 

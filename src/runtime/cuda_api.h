@@ -13,6 +13,9 @@ constexpr int error_not_initialized = 3;
 constexpr int nvrtc_invalid_option = 5;
 
 constexpr int attribute_multiprocessors = 16;
+constexpr int attribute_memory_khz = 36;
+constexpr int attribute_memory_bus_bits = 37;
+constexpr int attribute_cache_bytes = 38;
 constexpr int attribute_multiprocessor_threads = 39;
 constexpr int attribute_major = 75;
 constexpr int attribute_minor = 76;

@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 #include <pthread.h>
 
-#include <charconv>
 #include <cstring>
 #include <span>
 
@@ -11,8 +10,9 @@
 #include "runtime/cache.h"
 #include "runtime/cuda_api.h"
 #include "runtime/device.h"
+#include "runtime/nvrtc.h"
 #include "runtime/once_map.h"
-#include "runtime/toolchain.h"
+#include "target/fitting.h"
 
 namespace warploom {
 namespace {
@@ -109,14 +109,6 @@ int map_type(Type type) {
   }
 }
 
-/// 90 for `sm_90a`.
-int capability_of(const Target& target) {
-  const std::string_view digits = std::string_view(target.architecture).substr(std::strlen("sm_"));
-  int capability = 0;
-  std::from_chars(digits.data(), digits.data() + digits.size(), capability);
-  return capability;
-}
-
 /// Never unloaded, since a graph may still launch it.
 class CudaModule : public Module {
  public:
@@ -145,7 +137,14 @@ class CudaDevice : public Device {
  public:
   explicit CudaDevice(int ordinal) : ordinal_(ordinal) {
     check(driver().cuDeviceGet(&device_, ordinal), fmt::format("find GPU {}", ordinal).c_str());
-    capability_ = 10 * attribute(cuda::attribute_major) + attribute(cuda::attribute_minor);
+    chip_ = {.capability = 10 * attribute(cuda::attribute_major) + attribute(cuda::attribute_minor),
+             .multiprocessors = attribute(cuda::attribute_multiprocessors),
+             .resident_threads = attribute(cuda::attribute_multiprocessor_threads),
+             .shared_bytes = attribute(cuda::attribute_block_shared_bytes),
+             .resident_shared_bytes = attribute(cuda::attribute_multiprocessor_shared_bytes),
+             .cache_bytes = attribute(cuda::attribute_cache_bytes),
+             .memory_khz = attribute(cuda::attribute_memory_khz),
+             .memory_bus_bits = attribute(cuda::attribute_memory_bus_bits)};
     has_pools_ = attribute(cuda::attribute_memory_pools) != 0;
     const BesideCapture relaxed;
     check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");
@@ -155,7 +154,7 @@ class CudaDevice : public Device {
   CudaDevice(CudaDevice& primary, void* context)
       : ordinal_(primary.ordinal_),
         device_(primary.device_),
-        capability_(primary.capability_),
+        chip_(primary.chip_),
         has_pools_(primary.has_pools_),
         context_(context),
         primary_(&primary) {}
@@ -169,32 +168,22 @@ class CudaDevice : public Device {
   Location location() const override { return {Platform::cuda, ordinal_}; }
 
   std::string native_target() const override {
-    const Target* best = nullptr;
-    for (const Target& target : targets()) {
-      if (runs(target) && (best == nullptr || capability_of(target) > capability_of(*best))) best = &target;
-    }
-    if (best == nullptr) throw Error(fmt::format("{} (sm_{}) is older than every target", name(), capability_));
-    return best->name;
+    if (const Target* nearest = nearest_target(chip_)) return nearest->name;
+    throw Error(fmt::format("{} (sm_{}) is older than every target", name(), chip_.capability));
   }
 
   Target fit(const Target& target) const override {
-    if (!runs(target)) throw Error(fmt::format("{} (sm_{}) cannot run target {}", name(), capability_, target.name));
-    Target fitted = target;
-    if (capability_of(target) != capability_) fitted.architecture = fmt::format("sm_{}", capability_);
-    fitted.multiprocessors = attribute(cuda::attribute_multiprocessors);
-    fitted.resident_threads = attribute(cuda::attribute_multiprocessor_threads);
-    fitted.shared_bytes = attribute(cuda::attribute_block_shared_bytes);
-    fitted.resident_shared_bytes = attribute(cuda::attribute_multiprocessor_shared_bytes);
-    return fitted;
+    if (runs(chip_, target)) return fitted_to(chip_, target);
+    throw Error(fmt::format("{} (sm_{}) cannot run target {}", name(), chip_.capability, target.name));
   }
 
   std::shared_ptr<const Module> load(const Source& source, const Kernel& threads, const Target& target) override {
-    const std::string cubin = compile_cuda(source.text, target, Artifact::binary);
+    const std::string image = compile_for_driver(source.text, target, target.name == native_target());
     const InContext scope(context_);
     const BesideCapture relaxed;
-    void* module = modules_.get(digest({cubin}), [&] {
+    void* module = modules_.get(digest({image}), [&] {
       void* loaded = nullptr;
-      check(driver().cuModuleLoadData(&loaded, cubin.data()), "load a kernel");
+      check(driver().cuModuleLoadData(&loaded, image.data()), "load a kernel");
       return loaded;
     });
     std::vector<void*> functions;
@@ -355,13 +344,6 @@ class CudaDevice : public Device {
     return value;
   }
 
-  /// An architecture that ends in `a` runs on that one generation alone.
-  bool runs(const Target& target) const {
-    if (target.dialect != Dialect::cuda) return false;
-    const int needed = capability_of(target);
-    return target.architecture.ends_with('a') ? capability_ == needed : capability_ >= needed;
-  }
-
   void* prepare(void* module, const std::string& symbol, const Launch& launch) const {
     void* function = nullptr;
     check(driver().cuModuleGetFunction(&function, module, symbol.c_str()), "find a kernel");
@@ -390,7 +372,7 @@ class CudaDevice : public Device {
 
   int ordinal_;
   int device_ = 0;
-  int capability_ = 0;
+  NvidiaDevice chip_;
   bool has_pools_ = false;  ///< Some virtual GPUs lack them.
   void* context_ = nullptr;
   CudaDevice* primary_ = this;

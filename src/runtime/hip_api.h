@@ -22,9 +22,12 @@ struct Properties {
   std::array<char, 256> name;
   std::size_t memory_bytes;
   std::size_t block_shared_bytes;
-  std::array<std::byte, 64> unused;
+  std::array<std::byte, 44> unused;
+  int memory_bus_bits;
+  std::array<std::byte, 16> also_unused;
   int multiprocessors;
-  std::array<std::byte, 56> also_unused;
+  int cache_bytes;
+  std::array<std::byte, 52> not_used_either;
   std::array<char, 256> architecture;  ///< With its features, as in `gfx90a:sramecc+:xnack-`.
   std::array<std::byte, 512> rest;
 };

@@ -11,15 +11,22 @@
 namespace warploom {
 namespace {
 
-std::filesystem::path find_clang() {
+/// In the order in which they are tried.
+std::vector<std::filesystem::path> find_clangs() {
   if (const auto chosen = environment("WARPLOOM_CLANG")) {
-    if (const auto found = find_program(*chosen)) return *found;
+    if (const auto found = find_program(*chosen)) return {*found};
     throw Error(fmt::format("WARPLOOM_CLANG names {}, which is not a program", *chosen));
   }
-  const std::string rocms = environment("ROCM_PATH").value_or("/opt/rocm") + "/llvm/bin/clang++";
-  for (const char* name : {rocms.c_str(), "clang++-22", "clang++-21", "clang++-20", "clang++-19", "clang++"}) {
-    if (const auto found = find_program(name)) return *found;
+  constexpr int newest = 26;
+  constexpr int oldest = 19;
+  std::vector<std::string> names = {environment("ROCM_PATH").value_or("/opt/rocm") + "/llvm/bin/clang++"};
+  for (int version = newest; version >= oldest; --version) names.push_back(fmt::format("clang++-{}", version));
+  names.emplace_back("clang++");
+  std::vector<std::filesystem::path> clangs;
+  for (const std::string& name : names) {
+    if (const auto found = find_program(name)) clangs.push_back(*found);
   }
+  if (!clangs.empty()) return clangs;
   throw Error("compiling for AMD needs clang and lld: install clang-22 and lld-22, or name a clang in WARPLOOM_CLANG");
 }
 
@@ -46,13 +53,14 @@ std::vector<std::string> flags_for(const std::string& source, const Target& targ
 }  // namespace
 
 std::string compile_hip(const std::string& source, const Target& target, Artifact artifact) {
-  const std::filesystem::path clang = find_clang();
-  const std::string identity = file_identity(clang);
+  const std::vector<std::filesystem::path> clangs = find_clangs();
+  std::string identity;
+  for (const std::filesystem::path& clang : clangs) identity += file_identity(clang);
   const std::vector<std::string> flags = flags_for(source, target, artifact);
   std::vector<std::string_view> key = {identity, source};
   key.insert(key.end(), flags.begin(), flags.end());
 
-  return cached(digest(key) + (artifact == Artifact::binary ? ".hsaco" : ".s"), [&] {
+  const auto compile = [&](const std::filesystem::path& clang) {
     const TemporaryFolder folder;
     write_file(folder.path() / "kernel.hip", {source});
     std::vector<std::string> command = {clang};
@@ -66,7 +74,9 @@ std::string compile_hip(const std::string& source, const Target& target, Artifac
                       clang.string(), target.name, finished.output.substr(0, 4000)));
     }
     return read_file(folder.path() / "kernel.out");
-  });
+  };
+  return cached(digest(key) + (artifact == Artifact::binary ? ".hsaco" : ".s"),
+                [&] { return with_first_able(clangs, compile); });
 }
 
 }  // namespace warploom

@@ -12,6 +12,7 @@
 #include "runtime/hip_api.h"
 #include "runtime/once_map.h"
 #include "runtime/toolchain.h"
+#include "target/fitting.h"
 
 namespace warploom {
 namespace {
@@ -107,25 +108,24 @@ class HipDevice : public Device {
   explicit HipDevice(int ordinal) : ordinal_(ordinal) {
     check(runtime().hipGetDeviceProperties(&properties_, ordinal), fmt::format("find GPU {}", ordinal));
     const std::string_view with_features = properties_.architecture.data();
-    architecture_ = with_features.substr(0, with_features.find(':'));
+    chip_ = {.architecture = std::string(with_features.substr(0, with_features.find(':'))),
+             .multiprocessors = properties_.multiprocessors,
+             .shared_bytes = static_cast<std::int64_t>(properties_.block_shared_bytes),
+             .cache_bytes = properties_.cache_bytes,
+             .memory_bus_bits = properties_.memory_bus_bits};
   }
 
   std::string name() const override { return properties_.name.data(); }
   Location location() const override { return {Platform::hip, ordinal_}; }
 
   std::string native_target() const override {
-    for (const Target& target : targets()) {
-      if (runs(target)) return target.name;
-    }
-    throw Error(fmt::format("there is no target for {} ({})", name(), architecture_));
+    if (const Target* nearest = nearest_target(chip_)) return nearest->name;
+    throw Error(fmt::format("there is no target for {} ({})", name(), chip_.architecture));
   }
 
   Target fit(const Target& target) const override {
-    if (!runs(target)) throw Error(fmt::format("{} ({}) cannot run target {}", name(), architecture_, target.name));
-    Target fitted = target;
-    fitted.multiprocessors = properties_.multiprocessors;
-    fitted.shared_bytes = std::min(target.shared_bytes, static_cast<std::int64_t>(properties_.block_shared_bytes));
-    return fitted;
+    if (runs(chip_, target)) return fitted_to(chip_, target);
+    throw Error(fmt::format("{} ({}) cannot run target {}", name(), chip_.architecture, target.name));
   }
 
   std::shared_ptr<const Module> load(const Source& source, const Kernel& /*threads*/, const Target& target) override {
@@ -229,15 +229,11 @@ class HipDevice : public Device {
   }
 
  private:
-  bool runs(const Target& target) const {
-    return target.dialect == Dialect::hip && target.architecture == architecture_;
-  }
-
   [[noreturn]] void no_tensor_maps() const { throw Error(name() + " has no tensor maps"); }
 
   int ordinal_;
   hip::Properties properties_ = {};
-  std::string architecture_;
+  AmdDevice chip_;
   OnceMap<std::string, std::string> images_;
   OnceMap<std::string, void*> modules_;
 };

@@ -12,8 +12,10 @@
 #include "runtime/cuda_api.h"
 #include "runtime/fork.h"
 #include "runtime/library.h"
+#include "runtime/once_map.h"
 #include "runtime/subprocess.h"
 #include "runtime/toolchain.h"
+#include "target/fitting.h"
 
 namespace warploom {
 namespace {
@@ -56,30 +58,41 @@ int newest_usable_major() {
   return version == 0 ? newest_major : std::max(version / 1000, oldest_major);
 }
 
-fs::path search() {
+/// Every NVRTC that the driver can use, in the order in which they are tried. None is loaded where that can be avoided.
+std::vector<fs::path> search() {
   std::error_code ignored;
   if (const auto chosen = environment("WARPLOOM_NVRTC")) {
-    if (fs::is_regular_file(*chosen, ignored)) return fs::absolute(*chosen);
+    if (fs::is_regular_file(*chosen, ignored)) return {fs::absolute(*chosen)};
     throw Error(fmt::format("WARPLOOM_NVRTC names {}, which is not a file", *chosen));
   }
   const int newest = newest_usable_major();
+  std::vector<fs::path> found;
   for (int major = newest; major >= oldest_major; --major) {
     const std::string name = fmt::format("libnvrtc.so.{}", major);
     for (const fs::path& folder : folders_to_search(major)) {
-      if (fs::is_regular_file(folder / name, ignored)) return fs::absolute(folder / name);
+      const auto is_same = [&](const fs::path& other) { return fs::equivalent(other, folder / name, ignored); };
+      if (fs::is_regular_file(folder / name, ignored) && std::ranges::none_of(found, is_same))
+        found.push_back(fs::absolute(folder / name));
     }
-    if (const auto library = Library::open({name})) return file_holding(library->require("nvrtcVersion"));
+    if (const auto library = found.empty() ? Library::open({name}) : std::nullopt)
+      found.push_back(file_holding(library->require("nvrtcVersion")));
   }
+  if (!found.empty()) return found;
   throw Error(fmt::format(
       "NVRTC (libnvrtc.so.{}) was not found: install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc{}`, or give "
       "the library's path in WARPLOOM_NVRTC",
       newest, newest == oldest_major ? "-cu12" : ""));
 }
 
+const std::vector<fs::path>& found_nvrtcs() {
+  static const std::vector<fs::path> found = search();
+  return found;
+}
+
 /// Only source that uses a fragment library includes anything.
-fs::path toolkit_headers() {
+fs::path toolkit_headers(const fs::path& nvrtc) {
   std::error_code ignored;
-  std::vector<fs::path> toolkits = {find_nvrtc().parent_path().parent_path(), "/usr/local/cuda", "/usr"};
+  std::vector<fs::path> toolkits = {nvrtc.parent_path().parent_path(), "/usr/local/cuda", "/usr"};
   if (const auto toolkit = environment("CUDA_HOME")) toolkits.insert(toolkits.begin() + 1, *toolkit);
   for (const fs::path& toolkit : toolkits) {
     if (fs::exists(toolkit / "include" / "crt" / "mma.h", ignored)) return toolkit / "include";
@@ -104,6 +117,11 @@ cuda::Nvrtc load_nvrtc(const fs::path& path) {
   const auto [major, minor] = version_of(nvrtc);
   Library::open({path.parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)});
   return nvrtc;
+}
+
+const cuda::Nvrtc& loaded_nvrtc(const fs::path& path) {
+  static auto* loaded = new OnceMap<std::string, cuda::Nvrtc>;
+  return loaded->get(path.string(), [&] { return load_nvrtc(path); });
 }
 
 template <class Size, class Read>
@@ -152,6 +170,40 @@ std::string compile(const cuda::Nvrtc& nvrtc, const std::string& source, const s
                           log.substr(0, 4000)));
 }
 
+using Compilation = std::function<std::string(const cuda::Nvrtc&, std::vector<std::string>& flags)>;
+
+/// Through the cache, with the first NVRTC that succeeds. `request` tells one `compilation` from another.
+std::string compile_with_any(const std::string& source, const std::string& request, const char* extension,
+                             const Compilation& compilation) {
+  std::vector<std::string> common = environment_defines();
+  common.insert(common.end(), {"-std=c++17", "--fmad=false"});
+  const bool needs_headers = source.find("#include <mma.h>") != std::string::npos;
+  std::string identity = fmt::format("{} {}", request, common);
+  for (const fs::path& nvrtc : found_nvrtcs()) identity += file_identity(nvrtc);
+  if (needs_headers) identity += toolkit_headers(found_nvrtcs()[0]).string();
+  return cached(digest({identity, source}) + extension, [&] {
+    return with_first_able(found_nvrtcs(), [&](const fs::path& nvrtc) {
+      std::vector<std::string> flags = common;
+      if (needs_headers) flags.push_back("-I" + toolkit_headers(nvrtc).string());
+      return compilation(loaded_nvrtc(nvrtc), flags);
+    });
+  });
+}
+
+/// A driver compiles the PTX of no later release than its own.
+std::string ptx_for_driver(const std::string& source, const Target& target) {
+  const std::string architecture = fmt::format("-arch=compute_{}", capability_of(target));
+  const int driver = cuda::driver_version();
+  return compile_with_any(source, fmt::format("{} {}", architecture, driver), ".ptx",
+                          [&](const cuda::Nvrtc& nvrtc, std::vector<std::string>& flags) {
+                            const auto [major, minor] = version_of(nvrtc);
+                            if (1000 * major + 10 * minor > driver)
+                              throw Error(fmt::format("the driver is older than NVRTC {}.{}", major, minor));
+                            flags.push_back(architecture);
+                            return compile(nvrtc, source, flags, Artifact::assembly);
+                          });
+}
+
 }  // namespace
 
 void search_for_nvrtc_in(const fs::path& site_packages) {
@@ -159,22 +211,23 @@ void search_for_nvrtc_in(const fs::path& site_packages) {
   package_folders.push_back(site_packages);
 }
 
-fs::path find_nvrtc() {
-  static const fs::path found = search();
-  return found;
+std::string compile_cuda(const std::string& source, const Target& target, Artifact artifact) {
+  return compile_with_any(source, target.architecture, artifact == Artifact::binary ? ".cubin" : ".ptx",
+                          [&](const cuda::Nvrtc& nvrtc, std::vector<std::string>& flags) {
+                            flags.push_back("-arch=" + target.architecture);
+                            return compile(nvrtc, source, flags, artifact);
+                          });
 }
 
-std::string compile_cuda(const std::string& source, const Target& target, Artifact artifact) {
-  std::vector<std::string> flags = environment_defines();
-  flags.insert(flags.end(), {"-arch=" + target.architecture, "-std=c++17", "--fmad=false"});
-  if (source.find("#include <mma.h>") != std::string::npos) flags.push_back("-I" + toolkit_headers().string());
-  const std::string identity = file_identity(find_nvrtc());
-  std::vector<std::string_view> key = {identity, source};
-  key.insert(key.end(), flags.begin(), flags.end());
-  return cached(digest(key) + (artifact == Artifact::binary ? ".cubin" : ".ptx"), [&] {
-    static const cuda::Nvrtc nvrtc = load_nvrtc(find_nvrtc());
-    return compile(nvrtc, source, flags, artifact);
-  });
+std::string compile_for_driver(const std::string& source, const Target& target, bool native) {
+  const auto cubin = [&] { return compile_cuda(source, target, Artifact::binary); };
+  const auto ptx = [&] { return ptx_for_driver(source, target); };
+  if (is_for_one_chip(target)) return cubin();
+  try {
+    return native ? cubin() : ptx();
+  } catch (const Error&) {
+    return native ? ptx() : cubin();
+  }
 }
 
 }  // namespace warploom

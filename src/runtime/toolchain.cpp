@@ -71,6 +71,19 @@ std::string compile_cpu(const std::string& source, Artifact artifact) {
                "-fPIC", artifact == Artifact::binary ? "-shared" : "-S"});
 }
 
+std::string with_first_able(const std::vector<std::filesystem::path>& tools,
+                            const std::function<std::string(const std::filesystem::path&)>& use) {
+  std::exception_ptr first_failure;
+  for (const std::filesystem::path& tool : tools) {
+    try {
+      return use(tool);
+    } catch (const Error&) {
+      if (!first_failure) first_failure = std::current_exception();
+    }
+  }
+  std::rethrow_exception(first_failure);
+}
+
 std::string file_identity(const fs::path& tool) {
   std::error_code ignored;
   return fmt::format("{} {} {}", fs::weakly_canonical(tool, ignored).string(), fs::file_size(tool, ignored),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,11 @@ std::string compile_cpu(const std::string& source, Artifact artifact);
 /// `depends_on` is any other text that affects the result, such as that of included headers.
 std::string compile_for_host(const std::string& source, const std::vector<std::string>& flags,
                              const std::string& depends_on = {});
+
+/// What `use` gives for the first of `tools` that it succeeds with, so that an old tool never hides a capable one. If
+/// it fails with all, throws the first one's `Error`.
+std::string with_first_able(const std::vector<std::filesystem::path>& tools,
+                            const std::function<std::string(const std::filesystem::path&)>& use);
 
 /// Tells one build of a tool from another without running it: its real path, size and time of change.
 std::string file_identity(const std::filesystem::path& tool);

@@ -44,6 +44,7 @@ constexpr auto known_keys = std::to_array<std::string_view>({
     "groups",
     "warps",
     "swap",
+    "producer",
     "teams",
     "resident",
     "pack",

@@ -11,8 +11,8 @@ namespace warploom {
 namespace {
 
 /// A lane holds 16 bytes of rows and of columns, for two terms.
-Atom scalar_atom(Type type, int lanes) {
-  const int across = lanes / 8;
+Atom scalar_atom(Type type, const Target& target) {
+  const int across = target.lanes / 8;
   const int run = 16 / bytes_of(type);
   const Digit down = {Place::lane, 8, across};
   const Digit along = {Place::lane, across, 1};
@@ -29,14 +29,16 @@ Atom scalar_atom(Type type, int lanes) {
           .a = {{{down, neighbours}, {terms}}},
           .b = {{{along, neighbours}, {terms}}},
           .c = {{{down, {Place::slot, run, run}}, {along, neighbours}}},
-          .products_per_cycle = type == Type::f32 ? 110.0 : 55.0};
+          .products_per_cycle = type == Type::f32   ? target.f32_per_cycle
+                                : type == Type::f64 ? target.f64_per_cycle
+                                                    : 55.0};
 }
 
 /// Plain multiply-adds serve the wide types for which a GPU has no matrix instruction.
 std::vector<Target> with_scalar_atoms(std::vector<Target> all) {
   for (Target& target : all) {
     for (const Type type : {Type::f32, Type::f64, Type::i32}) {
-      if (is_gpu(target)) target.atoms.push_back(scalar_atom(type, target.lanes));
+      if (is_gpu(target)) target.atoms.push_back(scalar_atom(type, target));
     }
   }
   return all;
@@ -46,7 +48,8 @@ std::vector<Target> with_scalar_atoms(std::vector<Target> all) {
 
 const std::vector<Target>& targets() {
   static const std::vector<Target> all = [] {
-    std::vector<Target> rows = {host_cpu(), ampere(), hopper()};
+    std::vector<Target> rows = {host_cpu()};
+    for (Target& chip : nvidia_chips()) rows.push_back(std::move(chip));
     for (Target& chip : amd_chips()) rows.push_back(std::move(chip));
     return with_scalar_atoms(std::move(rows));
   }();

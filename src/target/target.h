@@ -58,7 +58,9 @@ struct Target {
   bool dependent_launch = false;
   int max_cluster = 1;
 
-  // For cost models. A runtime overrides `multiprocessors` and the shared memory limits with the device's own.
+  int oldest_capability = 0;  ///< Of the NVIDIA chips that have all the instructions in use: 80 for `sm_80`.
+
+  // For cost models. A runtime overrides the counts, sizes and bandwidths with the device's own.
   int multiprocessors = 1;
   int dies = 1;  ///< Consecutive blocks are dealt to different dies, each with its own cache.
   int band = 8;  ///< Tile rows that blocks walk together.
@@ -66,6 +68,9 @@ struct Target {
   double cycles_per_us = 0;
   double memory_bytes_per_us = 0;
   double cache_bytes_per_us = 0;
+  int memory_bus_bits = 0;    ///< Of the AMD card that the row describes.
+  double f64_per_cycle = 55;  ///< Plain multiply-adds that one multiprocessor sustains.
+  double f32_per_cycle = 110;
   TileCosts costs;
 
   std::vector<Atom> atoms;  ///< The first strategy that has an atom for a type is that type's default.

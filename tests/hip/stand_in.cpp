@@ -45,6 +45,8 @@ static_assert(ours::host_portable_mapped_and_coherent ==
 static_assert(sizeof(ours::Properties) >= sizeof(hipDeviceProp_t));
 static_assert(offsetof(ours::Properties, block_shared_bytes) == offsetof(hipDeviceProp_t, sharedMemPerBlock));
 static_assert(offsetof(ours::Properties, multiprocessors) == offsetof(hipDeviceProp_t, multiProcessorCount));
+static_assert(offsetof(ours::Properties, memory_bus_bits) == offsetof(hipDeviceProp_t, memoryBusWidth));
+static_assert(offsetof(ours::Properties, cache_bytes) == offsetof(hipDeviceProp_t, l2CacheSize));
 static_assert(offsetof(ours::Properties, architecture) == offsetof(hipDeviceProp_t, gcnArchName));
 
 constexpr std::array architectures = {"gfx942:sramecc+:xnack-", "gfx1100", "gfx803"};

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.command import EXAMPLES, warploom
+from tests.support.paths import AMD_TARGETS, NVIDIA_TARGETS
 
 AXPY = "kernel axpy(a: f32, x: f32[N], inout y: f32[N]) { y[i] += a * x[i] }"
 STAGGER = "kernel stagger(x: f32[2 * N + 1], w: f32[N]) -> (y: f32[N]) { y[i] = x[2 * i + 1] * w[i] }"
@@ -151,7 +152,7 @@ def test_tune_stores_a_winner_for_those_sizes_alone(tmp_path):
 
 def test_targets_lists_every_target():
     names = [line.split()[0] for line in warploom("targets").stdout.splitlines()]
-    assert set(names) == set("auto interpreter cpu sm_80 sm_90 gfx90a gfx942 gfx950 gfx1100 gfx1201".split())  # noqa: SIM905
+    assert names == ["auto", "interpreter", "cpu", *NVIDIA_TARGETS, *AMD_TARGETS]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ TEST(CudaApi, ConstantsAreNvidias) {
       {error_out_of_memory, CUDA_ERROR_OUT_OF_MEMORY},
       {error_not_initialized, CUDA_ERROR_NOT_INITIALIZED},
       {function_large_clusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED},
+      {attribute_memory_khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE},
+      {attribute_memory_bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH},
       {capture_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
       {capture_none, CU_STREAM_CAPTURE_STATUS_NONE},
       {map_u8, CU_TENSOR_MAP_DATA_TYPE_UINT8},

@@ -7,6 +7,7 @@
 #include "api/measure.h"
 #include "frontend/parse.h"
 #include "runtime/stand_in/driver.h"
+#include "runtime/tuned.h"
 
 namespace warploom {
 namespace {
@@ -255,6 +256,10 @@ TEST_F(CudaCall, AnOlderTargetIsFittedToTheDevice) {
   EXPECT_EQ(backend.target->architecture, "sm_90");
   EXPECT_EQ(backend.target->multiprocessors, 114);
   EXPECT_EQ(backend.target->resident_threads, 1536);
+  EXPECT_EQ(backend.target->cache_bytes, 50 << 20);
+  EXPECT_NEAR(backend.target->memory_bytes_per_us, 1.82e6, 0.01e6);
+  backend.device->load({}, {}, *backend.target);
+  EXPECT_EQ(state().ptx_target, ".target sm_80");
   EXPECT_EQ(resolve_backend({.target = "sm_80"}, {}, Purpose::inspect).target->architecture, "sm_80");
   EXPECT_EQ(resolve_backend({}, {}, Purpose::run).target->architecture, "sm_90a");
 }
@@ -269,11 +274,23 @@ TEST_F(CudaCall, ADeviceWithoutPoolsFreesOnceTheStreamIsDone) {
   EXPECT_THAT([&] { device.allocate(64, &streams[0]); }, ThrowsMessage<Error>(HasSubstr("cannot be captured")));
 }
 
-TEST_F(CudaCall, AnNvrtcThatIsOlderThanTheDeviceIsNamed) {
+TEST_F(CudaCall, ADeviceThatIsLaterThanNvrtcGetsPtx) {
   state().major = 99;
   Device& device = cuda_device(2);
-  EXPECT_THAT([&] { device.load({}, {}, device.fit(target_named(device.native_target()))); },
-              ThrowsMessage<Error>(HasSubstr("does not take -arch=sm_990")));
+  device.load({}, {}, device.fit(target_named(device.native_target())));
+  EXPECT_EQ(state().ptx_target, ".target sm_89");
+}
+
+TEST_F(CudaCall, AResultThatWasTunedAsSm80IsFoundOnAChipThatNowHasItsOwnRow) {
+  state().major = 12;
+  const Kernel kernel = parse("kernel tuned_before(a: f32[N]) -> (b: f32[N]) { b[i] = 3 * a[i] }").front();
+  const Program program(kernel);
+  const Problem problem = program.example(Integers{{"N", 4096}}).problem;
+  Device& device = cuda_device(3);
+  const Backend now = {device.fit(target_named(device.native_target())), &device};
+  ASSERT_EQ(now.target->name, "sm_120");
+  write_tuned(program.pipeline().tuning_entries({target_named("sm_80"), &device}, problem), {{"threads", "64"}});
+  EXPECT_TRUE(program.pipeline().choose(now, problem).tuned);
 }
 
 TEST_F(CudaCall, AutoPassesOverAGpuThatIsOlderThanEveryTarget) {

@@ -96,7 +96,7 @@ TEST(LowerTiles, RefusesABulkCopyOfAMisalignedView) {
                 copy ws[n, k] <- x[n, k] bulk
                 mma acc[m, n] += xs[m, k] * ws[n, k] atom wgmma_m64n64k16_bf16 warps 4 x 1)");
       },
-      testing::ThrowsMessage<Error>(testing::HasSubstr("the bulk engine cannot address x[m, k + 1]")));
+      testing::ThrowsMessage<Error>(testing::HasSubstr("TMA cannot address x[m, k + 1]")));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ import torch
 
 from warploom import _native
 from warploom._autograd import differentiable_call, in_forward_mode
-from warploom._einsum import einsum_kernel
+from warploom._einsum_kernels import einsum_kernel
 from warploom._errors import Error
 from warploom._kernel import Kernel
 from warploom._libraries import DTYPE_NAMES, type_of

@@ -260,6 +260,27 @@ class Exporter {
     }
   }
 
+  /// Before the first launch, so that a refused call has written nothing.
+  void write_device_checks(Writer& out) const {
+    const auto refusal = [&](const std::string& need) {
+      return fmt::format(
+          "this kernel was exported for {} and needs {}, which this GPU lacks: export it for this GPU's target",
+          target_.name, need);
+    };
+    if (const int oldest = target_.oldest_capability; oldest > 0) {
+      write_requirement(fmt::format("host::has_capability({}, {})", oldest / 10, oldest % 10),
+                        refusal(fmt::format("compute capability {}.{}", oldest / 10, oldest % 10)), out);
+    }
+    std::int64_t bytes = 0;
+    visit(threads_.body, [&](const Stmt& stmt) {
+      if (const auto* launch = as<Launch>(stmt)) bytes = std::max<std::int64_t>(bytes, launch->shared_bytes);
+    });
+    if (is_gpu(target_) && bytes > 0) {
+      write_requirement(fmt::format("host::has_shared_bytes({})", bytes),
+                        refusal(fmt::format("{} bytes of shared memory for a block", bytes)), out);
+    }
+  }
+
   void write_launcher(Writer& out) {
     const std::string needed = names_.identifiers.fresh("needed");
     const std::string lent = names_.identifiers.fresh("lent");
@@ -280,6 +301,7 @@ class Exporter {
           out);
     }
     if (!threads_.faults.empty()) write_requirement(lent + ".fault", "the scratch needs a fault word", out);
+    write_device_checks(out);
     out.line(fmt::format("host::Arena {1} = {{{0}.workspace}}, {2} = {{{0}.counters}};", lent, names_.workspace,
                          names_.counters));
     out.line(fmt::format("return {}_program({}{}, {}, {}.fault, {}, false);", prefix_,

@@ -260,7 +260,7 @@ Block expand_bulk_copy(TileLaunch& tiles, const Copy& copy) {
   const auto dimensions = (loads ? bulk_dimensions : bulk_store_dimensions)(global, array, tiles.scope);
   const auto of_class = loads && !dimensions ? bulk_class_dimensions(global, array, tiles.scope) : std::nullopt;
   if ((!dimensions && !of_class) || tile.space != Space::shared || !tiles.target->bulk_copy) {
-    throw Error(fmt::format("the bulk engine cannot address {}", print(global.element)));
+    throw Error(fmt::format("TMA cannot address {}", print(global.element)));
   }
   if (copy.engine == Engine::bulk_add && (!tiles.sent.contains(tile.name) || array.type != Type::f32))
     throw Error("bulk_add adds a shared tile of f32 to an array, in a launch that has a producer");

@@ -20,7 +20,7 @@ Sections all_in(Block& block) { return {&block, &block, &block, &block, &block};
 /// until one's products hide another's arithmetic, which a barrier between them would undo.
 int independent_groups(const LaunchPlan& plan) {
   const PlanChoice& choice = plan.choice;
-  bool are_apart = has_producer(choice) && choice.split == 1;
+  bool are_apart = choice.family->reads_shared && choice.split == 1;
   for (std::size_t at = 0; at < choice.products.size(); ++at) {
     const TiledProduct& product = plan.tiling.products[at];
     are_apart = are_apart && choice.products[at].tile.warps[1] == 1 && !product.on_chip[1] &&

@@ -219,7 +219,8 @@ void update_product(PlanBuilder& builder, const Sections& sections, const PlanSt
     }
   }
   if (plan.tiling.flow.values[update.item].is_shared) builder.shared_operands = step.tiles;
-  step.rotated = streams && plan.choice.rotates && !has_scale(step.form) && step.choice.k / step.slice % 2 == 0;
+  step.rotated = streams && plan.choice.rotates && !has_scale(step.form) && atom.promote_every == 0 &&
+                 step.choice.k / step.slice % 2 == 0;
   Products products = build_products(builder, step);
   for (Stmt& stmt : products.before)
     (as<Decl>(stmt) != nullptr ? builder.operands : streams ? *sections.ahead : *sections.multiply).push_back(stmt);

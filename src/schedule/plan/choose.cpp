@@ -104,6 +104,7 @@ class Search {
         warps_(sides_setting(settings, "warps", 2, "8x1")),
         split_(integer_setting(settings, "split_k", 1, 256)),
         teams_(integer_setting(settings, "teams", 1, 2)),
+        producer_(switch_setting(settings, "producer")),
         overlap_(switch_setting(settings, "overlap")),
         adds_in_order_(shared_value(tiling_) && switch_setting(settings, "deterministic").value_or(true)) {
     if (const auto cluster = settings.find("cluster"); cluster != settings.end())
@@ -135,7 +136,10 @@ class Search {
       options[axis] = {tile_[side]};
     }
     PlanChoice choice = {.family = &family, .tiles = std::vector<int>(options.size()), .adds_in_order = adds_in_order_};
-    add_tiles(nesting, options, 0, choice);
+    if (producer_.value_or(family.reads_shared) == family.reads_shared) add_tiles(nesting, options, 0, choice);
+    // Few rows gain more from several blocks on a multiprocessor than from a producer.
+    choice.bulk_fed = can_be_bulk_fed(family, *problem_.target) && producer_.value_or(!has_few_rows(tiling_));
+    if (choice.bulk_fed) add_tiles(nesting, options, 0, choice);
   }
 
  private:
@@ -149,7 +153,9 @@ class Search {
       return;
     }
     const bool reads_shared = choice.family->reads_shared;
-    for (const int warps : reads_shared ? std::vector{4, 8, 12} : std::vector{1, 2, 4, 8}) {
+    for (const int warps : reads_shared      ? std::vector{4, 8, 12}
+                           : choice.bulk_fed ? std::vector{4, 8}
+                                             : std::vector{1, 2, 4, 8}) {
       for (int columns = 1; columns <= (reads_shared ? 1 : std::min(warps, 4)); columns *= 2) {
         for (int teams = 1; teams <= (reads_shared && warps == 4 && may_take_turns(nesting) ? 2 : 1); ++teams) {
           std::tie(choice.warps, choice.warp_columns, choice.teams) = std::tuple(warps, columns, teams);
@@ -180,7 +186,7 @@ class Search {
   /// A cluster's blocks must take the same steps.
   [[nodiscard]] bool may_cluster(const Nesting& nesting, const PlanChoice& choice) const {
     const std::size_t rows = main_rows(tiling_);
-    bool is_even = has_producer(choice) && problem_.target->max_cluster > 1 && has(nesting.grid, rows) &&
+    bool is_even = choice.family->reads_shared && problem_.target->max_cluster > 1 && has(nesting.grid, rows) &&
                    !tiling_.flow.rounds && !shared_value(tiling_);
     visit(nesting.steps,
           [&](const PlanStep& step) { is_even = is_even && !has(axes_in(step.support, tiling_), rows); });
@@ -227,6 +233,7 @@ class Search {
   std::optional<int> split_;
   std::optional<int> teams_;
   std::optional<int> cluster_;
+  std::optional<bool> producer_;
   std::optional<bool> overlap_;
   bool adds_in_order_;
 };

@@ -72,6 +72,7 @@ Settings settings_for(const Tiling& tiling, const PlanChoice& choice) {
   return {{"mma", first.atom->strategy},
           {"tile", fmt::format("{}x{}x{}", choice.tiles[rows], choice.tiles[columns], choice.tiles[depth])},
           {"warps", fmt::format("{}x{}", first.warps.at(first.swapped ? 1 : 0), first.warps.at(first.swapped ? 0 : 1))},
+          {"producer", has_producer(choice) ? "on" : "off"},
           {"teams", std::to_string(choice.teams)},
           {"cluster", std::to_string(choice.cluster[0])},
           {"split_k", std::to_string(choice.split)}};
@@ -91,6 +92,8 @@ std::vector<Decision> explain(const LaunchPlan& plan) {
       decision("mma", fmt::format("{}", fmt::join(products, "; "))),
       decision("tile", fmt::format("of the first product; the cost model expects {:.1f} us", choice.microseconds)),
       decision("warps", "along that tile's rows, and along its columns"),
+      decision("producer",
+               has_producer(choice) ? "a warp of its own fetches the operands" : "all warps fetch the operands"),
       decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop"
                                          : "all warps work on one tile"),
       decision("cluster", choice.cluster[0] > 1 ? "its blocks fetch the operands that they share once"

@@ -77,6 +77,7 @@ LaunchPlan plan_of(const TileSchedule& schedule) {
   const TileChoice& tile = schedule.choice;
   const TileForm form = along_atom(schedule.form, tile);
   LaunchPlan plan = {.choice = {.family = tile.atom,
+                                .bulk_fed = tile.bulk_fed,
                                 .warps = tile.warps[0] * tile.warps[1],
                                 .warp_columns = tile.warps[1],
                                 .teams = tile.teams,

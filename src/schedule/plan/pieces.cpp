@@ -221,7 +221,7 @@ class PieceSearch {
   /// One plan for the graph and for a result whose product its blocks add up together.
   std::optional<Pieces> sharing_sum(Graph graph, const Result& result) {
     // The bulk engine adds subnormal numbers as zeros.
-    if (!facts_.target->bulk_copy || !facts_.approximate) return std::nullopt;
+    if (std::ranges::none_of(facts_.target->atoms, &Atom::reads_shared) || !facts_.approximate) return std::nullopt;
     const std::optional<SharedSum> shared = share_sum(graph, result, facts_.buffers, facts_.ranges, names_);
     if (!shared) return std::nullopt;
     const Stmt decl = {Decl{shared->sums}, result.span};

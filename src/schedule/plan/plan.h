@@ -22,6 +22,7 @@ struct StoreChoice {
 struct PlanChoice {
   const Atom* family = nullptr;  ///< Every product takes an atom of this one's strategy and shape.
   std::vector<int> tiles;        ///< By axis.
+  bool bulk_fed = false;         ///< As in `TileChoice`.
   int warps = 1;
   int warp_columns = 1;  ///< Of those, at least so many lie side by side over a tile.
   int teams = 1;
@@ -79,7 +80,7 @@ std::string details_of(const LaunchPlan& plan);
 /// Host statements: checks, workspace, the launches that repack, and a launch called `name`.
 Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& name, Names& names);
 
-inline bool has_producer(const PlanChoice& choice) { return choice.products[0].tile.atom->reads_shared; }
+inline bool has_producer(const PlanChoice& choice) { return has_producer(choice.products[0].tile); }
 /// With two slots for an operand that passes through shared memory, a step needs only one barrier for it.
 inline int operand_slots(const Tiling& tiling, std::size_t product) {
   return tiling.flow.values[tiling.products[product].value].is_shared ? 2 : 1;

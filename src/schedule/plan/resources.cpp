@@ -113,6 +113,7 @@ bool cover_tile(const PlanProblem& problem, const Nesting& nesting, std::size_t 
   if (atom == problem.atoms[at].end() || columns % (across * (swapped ? (*atom)->m : (*atom)->n)) != 0) return false;
   tile = {.atom = *atom,
           .swapped = swapped,
+          .bulk_fed = choice.bulk_fed,
           .m = swapped ? columns : rows,
           .n = swapped ? rows : columns,
           .k = choice.tiles[product.depth],
@@ -148,11 +149,11 @@ bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, 
                                 ? tile.k / (fetch.computed ? operand.packing : 1)
                                 : boxes_along(problem, axis, extent)[0] / (fetch.computed ? operand.side_packing : 1);
   const std::int64_t lead_bytes = lead * bytes_of(fetch.computed ? operand.raw->type : product.form.type);
-  if (!tile.atom->reads_shared) return lead_bytes % 16 == 0;
+  if (!has_producer(tile)) return lead_bytes % 16 == 0;
   // An atom that reads across lines must start at the beginning of one.
   const std::int64_t line = std::gcd<std::int64_t>(lead_bytes, 128) / bytes_of(product.form.type);
   const bool starts_a_line =
-      fetch.depth_inner || fetch.computed || (side == 0 ? tile.atom->m : tile.atom->n) % line == 0;
+      tile.bulk_fed || fetch.depth_inner || fetch.computed || (side == 0 ? tile.atom->m : tile.atom->n) % line == 0;
   return lead_bytes % 32 == 0 && starts_a_line && (!fetch.packed || packed_rank(product.form, operand) <= 5);
 }
 
@@ -343,7 +344,7 @@ class RegisterCount {
     const std::size_t at = step.item;
     const Task& task = tiling_.tasks[at];
     // Only some layouts let two loaded elements share a register.
-    const int bytes = problem_.efforts[at].matrix_bytes * (has_producer(choice_) ? 1 : 2);
+    const int bytes = problem_.efforts[at].matrix_bytes * (choice_.family->reads_shared ? 1 : 2);
     if (!is_kind(tiling_, at, TileValue::Kind::product)) {
       const int elements = elements_of(task.rows, task.columns);
       if (is_output(tiling_, at)) return 0;
@@ -390,8 +391,10 @@ bool fits_registers(const PlanProblem& problem, const Nesting& nesting, PlanChoi
     if (rate == StagedOperand::Rate::step && own.fetches.at(side).engine == Engine::registers)
       used += static_cast<int>(tile_bytes(problem.products[product], own.tile, side) / threads / 2);
   }
-  if (!has_producer(choice)) {
-    const int spare = std::min(target.thread_registers, target.register_file / threads) - used;
+  if (!choice.family->reads_shared) {
+    const int spare = (choice.bulk_fed ? registers_beside_producer(target, threads, Producer::bulk)
+                                       : std::min(target.thread_registers, target.register_file / threads)) -
+                      used;
     choice.rotates =
         spare >= fragment_registers(problem.products[0], choice.products[0].tile) && choice.products.size() == 1;
     return spare >= 0;
@@ -475,7 +478,8 @@ bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& ch
   for (std::size_t at = 0; at < tiling.products.size(); ++at) {
     if (!cover_tile(problem, nesting, at, choice, choice.products[at].tile)) return false;
   }
-  if (shared_value(tiling) && !(has_producer(choice) && problem.groups.back().traits.results[0].bulk)) return false;
+  if (shared_value(tiling) && !(choice.family->reads_shared && problem.groups.back().traits.results[0].bulk))
+    return false;
   const Bits tiled = tiled_axes(tiling);
   choice.exchanges = 0;
   for (const std::size_t at : members_of(tiling.live)) {
@@ -509,7 +513,7 @@ bool complete(const PlanProblem& problem, const Nesting& nesting, PlanChoice& ch
   visit(nesting.steps, [&](const PlanStep& step) {
     choice.overlaps = choice.overlaps || (step.kind == PlanStep::Kind::loop && leading_steps(tiling, step) > 0);
   });
-  choice.overlaps = choice.overlaps && has_producer(choice) &&
+  choice.overlaps = choice.overlaps && choice.family->reads_shared &&
                     std::ranges::all_of(choice.products, [&](const ProductChoice& product) {
                       return product.tile.atom->promote_every == 0 || !product.fetches[0].held;
                     });

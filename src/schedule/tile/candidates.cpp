@@ -13,8 +13,9 @@
 namespace warploom {
 namespace {
 
-constexpr auto choice_keys = std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster",
-                                                         "split_k", "stream_k", "stages", "by_threads", "evict_first"});
+constexpr auto choice_keys =
+    std::to_array<const char*>({"mma", "tile", "warps", "swap", "teams", "resident", "cluster", "split_k", "stream_k",
+                                "stages", "by_threads", "evict_first", "producer"});
 constexpr std::array<std::string_view, 4> axes_names = {"none", "rows", "columns", "both"};
 
 using Grid = std::array<int, 2>;
@@ -32,6 +33,7 @@ struct Wanted {
   std::optional<std::string> pack;
   std::optional<AxisFlags> by_threads;
   AxisFlags evicts_first = {};
+  std::optional<bool> producer;
 };
 
 template <class Value>
@@ -80,11 +82,17 @@ class Ranking {
  public:
   Ranking(const TileProblem& problem, Wanted wanted) : problem_(problem), wanted_(std::move(wanted)) {}
 
-  void add(const Atom& atom) {
+  void add(const Atom& atom, bool bulk_fed) {
+    if (const bool is_produced = atom.reads_shared || bulk_fed; wanted_.producer.value_or(is_produced) != is_produced) {
+      if (refusal_ == nullptr)
+        refusal_ = is_produced ? "wgmma needs a producer" : "a producer needs TMA, and mma_sync or wgmma";
+      return;
+    }
     for (const bool swapped :
          either(wanted_.swap, wanted_.tile.empty() ? std::vector{false, true} : std::vector{false})) {
       TileChoice choice = {.atom = &atom,
                            .swapped = swapped,
+                           .bulk_fed = bulk_fed,
                            .stream_k = wanted_.stream_k.value_or(false),
                            .finishes_apart = problem_.outlet != Outlet::results};
       if (const auto& classes = problem_.classes) {
@@ -134,8 +142,7 @@ class Ranking {
       for (const int teams :
            either(wanted_.teams, choice.atom->reads_shared && grid[0] == 4 ? std::vector{1, 2} : std::vector{1})) {
         choice.teams = teams;
-        for (const int resident :
-             either(wanted_.resident, choice.atom->reads_shared ? std::vector{1} : std::vector{1, 2})) {
+        for (const int resident : either(wanted_.resident, has_producer(choice) ? std::vector{1} : std::vector{1, 2})) {
           choice.resident = resident;
           add_depths(choice);
         }
@@ -168,7 +175,7 @@ class Ranking {
       if (line * deeper <= terms) depths.push_back(line * deeper);
     }
     const auto is_awkward = [&](const Traits& traits) {
-      if (atom.reads_shared) return traits.straddles;
+      if (has_producer(choice) && (atom.reads_shared || traits.straddles)) return traits.straddles;
       return traits.run_bytes < 16 || !reads_in_runs(problem_, atom, traits.inner.value_or(depth_group) == depth_group);
     };
     const bool may_pack = !wanted_.pack && (computes || std::ranges::any_of(problem_.traits.operands, is_awkward));
@@ -204,7 +211,7 @@ class Ranking {
 
   bool can_evict_first(const TileChoice& choice) const {
     const auto holds = [&](std::size_t axis) {
-      return !wanted_.evicts_first.at(axis) || (choice.atom->reads_shared && !choice.by_threads.at(axis));
+      return !wanted_.evicts_first.at(axis) || (has_producer(choice) && !choice.by_threads.at(axis));
     };
     return holds(0) && holds(1);
   }
@@ -340,11 +347,14 @@ std::vector<TileChoice> rank_choices(const TileProblem& problem, const Settings&
                    integer_setting(settings, "resident", 1, 2), cluster_setting(settings, *problem.target),
                    integer_setting(settings, "split_k", 1, 256), switch_setting(settings, "stream_k"),
                    word_setting(settings, "pack", {"needed", "awkward", "all"}), axes_setting(settings, "by_threads"),
-                   axes_setting(settings, "evict_first").value_or(AxisFlags{})});
+                   axes_setting(settings, "evict_first").value_or(AxisFlags{}), switch_setting(settings, "producer")});
   const std::vector<std::string> strategies = strategies_for(problem, settings);
   for (const Atom& atom : problem.target->atoms) {
     if (problem.classes && !atom.reads_shared) continue;
-    if (atom.operand == problem.form->type && std::ranges::count(strategies, atom.strategy) > 0) ranking.add(atom);
+    if (atom.operand != problem.form->type || std::ranges::count(strategies, atom.strategy) == 0) continue;
+    // The second strategy is there for operands that bulk copies cannot read.
+    if (can_be_bulk_fed(atom, *problem.target) && atom.strategy == strategies[0]) ranking.add(atom, true);
+    ranking.add(atom, false);
   }
   std::vector<TileChoice>& choices = ranking.choices();
   std::vector<std::string> fixed;
@@ -370,6 +380,7 @@ Settings settings_for(const TileChoice& choice) {
           {"tile", fmt::format("{}x{}x{}", choice.m, choice.n, choice.k)},
           {"warps", fmt::format("{}x{}", choice.warps[0], choice.warps[1])},
           {"swap", choice.swapped ? "on" : "off"},
+          {"producer", has_producer(choice) ? "on" : "off"},
           {"teams", std::to_string(choice.teams)},
           {"resident", std::to_string(choice.resident)},
           {"cluster", choice.cluster[1] == 1 ? std::to_string(choice.cluster[0])

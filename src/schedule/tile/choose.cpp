@@ -57,7 +57,7 @@ bool keeps_traits(const TileProblem& problem, const TileSchedule& schedule, cons
     const bool holds = fetch.engine == Engine::bulk
                            ? own.operands[at].bulk
                            : own.operands[at].run_bytes >= problem.traits.operands[at].run_bytes;
-    if (schedule.choice.atom->reads_shared && fetch.engine != Engine::bulk && !own.operands[at].in_rows) return false;
+    if (has_producer(schedule.choice) && fetch.engine != Engine::bulk && !own.operands[at].in_rows) return false;
     if (!fetch.packed && !holds) return false;
   }
   for (std::size_t at = 0; at < own.results.size(); ++at) {
@@ -109,9 +109,9 @@ TileSchedule schedule_for(const TileProblem& problem, const TileChoice& choice, 
   for (std::size_t at = 0; at < problem.form->results.size(); ++at)
     schedule.stores.push_back(store_for(problem, choice, at));
   const int band = choice.by_rows ? 1 : std::max(1, target.band / choice.cluster[0]);
-  schedule.options = launch_options(target, settings, band, choice.atom->reads_shared, choice.atom->reads_shared);
+  schedule.options = launch_options(target, settings, band, has_producer(choice), has_producer(choice));
   choose_streaming(problem, schedule, settings);
-  schedule.rotated = !choice.atom->reads_shared && !has_scale(schedule.form) &&
+  schedule.rotated = !choice.atom->reads_shared && !has_scale(schedule.form) && choice.atom->promote_every == 0 &&
                      choice.k / depth_slice(problem, choice) % 2 == 0 &&
                      spare_registers(problem, choice) >= fragment_registers(problem, choice);
   choose_early_loads(problem, schedule, switch_setting(settings, "early").value_or(true));
@@ -151,24 +151,27 @@ std::vector<Decision> explain(const TileProblem& problem, const TileSchedule& sc
                                    tiles, waves, problem.target->multiprocessors, choice.microseconds)),
       decision("swap", fmt::format("the instruction's rows run along {}", form.sides.at(side_of(choice, 0))[0].name)),
       decision("warps", fmt::format("each holds {} x {} sums", choice.m / choice.warps[0], choice.n / choice.warps[1])),
+      decision("producer",
+               has_producer(choice) ? "a warp of its own fetches the operands" : "all warps fetch the operands"),
       decision("teams", choice.teams > 1 ? "they take tiles in turn, so an epilogue overlaps the next main loop"
                                          : "all warps work on one tile"),
-      decision("resident", "blocks that share a multiprocessor hide each other's waits"),
+      decision("resident", choice.resident > 1 ? "blocks that share a multiprocessor hide each other's waits"
+                                               : "a block has its multiprocessor to itself"),
       decision("cluster", cluster_size(choice) > 1 ? "its blocks fetch the operands that they share once"
                                                    : "each block fetches its own operands"),
       decision("split_k", choice.split_k > 1 ? "too few tiles fill the chip, so blocks share a tile's terms"
                                              : "one block sums all of a tile's terms"),
       decision("stream_k",
-               choice.stream_k ? "the last wave's steps are dealt evenly to all blocks" : "blocks take whole items"),
+               choice.stream_k ? "the last wave's steps are dealt evenly to all blocks" : "blocks take whole tiles"),
       decision("finish", !choice.finishes_apart ? "this launch stores the results"
-                         : choice.split_k > 1   ? "a second launch adds the shares up on every multiprocessor"
+                         : choice.split_k > 1   ? "a second launch adds the partial sums up on every multiprocessor"
                                                 : "a second launch moves the results to where they lie"),
       {"stages", std::to_string(choice.stages),
        fmt::format("what shared memory holds with {} to a multiprocessor",
                    choice.resident == 1 ? "one block" : "two blocks")},
       {"pack", problem.always_packs ? "all" : own.at("pack"), describe_fetches(schedule)},
-      decision("by_threads", "the operands that a producer's threads copy, since the bulk engine cannot or is slow"),
-      decision("classes", choice.in_classes ? "a tile's rows start alike, so the bulk engine reads a misaligned operand"
+      decision("by_threads", "the operands that a producer's threads copy, since TMA cannot or is slow"),
+      decision("classes", choice.in_classes ? "a tile's rows start alike, so TMA reads a misaligned operand"
                                             : "a tile's rows are neighbours"),
       {"evict_first", name_of_axes(schedule.options.evicts_first),
        "large operands that are read once leave the cache first, so that results stay in it"},
@@ -195,7 +198,8 @@ std::vector<Settings> alternatives_among(const std::vector<TileChoice>& choices)
   for (const TileChoice& choice : choices) {
     if (alternatives.size() == most) break;
     if (++seen[{choice.m, choice.n,
-                choice.teams + 2 * choice.stream_k + 4 * choice.finishes_apart + 8 * choice.in_classes}] <= 2)
+                choice.teams + 2 * choice.stream_k + 4 * choice.finishes_apart + 8 * choice.in_classes +
+                    16 * choice.bulk_fed}] <= 2)
       alternatives.push_back(settings_for(choice));
   }
   return alternatives;

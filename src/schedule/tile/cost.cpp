@@ -196,7 +196,7 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
     loop = loop * visits + round_cycles * real(size_of(form.batch));
     finish *= visits;
   }
-  const double alone = loop + finish + (choice.atom->reads_shared ? 0 : fetch_latency);
+  const double alone = loop + finish + (has_producer(choice) ? 0 : fetch_latency);
   const bool overlaps = choice.teams > 1 || choice.resident > 1;
   const double tile = overlaps ? std::max(loop + costs.exposed_finish * finish, alone / 2) : alone;
   double computing = costs.start_cycles + (waves - 1) * tile + alone;

@@ -57,13 +57,21 @@ Expr per_period(const Expr& expr, const std::string& index, std::int64_t period)
   return mentions(with(constant(Type::i64, 0)), index) ? Expr() : with(variable(index));
 }
 
+ScaledProduct unscaled(const Product& product, const Target& target) {
+  const Type own = product.a->type;
+  const Type sum = product.sum->type;
+  const bool widens = is_gpu(target) && is_float(own) && own == product.b->type && wide(own) == sum &&
+                      std::ranges::count(target.atoms, own, &Atom::operand) == 0;
+  return widens ? ScaledProduct{cast(sum, product.a), cast(sum, product.b)} : ScaledProduct{product.a, product.b};
+}
+
 ScaledProduct narrowed(const Product& product, const std::string& index, const Target& target) {
   constexpr std::int64_t shortest_step = 32;
   const Type sum = product.sum->type;
   Expr scale;
   const Expr a = without_scales(product.a, index, shortest_step, scale);
   const Expr b = without_scales(product.b, index, shortest_step, scale);
-  if (!a || !b) return {product.a, product.b};
+  if (!a || !b) return unscaled(product, target);
   for (const Type type : {a->type, b->type, Type::f16}) {
     // A step's sum of bytes cannot overflow an `i32`.
     const bool sums_alike = wide(type) == sum || (type == Type::i8 && sum == Type::f32);
@@ -75,7 +83,7 @@ ScaledProduct narrowed(const Product& product, const std::string& index, const T
     };
     return {converted(a), converted(b), scale || wide(type) == sum ? scale : constant(sum, 1)};
   }
-  return {product.a, product.b};
+  return unscaled(product, target);
 }
 
 }  // namespace warploom

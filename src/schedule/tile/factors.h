@@ -26,5 +26,8 @@ struct ScaledProduct {
 ///
 ///   f32(a[m, k]) * s[m, k // 128], f32(b[n, k])   ->   a[m, k], b[n, k], s[m, k // 128]
 ScaledProduct narrowed(const Product& product, const std::string& index, const Target& target);
+/// The factors as they are. Floats that the GPU has no instruction for, such as `bf16` on a T4, are widened, so that
+/// they still get tiles of plain multiply-adds.
+ScaledProduct unscaled(const Product& product, const Target& target);
 
 }  // namespace warploom

@@ -111,7 +111,7 @@ bool add_products(TileForm& form, const LoneProduct& lone, std::size_t first, co
   form.operands.clear();
   form.products.clear();
   for (const Product& product : lone.products) {
-    const auto [a, b, scale] = index.empty() ? ScaledProduct{product.a, product.b} : narrowed(product, index, target);
+    const auto [a, b, scale] = index.empty() ? unscaled(product, target) : narrowed(product, index, target);
     if (form.products.empty()) form.type = a->type;
     if (a->type != form.type || b->type != form.type) return false;
     FormProduct& added = form.products.emplace_back(FormProduct{.sum = product.sum, .scale = scale});

@@ -35,7 +35,8 @@ bool can_compute(const TileProblem& problem, const TileChoice& choice, std::size
   const Atom& atom = *choice.atom;
   const Traits& traits = problem.traits.operands[operand];
   if (atom.opaque || atom.scalar || !traits.inner || traits.run_bytes < problem.target->vector_bytes) return false;
-  return !atom.reads_shared || (traits.bulk && side_of(choice, 0) == problem.form->operands[operand].side);
+  if (has_producer(choice) && !traits.bulk) return false;
+  return !atom.reads_shared || side_of(choice, 0) == problem.form->operands[operand].side;
 }
 
 std::int64_t staging_bytes(const TileProblem& problem, const TileChoice& choice) {
@@ -74,8 +75,7 @@ int chunk_for(const TileProblem& problem, const TileChoice& choice) {
 int register_limit(const TileProblem& problem, const TileChoice& choice) {
   const Target& target = *problem.target;
   const int threads = threads_of(problem, choice) * choice.teams;
-  if (!choice.atom->reads_shared)
-    return std::min(target.thread_registers, target.register_file / threads / choice.resident);
+  if (!has_producer(choice)) return std::min(target.thread_registers, target.register_file / threads / choice.resident);
   const Producer producer = producer_for(problem, choice);
   const int registers = registers_beside_producer(target, threads, producer);
   // Beside shifters, the vendor's compiler spills a lone group's sums well before its share is full.
@@ -124,14 +124,16 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     if (product.scale && period_along(product.scale, problem.form->depth[0].name) % choice.k != 0)
       return "a step must lie within one block of a scale";
   }
-  if (atom.reads_shared && problem.form->spreads_depth &&
+  if (has_producer(choice) && problem.form->spreads_depth &&
       !divides_windows(problem.form->depth, boxes_along(problem, depth_group, choice.k))) {
     return "a bulk copy cannot clip the positions of a window";
   }
   if (problem.form->rounds && (choice.teams > 1 || cluster_size(choice) > 1))
     return "rows in ranges from data take neither teams nor clusters";
-  if (!atom.reads_shared && (choice.teams > 1 || cluster_size(choice) > 1))
-    return "teams and clusters need bulk copies";
+  if (!atom.reads_shared && (choice.teams > 1 || cluster_size(choice) > 1)) return "teams and clusters need wgmma";
+  if (choice.bulk_fed &&
+      (choice.warps[0] * choice.warps[1] % 4 != 0 || choice.m > 256 || choice.n > 256 || choice.k > 256))
+    return "a producer serves whole groups of four warps, and tiles of at most 256 a side";
   if (atom.reads_shared && (choice.warps[1] != 1 || choice.m > 256 || choice.k > 256))
     return "bulk tiles have at most 256 rows and terms, and one column of warps";
   // One instruction's registers must fit the equal share that each thread starts with.
@@ -139,7 +141,7 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
                       (producer_for(problem, choice) == Producer::shifting ? 8 : 4) * problem.target->lanes;
   if (atom.reads_shared && choice.n / 2 + 32 > problem.target->register_file / threads)
     return "the instruction is too wide for so many warps";
-  if (atom.reads_shared && choice.resident > 1) return "a block with a producer has its multiprocessor to itself";
+  if (has_producer(choice) && choice.resident > 1) return "a block with a producer has its multiprocessor to itself";
   if (choice.teams > 1 && choice.warps[0] != atom.warps) return "a team is one group of warps";
   for (std::size_t at = 0; at < problem.form->operands.size(); ++at) {
     const Operand& operand = problem.form->operands[at];
@@ -150,8 +152,8 @@ const char* check_shape(const TileProblem& problem, const TileChoice& choice) {
     const std::int64_t lead_bytes = fetch.computed ? lead * bytes_of(operand.raw->type) /
                                                          (fetch.depth_inner ? operand.packing : operand.side_packing)
                                                    : lead * bytes;
-    if (lead_bytes % (atom.reads_shared ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
-    if (fetch.packed && atom.reads_shared && !problem.traits.operands[at].packs_for_bulk)
+    if (lead_bytes % (has_producer(choice) ? 32 : 16) != 0) return "an operand's contiguous side is too narrow";
+    if (fetch.packed && has_producer(choice) && !problem.traits.operands[at].packs_for_bulk)
       return "a bulk copy has at most five dimensions, and strides of up to 8 along them";
     if (atom.reads_shared && !reads_in_runs(problem, atom, fetch.depth_inner))
       return "the instruction reads this type only along the depth";
@@ -253,10 +255,10 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   if (problem.classes && problem.classes->side == problem.form->operands[operand].side) return {.engine = Engine::bulk};
   const bool is_awkward = traits.run_bytes < problem.target->vector_bytes || !reads_in_runs(problem, atom, !across);
   Fetch fetch = {.packed = problem.always_packs || traits.run_bytes == 0 || (is_awkward && choice.packs_awkward) ||
-                           (atom.reads_shared && (is_awkward || !traits.bulk))};
+                           (atom.reads_shared && is_awkward) || (has_producer(choice) && !traits.bulk)};
   // With its smallest straddling operand aligned, the bulk engine keeps up with the others.
   const auto is_smaller = [&](const Traits& other) { return other.straddles && other.bytes < traits.bytes; };
-  fetch.packed |= atom.reads_shared && choice.packs_awkward && traits.straddles &&
+  fetch.packed |= has_producer(choice) && choice.packs_awkward && traits.straddles &&
                   std::ranges::none_of(problem.traits.operands, is_smaller);
   if (form.operands[operand].raw) {
     fetch.computed = !problem.always_packs && !choice.packs_awkward && can_compute(problem, choice, operand);
@@ -266,7 +268,7 @@ Fetch fetch_for(const TileProblem& problem, const TileChoice& choice, std::size_
   if (fetch.packed && (traits.windows != 0 || form.spreads_depth)) fetch.depth_inner = !form.spreads_depth;
   if (problem.classes) fetch.depth_inner = false;
   const bool is_async = problem.target->async_copy && (fetch.packed || traits.run_bytes >= 4);
-  fetch.engine = atom.reads_shared ? Engine::bulk : is_async ? Engine::async : Engine::registers;
+  fetch.engine = has_producer(choice) ? Engine::bulk : is_async ? Engine::async : Engine::registers;
   if (!fetch.packed) return fetch;
   // Rows start on a cache line, unless they are so short that the padding would outweigh them.
   const Group& side = form.sides.at(form.operands[operand].side);
@@ -289,7 +291,12 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   const Traits& traits = problem.traits.results[result];
   const int bytes = bytes_of(problem.form->results[result].target->type);
   const bool whole_boxes = traits.inner != side_of(choice, 1) || choice.chunk * bytes % 16 == 0;
-  const bool may_be_bulk = choice.atom->reads_shared && traits.bulk && whole_boxes && !problem.form->rounds &&
+  const std::int64_t staged =
+      static_cast<std::int64_t>(choice.m) * choice.chunk * bytes * std::ssize(problem.form->results);
+  // Beside a producer the stages stay in use, and a whole tile's results would leave them too little room.
+  const bool fits = staged <= problem.target->shared_bytes / (choice.bulk_fed ? 3 : 2);
+  const bool may_be_bulk = (choice.atom->reads_shared || (choice.bulk_fed && fits)) && traits.bulk && whole_boxes &&
+                           !problem.form->rounds &&
                            (choice.chunk == stored_columns(*problem.form, choice) ||
                             boxes_along(problem, side_of(choice, 1), choice.n)[0] == choice.n);
   if (!traits.inner || traits.interleaves || !whole_boxes || problem.store == StoreMode::direct)
@@ -297,8 +304,6 @@ StoreMode store_for(const TileProblem& problem, const TileChoice& choice, std::s
   // The bulk engine writes row by row, where a warp's stores would join neighbouring rows into whole sectors.
   const StoreMode preferred = problem.store.value_or(traits.splits_sectors ? StoreMode::shared : StoreMode::bulk);
   if (may_be_bulk && preferred == StoreMode::bulk) return StoreMode::bulk;
-  const bool fits = static_cast<std::int64_t>(choice.m) * choice.chunk * bytes * std::ssize(problem.form->results) <=
-                    problem.target->shared_bytes / 2;
   const bool is_wide_already = bytes >= 4 && traits.run_bytes >= 8;
   return fits && (problem.store || !is_wide_already) ? StoreMode::shared : StoreMode::direct;
 }
@@ -333,7 +338,7 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
   const int sums =
       choice.m * choice.n / threads * bytes_of(atom.accumulator) / 4 * static_cast<int>(form.products.size());
   int used =
-      sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (atom.reads_shared ? 0 : 16) + working_registers;
+      sums * (atom.promote_every != 0 || has_scale(form) ? 2 : 1) + (has_producer(choice) ? 0 : 16) + working_registers;
   const auto is_realigned = [](const Traits& traits) { return traits.inner && traits.run_bytes < 8; };
   // After the main loop, a class's head takes a register for each column, and then the epilogue may shift rows.
   used += std::max(choice.in_classes ? choice.n / 4 - 16 : 0,
@@ -344,6 +349,7 @@ int spare_registers(const TileProblem& problem, const TileChoice& choice) {
     // A tile that passes through registers holds at least one for each run.
     const Fetch fetch = fetch_for(problem, choice, at);
     if (fetch.computed) used += 24;
+    if (fetch.engine == Engine::bulk) continue;
     const std::int64_t run = fetch.packed ? 16 : problem.traits.operands[at].run_bytes;
     const std::int64_t runs = divide_up(tile_bytes(problem, choice, at), run * threads);
     used += static_cast<int>(fetch.engine == Engine::registers ? runs * (divide_up(run, 4) + 1) : runs / 2);
@@ -357,7 +363,6 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
   if (const char* why = check_threads(problem, choice)) return why;
   if (const char* why = check_shape(problem, choice)) return why;
   choice.chunk = chunk_for(problem, choice);
-  const bool has_producer = choice.atom->reads_shared;
   const std::int64_t stage = stage_bytes(problem, choice);
   const std::int64_t staging = staging_bytes(problem, choice);
   constexpr std::int64_t bookkeeping = 1024;
@@ -365,8 +370,8 @@ const char* complete(const TileProblem& problem, TileChoice& choice) {
       target.shared_bytes, target.resident_shared_bytes / choice.resident - (target.async_copy ? bookkeeping : 0));
   // Without a producer, the epilogue reuses the stages' memory, unless the block goes on to another item or round.
   const std::int64_t room =
-      (has_producer || choice.stream_k || problem.form->rounds ? budget - staging - 384 : budget) / stage;
-  std::int64_t useful = has_producer ? 12 : target.async_copy ? 4 : 2;
+      (has_producer(choice) || choice.stream_k || problem.form->rounds ? budget - staging - 384 : budget) / stage;
+  std::int64_t useful = has_producer(choice) ? 12 : target.async_copy ? 4 : 2;
   // Copies through L1 need room there while they are in flight, and it has what shared memory leaves.
   if (producer_for(problem, choice) == Producer::copying)
     useful = std::clamp<std::int64_t>((budget - (64 << 10) - staging) / stage, 4, useful);

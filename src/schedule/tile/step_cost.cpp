@@ -171,7 +171,8 @@ double register_step(const TileProblem& problem, const TileChoice& choice, const
     requested += tile.bytes * tile.filled * straddling * (1 + 0.2 * tile.narrowing);
     staged += tile.bytes;
     const double run = tile.fetch.packed ? target.vector_bytes : real(traits.run_bytes);
-    instructions += tile.bytes / run / target.lanes * (tile.fetch.engine == Engine::async ? 1 : 4);
+    if (!choice.bulk_fed)
+      instructions += tile.bytes / run / target.lanes * (tile.fetch.engine == Engine::async ? 1 : 4);
     // Where no neighbours in the tile are neighbours in memory, each element is a request of its own.
     if (!tile.fetch.packed && !traits.inner) instructions += tile.extent * choice.k;
     read *= reads_in_runs(problem, atom, tile.fetch.depth_inner) ? 1 : 2;
@@ -191,8 +192,10 @@ double register_step(const TileProblem& problem, const TileChoice& choice, const
       bytes_of(atom.operand) == 8 && !atom.scalar &&
       (choice.resident == 1 || spare_registers(problem, choice) < fragment_registers(problem, choice));
   const double plain = plain_cycles(problem, choice, tiles, warps * together);
+  // Beside a producer, warps wait for their slot and not for each other.
+  const double barrier = choice.bulk_fed ? 40 : 100 / together;
   return soft_max({matrix * reuse * (reads_late ? 1.18 : 1) + plain, shared, feed, latency}) + instructions + stalls +
-         100 / together;
+         barrier;
 }
 
 }  // namespace

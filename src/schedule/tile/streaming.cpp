@@ -30,7 +30,7 @@ AxisFlags read_once(const TileProblem& problem, const TileChoice& choice, const 
   const double cache = real(problem.target->cache_bytes);
   double written = 0;
   for (const Traits& result : problem.traits.results) written += result.bytes * choice.split_k;
-  if (!choice.atom->reads_shared || 4 * written > cache) return {};
+  if (!has_producer(choice) || 4 * written > cache) return {};
   const bool is_one_wave = tiles_of(form, counts) * choice.split_k <= multiprocessors_for(*problem.target, choice);
   AxisFlags once = {true, true};
   for (std::size_t at = 0; at < form.operands.size(); ++at) {

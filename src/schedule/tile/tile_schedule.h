@@ -17,8 +17,9 @@ struct RowClasses {
 /// The choices that the cost model compares.
 struct TileChoice {
   const Atom* atom = nullptr;
-  bool swapped = false;  ///< The atom's rows run along the product's columns.
-  int m = 0;             ///< The tile, along the atom's rows, its columns and the depth.
+  bool swapped = false;   ///< The atom's rows run along the product's columns.
+  bool bulk_fed = false;  ///< A producer fetches the operands of an atom that takes them from registers.
+  int m = 0;              ///< The tile, along the atom's rows, its columns and the depth.
   int n = 0;
   int k = 0;
   std::array<int, 2> warps = {1, 1};
@@ -73,6 +74,12 @@ struct TileSchedule {
 /// Empty if the product is better left to the schedule for plain loops. Throws if a setting cannot hold.
 std::optional<TileSchedule> choose_tiles(const LoneProduct& lone, const Facts& facts, const Integers& values,
                                          const Settings& settings);
+
+/// Whether a warp of its own fetches the operands. An atom that reads shared memory always has one.
+inline bool has_producer(const TileChoice& choice) { return choice.atom->reads_shared || choice.bulk_fed; }
+inline bool can_be_bulk_fed(const Atom& atom, const Target& target) {
+  return target.bulk_copy && !atom.reads_shared && !atom.opaque && !atom.scalar;
+}
 
 inline int cluster_size(const TileChoice& choice) { return choice.cluster[0] * choice.cluster[1]; }
 

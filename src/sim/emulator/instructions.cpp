@@ -71,13 +71,17 @@ struct Family {
   void (*lay_out)(Instruction&);
 };
 
+constexpr std::string_view from_ampere = "sm_80 sm_86 sm_89 sm_90a sm_100a sm_120a";
+
 // clang-format off
 constexpr auto families = std::to_array<Family>({
-    {"mma_sync", "sm_80 sm_90a", "f16 bf16", 16, 8, 16, lay_out_warp},
-    {"mma_sync", "sm_80 sm_90a", "tf32", 16, 8, 8, lay_out_warp},
-    {"mma_sync", "sm_80 sm_90a", "i8", 16, 8, 32, lay_out_warp},
-    {"mma_sync", "sm_80 sm_90a", "f64", 8, 8, 4, lay_out_warp},
-    {"mma_sync", "sm_90a", "f8e4m3 f8e5m2", 16, 8, 32, lay_out_warp},
+    {"mma_sync", "sm_75", "f16", 16, 8, 8, lay_out_warp},
+    {"mma_sync", "sm_75", "i8", 8, 8, 16, lay_out_warp},
+    {"mma_sync", from_ampere, "f16 bf16", 16, 8, 16, lay_out_warp},
+    {"mma_sync", from_ampere, "tf32", 16, 8, 8, lay_out_warp},
+    {"mma_sync", from_ampere, "i8", 16, 8, 32, lay_out_warp},
+    {"mma_sync", from_ampere, "f64", 8, 8, 4, lay_out_warp},
+    {"mma_sync", "sm_89 sm_90a sm_100a sm_120a", "f8e4m3 f8e5m2", 16, 8, 32, lay_out_warp},
     {"mma_sync", "sm_90a", "f64", 16, 8, 8, lay_out_warp},
     {"mma_sync", "sm_90a", "f64", 16, 8, 16, lay_out_warp},
     {"wgmma", "sm_90a", "f16 bf16", 64, 0, 16, lay_out_warpgroup},
@@ -94,8 +98,8 @@ constexpr auto families = std::to_array<Family>({
     {"mfma", "gfx90a", "i8", 32, 32, 8, lay_out_cdna},
     {"mfma", "gfx942 gfx950", "i8 f8e4m3 f8e5m2", 16, 16, 32, lay_out_cdna},
     {"mfma", "gfx942 gfx950", "i8 f8e4m3 f8e5m2", 32, 32, 16, lay_out_cdna},
-    {"amd_wmma", "gfx1100", "f16 bf16 i8", 16, 16, 16, lay_out_rdna3},
-    {"amd_wmma_gfx12", "gfx1201", "f16 bf16 i8 f8e4m3 f8e5m2", 16, 16, 16, lay_out_rdna4},
+    {"amd_wmma", "gfx1100 gfx1101 gfx1102 gfx1150 gfx1151", "f16 bf16 i8", 16, 16, 16, lay_out_rdna3},
+    {"amd_wmma_gfx12", "gfx1200 gfx1201", "f16 bf16 i8 f8e4m3 f8e5m2", 16, 16, 16, lay_out_rdna4},
 });
 // clang-format on
 

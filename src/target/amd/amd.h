@@ -4,7 +4,7 @@
 
 namespace warploom {
 
-/// gfx90a, gfx942 and gfx950 (CDNA), then gfx1100 and gfx1201 (RDNA).
+/// gfx90a, gfx942 and gfx950 (CDNA), then the Radeons from gfx1100 to gfx1201 (RDNA).
 std::vector<Target> amd_chips();
 
 // In each of these, `rate` is multiply-adds a cycle on one multiprocessor, for `type`.

@@ -22,7 +22,12 @@ Layout operand_layout(int warps, int rows, int depth, Type type) {
                {{Place::slot, depth / packed / 4, packed * halves}, {Place::lane, 4, 1}, {Place::slot, packed, 1}})}};
 }
 
-Atom mma_sync(Type type, int m, int k, double rate) {
+/// Ada and Hopper keep only 13 bits of the fraction of a sum of 8-bit floats.
+int promotion_period(Type type) { return bytes_of(type) == 1 && is_float(type) ? 128 : 0; }
+
+}  // namespace
+
+Atom mma_sync_atom(Type type, int m, int k, double rate) {
   return {.name = fmt::format("mma_sync_m{}n8k{}_{}", m, k, name_of(type)),
           .strategy = "mma_sync",
           .m = m,
@@ -30,13 +35,12 @@ Atom mma_sync(Type type, int m, int k, double rate) {
           .k = k,
           .operand = type,
           .accumulator = wide(type),
+          .promote_every = promotion_period(type),
           .a = operand_layout(1, m, k, type),
           .b = operand_layout(1, 8, k, type),
           .c = accumulator_layout(1, m, 8),
           .products_per_cycle = rate};
 }
-
-}  // namespace
 
 std::vector<Atom> wgmma_atoms(double rate) {
   std::vector<Atom> atoms;
@@ -54,19 +58,13 @@ std::vector<Atom> wgmma_atoms(double rate) {
                        .warps = 4,
                        .reads_shared = true,
                        .any_order = bytes == 2,
-                       .promote_every = bytes == 1 && is_float(type) ? 128 : 0,
+                       .promote_every = promotion_period(type),
                        .a = operand_layout(4, 64, k, type),
                        .c = accumulator_layout(4, 64, n),
                        .products_per_cycle = rate * 2 / bytes});
     }
   }
   return atoms;
-}
-
-std::vector<Atom> mma_sync_atoms(double rate, bool hopper_shapes) {
-  return {mma_sync(Type::f16, 16, 16, rate), mma_sync(Type::bf16, 16, 16, rate), mma_sync(Type::tf32, 16, 8, rate / 2),
-          mma_sync(Type::i8, 16, 32, rate * 2),
-          hopper_shapes ? mma_sync(Type::f64, 16, 8, 128) : mma_sync(Type::f64, 8, 4, 64)};
 }
 
 }  // namespace warploom

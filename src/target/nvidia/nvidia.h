@@ -4,11 +4,12 @@
 
 namespace warploom {
 
-Target ampere();
-Target hopper();
+/// From `sm_75` to `sm_120`, oldest first.
+std::vector<Target> nvidia_chips();
 
-/// The atoms of one strategy. `rate` is multiply-adds a cycle on one multiprocessor, for 16-bit operands.
+/// Every width and type. `rate` is multiply-adds a cycle on one multiprocessor, for 16-bit operands.
 std::vector<Atom> wgmma_atoms(double rate);
-std::vector<Atom> mma_sync_atoms(double rate, bool hopper_shapes);
+/// The instruction of `m` rows, 8 columns and `k` terms. Here `rate` is for `type`.
+Atom mma_sync_atom(Type type, int m, int k, double rate);
 
 }  // namespace warploom

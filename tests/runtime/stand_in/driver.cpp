@@ -93,6 +93,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return *value = most_shared_bytes, CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return *value = 233472, CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return *value = 1536, CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return *value = 50 << 20, CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return *value = 1593000, CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return *value = 5120, CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return *value = stand_in::state().pools, CUDA_SUCCESS;
     default: return CUDA_ERROR_INVALID_VALUE;
   }
@@ -113,7 +116,9 @@ CUresult cuCtxPushCurrent(CUcontext context) { return contexts.push_back(context
 CUresult cuCtxPopCurrent(CUcontext*) { return contexts.pop_back(), CUDA_SUCCESS; }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  if (std::memcmp(image, "\177ELF", 4) != 0) return CUDA_ERROR_INVALID_IMAGE;
+  const char* const ptx = std::strstr(static_cast<const char*>(image), ".target ");
+  if (std::memcmp(image, "\177ELF", 4) != 0 && ptx == nullptr) return CUDA_ERROR_INVALID_IMAGE;
+  stand_in::state().ptx_target = ptx == nullptr ? "" : std::string(ptx, std::strcspn(ptx, "\n"));
   return create(module), beside_capture();
 }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {

@@ -44,6 +44,7 @@ struct State {
   std::map<void*, std::uint64_t> stream_ids;  ///< For a handle that a new stream has taken. Others are their own id.
   std::map<void*, Context*> owners;           ///< Streams of any other context than the first GPU's primary one.
   std::map<int, int> device_waits;            ///< Synchronisations of a whole context, by GPU.
+  std::string ptx_target;                     ///< The `.target` line of the last module, or empty for a cubin.
   int encodings = 0;
   int live_allocations = 0;  ///< From the stream-ordered allocator.
   int frees = 0;             ///< That are not stream-ordered.
