@@ -41,6 +41,6 @@ def test_one_key_head_for_all_needs_no_copy():
     assert "Warnings" not in text
 
 
-@pytest.mark.parametrize("name", ["causal", "shared_heads", "packed"])
+@pytest.mark.parametrize("name", ["causal", "shared_heads", "shared_heads_unmasked", "packed"])
 def test_long_sequences_take_one_pass_unasked(name):
     assert "5 products in one launch" in gradient_of(name, SM_90).explain(sizes={"B": 4, "H": 32, "S": 4096, "D": 128})

@@ -19,6 +19,7 @@ VARIANTS = {
     "causal": {"mask": "j <= i"},
     "capped_window": {"score": "3 * tanh({} / 3)", "mask": "i - 90 < j <= i"},
     "shared_heads": {"heads": "H // 2", "head": "h // 2", "mask": "j <= i"},
+    "shared_heads_unmasked": {"heads": "H // 2", "head": "h // 2"},
     "unequal_heads": {"width": "2 * D"},
     "bias": {"more": ", bias: bf16[H, S, S]", "score": "{} + bias[h, i, j]"},
     "packed": {"more": ", first: i32[S]", "mask": "first[i] <= j <= i"},

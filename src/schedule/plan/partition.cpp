@@ -303,7 +303,7 @@ class Partitioner {
     const auto is_set = [&](const char* key) { return settings_.contains(key); };
     const bool asks_by_tile =
         is_set("tile") && std::ranges::none_of(std::array{"swap", "stream_k", "finish", "resident"}, is_set);
-    const bool is_lean = plan && repeats_no_product(plan->tiling, plan->nesting);
+    const bool is_lean = plan && needs_no_cut(*plan);
     if (plan && (wanted_ == true || (asks_by_tile && is_lean))) return whole();
     // Separate launches have a `split_k` too, so passing theirs back must not turn them into a plan.
     Settings unsplit = settings_;

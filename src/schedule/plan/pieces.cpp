@@ -41,6 +41,20 @@ bool has_live_product(const Graph& graph) {
                              [&](const std::string& name) { return is_product(graph.nodes.at(name)); });
 }
 
+/// Whether each block would walk a batch that only some of the results have, such as the query heads beside the
+/// gradient of shared keys.
+bool walks_batch(const Tiling& tiling) {
+  Bits stored = 0;
+  Bits carried = 0;
+  for (std::size_t at = 0; at < tiling.tasks.size(); ++at) {
+    if (is_output(tiling, at)) stored |= tiling.tasks[at].axes;
+    if (is_kind(tiling, at, TileValue::Kind::state)) carried |= tiling.tasks[at].over;
+  }
+  return std::ranges::any_of(members_of(stored & ~tiled_axes(tiling) & ~carried), [&](std::size_t axis) {
+    return !tiling.axes[axis].is_parallel && size_of(tiling.axes[axis].dims) > 1;
+  });
+}
+
 /// Whether blocks can share out the rows, and every batch that a result has.
 bool keeps_blocks_apart(const Tiling& tiling) {
   Bits stored = 0;
@@ -49,7 +63,7 @@ bool keeps_blocks_apart(const Tiling& tiling) {
     if (is_output(tiling, at)) stored |= tiling.tasks[at].axes;
     if (!is_kind(tiling, at, TileValue::Kind::state)) reduced |= tiling.tasks[at].over;
   }
-  return tiling.axes[main_rows(tiling)].is_parallel && (stored & reduced & ~tiled_axes(tiling)) == 0;
+  return tiling.axes[main_rows(tiling)].is_parallel && (stored & reduced & ~tiled_axes(tiling)) == 0 && !walks_batch(tiling);
 }
 
 /// A loop nest multiplies by a vector as fast as a plan does, unless the matrix is gathered or a softmax follows.
@@ -142,7 +156,7 @@ class PieceSearch {
     std::optional<LaunchPlan> plan =
         tiling ? choose_plan(std::move(tiled), std::move(*tiling), facts_, values_, settings_) : std::nullopt;
     std::optional<Pieces> best =
-        plan && repeats_no_product(plan->tiling, plan->nesting) ? std::nullopt : by_cuts(graph);
+        plan && needs_no_cut(*plan) ? std::nullopt : by_cuts(graph);
     if (!plan) return best;
     const double microseconds = plan->choice.microseconds;
     keep_faster(best, Pieces{{{statements, std::make_shared<const LaunchPlan>(std::move(*plan))}}, microseconds});
@@ -308,6 +322,10 @@ std::optional<Tiling> tile_with_most_rows(Graph& graph, const Facts& facts, cons
   if (rows_of(other) <= rows_of(tiling)) return tiling;
   graph = std::move(grouped);
   return other;
+}
+
+bool needs_no_cut(const LaunchPlan& plan) {
+  return repeats_no_product(plan.tiling, plan.nesting) && !walks_batch(plan.tiling);
 }
 
 bool gains_from_masks(const Tiling& tiling) {

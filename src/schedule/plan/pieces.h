@@ -27,5 +27,7 @@ bool gains_from_masks(const Tiling& tiling);
 /// twice. It is for a graph that fits no one plan, or only a wasteful one.
 std::optional<Pieces> cut_into_pieces(const Graph& graph, const Block& statements, const Facts& facts,
                                       const Integers& values, const Settings& settings, Names& names);
+/// Whether the plan computes nothing twice and shares all its batches out, so that several launches cannot beat it.
+bool needs_no_cut(const LaunchPlan& plan);
 
 }  // namespace warploom
