@@ -138,6 +138,13 @@ bool has_small_span(const Buffer& buffer, const Integers& values) {
 
 }  // namespace
 
+Names names_around(const Block& nest, const Facts& facts) {
+  Kernel around = {.body = nest};
+  for (const auto& [name, buffer] : facts.buffers) around.sizes.push_back(name);
+  for (const auto& [name, range] : facts.ranges) around.sizes.push_back(name);
+  return Names(around);
+}
+
 Stmt assumption(const Expr& condition) {
   return {Check{condition, fmt::format("this kernel was compiled for {}", print(condition))}};
 }

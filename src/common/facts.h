@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/problem.h"
+#include "ir/traverse.h"
 
 namespace warploom {
 
@@ -16,6 +17,9 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
 Facts facts_of(const Kernel& stated, const Target& target);
 /// Only what its leading checks say.
 Ranges stated_ranges(const Kernel& stated);
+
+/// For a trial on one nest: names that clash neither with its own nor with any that the facts speak of.
+Names names_around(const Block& nest, const Facts& facts);
 
 /// A check that the sizes are of the kind that the code was made for.
 Stmt assumption(const Expr& condition);

@@ -15,7 +15,12 @@ constexpr std::int64_t most_states_a_tape = 4;
 
 class LoopSplitter {
  public:
-  LoopSplitter(const Step& loop, Symbols& symbols) : loop_(loop), symbols_(symbols) {
+  /// `stretches` is the loop around this one, if this one takes a stretch of steps. It receives the new arrays.
+  LoopSplitter(const Step& loop, Step* stretches, Symbols& symbols)
+      : loop_(loop),
+        stretches_(stretches),
+        trips_{loop.counter.name, stretches != nullptr ? loop.most_trips : loop.counter.extent},
+        symbols_(symbols) {
     const NameSet reads = reads_of(loop);
     for (const std::string& array : writes_of(loop)) (reads.contains(array) ? carried_ : outputs_).insert(array);
   }
@@ -29,7 +34,10 @@ class LoopSplitter {
       if (meet(reads_of(step), in_order)) in_order.insert(step.target->name);
     }
     Steps rest = live_steps(without_writes(loop_.body, in_order), outputs_);
-    if (std::ranges::none_of(rest, [](const Step& step) { return is_matrix_product(step); })) return {};
+    const auto sums = [](const Step& step) {
+      return step.kind == Step::Kind::define && step.combine && !indices_not_in(step.target, step.indices).empty();
+    };
+    if (std::ranges::none_of(rest, sums)) return {};
 
     for (const std::string& array : carried_) {
       Buffer most = for_each_trip(array);
@@ -40,10 +48,17 @@ class LoopSplitter {
     for (const Step& step : rest)
       std::ranges::set_intersection(reads_of(step), in_order, std::inserter(taped, taped.end()));
     const auto fits = [&](const std::string& array) {
-      return stays_small(for_each_trip(array), parameters, symbols_) &&
+      return (stretches_ != nullptr || stays_small(for_each_trip(array), parameters, symbols_)) &&
              (!carried_.contains(array) || is_read_first(array, in_order));
     };
     if (!std::ranges::all_of(taped, fits)) return {};
+
+    // The temporaries of the steps that leave get an axis too, which only matrix products are worth at any size.
+    const auto is_large = [&](const std::string& array) {
+      return loop_.locals.contains(array) && !stays_small(for_each_trip(array), parameters, symbols_);
+    };
+    const bool has_product = std::ranges::any_of(rest, [](const Step& step) { return is_matrix_product(step); });
+    if (!has_product && stretches_ == nullptr && std::ranges::any_of(writes_of(rest), is_large)) return {};
 
     Step loop = chain.empty() ? Step{.kind = Step::Kind::loop, .counter = loop_.counter} : chain[0];
     for (const std::string& array : taped) {
@@ -54,7 +69,11 @@ class LoopSplitter {
     for (const std::string& array : writes_of(rest)) {
       if (loop_.locals.contains(array)) with_axis(array, array, rest);
     }
-    for (Step& step : rest) step.indices.insert(step.indices.begin(), loop_.counter);
+    for (Step& step : rest) {
+      step.indices.insert(step.indices.begin(), trips_);
+      if (trips_.extent != loop_.counter.extent)
+        step.guards.insert(step.guards.begin(), {less(variable(trips_.name), loop_.counter.extent), Guard::Kind::range});
+    }
     rest.insert(rest.begin(), std::move(loop));
     return rest;
   }
@@ -71,7 +90,7 @@ class LoopSplitter {
       return guard.is_range() && guard.test->op == Op::equal &&
              slope_along(guard.test->args[1], loop_.counter.name).value_or(0) != 0;
     };
-    return symbols_.is_uniform(loop_.counter.extent) && std::ranges::all_of(loop_.body, [&](const Step& step) {
+    return symbols_.is_uniform(trips_.extent) && std::ranges::all_of(loop_.body, [&](const Step& step) {
              const std::string& array = step.target->name;
              if (loop_.locals.contains(array)) return step.kind == Step::Kind::define && writers.at(array) == 1;
              if (carried_.contains(array)) return true;
@@ -90,7 +109,7 @@ class LoopSplitter {
 
   [[nodiscard]] Buffer for_each_trip(const std::string& array) const {
     Buffer buffer = symbols_.arrays.at(array);
-    buffer.shape.insert(buffer.shape.begin(), loop_.counter.extent);
+    buffer.shape.insert(buffer.shape.begin(), trips_.extent);
     return buffer;
   }
 
@@ -104,6 +123,7 @@ class LoopSplitter {
   std::string with_axis(const std::string& array, const std::string& stem, Steps& steps) {
     const Buffer buffer = for_each_trip(array);
     std::string name = symbols_.new_array(stem, buffer.type, buffer.shape);
+    if (stretches_ != nullptr) stretches_->locals.insert(name);
     const auto moved = [&](const Expr& part) {
       return part->op == Op::load && part->name == array ? at_trip(part, name) : part;
     };
@@ -140,10 +160,19 @@ class LoopSplitter {
   }
 
   const Step& loop_;
+  Step* stretches_;
+  Index trips_;
   Symbols& symbols_;
   NameSet carried_;
   NameSet outputs_;
 };
+
+/// Whether the step is a loop whose last step is a reverse loop of a few trips at most.
+bool ends_in_stretch(const Step& step) {
+  if (step.body.empty()) return false;
+  const Step& last = step.body.back();
+  return last.kind == Step::Kind::loop && last.backwards && last.most_trips && as_integer(last.most_trips);
+}
 
 void narrow_tape(const std::string& tape, Reversed& whole, Symbols& symbols) {
   Type type = Type::none;
@@ -173,7 +202,13 @@ void split_reverse_loops(Reversed& whole, const std::vector<Buffer>& parameters,
   NameSet tapes;
   Steps backward;
   for (Step& step : whole.backward) {
-    Steps parts = step.kind == Step::Kind::loop ? LoopSplitter(step, symbols).run(parameters, tapes) : Steps();
+    Steps parts = step.kind == Step::Kind::loop ? LoopSplitter(step, nullptr, symbols).run(parameters, tapes) : Steps();
+    if (parts.empty() && ends_in_stretch(step)) {
+      NameSet short_tapes;
+      Steps inner = LoopSplitter(step.body.back(), &step, symbols).run(parameters, short_tapes);
+      if (!inner.empty()) step.body.pop_back();
+      std::ranges::move(inner, std::back_inserter(step.body));
+    }
     if (parts.empty()) parts.push_back(std::move(step));
     std::ranges::move(parts, std::back_inserter(backward));
   }

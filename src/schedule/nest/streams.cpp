@@ -43,8 +43,7 @@ void hoist_loads(Block& block, const std::map<std::string, Expr>& extents, const
 }  // namespace
 
 Block with_loads_unconditional(const Block& nest, const Facts& facts) {
-  Names names(Kernel{.body = nest});
-  for (const auto& [name, buffer] : facts.buffers) names.fresh(name);
+  Names names = names_around(nest, facts);
   Facts outside = facts;
   for (const std::string& name : definitions_in(nest)) outside.buffers.erase(name);
   Block result = nest;

@@ -152,6 +152,8 @@ class Isolator {
   std::vector<const For*> maps_;
 };
 
+}  // namespace
+
 void learn_workspace(const Block& host, Facts& facts) {
   for (const Stmt& stmt : host) {
     const auto* decl = as<Decl>(stmt);
@@ -161,8 +163,6 @@ void learn_workspace(const Block& host, Facts& facts) {
     buffer.strides = strides_of(buffer);
   }
 }
-
-}  // namespace
 
 std::string Restructuring::add_workspace(const std::string& stem, Type type, const std::vector<Expr>& shape,
                                          Block& host) {

@@ -11,6 +11,7 @@ struct Restructuring {
   const Integers& values;
   const Settings& settings;
   Names names;
+  Integers host_indices;  ///< A typical value for each of the host's loops around the block at hand.
 
   Expr fresh(const std::string& stem, Type type = Type::i64) { return variable(names.fresh(stem), type); }
   /// In this call; absent unless sizes alone decide it.
@@ -30,6 +31,8 @@ struct Restructuring {
   Facts assuming(const Expr& condition) const;
 };
 
+/// Adds the workspace that the block declares to the facts.
+void learn_workspace(const Block& host, Facts& facts);
 /// Runs `special` where a condition on sizes holds, and else `general`, so that exported code serves those sizes too.
 Block for_these_sizes(const Expr& condition, Block special, Block general, const Restructuring& context);
 /// Whether the statement shares an array with one of the host's matrix products, which a plan may want to join it to.

@@ -57,6 +57,9 @@ class ChipPlacer {
       read_in_order_.merge(effects_of(stmt).reads);
       work_ = std::max(work_, work_in(loop->body, values));
     });
+    // A team also takes the maps that are not its point's.
+    const std::vector<Index> inner(joined.maps.begin() + static_cast<std::ptrdiff_t>(depth), joined.maps.end());
+    work_ *= static_cast<double>(context.value_of(size_of(inner)).value_or(1));
   }
 
   std::set<std::string> sizes;  ///< That the shapes of the copies depend on.
@@ -83,10 +86,14 @@ class ChipPlacer {
 
   /// Whether neighbouring points lie side by side in what they keep, so that a team could not copy it well.
   bool lies_across_points() const {
-    return std::ranges::any_of(kept_, [&](const PointSlice& slice) {
+    std::int64_t across = 0;
+    for (const PointSlice& slice : kept_) {
       const auto axis = unit_axis(slice.array);
-      return !local_.contains(slice.array.name) && axis && slice.fixed[*axis] && !as_integer(slice.fixed[*axis]);
-    });
+      if (!local_.contains(slice.array.name) && axis && slice.fixed[*axis] && !as_integer(slice.fixed[*axis]))
+        across += *slice.size(context_.values);
+    }
+    // A few totals beside a large state do not decide.
+    return across > 0 && 8 * across >= kept_elements();
   }
 
   /// For a team, which would else wait for memory at each step. False if an input that each step reads is left there.

@@ -63,6 +63,19 @@ Block separate_passes(Block host, Restructuring& context);
 ///   after:  for b { decl kept[64] shared; kept = a[b]; for k { for i { ... kept ... } }; a[b] = kept }     if N == 64
 Block keep_on_chip(Block host, Restructuring& context);
 
+/// Gives each pass of a nest a launch of its own, where the passes have different shapes and the model finds that
+/// faster. One launch shares out only the maps that all its passes have in common.
+///
+///   before: for d { for t, b { u[t, b, d] = ... }; for n { w[d, n] = the sum over t, b of ... } }
+///   after:  for d, t, b { u[t, b, d] = ... }; for d, n { w[d, n] = the sum over t, b of ... }
+Block separate_unlike_passes(Block host, Restructuring& context);
+
+/// Copies a small input into the order of the nest's largest array, where the model finds that faster.
+///
+///   before: for p, c { y[p, c] = the sum over r of x[p + r, c] * w[c, r] }
+///   after:  for r, c { v[r, c] = w[c, r] }; for p, c { y[p, c] = the sum over r of x[p + r, c] * v[r, c] }
+Block reorder_small_inputs(Block host, Restructuring& context);
+
 /// Readies sums over windows for patches. One that shares its nest with other loops gets a nest of its own. One that
 /// has few points and runs over all positions, as the gradient of a filter does, is taken in parts.
 ///

@@ -1,6 +1,7 @@
 #include "schedule/restructure/restructure.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/facts.h"
 #include "schedule/nest/costs.h"
@@ -27,7 +28,7 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
 Block restructure_host(Block host, Restructuring& context) {
   for (const auto pass :
        {recompute_temporaries, balance_rows, carry_running_reductions, rank_counters, share_scatters, sort_in_registers,
-        shape_sorts, isolate_scans, separate_passes, keep_on_chip, separate_windows, fix_short_sizes, join_column_sums})
+        shape_sorts, isolate_scans, separate_passes, keep_on_chip, separate_unlike_passes, reorder_small_inputs, separate_windows, fix_short_sizes, join_column_sums})
     host = pass(std::move(host), context);
   for (Stmt& stmt : host) {
     Block* inner = hosted_block(stmt, context);
@@ -35,6 +36,8 @@ Block restructure_host(Block host, Restructuring& context) {
     const Ranges outside = context.facts.ranges;
     const auto* branch = as<If>(stmt);
     if (branch != nullptr && inner == &branch->then) context.facts.ranges = context.assuming(branch->condition).ranges;
+    if (const auto* loop = as<For>(stmt))
+      context.host_indices[loop->index->name] = std::midpoint(*context.value_of(loop->begin), *context.value_of(loop->end));
     *inner = restructure_host(std::move(*inner), context);
     context.facts.ranges = outside;
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "schedule/restructure/passes.h"
+#include "schedule/restructure/trial.h"
 
 namespace warploom {
 namespace {
@@ -62,7 +63,69 @@ std::optional<Stretch> find_pass(const Block& block, std::size_t position, const
   return Stretch{0, static_cast<std::size_t>(next - block.begin())};
 }
 
+/// Whether the nest's points run several loops, which are not all plain passes over one range.
+bool has_unlike_passes(const Stmt& nest, const Restructuring& context) {
+  const auto is_uneven = [](const For& loop) { return bounds_load(loop); };
+  const auto is_array = [](const Stmt& stmt) { return as<Decl>(stmt) && !as<Decl>(stmt)->buffer.shape.empty(); };
+  if (any_loop({nest}, is_uneven) || any_statement({nest}, is_array)) return false;
+  std::set<double> lengths;
+  bool has_inner_passes = false;
+  int passes = 0;
+  for (const Stmt& stmt : perfect_nest(nest).back()->body) {
+    if (as<For>(stmt) == nullptr) continue;
+    ++passes;
+    lengths.insert(innermost_trips(stmt, context));
+    has_inner_passes = has_inner_passes || has_loop(perfect_nest(stmt).back()->body);
+    has_inner_passes = has_inner_passes || as<For>(stmt)->kind == LoopKind::sequential;
+  }
+  return passes > 1 && (has_inner_passes || lengths.size() > 1);
+}
+
+/// The nest, cut between each two of its points' loops that `cuts_between` is true for.
+Block cut_between_passes(const Stmt& nest, const std::function<bool(const Stmt&, const Stmt&)>& cuts_between, Restructuring& context) {
+  const std::size_t depth = perfect_nest(nest).size();
+  const auto is_loop = [](const Stmt& stmt) { return as<For>(stmt) != nullptr; };
+  const auto find = [&](const Block& block, std::size_t position, const std::vector<const For*>& maps) -> std::optional<Stretch> {
+    const auto rest = block.begin() + static_cast<std::ptrdiff_t>(position) + 1;
+    const auto following = std::find_if(rest, block.end(), is_loop);
+    if (maps.size() != depth || following == block.end() || !cuts_between(block[position], *following)) return std::nullopt;
+    const auto next = std::find_if(rest, following, [](const Stmt& stmt) { return as<Decl>(stmt) != nullptr; });
+    return Stretch{0, static_cast<std::size_t>(next - block.begin())};
+  };
+  return change_isolated({nest}, find, [](const Stmt& own) { return Block{own}; }, context);
+}
+
+/// The nest whole, cut where the shape of its passes changes, or cut everywhere: whichever the model finds fastest.
+Block fastest_cut(const Stmt& nest, Restructuring& context) {
+  constexpr double worth_cutting = 0.7;
+  const auto is_plain = [](const Stmt& pass) { return !has_loop(perfect_nest(pass).back()->body); };
+  const auto differ = [&](const Stmt& a, const Stmt& b) {
+    return !is_plain(a) || !is_plain(b) || innermost_trips(a, context) != innermost_trips(b, context);
+  };
+  Block best = {nest};
+  double least = worth_cutting * trial_microseconds(best, context);
+  for (const bool everywhere : {false, true}) {
+    Block cut = cut_between_passes(nest, [&](const Stmt& a, const Stmt& b) { return everywhere || differ(a, b); }, context);
+    const double microseconds = trial_microseconds(cut, context);
+    if (microseconds < least) std::tie(best, least) = std::pair(std::move(cut), microseconds);
+  }
+  return best;
+}
+
 }  // namespace
+
+Block separate_unlike_passes(Block host, Restructuring& context) {
+  constexpr double fewest_trips = 1 << 21;
+  if (!is_gpu(*context.facts.target) || context.settings.contains("batch")) return host;
+  Block result;
+  for (const Stmt& stmt : host) {
+    const bool may_gain = as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::map && !has_binding(stmt) &&
+                          innermost_trips(stmt, context) >= fewest_trips && has_unlike_passes(stmt, context) &&
+                          !is_near_product(stmt, host);
+    append(result, may_gain ? fastest_cut(stmt, context) : Block{stmt});
+  }
+  return result;
+}
 
 Block separate_passes(Block host, Restructuring& context) {
   if (!is_gpu(*context.facts.target)) return host;

@@ -189,8 +189,7 @@ std::optional<ScanSchedule> choose_scan(const Block& nest, const Facts& facts, c
     return loop.kind == LoopKind::sequential && (wish || estimate(trip_count(loop, {}), values) >= fewest_row_trips);
   };
   if (wish == "off" || !any_loop(nest, is_long)) return std::nullopt;
-  Names names(Kernel{.body = nest});
-  for (const auto& [name, buffer] : facts.buffers) names.fresh(name);
+  Names names = names_around(nest, facts);
   const auto found = match_recurrence(nest, facts, names);
   return found ? ScanChooser(*found, facts, values, settings, names).choose(wish) : std::nullopt;
 }

@@ -56,7 +56,7 @@ std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, c
   const auto ranks = match_ranks(nest[0], facts.ranges);
   const auto found = ranks ? SortNest{{}, ranks->sort} : match_sort_nest(nest[0]);
   if (!found) return std::nullopt;
-  Names names(Kernel{.body = nest});
+  Names names = names_around(nest, facts);
   const SortBuilder builder(nest, facts, names);
   const auto is_small = [&](const Expr& count) { return evaluate(count, values).value_or(small_limit) < small_limit; };
   const auto is_counted = [](const For* map) { return !bounds_load(*map); };
