@@ -60,7 +60,8 @@ bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const 
   return dense && !mentions(rest, slow.name) && !mentions(rest, fast.name);
 }
 
-/// Whether every store in the loop is to something that it declares, or updates one element all the way through.
+/// Whether every update in the loop is of something that it declares, or of one element all the way through. The plain
+/// stores of parallel loops never meet.
 bool only_updates_totals(const For& loop) {
   const Block& block = loop.body;
   std::set<std::string> locals = definitions_in(block);
@@ -70,7 +71,7 @@ bool only_updates_totals(const For& loop) {
   visit(block, [&](const Stmt& stmt) {
     const auto* store = as<Store>(stmt);
     if (store == nullptr || locals.contains(store->target->name)) return;
-    only = only && store->combine && std::ranges::none_of(store->target->args, moves);
+    only = only && store->combine.has_value() == std::ranges::none_of(store->target->args, moves);
   });
   return only;
 }

@@ -70,18 +70,18 @@ Block keep_on_chip(Block host, Restructuring& context);
 ///   after:  for d, t, b { u[t, b, d] = ... }; for d, n { w[d, n] = the sum over t, b of ... }
 Block separate_unlike_passes(Block host, Restructuring& context);
 
-/// Copies a small input into the order of the nest's largest array, where the model finds that faster.
-///
-///   before: for p, c { y[p, c] = the sum over r of x[p + r, c] * w[c, r] }
-///   after:  for r, c { v[r, c] = w[c, r] }; for p, c { y[p, c] = the sum over r of x[p + r, c] * v[r, c] }
-Block reorder_small_inputs(Block host, Restructuring& context);
-
 /// Readies sums over windows for patches. One that shares its nest with other loops gets a nest of its own. One that
 /// has few points and runs over all positions, as the gradient of a filter does, is taken in parts.
 ///
 ///   before: for s { for b, q { w[s] += x[b, q + s] * y[b, q] } }
 ///   after:  for b, s { for q { parts[b, s] += x[b, q + s] * y[b, q] } }; for s { for b { w[s] += parts[b, s] } }
 Block separate_windows(Block host, Restructuring& context);
+
+/// Copies a small input into the order of the nest's largest array, where the model finds that faster.
+///
+///   before: for p, c { y[p, c] = the sum over r of x[p + r, c] * w[c, r] }
+///   after:  for r, c { v[r, c] = w[c, r] }; for p, c { y[p, c] = the sum over r of x[p + r, c] * v[r, c] }
+Block reorder_small_inputs(Block host, Restructuring& context);
 
 /// Gives a nest a version for the sizes of this call, where knowing them allows a better patch or partial sums.
 Block fix_short_sizes(Block host, Restructuring& context);
