@@ -9,6 +9,9 @@ namespace wl {
 WL_INLINE u32 as_unsigned(i32 x) { return u32(x); }
 WL_INLINE u64 as_unsigned(i64 x) { return u64(x); }
 
+//@ seldom
+WL_INLINE bool seldom(bool condition) { return __builtin_expect(condition, false); }
+
 //@ wrapping_add
 template <class T>
 WL_INLINE T wrapping_add(T a, T b) {

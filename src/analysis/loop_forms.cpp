@@ -83,6 +83,17 @@ const Store* fill_of(const Stmt& stmt) {
   return fills && std::ranges::none_of(store->target->args, has_load) ? store : nullptr;
 }
 
+bool multiplies_by_choice(const Block& block, const std::string& index) {
+  return any_statement(block, [&](const Stmt& stmt) {
+    const auto* store = as<Store>(stmt);
+    const auto is_chosen = [&](const Expr& node) {
+      return node->op == Op::load && node->args.size() > 2 && mentions(node, index);
+    };
+    return store != nullptr && store->combine == Op::add && store->target->args.empty() &&
+           store->value->op == Op::mul && contains(store->value, is_chosen);
+  });
+}
+
 Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span) {
   for (auto outer = loops.rbegin(); outer != loops.rend(); ++outer) {
     const For& loop = **outer;

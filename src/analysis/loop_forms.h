@@ -24,6 +24,8 @@ Expr trip_count(const For& loop);
 bool overwrites(const Stmt& stmt, const Buffer& buffer);
 /// The store of a perfect nest that only sets elements to a constant; null for any other statement.
 const Store* fill_of(const Stmt& stmt);
+/// Whether a sum in the block multiplies by a matrix that `index` picks.
+bool multiplies_by_choice(const Block& block, const std::string& index);
 /// `body` inside copies of the loops, the first outermost.
 Block wrap(const std::vector<const For*>& loops, Block body, const SourceSpan& span);
 /// Throws the `Error` for a bound loop whose binding cannot hold.

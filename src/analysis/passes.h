@@ -39,6 +39,12 @@ Kernel shrink_temporaries(Kernel kernel);
 /// Stores a temporary narrow if it is only ever read through one narrowing cast.
 Kernel narrow_temporaries(Kernel kernel);
 
+/// Stores the rows of a product over ranges from data before it scatters them, so that each part runs in parallel.
+///
+///   before: for e { for m in starts[e]..starts[e + 1] { y[token[m], d] += the sum over k of x[m, k] * w[e, d, k] } }
+///   after:  the same loops with z[m, d] = ...; for m { if some range holds m { y[token[m], d] += z[m, d] } }
+Kernel stage_scattered_products(Kernel kernel);
+
 /// Turns a sum of products that is scattered to subscripts that can be solved into a gather. Any convolution
 /// becomes one nest around one term, with the conditions that keep its windows inside their array around that term.
 ///

@@ -26,6 +26,10 @@ std::string name_defined_by(const Stmt& stmt);
 std::set<std::string> definitions_in(const Stmt& stmt);
 std::set<std::string> definitions_in(const Block& block);
 
+/// The condition, marked as one that usual data never meets. What it guards must be right, and need not be fast.
+inline Expr seldom(const Expr& condition) { return call("seldom", Type::boolean, {condition}); }
+inline bool is_seldom(const Expr& expr) { return expr->op == Op::call && expr->name == "seldom"; }
+
 /// Which statements of a block write each buffer.
 class Writers {
  public:

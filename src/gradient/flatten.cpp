@@ -220,18 +220,35 @@ class Flattener {
     const std::optional<For> rows = is_outermost ? rows_replaced_by(stmt, symbols_) : std::nullopt;
     const Expr extent = rows ? axis_walked_by(*rows) : Expr();
     if (!extent || in_order_.contains(rows->index->name)) return false;
+    // The test for an overlap runs before all else.
+    if (!scattered_sums(stmt).empty() && mentions_any(bundle({value_of(rows->begin), value_of(rows->end)}), writes_of(around.body)))
+      return false;
     const For& loop = *as<For>(stmt);
     const Index segment = {loop.index->name, cast(Type::i64, loop.end)};
     const Index row = {rows->index->name, extent};
     const Expr at = variable(row.name);
-    const Segments& segments = owned_.emplace_back(Segments{symbols_.new_array("owner", Type::i32, {extent}), segment,
-                                                            cast(Type::i64, value_of(rows->begin)),
-                                                            cast(Type::i64, value_of(rows->end)), stmt.span});
+    Segments segments = {"", segment, cast(Type::i64, value_of(rows->begin)), cast(Type::i64, value_of(rows->end)), stmt.span};
+    // Loops over the same ranges share their owners, so that one's test says nothing new in the other's gradient.
+    const auto is_same = [&](const Segments& known) {
+      const Expr bounds = substitute(bundle({known.begin, known.end}), {{known.segment.name, loop.index}});
+      return bounds == bundle({segments.begin, segments.end}) && known.segment.extent == segment.extent &&
+             symbols_.arrays.at(known.owner).shape[0] == extent && !mentions_any(bounds, writes_of(around.body));
+    };
+    const auto known = std::ranges::find_if(owned_, is_same);
+    const bool is_new = known == owned_.end();
+    segments.owner = is_new ? symbols_.new_array("owner", Type::i32, {extent}) : known->owner;
     const Expr owner = load(segments.owner, Type::i32, {at});
-    const Guards within = {{less_equal(segments.begin, at), Guard::Kind::exact_range},
-                           {less(at, segments.end), Guard::Kind::exact_range}};
-    around.body.push_back(
-        {Step::Kind::define, {row, segment}, within, owner, cast(Type::i32, loop.index), Op::max, stmt.span});
+    if (is_new) {
+      const Guards within = {{less_equal(segments.begin, at), Guard::Kind::exact_range},
+                             {less(at, segments.end), Guard::Kind::exact_range}};
+      around.body.push_back(
+          {Step::Kind::define, {row, segment}, within, owner, cast(Type::i32, loop.index), Op::max, stmt.span});
+      owned_.push_back(segments);
+    }
+    if (Segments& own = is_new ? owned_.back() : *known; !own.is_checked && !scattered_sums(stmt).empty()) {
+      own.is_checked = true;
+      symbols_.reports.push_back(overlap_report(own, symbols_));
+    }
     open_ = {row};
     guards_ = {{is_owned(segments.owner, at)}};
     values_[segment.name] = owner;

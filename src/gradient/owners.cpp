@@ -36,24 +36,6 @@ bool is_lone_scatter(const Step& loop, const Symbols& symbols) {
          !loop.locals.contains(store.target->name) && std::ranges::any_of(store.target->args, has_load);
 }
 
-void add_overlap_report(const Segments& segments, Symbols& symbols) {
-  if (symbols.fault_flag.empty()) symbols.fault_flag = symbols.names.fresh("faults");
-  const std::string where = location(segments.span);
-  symbols.faults.push_back((where.empty() ? "" : where + ": ") +
-                           "two of these ranges overlap, which the gradient of a product over them does not allow");
-  const Expr own = variable(segments.segment.name);
-  const Expr other = variable(symbols.new_index("other", own).name);
-  const auto of_other = [&](const Expr& bound) { return substitute(bound, {{own->name, other}}); };
-  const Expr overlap =
-      less(maximum(segments.begin, of_other(segments.begin)), minimum(segments.end, of_other(segments.end)));
-  const Expr report =
-      call("report_fault", Type::i32, {address(symbols.fault_flag, Type::i32, {0}), std::ssize(symbols.faults)});
-  Stmt stmt = {If{both(less(other, own), overlap), {{Call{report}, segments.span}}}, segments.span};
-  for (const Expr& index : {other, own})
-    stmt = {For{index, constant(Type::i64, 0), segments.segment.extent, constant(Type::i64, 1), {stmt}}, segments.span};
-  symbols.overlap_reports.push_back(std::move(stmt));
-}
-
 /// The step with an index for the segment, if that makes it a matrix product.
 std::optional<Step> by_segment(Step step, const Segments& segments, Symbols& symbols) {
   if (step.kind != Step::Kind::define || step.combine != Op::add || !mentions(step.value, segments.owner)) return {};
@@ -74,9 +56,43 @@ std::optional<Step> by_segment(Step step, const Segments& segments, Symbols& sym
 
 }  // namespace
 
+Stmt overlap_report(const Segments& segments, Symbols& symbols) {
+  if (symbols.fault_flag.empty()) symbols.fault_flag = symbols.names.fresh("faults");
+  const std::string where = location(segments.span);
+  symbols.faults.push_back((where.empty() ? "" : where + ": ") +
+                           "two of these ranges overlap, which the gradient of a product over them does not allow");
+  const Expr own = variable(segments.segment.name);
+  const Expr other = variable(symbols.new_index("other", own).name);
+  const auto of_other = [&](const Expr& bound) { return substitute(bound, {{own->name, other}}); };
+  const Expr overlap =
+      less(maximum(segments.begin, of_other(segments.begin)), minimum(segments.end, of_other(segments.end)));
+  const Expr report =
+      call("report_fault", Type::i32, {address(symbols.fault_flag, Type::i32, {0}), std::ssize(symbols.faults)});
+  Stmt stmt = {If{both(less(other, own), overlap), {{Call{report}, segments.span}}}, segments.span};
+  for (const Expr& index : {other, own})
+    stmt = {For{index, constant(Type::i64, 0), segments.segment.extent, constant(Type::i64, 1), {stmt}}, segments.span};
+  return stmt;
+}
+
+NameSet scattered_sums(const Stmt& stmt) {
+  NameSet arrays;
+  NameSet others;
+  const For& loop = *as<For>(stmt);
+  if (!multiplies_by_choice(loop.body, loop.index->name)) return arrays;
+  visit(loop.body, [&](const Stmt& inner) {
+    visit_loads(inner, [&](const Expr& element) { others.insert(element->name); });
+    const auto* store = as<Store>(inner);
+    if (store == nullptr) return;
+    const bool scatters = store->combine == Op::add && std::ranges::any_of(store->target->args, has_load);
+    (scatters ? arrays : others).insert(store->target->name);
+  });
+  std::erase_if(arrays, [&](const std::string& array) { return others.contains(array); });
+  return arrays;
+}
+
 std::optional<For> rows_replaced_by(const Stmt& stmt, const Symbols& symbols) {
   const For& loop = *as<For>(stmt);
-  if (loop.kind != LoopKind::sequential || as_integer(loop.begin) != 0 || as_integer(loop.step) != 1 ||
+  if ((loop.kind != LoopKind::sequential && scattered_sums(stmt).empty()) || as_integer(loop.begin) != 0 || as_integer(loop.step) != 1 ||
       !symbols.is_uniform(loop.end) || loop.body.empty() || as<For>(loop.body.back()) == nullptr) {
     return std::nullopt;
   }
@@ -91,8 +107,11 @@ std::optional<For> rows_replaced_by(const Stmt& stmt, const Symbols& symbols) {
   if (!is_parallel(rows) || as_integer(rows.step) != 1 || !bounds_load(rows) || bounds_mention(rows, written))
     return std::nullopt;
   for (const std::string& own : definitions_in(stmt)) written.erase(own);
-  const auto is_replaced = [&](const std::string& array) { return replaces_slice(rows, symbols.arrays.at(array)); };
-  return std::ranges::all_of(written, is_replaced) ? std::optional(rows) : std::nullopt;
+  const NameSet added = scattered_sums(stmt);
+  const auto fits = [&](const std::string& array) {
+    return added.contains(array) || replaces_slice(rows, symbols.arrays.at(array));
+  };
+  return std::ranges::all_of(written, fits) ? std::optional(rows) : std::nullopt;
 }
 
 Steps with_last_writers(Steps steps, Symbols& symbols) {
@@ -137,7 +156,7 @@ Steps with_segmented_products(Steps steps, const std::vector<Segments>& all, Sym
       if (product) step = std::move(*product);
     }
     if (!has_product) continue;
-    add_overlap_report(segments, symbols);
+    if (!segments.is_checked) symbols.overlap_reports.push_back(overlap_report(segments, symbols));
     // Beside the products, it costs little for each row to look at every segment, and rows can do so in parallel.
     for (Step& step : steps) {
       if (!step.target || step.target->name != segments.owner) continue;

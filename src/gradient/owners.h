@@ -14,10 +14,17 @@ struct Segments {
   Expr begin;
   Expr end;
   SourceSpan span;
+  bool is_checked = false;  ///< Even the forward pass reports an overlap.
 };
 
+/// A statement that reports a fault if two of the segments overlap.
+Stmt overlap_report(const Segments& segments, Symbols& symbols);
+/// The arrays that a loop over segments only adds rows of its products to, at places that are data. Each row then adds
+/// once, provided that no segments overlap.
+NameSet scattered_sums(const Stmt& stmt);
+
 /// The loop over rows, if the statement has the form `for e in 0..E { for m in starts[e]..starts[e + 1] { ... } }`,
-/// and each row only replaces its own slice of the arrays outside.
+/// and each row only replaces its own slice of the arrays outside, or adds to `scattered_sums`.
 std::optional<For> rows_replaced_by(const Stmt& stmt, const Symbols& symbols);
 
 /// Gives each scatter that replaces elements a guard in place of its loop.

@@ -36,6 +36,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"ordered_bits", "v", 0, Scope::thread, true},  // an f32 or f64 as an integer that sorts alike, with NaN last
     {"convert_pair", "wvv"},                    // (to, low, high): two f32 to neighbouring f16 or bf16, aligned as a pair
     {"report_fault", "wv"},                     // (faults, code): stores the code and returns i32 0
+    {"seldom", "v", 0, Scope::thread, true},    // a condition that usual data never meets, which estimates take as false
     {"endless", "*", 0, Scope::thread, true},   // i64: see ir/exits.h
     // CPU. <rows, columns, a's row stride>(sums[rows, columns], a[rows, steps], b[steps, columns], steps, accumulate)
     {"outer_products", "wrrvv", 3},

@@ -159,6 +159,7 @@ Machine::Formula Machine::prepare(const Expr& expr, const SourceSpan& span) {
     case Op::load:
       return [memory = buffers_.at(expr->name), offset = prepare_offset(expr, span)] { return memory->load(offset()); };
     case Op::call:  // The only other primitive of this stage is `report_fault`.
+      if (expr->name == "seldom") return prepare(expr->args.at(0), span);
       if (expr->name == "endless") return [] { return Value{.integer = endless_count}; };
       return [this, &span, code = prepare(expr->args.at(1), span)]() -> Value {
         const auto index = static_cast<std::size_t>(code().integer - 1);

@@ -43,6 +43,7 @@ class Lifter {
   Lifter(const std::map<std::string, Buffer>& buffers, const Ranges& ranges) : buffers_(buffers), ranges_(ranges) {}
 
   std::optional<Graph> lift(const Block& statements, const std::set<std::string>& unneeded) {
+    if (any_node(statements, is_seldom)) return std::nullopt;
     if (statements.size() == 1) rounds_ = loop_over_rounds(statements[0]);
     if (!run(statements)) return std::nullopt;
     for (const std::string& name : written_) {

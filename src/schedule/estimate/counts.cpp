@@ -128,7 +128,7 @@ class WorkCounter {
   }
 
   void count(const If& branch) {
-    if (only_reports(branch)) return count(If{branch.condition});
+    if (is_unusual(branch)) return count(If{branch.condition});
     bool checks_bounds = false;
     for (const Stmt& stmt : branch.otherwise) {
       checks_bounds = checks_bounds || (as<Call>(stmt) != nullptr && reports_fault(as<Call>(stmt)->call));
@@ -361,9 +361,9 @@ double trips_between(std::int64_t begin, std::int64_t end, std::int64_t step) {
   return std::max(std::ceil((static_cast<double>(end) - static_cast<double>(begin)) / static_cast<double>(step)), 0.0);
 }
 
-bool only_reports(const If& branch) {
+bool is_unusual(const If& branch) {
   const auto stores = [](const Stmt& stmt) { return as<Store>(stmt) != nullptr; };
-  return branch.otherwise.empty() && any_node(branch.then, reports_fault) && !any_statement(branch.then, stores);
+  return !branch.then.empty() && branch.otherwise.empty() && (is_seldom(branch.condition) || (any_node(branch.then, reports_fault) && !any_statement(branch.then, stores)));
 }
 
 }  // namespace warploom

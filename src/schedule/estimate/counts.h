@@ -50,7 +50,7 @@ double bytes_in(const Buffer& buffer, const Integers& values);
 /// How often a loop runs from `begin` to `end`.
 double trips_between(std::int64_t begin, std::int64_t end, std::int64_t step);
 
-/// Whether the branch does nothing but look for a bad access and report it, which a usual call never makes it do.
-bool only_reports(const If& branch);
+/// Whether a usual call never takes the branch: it is marked so, or does nothing but report a bad access.
+bool is_unusual(const If& branch);
 
 }  // namespace warploom

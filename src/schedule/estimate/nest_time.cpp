@@ -108,7 +108,7 @@ class WarpWalk {
 
   /// A condition on data is taken to hold, as a check of bounds does.
   void walk(const If& branch) {
-    if (only_reports(branch)) return walk(If{branch.condition});
+    if (is_unusual(branch)) return walk(If{branch.condition});
     const LaneValues condition = compute(branch.condition);
     const double outer = std::exchange(guard_wait_, std::max(guard_wait_, condition.wait));
     const bool some_hold = condition.is_data || std::ranges::max(condition.lanes) != 0;
