@@ -137,3 +137,14 @@ def test_the_ir_reads_back_as_a_sort():
 def test_mistakes(body, message):
     with pytest.raises(warploom.Error, match=message):
         warploom.kernel(f"kernel k(x: f32[N], inout y: i64[N]) {{ {body} }}")
+
+
+def test_an_array_may_have_the_name_of_a_sorts_own_variable():
+    text = """kernel named(x: f32[N], row: f32[N, 2], place: f32[N, 2], count: f32[N, 2]) -> (y: i64[N], z: f32[N]) {
+      var sum: f32[N, 2]
+      sum[i, j] = row[i, j] + place[i, j] * count[N - 1 - i, j]
+      let order[k] = argsort(x[i] for i)
+      y[k] = order[k]
+      z[i] = sum[order[i], 0] + sum[i, 1]
+    }"""
+    assert "radix" in SM_90.kernel(text).explain(sizes={"N": 1 << 20})

@@ -309,10 +309,13 @@ class Partitioner {
     Settings unsplit = settings_;
     const std::optional<LaunchPlan> fair = plan && unsplit.erase("split_k") > 0 ? choose(unsplit) : std::nullopt;
     const double alone = plan ? (fair ? fair : plan)->choice.microseconds : INFINITY;
+    // Without a plan, the host would launch each round, and one block would take all its rows.
+    const bool needs_plan = graph->rounds && !is_lone_product;
+    const auto without_plan = [&] { return needs_plan ? INFINITY : apart(); };
     if (!is_lean && !is_lone_product && wanted_ != false) {
       Names names = names_;
       std::optional<Pieces> pieces = cut_into_pieces(*graph, unit.statements, facts_, values_, settings_, names);
-      if (pieces && (wanted_ == true || pieces->microseconds * worth_cutting < std::min(alone, apart()))) {
+      if (pieces && (wanted_ == true || pieces->microseconds * worth_cutting < std::min(alone, without_plan()))) {
         names_ = std::move(names);
         return pieces;
       }
@@ -320,7 +323,7 @@ class Partitioner {
     const bool repeats_more =
         plan && !is_lean && count_products(plan->tiling, plan->nesting) > count_products(unit.statements);
     const double margin = repeats_more ? worth_repeating : is_lone_product ? 1 : benefit_of_the_doubt;
-    if (plan && alone < apart() * margin) return whole();
+    if (plan && alone < without_plan() * margin) return whole();
     if (plan || (!settings_.empty() && choose({})))
       declined.insert(unit.effects.writes.begin(), unit.effects.writes.end());
     return std::nullopt;

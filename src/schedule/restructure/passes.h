@@ -6,6 +6,9 @@ namespace warploom {
 
 // The steps of `restructure`, in their order. Each rewrites one block of the host's statements.
 
+/// Leaves to the host a map whose iterations each have large temporaries and enough work for the whole chip.
+Block take_heavy_maps_in_turn(Block host, Restructuring& context);
+
 /// Computes a large temporary where it is read, if it comes cheaply from arrays that are much smaller.
 ///
 ///   before: for i, j { r[i, j] = the sum over c in 0..2 of x[i, c] * x[j, c] }; for i, j { y[i] += exp(r[i, j]) }
