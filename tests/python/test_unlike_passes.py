@@ -70,3 +70,16 @@ def test_passes_of_different_shapes_get_launches_of_their_own():
     }"""
     assert estimate_of(SM_90.kernel(text), {"T": 32, "B": 8, "D": 4096, "N": 16}) < (100, 1e7)
     assert_matches_interpreter(text, SM_90, T=16, B=4, D=1024, N=16)
+
+
+TOTAL_OF_ROWS = """kernel loss(x: f32[R, R], keep: bool[R]) -> (total: f32, top: f32) {{
+  total = sum(log(sum(exp({0}) for c)) if keep[r] else 0 for r)
+  top = max(sum({0} for c) for r)
+}}"""
+
+
+@pytest.mark.parametrize("element", ["x[r, c]", "x[c, r]"])
+def test_a_total_over_long_rows_shares_each_row(element):
+    text = TOTAL_OF_ROWS.format(element)
+    assert estimate_of(SM_90.kernel(text), {"R": 16384}) < (1000, 1e7)
+    assert "_rows" in assert_matches_interpreter(text, SM_90, R=520).explain(sizes={"R": 520})

@@ -210,13 +210,15 @@ Block for_these_sizes(const Expr& condition, Block special, Block general, const
   return {{If{condition, simplify(special, context.assuming(condition).ranges), std::move(general)}, span}};
 }
 
+bool multiplies_matrices(const Stmt& stmt) { return may_hold_product(stmt) && has_matrix_term(stmt); }
+
 bool is_near_product(const Stmt& stmt, const Block& host) {
   const Effects own = effects_of(stmt);
-  const bool multiplies_matrices = may_hold_product(stmt) && has_matrix_term(stmt);
+  const bool multiplies = multiplies_matrices(stmt);
   return std::ranges::any_of(host, [&](const Stmt& other) {
     const Effects effects = effects_of(other);
     // A product that another feeds may be part of a plan, whatever each would be alone.
-    if (multiplies_matrices && &other != &stmt && meet(own.reads, effects.writes) && may_hold_product(other))
+    if (multiplies && &other != &stmt && meet(own.reads, effects.writes) && may_hold_product(other))
       return true;
     const bool is_near =
         meet(own.writes, effects.writes) || meet(own.writes, effects.reads) || meet(own.reads, effects.writes);

@@ -35,6 +35,8 @@ struct Restructuring {
 void learn_workspace(const Block& host, Facts& facts);
 /// Runs `special` where a condition on sizes holds, and else `general`, so that exported code serves those sizes too.
 Block for_these_sizes(const Expr& condition, Block special, Block general, const Restructuring& context);
+/// Whether a sum in the nest has two factors that tiles could reuse, so that a plan may want the nest as it is.
+bool multiplies_matrices(const Stmt& stmt);
 /// Whether the statement shares an array with one of the host's matrix products, which a plan may want to join it to.
 bool is_near_product(const Stmt& stmt, const Block& host);
 

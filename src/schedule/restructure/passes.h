@@ -53,6 +53,12 @@ Block isolate_scans(Block host, Restructuring& context);
 /// first states, and run them. Empty if the nest is no scan, or would not gain.
 std::optional<Block> scan_on_cpu(const Stmt& nest, Restructuring& context);
 
+/// Stores what each long row adds to a total, so that teams share the rows and a second launch adds those up.
+///
+///   before: for r reduction { s = the sum over c of x[r, c]; loss += log(s) }
+///   after:  for r map { s = the sum over c of x[r, c]; rows[r] = log(s) }; for r reduction { loss += rows[r] }
+Block separate_row_totals(Block host, Restructuring& context);
+
 /// Gives each pass over the same data a launch of its own, where the points are too few to fill the chip or their rows
 /// too long to stay on it. Many blocks can then share each point.
 ///

@@ -121,7 +121,7 @@ Block separate_unlike_passes(Block host, Restructuring& context) {
   for (const Stmt& stmt : host) {
     const bool may_gain = as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::map && !has_binding(stmt) &&
                           innermost_trips(stmt, context) >= fewest_trips && has_unlike_passes(stmt, context) &&
-                          !is_near_product(stmt, host);
+                          !multiplies_matrices(stmt) && !is_near_product(stmt, host);
     append(result, may_gain ? fastest_cut(stmt, context) : Block{stmt});
   }
   return result;

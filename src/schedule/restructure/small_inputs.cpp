@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "analysis/graph/lone_product.h"
 #include "schedule/estimate/counts.h"
 #include "schedule/patch/slices.h"
 #include "schedule/reordered.h"
@@ -70,7 +69,7 @@ Block reorder_small_inputs(Block host, Restructuring& context) {
   Block result;
   for (const Stmt& stmt : host) {
     const bool may_gain = as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::map && !has_binding(stmt) &&
-                          innermost_trips(stmt, context) >= fewest_trips_for_a_copy && !is_matrix_product(stmt) &&
+                          innermost_trips(stmt, context) >= fewest_trips_for_a_copy && !multiplies_matrices(stmt) &&
                           !is_near_product(stmt, host);
     append(result, may_gain ? with_small_inputs_reordered(stmt, context) : Block{stmt});
   }
