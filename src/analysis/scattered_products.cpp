@@ -109,7 +109,8 @@ class ProductStager {
     append(block, extreme(last, Op::max, constant(Type::i32, -1)));
     append(block, extreme(first, Op::min, cast(Type::i32, found.ranges.end)));
     // Where ranges overlap, the row holds only its last range's product so far.
-    const Stmt add_earlier = each_range({{If{both(holds, less(range, cast(Type::i64, last))), storing(Op::add)}, span}});
+    const Stmt add_earlier =
+        each_range({{If{both(holds, less(range, cast(Type::i64, last))), storing(Op::add)}, span}});
     block.push_back(each_row({{If{seldom(less(first, last)), {add_earlier}}, span}}));
     const Block scatter = wrap(found.columns, {{Store{target, term, Op::add}, span}}, span);
     block.push_back(each_row({{If{less_equal(0, last), scatter}, span}}));

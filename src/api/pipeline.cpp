@@ -85,6 +85,10 @@ Pipeline::Pipeline(Kernel kernel, ProgramOptions options)
   if (kernel_.span.file && !kernel_.span.file->text.empty())
     digests_.push_back(digest({kernel_.name, kernel_.span.file->text}));
   if (kernel_.stage == Stage::loops && options_.target != "interpreter") fixed_names_ = sizes_to_fix(kernel_);
+  visit(kernel_.body, [&](const Stmt& stmt) {
+    if (const auto* decl = as<Decl>(stmt))
+      std::ranges::copy(decl->buffer.shape, std::back_inserter(temporary_extents_));
+  });
 }
 
 std::vector<std::int64_t> Pipeline::fixed_values(const Integers& sizes) const {
@@ -104,15 +108,15 @@ const Kernel& Pipeline::analysed(const Integers& sizes) const {
   });
 }
 
-Problem Pipeline::visible(Problem problem) const {
+Problem Pipeline::visible(Problem problem, Shapes shapes) const {
+  std::vector<Expr> extents;
+  for (const Parameter& array : kernel_.parameters) std::ranges::copy(array.buffer.shape, std::back_inserter(extents));
+  if (shapes == Shapes::of_all_arrays) std::ranges::copy(temporary_extents_, std::back_inserter(extents));
   for (const Parameter& scalar : kernel_.parameters) {
     const std::string& name = scalar.buffer.name;
-    const auto shapes = [&](const Parameter& array) {
-      return std::ranges::any_of(array.buffer.shape, [&](const Expr& extent) { return mentions(extent, name); });
-    };
-    if (std::ranges::count(fixed_names_, name) == 0 && std::ranges::none_of(kernel_.parameters, shapes)) {
+    const auto is_shaped = [&](const Expr& extent) { return mentions(extent, name); };
+    if (std::ranges::count(fixed_names_, name) == 0 && std::ranges::none_of(extents, is_shaped))
       problem.sizes.erase(name);
-    }
   }
   return problem;
 }
@@ -168,8 +172,8 @@ std::optional<Settings> Pipeline::find_tuned(const Backend& backend, const Probl
 
 std::vector<std::string> Pipeline::tuning_entries(const Backend& backend, const Problem& problem) const {
   // Stored results are found by this text, so its form must not change.
-  const std::string text =
-      fmt::format("{} {} {}", describe(backend), options_.settings, spell_problem(visible(problem)));
+  const std::string text = fmt::format("{} {} {}", describe(backend), options_.settings,
+                                       spell_problem(visible(problem, Shapes::of_parameters)));
   std::vector<std::string> names = digests_;
   for (std::string& name : names) name = digest({name, text}) + ".tuned";
   return names;

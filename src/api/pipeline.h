@@ -56,14 +56,16 @@ class Pipeline {
 
  private:
   std::optional<Settings> find_tuned(const Backend& backend, const Problem& problem) const;
-  /// Without the scalars that a schedule must not depend on.
-  Problem visible(Problem problem) const;
+  enum class Shapes : std::uint8_t { of_parameters, of_all_arrays };
+  /// Without the scalars that a schedule must not depend on: those that are neither compiled in nor in such a shape.
+  Problem visible(Problem problem, Shapes shapes = Shapes::of_all_arrays) const;
   /// Those of `fixed_names`, and then the rows in a chunk if the kernel runs in chunks.
   std::vector<std::int64_t> fixed_values(const Integers& sizes) const;
 
   Kernel kernel_;
   ProgramOptions options_;
   std::vector<std::string> fixed_names_;
+  std::vector<Expr> temporary_extents_;
   std::vector<std::string> digests_;
   mutable OnceMap<std::vector<std::int64_t>, Kernel> analysed_;
   /// The last choice and what it was asked for. Estimating a call, compiling it and making it each ask for the same.

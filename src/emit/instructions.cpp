@@ -126,7 +126,7 @@ std::string wgmma(const std::string& name, const MatrixShape& shape, bool a_in_r
                      assembly.statement({predicate, opcode, d + ",", rest + ";}"}, false));
 }
 
-std::string bulk_copy(const std::string& name, std::size_t rank) {
+std::string bulk_copy(const std::string& name, std::size_t rank, const Target& target) {
   Assembly assembly;
   std::string coordinates;
   std::vector<std::string> places;
@@ -154,7 +154,9 @@ std::string bulk_copy(const std::string& name, std::size_t rank) {
     operands += ", " + shared("from");
   } else {
     parameters = "void* to, " + parameters + ", i64* barrier";
-    opcode += ".shared::cluster.global.mbarrier::complete_tx::bytes";
+    // On sm_120 a copy that may reach another block is a function call. Older toolkits know only that form.
+    opcode += fmt::format(".shared::{}.global.mbarrier::complete_tx::bytes",
+                          target.architecture.starts_with("sm_12") ? "cta" : "cluster");
     operands = shared("to") + ", " + box;
     operands += ", " + shared("barrier");
   }
@@ -190,11 +192,11 @@ std::string matrix_transfer(const Expr& call) {
 bool is_matrix_transfer(const std::string& name) { return name == "load_matrices" || name == "store_matrices"; }
 
 /// Empty if the call is not to one of PTX's generated instructions.
-std::string ptx_body(const Expr& call) {
+std::string ptx_body(const Expr& call, const Target& target) {
   const Primitive& primitive = *find_primitive(call->name);
   if (is_matrix_transfer(call->name)) return matrix_transfer(call);
   if (primitive.arguments.ends_with('*')) {
-    return bulk_copy(call->name, call->args.size() + 1 - primitive.arguments.size());
+    return bulk_copy(call->name, call->args.size() + 1 - primitive.arguments.size(), target);
   }
   const auto shape = parse_shape(std::string_view(call->name).substr(primitive.name.size()));
   if (!shape) return {};
@@ -209,7 +211,7 @@ std::vector<Section> instruction_sections(const std::vector<Expr>& calls, const 
   for (const Expr& call : calls) {
     if (is_prelude_name(call->name, target.dialect)) continue;
     const bool is_ptx = target.dialect == Dialect::cuda && find_primitive(call->name) != nullptr;
-    std::string body = is_ptx ? ptx_body(call) : "";
+    std::string body = is_ptx ? ptx_body(call, target) : "";
     if (body.empty()) throw Error(fmt::format("{} has no primitive called {}", target.name, call->name));
     overloads[call->name].insert(std::move(body));
   }

@@ -72,7 +72,8 @@ class LoopSplitter {
     for (Step& step : rest) {
       step.indices.insert(step.indices.begin(), trips_);
       if (trips_.extent != loop_.counter.extent)
-        step.guards.insert(step.guards.begin(), {less(variable(trips_.name), loop_.counter.extent), Guard::Kind::range});
+        step.guards.insert(step.guards.begin(),
+                           {less(variable(trips_.name), loop_.counter.extent), Guard::Kind::range});
     }
     rest.insert(rest.begin(), std::move(loop));
     return rest;

@@ -221,13 +221,15 @@ class Flattener {
     const Expr extent = rows ? axis_walked_by(*rows) : Expr();
     if (!extent || in_order_.contains(rows->index->name)) return false;
     // The test for an overlap runs before all else.
-    if (!scattered_sums(stmt).empty() && mentions_any(bundle({value_of(rows->begin), value_of(rows->end)}), writes_of(around.body)))
+    if (!scattered_sums(stmt).empty() &&
+        mentions_any(bundle({value_of(rows->begin), value_of(rows->end)}), writes_of(around.body)))
       return false;
     const For& loop = *as<For>(stmt);
     const Index segment = {loop.index->name, cast(Type::i64, loop.end)};
     const Index row = {rows->index->name, extent};
     const Expr at = variable(row.name);
-    Segments segments = {"", segment, cast(Type::i64, value_of(rows->begin)), cast(Type::i64, value_of(rows->end)), stmt.span};
+    Segments segments = {"", segment, cast(Type::i64, value_of(rows->begin)), cast(Type::i64, value_of(rows->end)),
+                         stmt.span};
     // Loops over the same ranges share their owners, so that one's test says nothing new in the other's gradient.
     const auto is_same = [&](const Segments& known) {
       const Expr bounds = substitute(bundle({known.begin, known.end}), {{known.segment.name, loop.index}});

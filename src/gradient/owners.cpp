@@ -92,8 +92,9 @@ NameSet scattered_sums(const Stmt& stmt) {
 
 std::optional<For> rows_replaced_by(const Stmt& stmt, const Symbols& symbols) {
   const For& loop = *as<For>(stmt);
-  if ((loop.kind != LoopKind::sequential && scattered_sums(stmt).empty()) || as_integer(loop.begin) != 0 || as_integer(loop.step) != 1 ||
-      !symbols.is_uniform(loop.end) || loop.body.empty() || as<For>(loop.body.back()) == nullptr) {
+  if ((loop.kind != LoopKind::sequential && scattered_sums(stmt).empty()) || as_integer(loop.begin) != 0 ||
+      as_integer(loop.step) != 1 || !symbols.is_uniform(loop.end) || loop.body.empty() ||
+      as<For>(loop.body.back()) == nullptr) {
     return std::nullopt;
   }
   NameSet written = effects_of(stmt).writes;

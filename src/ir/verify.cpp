@@ -104,7 +104,8 @@ class Verifier {
     if (launch_ != nullptr) return;
     for (const Expr* expr : expressions_of(*current_)) {
       visit(*expr, [](const Expr& part) {
-        if (part->op != Op::call || part->name == "report_fault" || part->name == "endless" || part->name == "seldom") return;
+        if (part->op != Op::call || part->name == "report_fault" || part->name == "endless" || part->name == "seldom")
+          return;
         throw Environment::Fault(fmt::format("@{} can only be called inside a launch", part->name));
       });
     }

@@ -131,16 +131,13 @@ class Cutter {
   /// The statement as the host runs it, unless it is the device's.
   std::optional<Stmt> for_host(Stmt stmt) {
     if (auto* loop = as<For>(stmt)) {
-      const If* test = loop->body.size() == 1 ? exit_test_of(*loop) : nullptr;
-      const bool waits = test != nullptr && test->condition->op == Op::load && test->condition->args.empty();
-      const bool counted =
-          is_for_host(loop->begin) && is_for_host(waits ? counted_end(*loop) : loop->end) && is_for_host(loop->step);
-      const std::optional<std::string> reason = counted ? reason_for_host(*loop) : std::nullopt;
+      Block* const body = body_for_host(*loop);
+      const bool waits = body != &loop->body;
+      const std::optional<std::string> reason = body != nullptr ? reason_for_host(*loop) : std::nullopt;
       if (!reason) return std::nullopt;
       loop->reason = waits ? "data ends it, so the host waits for each iteration; times are for one" : *reason;
       facts_.ranges[loop->index->name] = range_of(*loop, facts_.ranges);
-      Block& body = waits ? as<If>(loop->body[0])->then : loop->body;
-      body = cut(body);
+      *body = cut(*body);
       facts_.ranges.erase(loop->index->name);
     } else if (auto* branch = as<If>(stmt)) {
       if (!is_for_host(branch->condition) || !(has_parallel_loop(stmt) || needs_host({stmt}))) return std::nullopt;
@@ -211,6 +208,21 @@ class Cutter {
 };
 
 }  // namespace
+
+Block* body_for_host(For& loop) {
+  Block& body = loop.body;
+  const If* test = exit_test_of(loop);
+  const auto is_declaration = [](const Stmt& stmt) { return as<Decl>(stmt) != nullptr; };
+  const bool waits = test != nullptr && test == as<If>(body.back()) && test->condition->op == Op::load &&
+                     test->condition->args.empty() && std::all_of(body.begin(), body.end() - 1, is_declaration);
+  if (!is_for_host(loop.begin) || !is_for_host(waits ? counted_end(loop) : loop.end) || !is_for_host(loop.step))
+    return nullptr;
+  if (!waits) return &body;
+  Block& rest = as<If>(body.back())->then;
+  rest.insert(rest.begin(), body.begin(), body.end() - 1);
+  body.erase(body.begin(), body.end() - 1);
+  return &as<If>(body.back())->then;
+}
 
 Block cut_regions(const Kernel& kernel, const Facts& facts, const Integers& values, const Settings& settings,
                   Names& names, Partition& partition) {

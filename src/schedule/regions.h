@@ -20,4 +20,8 @@ void learn_from(const Stmt& stmt, Facts& facts, Integers& values);
 /// Adds what a condition of the host says about sizes, for the statements under it.
 void assume_of_sizes(const Expr& condition, Facts& facts);
 
+/// What the host would run in each iteration: the loop's body, or in a loop that data ends, what follows the test. Null
+/// if the host cannot count the iterations.
+Block* body_for_host(For& loop);
+
 }  // namespace warploom

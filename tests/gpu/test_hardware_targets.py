@@ -44,4 +44,6 @@ def test_the_benchmarks_of_graphs_and_serving(row, share):
     names = [(graphs, file.stem) for file in graphs.FILES[1:]] + [(serving, file.stem) for file in serving.BENCHMARKS]
     for kind, name in names[share::2]:
         text, sizes = in_f16(kind.CASES[name].text, row), kind.CASES[name].small
-        assert_matches_interpreter(text, row.with_settings(sweep="on"), kind.inputs_for(row.kernel(text), sizes), **sizes)
+        assert_matches_interpreter(
+            text, row.with_settings(sweep="on"), kind.inputs_for(row.kernel(text), sizes), **sizes
+        )

@@ -214,6 +214,50 @@ def shapes_that_follow_a_short_loop(x, radix, stages):
     return np.repeat(x[:4], 2), np.linspace(0, 1, 7), np.linspace(2, 9, 4, endpoint=False, dtype=np.int32)
 
 
+@case(array(9), 0.5)
+@case(array(9, dtype=np.float32), 2)
+def tables(a, x):
+    weights = np.array([0.25, 0.5, 0.25])
+    return weights * a[:3], np.array([[1, 2], [x, 4]]), np.asarray([a[0], a[1]], np.float32), np.array([True, False])
+
+
+@case(array(6, 7), array(6, 2))
+def differences_with_ends(a, end):
+    return np.diff(a[0], prepend=0), np.diff(a, 2, append=end), np.diff(a, axis=0, prepend=1.5)
+
+
+@case(array(6, 7))
+@case(array(5, 8, dtype=np.int32))
+@case(np.float32([[1, np.nan, 3], [4, 5, 7]]))
+def medians_and_counts(a):
+    return np.median(a), np.median(a, axis=0), np.median(a, -1), np.count_nonzero(a > 1, axis=1)
+
+
+@case(complexes(6, 7), complexes(7, 6))
+@case(np.array([1.0, np.inf, np.nan, 2]), np.array([1 + 1e-9, np.inf, np.nan, -np.inf]))
+def comparisons(a, b):
+    same = b.reshape(a.shape)
+    return np.vdot(a, b), np.isclose(a, same), np.isclose(a, same, equal_nan=True), np.allclose(a, a + 1e-12)
+
+
+@case(array(11), array(6))
+@case(array(5, dtype=np.int64), array(8, dtype=np.int64))
+def convolutions(a, v):
+    return np.convolve(a, v), np.convolve(a, v, "same"), np.convolve(a, v, mode="valid")
+
+
+@case(np.array([-9, -1, 0.3, 1, 2, np.nan, 7]), np.array([-1.0, 0, 1, 2]), array(4))
+def interpolations(x, xp, fp):
+    return np.interp(x, xp, fp), np.interp(x, xp, fp, left=-1, right=5.0), np.interp(0.5, xp, fp)
+
+
+@case(array(6, 7), 0.1)
+def slopes_on_a_grid(f, step):
+    down, across = np.gradient(f, step, 2)
+    x, y = np.meshgrid(f[0], f[:, 0])
+    return down, across, np.gradient(f, axis=1), np.gradient(f[0], step), x, y, *np.meshgrid(f[0], f[1], indexing="ij")
+
+
 @pytest.mark.parametrize(("function", "args"), CASES)
 def test_on_the_interpreter(function, args):
     assert_like_numpy(function, args, target="interpreter")

@@ -33,7 +33,9 @@ def test_each_range_adds_its_rows(path, ranges):
 
 def test_a_bad_token_in_a_range_is_reported():
     kernel = CPU.kernel(LAYER)
-    args = [x.detach() for x in tensors_for(INTERPRETER.kernel(in_f64(LAYER)), {"T": 3, "D": 2, "F": 2, "E": 1, "M": 2})]
+    args = [
+        x.detach() for x in tensors_for(INTERPRETER.kernel(in_f64(LAYER)), {"T": 3, "D": 2, "F": 2, "E": 1, "M": 2})
+    ]
     args[:3] = [x.bfloat16() for x in args[:3]]
     args[3] = args[3].float()
     args[4][:], args[5][0], args[5][1] = 3, 0, 2

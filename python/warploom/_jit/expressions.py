@@ -301,6 +301,8 @@ class Expressions:
         function = RECIPES.get(callee) or getattr(callee, "py_func", callee)
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] == "numpy":
             raise Error(f"'{name}' is not supported")
+        if callee in RECIPES:
+            _require_arguments(name, function, args, named)
         return self.inline(function, node, args, named)
 
     def _translated(self, name: str, translation: Callable[..., Any], args: list[Any], named: dict[str, Any]) -> Any:
@@ -308,10 +310,7 @@ class Expressions:
         args = list(mixed.settled(self.memory, tuple(args), beside))
         named = {key: mixed.settled(self.memory, value) for key, value in named.items()}
         out = named.pop("out", None)
-        try:
-            inspect.signature(translation).bind(self.memory, *args, **named)
-        except TypeError as error:
-            raise Error(f"'{name}' is not supported with these arguments: {error}") from None
+        _require_arguments(name, translation, [self.memory, *args], named)
         if is_symbolic(named.get("keepdims")):
             raise Error("keepdims must be a constant")
         result = translation(self.memory, *args, **named)
@@ -335,6 +334,13 @@ def require_in_kind(target: Array, value: Any) -> None:
             f"a result of {numpy_dtype(source.type)} cannot be stored in place "
             f"in an array of {numpy_dtype(target.type)}"
         )
+
+
+def _require_arguments(name: str, function: Callable[..., Any], args: list[Any], named: dict[str, Any]) -> None:
+    try:
+        inspect.signature(function).bind(*args, **named)
+    except TypeError as error:
+        raise Error(f"'{name}' is not supported with these arguments: {error}") from None
 
 
 def _folds(callee: Any) -> bool:

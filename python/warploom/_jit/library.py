@@ -103,11 +103,22 @@ def _astype(memory: Memory, x: Any, dtype: Any) -> Array:
     return indexing.copy_of(memory.converted(as_array(x), type_named(dtype, "f64")))
 
 
+def _of_items(memory: Memory, a: Any) -> Any:
+    """A list's items, stacked."""
+    if not isinstance(a, tuple):
+        return a
+    if not a:
+        return memory.declare("array", "f64", [Index(0)])
+    return _stack(memory, tuple(replace(as_array(_of_items(memory, item)), weak=False) for item in a))
+
+
 def _copy(memory: Memory, a: Any, dtype: Any = None) -> Array:
+    a = _of_items(memory, a)
     return _astype(memory, a, numpy_dtype(type_named(dtype, as_array(a).type)))
 
 
 def _asarray(memory: Memory, a: Any, dtype: Any = None) -> Array:
+    a = _of_items(memory, a)
     return memory.converted(a, type_named(dtype, as_array(a).type))
 
 

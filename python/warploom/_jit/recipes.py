@@ -7,6 +7,8 @@ import numpy as np
 
 _BLOCK = 48
 """Columns that a factorisation takes at a time, so that most of its work is matrix products."""
+_AXES = tuple(range(64))
+"""A slice of this is a constant, which a range is not."""
 
 
 def _inexact(a: Any) -> Any:
@@ -22,8 +24,17 @@ def _conjugate(a: Any) -> Any:
     return a.conj() if a.dtype.kind == "c" else a
 
 
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+def _as_end(end: Any, a: Any, axis: int) -> Any:
+    """What goes before or after `a`, whose `axis` is already last."""
+    return np.full((*a.shape[:-1], 1), end) if np.ndim(end) == 0 else np.swapaxes(end, axis, -1)
+
+
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a = np.swapaxes(a, axis, -1)
+    if prepend is not None and n > 0:
+        a = np.concatenate((_as_end(prepend, a, axis), a), axis=-1)
+    if append is not None and n > 0:
+        a = np.concatenate((a, _as_end(append, a, axis)), axis=-1)
     for _ in (0,) * n:
         a = a[..., 1:] != a[..., :-1] if a.dtype.kind == "b" else a[..., 1:] - a[..., :-1]
     return np.swapaxes(a, axis, -1)
@@ -105,6 +116,95 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     return np.sum(np.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
+def vdot(a: Any, b: Any) -> Any:
+    return np.dot(_conjugate(a.ravel()), b.ravel())
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(a != 0, axis, keepdims=keepdims)
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    close = ((np.abs(a - b * 1.0) <= atol + rtol * np.abs(b * 1.0)) & np.isfinite(b)) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
+
+
+def median(a: Any, axis: Any = None) -> Any:
+    if axis is not None and not -a.ndim <= axis < a.ndim:
+        raise ValueError("the array has no such axis")
+    along = 0 if axis is None else axis % a.ndim
+    rows = a.ravel() if axis is None else a.transpose((*_AXES[:along], *_AXES[along + 1 : a.ndim], along))
+    ordered = np.sort(rows)
+    n = ordered.shape[-1]
+    if n == 0:
+        raise ValueError("a median needs one value at least")
+    low, high = _inexact(ordered[..., (n - 1) // 2]), _inexact(ordered[..., n // 2])
+    middle = low if n % 2 == 1 else (low + high) / 2
+    # NaN sorts last, and makes the median NaN.
+    last = ordered[..., n - 1]
+    return np.where(np.isnan(last), last, middle)[()] if a.dtype.kind == "f" else middle[()]
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    if a.ndim != 1 or v.ndim != 1 or len(a) == 0 or len(v) == 0:
+        raise ValueError("a convolution takes two vectors that are not empty")
+    if mode not in ("full", "same", "valid"):
+        raise ValueError("the mode is 'full', 'same' or 'valid'")
+    short, long = min(len(a), len(v)), max(len(a), len(v))
+    first = 0 if mode == "full" else (short - 1) // 2 if mode == "same" else short - 1
+    count = len(a) + len(v) - 1 if mode == "full" else long if mode == "same" else long - short + 1
+    result = np.zeros(count, np.result_type(a, v))
+    for i in range(count):
+        for j in range(max(0, first + i - len(a) + 1), min(len(v), first + i + 1)):
+            result[i] += a[first + i - j] * v[j]
+    return result
+
+
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    if xp.ndim != 1 or fp.ndim != 1 or len(xp) == 0:
+        raise ValueError("interp takes two vectors that are not empty")
+    x, xp, fp = np.asarray(x, np.float64), xp.astype(np.float64), fp.astype(np.result_type(fp, np.float64(0)))
+    below = np.clip(np.searchsorted(xp, x, "right") - 1, 0, len(xp) - 1)
+    above = np.minimum(below + 1, len(xp) - 1)
+    between = (fp[above] - fp[below]) / (xp[above] - xp[below]) * (x - xp[below]) + fp[below]
+    inside = np.where(x == xp[below], fp[below], between)
+    ends = np.where(x < xp[0], fp[0] if left is None else left, fp[-1] if right is None else right)
+    return np.where((x < xp[0]) | (x > xp[-1]), ends, inside)[()]
+
+
+def _slopes(f: Any, step: Any, axis: int) -> Any:
+    f = np.swapaxes(_inexact(f), axis, -1)
+    if f.shape[-1] < 2:
+        raise ValueError("a gradient needs two values at least along each axis")
+    slopes = np.empty_like(f)
+    slopes[..., 1:-1] = (f[..., 2:] - f[..., :-2]) / (2.0 * step)
+    slopes[..., 0] = (f[..., 1] - f[..., 0]) / step
+    slopes[..., -1] = (f[..., -1] - f[..., -2]) / step
+    return np.swapaxes(slopes, axis, -1)
+
+
+def gradient(f: Any, *steps: Any, axis: Any = None) -> Any:
+    axes = _AXES[: f.ndim] if axis is None else (axis,) if np.ndim(axis) == 0 else axis
+    steps = steps if len(steps) > 1 else (steps if len(steps) == 1 else (1.0,)) * len(axes)
+    results: Any = ()
+    for n in _AXES[: len(axes)]:
+        if np.ndim(steps[n]) != 0:
+            raise ValueError("a gradient takes one step for each axis here, and no coordinates")
+        results = (*results, _slopes(f, steps[n], axes[n]))
+    return results[0] if len(axes) == 1 else results
+
+
+def meshgrid(x: Any, y: Any, *, indexing: str = "xy") -> Any:
+    x, y = x.ravel(), y.ravel()
+    if indexing == "xy":
+        return np.repeat(x[None], len(y), axis=0), np.repeat(y[:, None], len(x), axis=1)
+    return np.repeat(x[:, None], len(y), axis=1), np.repeat(y[None], len(x), axis=0)
+
+
 def _require_square(a: Any) -> None:
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise ValueError("this takes one square matrix")
@@ -155,6 +255,15 @@ RECIPES: dict[Any, Callable[..., Any]] = {
     np.angle: angle,
     np.histogram: histogram,
     np.cov: cov,
+    np.vdot: vdot,
+    np.count_nonzero: count_nonzero,
+    np.isclose: isclose,
+    np.allclose: allclose,
+    np.median: median,
+    np.convolve: convolve,
+    np.interp: interp,
+    np.gradient: gradient,
+    np.meshgrid: meshgrid,
     np.linalg.norm: norm,
     np.linalg.cholesky: cholesky,
     np.linalg.solve: solve,

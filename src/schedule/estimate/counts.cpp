@@ -363,7 +363,8 @@ double trips_between(std::int64_t begin, std::int64_t end, std::int64_t step) {
 
 bool is_unusual(const If& branch) {
   const auto stores = [](const Stmt& stmt) { return as<Store>(stmt) != nullptr; };
-  return !branch.then.empty() && branch.otherwise.empty() && (is_seldom(branch.condition) || (any_node(branch.then, reports_fault) && !any_statement(branch.then, stores)));
+  return !branch.then.empty() && branch.otherwise.empty() &&
+         (is_seldom(branch.condition) || (any_node(branch.then, reports_fault) && !any_statement(branch.then, stores)));
 }
 
 }  // namespace warploom

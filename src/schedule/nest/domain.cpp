@@ -60,20 +60,21 @@ bool runs_as_one(const Block& body, const Index& slow, const Index& fast, const 
   return dense && !mentions(rest, slow.name) && !mentions(rest, fast.name);
 }
 
-/// Whether every update in the loop is of something that it declares, or of one element all the way through. The plain
-/// stores of parallel loops never meet.
-bool only_updates_totals(const For& loop) {
-  const Block& block = loop.body;
+/// Whether the loops' iterations meet only in totals, which each update one element all the way through. The plain
+/// stores of parallel loops never meet, and nor do updates that have each of the indices as a subscript.
+bool only_share_totals(const std::vector<const For*>& loops) {
+  const Block& block = loops[0]->body;
   std::set<std::string> locals = definitions_in(block);
-  locals.insert(loop.index->name);
+  locals.insert(loops[0]->index->name);
   const auto moves = [&](const Expr& subscript) { return has_load(subscript) || mentions_any(subscript, locals); };
-  bool only = true;
-  visit(block, [&](const Stmt& stmt) {
+  return !any_statement(block, [&](const Stmt& stmt) {
     const auto* store = as<Store>(stmt);
-    if (store == nullptr || locals.contains(store->target->name)) return;
-    only = only && store->combine.has_value() == std::ranges::none_of(store->target->args, moves);
+    if (store == nullptr || locals.contains(store->target->name)) return false;
+    const std::vector<Expr>& subscripts = store->target->args;
+    if (std::ranges::none_of(subscripts, moves)) return !store->combine;
+    const auto is_subscript = [&](const For* loop) { return std::ranges::count(subscripts, loop->index) > 0; };
+    return store->combine && !std::ranges::all_of(loops, is_subscript);
   });
-  return only;
 }
 
 bool has_bound(const For& loop, const std::vector<const For*>& enclosing, const Ranges& ranges) {
@@ -145,12 +146,14 @@ std::vector<const For*> outer_loops(const Block& nest, const Draft& draft) {
 std::vector<const For*> collapsible_loops(const For& loop, const Draft& draft) {
   const Ranges& ranges = draft.facts.ranges;
   std::vector<const For*> loops = {&loop};
-  if (loop.kind != LoopKind::map && !only_updates_totals(loop)) return loops;
   for (const For* inner = only_loop(loop.body); inner != nullptr; inner = only_loop(inner->body)) {
     if (inner->kind != loop.kind || bounds_load(loop) || !has_bound(*inner, loops, ranges)) break;
     // On chip, dividing by an extent that is no constant would cost more than an iteration does.
     if (draft.schedule.on_chip && !as_integer(trip_count(*inner, ranges))) break;
     loops.push_back(inner);
+    if (loop.kind == LoopKind::map || only_share_totals(loops)) continue;
+    loops.pop_back();
+    break;
   }
   return loops;
 }

@@ -63,7 +63,8 @@ bool keeps_blocks_apart(const Tiling& tiling) {
     if (is_output(tiling, at)) stored |= tiling.tasks[at].axes;
     if (!is_kind(tiling, at, TileValue::Kind::state)) reduced |= tiling.tasks[at].over;
   }
-  return tiling.axes[main_rows(tiling)].is_parallel && (stored & reduced & ~tiled_axes(tiling)) == 0 && !walks_batch(tiling);
+  return tiling.axes[main_rows(tiling)].is_parallel && (stored & reduced & ~tiled_axes(tiling)) == 0 &&
+         !walks_batch(tiling);
 }
 
 /// A loop nest multiplies by a vector as fast as a plan does, unless the matrix is gathered or a softmax follows.
@@ -155,8 +156,7 @@ class PieceSearch {
       return as_nests(statements);
     std::optional<LaunchPlan> plan =
         tiling ? choose_plan(std::move(tiled), std::move(*tiling), facts_, values_, settings_) : std::nullopt;
-    std::optional<Pieces> best =
-        plan && needs_no_cut(*plan) ? std::nullopt : by_cuts(graph);
+    std::optional<Pieces> best = plan && needs_no_cut(*plan) ? std::nullopt : by_cuts(graph);
     if (!plan) return best;
     const double microseconds = plan->choice.microseconds;
     keep_faster(best, Pieces{{{statements, std::make_shared<const LaunchPlan>(std::move(*plan))}}, microseconds});

@@ -22,7 +22,12 @@ bool is_heavy_map(const Stmt& stmt, const Restructuring& context) {
            bytes_in(decl->buffer, context.values) >= bytes_of_a_heavy_temporary;
   };
   const auto is_map = [](const For& inner) { return inner.kind == LoopKind::map; };
-  if (!std::ranges::any_of(loop->body, is_large) || !any_loop(loop->body, is_map)) return false;
+  // Many points with large temporaries are better off with a block each.
+  const bool has_own = std::ranges::any_of(loop->body, is_large);
+  std::vector<const For*> maps = perfect_nest(stmt);
+  std::erase_if(maps, [&](const For* inner) { return !is_map(*inner); });
+  const bool are_few = context.iterations_of(maps) < context.facts.target->multiprocessors;
+  if (!(has_own || (are_few && any_statement(loop->body, is_large))) || !any_loop(loop->body, is_map)) return false;
   Restructuring inside = context;
   inside.host_indices[loop->index->name] = *context.value_of(loop->begin);
   double trips = 0;

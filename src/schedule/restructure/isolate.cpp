@@ -17,7 +17,11 @@ namespace {
 
 /// Whether each factor of some term has a map's index that the other lacks, outside any window.
 bool has_matrix_term(const Stmt& nest) {
-  const std::vector<const For*> maps = perfect_nest(nest);
+  std::vector<const For*> maps;
+  const Block whole = {nest};
+  visit(whole, [&](const Stmt& stmt) {
+    if (as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::map) maps.push_back(as<For>(stmt));
+  });
   const auto has_own_index = [&](const Expr& factor, const Expr& other) {
     return std::ranges::any_of(maps, [&](const For* map) {
       const auto runs_along = [&](const Expr& node) {
@@ -26,9 +30,12 @@ bool has_matrix_term(const Stmt& nest) {
       return contains(factor, runs_along) && !mentions(other, map->index->name);
     });
   };
-  return any_node({nest}, [&](const Expr& node) {
-    return node->op == Op::mul && has_own_index(node->args[0], node->args[1]) &&
-           has_own_index(node->args[1], node->args[0]);
+  return any_statement(whole, [&](const Stmt& stmt) {
+    const auto* sum = as<Store>(stmt);
+    if (sum == nullptr || sum->combine != Op::add) return false;
+    const Expr& term = sum->value->op == Op::select ? sum->value->args[1] : sum->value;
+    return term->op == Op::mul && has_own_index(term->args[0], term->args[1]) &&
+           has_own_index(term->args[1], term->args[0]);
   });
 }
 
@@ -218,8 +225,7 @@ bool is_near_product(const Stmt& stmt, const Block& host) {
   return std::ranges::any_of(host, [&](const Stmt& other) {
     const Effects effects = effects_of(other);
     // A product that another feeds may be part of a plan, whatever each would be alone.
-    if (multiplies && &other != &stmt && meet(own.reads, effects.writes) && may_hold_product(other))
-      return true;
+    if (multiplies && &other != &stmt && meet(own.reads, effects.writes) && may_hold_product(other)) return true;
     const bool is_near =
         meet(own.writes, effects.writes) || meet(own.writes, effects.reads) || meet(own.reads, effects.writes);
     return is_near && as<For>(other) != nullptr && is_matrix_product(other);

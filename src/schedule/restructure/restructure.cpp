@@ -5,6 +5,7 @@
 
 #include "common/facts.h"
 #include "schedule/nest/costs.h"
+#include "schedule/regions.h"
 #include "schedule/restructure/passes.h"
 
 namespace warploom {
@@ -20,15 +21,16 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
     return !holds ? nullptr : *holds != 0 ? &branch->then : &branch->otherwise;
   }
   auto* loop = as<For>(stmt);
-  const bool is_hosted = loop != nullptr && loop->kind == LoopKind::sequential && context.is_counted(*loop) &&
-                         !has_binding(stmt) && work_in(loop->body, context.values) > least_hosted_work;
-  return is_hosted ? &loop->body : nullptr;
+  const bool is_hosted = loop != nullptr && loop->kind == LoopKind::sequential && !has_binding(stmt) &&
+                         work_in(loop->body, context.values) > least_hosted_work;
+  return is_hosted ? body_for_host(*loop) : nullptr;
 }
 
 Block restructure_host(Block host, Restructuring& context) {
-  for (const auto pass :
-       {take_heavy_maps_in_turn, recompute_temporaries, balance_rows, carry_running_reductions, rank_counters, share_scatters, sort_in_registers,
-        shape_sorts, isolate_scans, separate_row_totals, separate_passes, keep_on_chip, separate_unlike_passes, separate_windows, reorder_small_inputs, fix_short_sizes, join_column_sums})
+  for (const auto pass : {take_heavy_maps_in_turn, recompute_temporaries, balance_rows, carry_running_reductions,
+                          rank_counters, share_scatters, sort_in_registers, shape_sorts, isolate_scans,
+                          separate_row_totals, separate_passes, keep_on_chip, separate_unlike_passes, separate_windows,
+                          reorder_small_inputs, fix_short_sizes, join_column_sums})
     host = pass(std::move(host), context);
   for (Stmt& stmt : host) {
     Block* inner = hosted_block(stmt, context);
@@ -36,8 +38,10 @@ Block restructure_host(Block host, Restructuring& context) {
     const Ranges outside = context.facts.ranges;
     const auto* branch = as<If>(stmt);
     if (branch != nullptr && inner == &branch->then) context.facts.ranges = context.assuming(branch->condition).ranges;
-    if (const auto* loop = as<For>(stmt))
-      context.host_indices[loop->index->name] = std::midpoint(*context.value_of(loop->begin), *context.value_of(loop->end));
+    if (const auto* loop = as<For>(stmt)) {
+      const std::int64_t first = context.value_of(loop->begin).value_or(0);
+      context.host_indices[loop->index->name] = std::midpoint(first, context.value_of(loop->end).value_or(first));
+    }
     *inner = restructure_host(std::move(*inner), context);
     context.facts.ranges = outside;
   }

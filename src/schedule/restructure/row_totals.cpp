@@ -20,7 +20,8 @@ std::vector<Store> totals_of(const Stmt& nest) {
     const auto* store = as<Store>(stmt);
     if (store == nullptr || own.contains(store->target->name)) return;
     const auto known = std::ranges::find(totals, store->target, &Store::target);
-    is_plain = is_plain && store->combine && store->target->args.empty() && wide(store->target->type) == store->target->type &&
+    is_plain = is_plain && store->combine && store->target->args.empty() &&
+               wide(store->target->type) == store->target->type &&
                (known == totals.end() || known->combine == store->combine);
     if (known == totals.end()) totals.push_back(*store);
   });

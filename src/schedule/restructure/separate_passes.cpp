@@ -82,13 +82,16 @@ bool has_unlike_passes(const Stmt& nest, const Restructuring& context) {
 }
 
 /// The nest, cut between each two of its points' loops that `cuts_between` is true for.
-Block cut_between_passes(const Stmt& nest, const std::function<bool(const Stmt&, const Stmt&)>& cuts_between, Restructuring& context) {
+Block cut_between_passes(const Stmt& nest, const std::function<bool(const Stmt&, const Stmt&)>& cuts_between,
+                         Restructuring& context) {
   const std::size_t depth = perfect_nest(nest).size();
   const auto is_loop = [](const Stmt& stmt) { return as<For>(stmt) != nullptr; };
-  const auto find = [&](const Block& block, std::size_t position, const std::vector<const For*>& maps) -> std::optional<Stretch> {
+  const auto find = [&](const Block& block, std::size_t position,
+                        const std::vector<const For*>& maps) -> std::optional<Stretch> {
     const auto rest = block.begin() + static_cast<std::ptrdiff_t>(position) + 1;
     const auto following = std::find_if(rest, block.end(), is_loop);
-    if (maps.size() != depth || following == block.end() || !cuts_between(block[position], *following)) return std::nullopt;
+    if (maps.size() != depth || following == block.end() || !cuts_between(block[position], *following))
+      return std::nullopt;
     const auto next = std::find_if(rest, following, [](const Stmt& stmt) { return as<Decl>(stmt) != nullptr; });
     return Stretch{0, static_cast<std::size_t>(next - block.begin())};
   };
@@ -105,7 +108,8 @@ Block fastest_cut(const Stmt& nest, Restructuring& context) {
   Block best = {nest};
   double least = worth_cutting * trial_microseconds(best, context);
   for (const bool everywhere : {false, true}) {
-    Block cut = cut_between_passes(nest, [&](const Stmt& a, const Stmt& b) { return everywhere || differ(a, b); }, context);
+    Block cut =
+        cut_between_passes(nest, [&](const Stmt& a, const Stmt& b) { return everywhere || differ(a, b); }, context);
     const double microseconds = trial_microseconds(cut, context);
     if (microseconds < least) std::tie(best, least) = std::pair(std::move(cut), microseconds);
   }

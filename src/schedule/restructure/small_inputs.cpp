@@ -25,7 +25,9 @@ std::pair<std::string, double> contiguous_map(const Stmt& nest, const Restructur
     const auto axis = unit_axis(array->second);
     const double bytes = bytes_in(array->second, context.values);
     if (!axis || bytes <= found.second) return;
-    const auto runs_along = [&](const For* map) { return map->kind == LoopKind::map && node->args[*axis] == map->index; };
+    const auto runs_along = [&](const For* map) {
+      return map->kind == LoopKind::map && node->args[*axis] == map->index;
+    };
     const auto map = std::ranges::find_if(maps, runs_along);
     found = {map == maps.end() ? "" : (*map)->index->name, bytes};
   });

@@ -70,7 +70,8 @@ double trips_inside(const Block& block, const Integers& values) {
     for (const Block* inner : blocks_of(stmt)) {
       const double within = trips_inside(*inner, values);
       trips += loop == nullptr ? within
-                               : static_cast<double>(estimate(trip_count(*loop, {}), values)) * std::max(within, 1.0);
+                               : std::max(static_cast<double>(estimate(trip_count(*loop, {}), values)), 1.0) *
+                                     std::max(within, 1.0);
     }
   }
   return trips;
