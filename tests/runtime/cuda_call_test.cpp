@@ -284,13 +284,13 @@ TEST_F(CudaCall, ADeviceThatIsLaterThanNvrtcGetsPtx) {
 TEST_F(CudaCall, AResultThatWasTunedAsSm80IsFoundOnAChipThatNowHasItsOwnRow) {
   state().major = 12;
   const Kernel kernel = parse("kernel tuned_before(a: f32[N]) -> (b: f32[N]) { b[i] = 3 * a[i] }").front();
-  const Program program(kernel);
-  const Problem problem = program.example(Integers{{"N", 4096}}).problem;
+  const Program triple(kernel);
+  const Problem problem = triple.example(Integers{{"N", 4096}}).problem;
   Device& device = cuda_device(3);
   const Backend now = {device.fit(target_named(device.native_target())), &device};
   ASSERT_EQ(now.target->name, "sm_120");
-  write_tuned(program.pipeline().tuning_entries({target_named("sm_80"), &device}, problem), {{"threads", "64"}});
-  EXPECT_TRUE(program.pipeline().choose(now, problem).tuned);
+  write_tuned(triple.pipeline().tuning_entries({target_named("sm_80"), &device}, problem), {{"threads", "64"}});
+  EXPECT_TRUE(triple.pipeline().choose(now, problem).tuned);
 }
 
 TEST_F(CudaCall, AutoPassesOverAGpuThatIsOlderThanEveryTarget) {
