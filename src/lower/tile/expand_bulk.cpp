@@ -37,7 +37,7 @@ std::vector<Piece> pieces_of(const TileLaunch& tiles, const Expr& shared,
         if (holder == dimensions.end()) throw Error(fmt::format("a bulk copy cannot broadcast along {}", axis));
         std::int64_t size = std::gcd(digit->size / done, holder->divisor * holder->size / divisor);
         if (size == 1) throw Error(fmt::format("the boxes along {} cut across the layout {}", axis, print(layout)));
-        while (size * holder->step > largest_box_side && size % 2 == 0) size /= 2;
+        while (!holder->shifts && size * holder->step > largest_box_side && size % 2 == 0) size /= 2;
         Piece piece = {axis,
                        divisor,
                        {digit->place, size, digit->stride * done},
