@@ -1,8 +1,10 @@
 """What the vendors' compilers make of the examples: matrix instructions, wide accesses and no spills."""
 
+import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +60,15 @@ def test_another_strategy_uses_its_instructions(target, strategy, long, tmp_path
     assembly = assembly_of(LINEAR_GELU, target, "--set", f"mma={strategy}", *small)
     assert re.search(MATRIX_INSTRUCTIONS[strategy], assembly)
     assert_no_spills(assembly, target, tmp_path)
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100"])
+def test_rocwmma_compiles_to_matrix_instructions(target):
+    folders = re.findall(r"-I(\S+)", os.environ.get("WARPLOOM_HIP_FLAGS", ""))
+    folders.append(os.environ.get("ROCM_PATH", "/opt/rocm") + "/include")
+    if not any(Path(folder, "rocwmma", "rocwmma.hpp").exists() for folder in folders):
+        pytest.skip("rocWMMA's headers are not installed")
+    assert re.search(MATRIX_INSTRUCTIONS[DEFAULTS[target]], assembly_of(LINEAR_GELU, target, "--set", "mma=rocwmma"))
 
 
 def test_a_large_tile_does_not_spill_beside_warps_that_shift_its_rows(tmp_path):

@@ -286,7 +286,7 @@ TEST_F(CudaCall, AResultThatWasTunedAsSm80IsFoundOnAChipThatNowHasItsOwnRow) {
   const Kernel kernel = parse("kernel tuned_before(a: f32[N]) -> (b: f32[N]) { b[i] = 3 * a[i] }").front();
   const Program triple(kernel);
   const Problem problem = triple.example(Integers{{"N", 4096}}).problem;
-  Device& device = cuda_device(3);
+  Device& device = cuda_device(7);
   const Backend now = {device.fit(target_named(device.native_target())), &device};
   ASSERT_EQ(now.target->name, "sm_120");
   write_tuned(triple.pipeline().tuning_entries({target_named("sm_80"), &device}, problem), {{"threads", "64"}});
