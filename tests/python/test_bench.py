@@ -73,6 +73,13 @@ def test_serving_matches_its_references(tmp_path):
     assert names == {path.stem for path in (ROOT / "bench" / "serving").glob("*.loom")}
 
 
+def test_the_decoding_step_matches_transformers():
+    pytest.importorskip("transformers")
+    command = [sys.executable, "-m", "bench.decoding", "--dry-run", "--context=20"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0 and "of the floor" in run.stdout, run.stdout + run.stderr
+
+
 def test_gradients_match_their_references(tmp_path, long):
     pytest.importorskip("torch")
     some = [] if long else [f"--only={name}" for name in ("attention", "entropy", "norm", "3x3/2")]
