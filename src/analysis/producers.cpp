@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <span>
 
+#include "analysis/graph/conditions.h"
 #include "analysis/passes.h"
 #include "ir/simplify.h"
 #include "ir/traverse.h"
@@ -81,11 +82,22 @@ bool is_padded_view(const Expr& value) {
          unwidened(inner->args[1])->op == Op::load && cost_of(inner->args[1]) == 1;
 }
 
+/// Whether the value takes several elements from each word that it reads, so that storing it would expand them.
+bool unpacks(const Expr& value) {
+  const auto is_word = [](const Expr& node) {
+    return node->op == Op::load && is_integer(node->type) && std::ranges::any_of(node->args, is_quotient);
+  };
+  return contains(value, [&](const Expr& node) {
+    return (node->op == Op::shift_right || node->op == Op::bit_and) && contains(node->args[0], is_word);
+  });
+}
+
 bool worth_inlining(const Producer& producer, const Reads& reads) {
   if (contains(producer.store.value, is_large_access)) return false;
   const int cost = cost_of(producer.store.value);
   if (reads.as_factor) {
     if (reads.count == 1 && !reads.widens && is_padded_view(producer.store.value)) return true;
+    if (reads.count == 1 && !reads.widens && cost <= cost_if_read_once && unpacks(producer.store.value)) return true;
     // A value that depends on a temporary is better computed once, by the nest that makes the temporary.
     const bool is_view = unwidened(producer.store.value)->op == Op::load && cost == 1;
     if (!is_view && (reads.widens || producer.reads_temporary || cost > cost_of_prologue)) return false;

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "analysis/access.h"
+#include "analysis/statements.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 
@@ -19,16 +20,46 @@ constexpr std::int64_t large_limit = std::int64_t{1} << 48;
 
 Expr i64(std::int64_t value) { return constant(Type::i64, value); }
 
-/// Bounds a size or stride, and says which power of two divides it.
-Stmt describe(const std::string& name, std::int64_t value) {
+/// The constant in `dividend // constant`; else 1.
+std::int64_t divisor_in(const Expr& expr) {
+  const bool divides = expr->op == Op::floor_div || expr->op == Op::udiv;
+  return divides ? std::max<std::int64_t>(as_integer(expr->args[1]).value_or(1), 1) : 1;
+}
+
+/// The largest block that the kernel cuts `size` into, if such blocks fill its `value`. Blocks show in a parameter's
+/// shape, as in `scales[K // 128]`, or in a table's subscript, as in `x[table[i // 128]]`.
+std::int64_t block_of(const Kernel& kernel, const std::string& size, std::int64_t value) {
+  std::set<std::string> names = {size};
+  visit(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* loop = as<For>(stmt); loop != nullptr && loop->end == variable(size))
+      names.insert(loop->index->name);
+  });
+  std::int64_t block = 1;
+  const auto look_at = [&](const Expr& node) {
+    const std::int64_t divisor = divisor_in(node);
+    if (divisor > block && value % divisor == 0 && node->args[0]->op == Op::variable &&
+        names.contains(node->args[0]->name))
+      block = divisor;
+  };
+  for (const Parameter& parameter : kernel.parameters) std::ranges::for_each(parameter.buffer.shape, look_at);
+  const auto look_in = [&](const Expr& table) {
+    if (table->op == Op::load) std::ranges::for_each(table->args, look_at);
+  };
+  visit_expressions(kernel.body, [&](const Expr& node) {
+    for (const Expr& subscript : node->op == Op::load ? node->args : std::vector<Expr>()) visit(subscript, look_in);
+  });
+  return block;
+}
+
+/// Bounds a size or stride, and says which power of two divides it, and that `block` does.
+Stmt describe(const std::string& name, std::int64_t value, std::int64_t block = 1) {
   const Expr known = variable(name);
   const std::int64_t limit = std::abs(value) < small_limit ? small_limit : large_limit;
   std::vector<Expr> terms = {value < 0 ? less(i64(-limit), known) : less_equal(i64(2), known),
                              less(known, i64(value < 0 ? 0 : limit))};
   if (std::abs(value) >= large_limit) terms.clear();
-  if (const std::int64_t factor = std::gcd(value, widest_access); factor > 1) {
-    terms.push_back(equal(binary(Op::floor_mod, known, factor), 0));
-  }
+  const std::int64_t factor = std::lcm(std::gcd(value, widest_access), block);
+  if (factor > 1) terms.push_back(equal(binary(Op::floor_mod, known, factor), 0));
   return assumption(all_of(terms));
 }
 
@@ -119,6 +150,25 @@ Block with_choices_decided(Block body, const Ranges& ranges) {
   });
 }
 
+/// Drops the checks such as `k // 32 < K // 32` in loops over `0..K`, where blocks of 32 are known to fill `K`.
+void drop_checks_of_blocks(Block& body, const Ranges& ranges) {
+  for (Stmt& stmt : body) {
+    for (Block* inner : blocks_of(stmt)) drop_checks_of_blocks(*inner, ranges);
+    auto* loop = as<For>(stmt);
+    if (loop == nullptr || as_integer(loop->begin) != 0 || as_integer(loop->step) != 1 || has_load(loop->end)) continue;
+    const auto holds = [&](const Expr& test) {
+      const std::int64_t block = test->op == Op::less ? divisor_in(test->args[0]) : 1;
+      return block > 1 && divisor_in(test->args[1]) == block && test->args[0]->args[0] == loop->index &&
+             test->args[1]->args[0] == loop->end && range_of(loop->end, ranges).multiple % block == 0;
+    };
+    if (!any_node(loop->body, holds)) continue;
+    loop->body = map_expressions(std::move(loop->body), [&](const Expr& expr) {
+      const Expr decided = rewrite(expr, [&](const Expr& node) { return holds(node) ? boolean(true) : node; });
+      return decided == expr ? expr : simplify(decided);
+    });
+  }
+}
+
 /// The parameters that are arrays, and the temporaries that the host's statements share.
 std::vector<Buffer> host_buffers(const Kernel& kernel) {
   std::vector<Buffer> buffers;
@@ -192,7 +242,9 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
   Block checks;
   for (const std::string& size : kernel.sizes) {
     const Expr any_rows = both(less_equal(i64(1), variable(size)), less(variable(size), i64(small_limit)));
-    if (values.contains(size)) checks.push_back(size == batch ? assumption(any_rows) : describe(size, values.at(size)));
+    if (!values.contains(size)) continue;
+    checks.push_back(size == batch ? assumption(any_rows)
+                                   : describe(size, values.at(size), block_of(kernel, size, values.at(size))));
   }
   for (Parameter& parameter : kernel.parameters) {
     if (parameter.passing == Passing::value) continue;
@@ -222,7 +274,9 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
   for (const Buffer& buffer : buffers) {
     if (has_small_span(buffer, values) && !is_checked_small(buffer, kernel)) kernel.body.push_back(check_small(buffer));
   }
-  append(kernel.body, with_choices_decided(std::move(checks), stated_ranges(kernel)));
+  const Ranges ranges = stated_ranges(kernel);
+  drop_checks_of_blocks(checks, ranges);
+  append(kernel.body, with_choices_decided(std::move(checks), ranges));
   if (hides_batch) values[batch] = typical_batch;
   return kernel;
 }

@@ -109,14 +109,29 @@ bool lies_outside(const Expr& outer, const Expr& inner, const TileScope& scope) 
          high.divisor > low.divisor && high.divisor % lines_together == 0;
 }
 
+/// Takes the data out of a subscript such as `16 * table[j / 16] + j % 16`, where it says where each page starts.
+std::optional<BulkDimension> take_page_start(Expr& subscript, const TileScope& scope) {
+  Linear within = linear_form(subscript);
+  Linear start = within;
+  std::erase_if(within.terms, [](const Linear::Term& term) { return has_load(term.factor); });
+  std::erase_if(start.terms, [](const Linear::Term& term) { return !has_load(term.factor); });
+  start.constant = 0;
+  const Expr rest = to_expr(within, Type::i32);
+  std::optional<BulkDimension> shift = read_lookup(to_expr(start, Type::i32), scope);
+  if (!shift || !varies_with(rest, scope.axes)) return std::nullopt;
+  subscript = rest;
+  return shift;
+}
+
 /// Where a subscript has two digits, or one whose step the engine lacks, takes out one that a box can end before. That
 /// is a digit of `inner`, the axis that the tile is contiguous along, since in shared memory it lies outside all rows.
 /// Or it is the outer of one axis's two.
 std::optional<BulkDimension> take_shift(Expr& subscript, const std::string& inner, const TileScope& scope) {
+  if (has_load(subscript)) return take_page_start(subscript, scope);
   Linear form = linear_form(subscript);
   const auto boxed = [&](const Linear::Term& term) { return varies_with(term.factor, scope.axes); };
   const auto digits = std::ranges::count_if(form.terms, boxed);
-  if (digits > 2 || has_load(subscript)) return std::nullopt;
+  if (digits > 2) return std::nullopt;
   for (auto term = form.terms.begin(); term != form.terms.end(); ++term) {
     BulkDimension shift = {.step = term->coefficient};
     if (!boxed(*term) || varies_with(term->factor, std::set<std::string>()) ||

@@ -57,7 +57,7 @@ struct BulkDimension {
   std::int64_t size = 1;
   std::int64_t step = 1;
   /// If present, this is no dimension of the map: each value of its digit is a box of its own, which lies `step`
-  /// further along that dimension. Such entries come last.
+  /// further along that dimension, or `origin` further if there is one. Such entries come last.
   std::optional<std::size_t> shifts;
   bool is_looked_up = false;  ///< The origin is data that changes with the digit, so each value of that is a box.
 };

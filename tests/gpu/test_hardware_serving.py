@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.python import test_sparse_attention as sparse
 from tests.support import assert_matches_interpreter
 from tests.support.serving import CASES, check_case
 from warploom._libraries import numpy_dtype
@@ -26,3 +27,14 @@ def test_every_byte_is_widened_exactly(path, narrow, wide):
     codes[:256, 0] = codes[256:, 1] = np.arange(256)
     inputs = {"x": np.ones((8, 64), numpy_dtype(wide)), "w": codes.view(numpy_dtype(narrow))}
     assert_matches_interpreter(text, path.with_settings(pack="needed"), inputs, exact=True)
+
+
+@pytest.mark.parametrize("name", sparse.MASKS)
+@pytest.mark.parametrize("settings", [{}, {"mma": "mma_sync"}], ids=str)
+def test_a_stored_mask(path, name, settings):
+    sparse.check_masked(name, path.with_settings(**settings), sparse.SIZES | {"D": 64})
+
+
+@pytest.mark.parametrize("name", sparse.TABLES)
+def test_a_table_of_blocks(path, name):
+    sparse.check_table(name, path)

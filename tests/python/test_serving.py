@@ -19,7 +19,8 @@ PLANNED = SM_90.with_settings(sweep="on")
 @pytest.mark.parametrize("path", [SM_90, SM_80], ids=str)
 def test_no_kernel_is_warned_of_or_repacked(path):
     explained = {name: path.kernel(case.text).explain(sizes=case.large) for name, case in CASES.items()}
-    assert [name for name, text in explained.items() if "\nWarnings" in text or "_pack" in text] == []
+    # Beside weights that are computed, the few rows of tokens may be repacked.
+    assert [name for name, text in explained.items() if re.search(r"\nWarnings|_pack(?!_token)\w*_kernel", text)] == []
 
 
 @pytest.mark.parametrize("file", BENCHMARKS, ids=lambda file: file.stem)
@@ -36,7 +37,19 @@ def test_a_kernel_is_right(name, long):
             check_case(name, path.with_settings(sweep="on"))
 
 
-@pytest.mark.parametrize("name", ["gptq", "awq", "nibbles_in_bytes", "bytes_by_group", "two_bits", "narrow_cache"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gptq",
+        "awq",
+        "nibbles_in_bytes",
+        "bytes_by_group",
+        "two_bits",
+        "narrow_cache",
+        "named_weights",
+        "chosen_nibbles",
+    ],
+)
 def test_narrow_values_are_widened_in_pairs(name):
     case = CASES[name]
     assert re.search(r"@widen_(fields|pair)", SM_90.kernel(case.text).ir("threads", sizes=case.large))

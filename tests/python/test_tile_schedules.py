@@ -205,7 +205,7 @@ def test_a_long_thin_sum_is_split():
         ("sm_90", "evict_first=rows by_threads=rows", "only bulk copies"),
         ("sm_80", "evict_first=rows", "only bulk copies"),
         ("sm_80", "by_threads=rows", "only plain rows"),
-        ("sm_80", "teams=2", "need bulk copies"),
+        ("sm_80", "teams=2", "need wgmma"),
         ("sm_80", "mma=wgmma", "choose from none, mma_sync, wmma"),
         ("sm_90", "mma=fma", "no instruction for bf16"),
     ],

@@ -30,7 +30,8 @@ def fill_pages(inputs, generator, shortest):
 def inputs_for(kernel, sizes):
     inputs = random_inputs(kernel, sizes)
     generator = np.random.default_rng(0)
-    limits = {"chosen": sizes.get("E"), "token": sizes.get("T"), "words": 2**31, "zeros": 2**31}
+    limits = {"chosen": sizes.get("E"), "token": sizes.get("T"), "group": sizes.get("G")}
+    limits |= {"slot": sizes.get("P"), "words": 2**31, "zeros": 2**31}
     for name in limits.keys() & inputs.keys():
         inputs[name][:] = generator.integers(-(2**31) if limits[name] == 2**31 else 0, limits[name], inputs[name].shape)
     if "table" in inputs:
@@ -39,6 +40,10 @@ def inputs_for(kernel, sizes):
         inputs["length"][:] = generator.integers(sizes.get("T", 1), sizes["S"] + 1, sizes["B"])
         for sequence, count in enumerate(inputs["length"]):
             inputs["k"][sequence, :, count:] = inputs["v"][sequence, :, count:] = np.nan
+    if "offsets" in inputs:
+        inputs["offsets"][:] = np.sort(generator.choice(sizes["Z"], sizes["B"] + 1, replace=False))
+    if "window" in inputs:
+        inputs["window"] = 37
     if "exponents" in inputs:
         inputs["exponents"][:] = generator.integers(120, 130, inputs["exponents"].shape)
     if "first" in inputs:
@@ -46,6 +51,7 @@ def inputs_for(kernel, sizes):
     if "starts" in inputs:
         rows = len(inputs["token"])
         inputs["starts"][:] = np.sort([0, rows, *generator.integers(0, rows, sizes["E"] - 1)])
+    if "place" in inputs:
         inputs["place"][:] = generator.permutation(rows).reshape(inputs["place"].shape)
     return inputs
 

@@ -71,6 +71,10 @@ Expr bound_of_factor(const Expr& factor, const std::vector<Index>& indices, Extr
     const Expr& extent = std::ranges::find(indices, factor->name, &Index::name)->extent;
     return extreme == Extreme::least ? constant(Type::i64, 0) : extent - 1;
   }
+  if (factor->op == Op::cast && (args[0]->op == Op::min || args[0]->op == Op::max) && args[0]->type == Type::i32) {
+    const std::vector<Expr>& both = args[0]->args;
+    return bound_of_factor(binary(args[0]->op, cast(Type::i64, both[0]), cast(Type::i64, both[1])), indices, extreme);
+  }
   if (factor->op == Op::min || factor->op == Op::max) {
     const Expr first = bound_over(args[0], indices, extreme);
     const Expr second = bound_over(args[1], indices, extreme);
@@ -149,6 +153,10 @@ std::vector<Expr> tests_to_stay_inside(const Expr& subscript, const Expr& extent
                                        const Ranges& ranges) {
   const auto spans_axis = [&](const Index& index) { return subscript->name == index.name && index.extent == extent; };
   if (subscript->op == Op::variable && std::ranges::any_of(indices, spans_axis)) return {};
+  if (is_quotient(subscript) && is_quotient(extent) && subscript->args[1]->integer == extent->args[1]->integer &&
+      range_of(extent->args[0], ranges).multiple % extent->args[1]->integer == 0 &&
+      tests_to_stay_inside(subscript->args[0], extent->args[0], indices, ranges).empty())
+    return {};
   const auto test_at = [&](Extreme extreme, const Expr& value) {
     return extreme == Extreme::least ? less_equal(0, value) : less(value, extent);
   };

@@ -212,8 +212,10 @@ Block issue_boxes(TileLaunch& tiles, const Copy& copy, bool loads, std::vector<B
            for (const auto& [at, side] : box) {
              const BulkDimension& own = dimensions[at];
              Expr coordinate = own.is_looked_up ? substitute(own.origin, axes) : own.origin + within(own);
-             for (const BulkDimension& other : dimensions)
-               coordinate = other.shifts == at ? coordinate + within(other) : coordinate;
+             for (const BulkDimension& other : dimensions) {
+               if (other.shifts == at)
+                 coordinate = coordinate + (other.origin ? substitute(other.origin, axes) : within(other));
+             }
              args.push_back(simplify(coordinate, tiles.scope.ranges));
            }
            return {effect(primitive, args)};

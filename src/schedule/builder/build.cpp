@@ -114,15 +114,16 @@ class StepWriter {
 
   /// A range from data has one edge less if its first tile starts with it, which tiles of whole rows can.
   [[nodiscard]] bool may_start_anywhere(const PlanStep& loop) const {
-    if (!is_plain_product_loop(tiling_, loop) || !has_load(loop.support)) return false;
+    if (!is_plain_product_loop(tiling_, loop) || !has_load(loop.support) || loop.listed) return false;
     const std::size_t at = product_at(tiling_, loop.body.back().item);
     const auto has_rows = [](const Fetch& fetch) { return !fetch.depth_inner && !fetch.computed && !fetch.packed; };
     return !has_scale(tiling_.products[at].form) && std::ranges::all_of(plan_.choice.products[at].fetches, has_rows);
   }
 
   /// The steps that this block takes: its part of those in which the mask leaves anything.
-  /// Tiles start at multiples of their size, or else `start` receives where the first one does.
-  For steps_of(const PlanStep& step, Block& block, Counts& counts, Expr& start) {
+  /// Tiles start at multiples of their size, or else `start` receives where the first one does. `number` receives
+  /// which of all steps an iteration is.
+  For steps_of(const PlanStep& step, Block& block, Counts& counts, Expr& start, Expr& number) {
     const PlanAxis& axis = tiling_.axes[step.item];
     const bool is_dealt = &step == split_ && plan_.choice.stream_k;
     counts = is_dealt ? item_.steps : count_tiles(builder_, axis.dims, plan_.boxes[step.item], "steps");
@@ -146,6 +147,8 @@ class StepWriter {
         loop.end = name("end_step", ceil_div(end, tile));
       }
     }
+    const bool is_listed = step.listed && !is_dealt && !plan_.classes;
+    number = is_listed ? take_listed_steps(builder_, block, step, counts.all, loop) : loop.index;
     if (&step == split_) take_share(builder_, block, item_.share, loop);
     builder_.facts.ranges[loop.index->name] = range_of(loop, builder_.facts.ranges);
     return loop;
@@ -157,9 +160,10 @@ class StepWriter {
     for (const FormIndex& dim : tiling_.axes[step.item].dims) builder_.frame.places.erase(dim.name);
     Counts counts;
     Expr start;
-    For loop = steps_of(step, block, counts, start);
+    Expr number;
+    For loop = steps_of(step, block, counts, start, number);
     std::vector<Expr> origins =
-        origins_of(builder_, loop.body, tiling_.axes[step.item].dims, plan_.boxes[step.item], counts, loop.index);
+        origins_of(builder_, loop.body, tiling_.axes[step.item].dims, plan_.boxes[step.item], counts, number);
     if (start) origins[0] = name_value(builder_, loop.body, "first", start + origins[0]);
     const bool streams = is_plain_product_loop(tiling_, step);
     const Expr head =
@@ -167,7 +171,7 @@ class StepWriter {
     // A class's map starts after its head, so lowering must see that no step starts before that.
     if (head) origins[0] = name_value(builder_, loop.body, "aligned", maximum(origins[0], 0)) + head;
     const Expr outer_position = position_;
-    if (item_.turn.own) position_ = position_ * counts.all + loop.index;
+    if (item_.turn.own) position_ = position_ * counts.all + number;
     const For range = {loop.index, loop.begin, loop.end, loop.step};
     place_axis(builder_, step.item, origins, start || head);
     if (!start) hold_data_bounds(builder_, loop.body, step.support);

@@ -100,6 +100,11 @@ void take_share(PlanBuilder& builder, Block& block, const Share& share, For& loo
 /// neighbouring bytes of it.
 View declare_shares(PlanBuilder& builder, std::size_t value, const Share& share, const Expr& part);
 
+// listed_steps.cpp
+
+/// Narrows the loop to those of its `steps` that the step's stored mask leaves, and returns an iteration's step.
+Expr take_listed_steps(PlanBuilder& builder, Block& block, const PlanStep& step, const Expr& steps, For& loop);
+
 // turns.cpp
 
 /// Numbers the items so that each follows the one that it waits for by a few tickets. Returns item `id`'s number among

@@ -150,8 +150,16 @@ Block for_each_chunk(PlanBuilder& builder, TileSite site, int columns, int chunk
 Expr hold_element(PlanBuilder& builder, Block& block, const Expr& element, const TileSite& site) {
   const Tiling& tiling = builder.plan->tiling;
   const View whole = view_of(builder, element, site);
-  const View view = {in_chunk(builder, whole.element, site), in_chunk(builder, whole.where, site)};
-  const Bits moves = axes_in(element, tiling);
+  View view = {in_chunk(builder, whole.element, site), in_chunk(builder, whole.where, site)};
+  Bits moves = axes_in(element, tiling);
+  // A tile that lies within one block of `keep[i // 128, j // 128]` reads one element.
+  for (const std::size_t axis : {site.rows, site.columns}) {
+    if (axis == no_axis || site.stored != nullptr || site.chunk_axis || !has(moves, axis) ||
+        mentions(view.element, builder.tile_axes[axis]->name))
+      continue;
+    moves &= ~bit(axis);
+    if (view.where) view.where = substitute(view.where, {{builder.tile_axes[axis]->name, 0}});
+  }
   const auto is_along = [&](std::size_t axis) { return axis != no_axis && has(moves, axis); };
   const std::string stem = element->name + "_in";
   if (!is_along(site.rows) && !is_along(site.columns)) {

@@ -138,7 +138,7 @@ GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id) {
   }
   builder.launch.grid[0] = plan.options.persistent ? minimum(item.count, blocks) : item.count;
   Bits masked = 0;
-  visit(plan.nesting.steps, [&](const PlanStep& step) { masked |= axes_in(step.support, plan.tiling); });
+  visit(plan.nesting.steps, [&](const PlanStep& step) { masked |= axes_in(masks_of(step), plan.tiling); });
   const bool is_uneven = plan.options.persistent && cluster == 1 && !choice.stream_k &&
                          (masked & plan.nesting.grid & tiled_axes(plan.tiling)) != 0;
   if (choice.adds_in_order) {

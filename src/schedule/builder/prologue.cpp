@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "schedule/builder/product_step.h"
+#include "schedule/tile/gathers.h"
 #include "schedule/tile/traits.h"
 
 namespace warploom {
@@ -10,26 +11,33 @@ namespace {
 /// Reads a tile of `element` straight into registers, along those of `axes` that move it.
 Expr read_tile(LaunchBuilder& builder, Block& block, const Expr& element, const TileForm& form, const Frame& frame,
                std::vector<Expr> axes) {
-  const View view = point_view(element, form, frame, builder.facts.ranges);
+  const View gather = gather_in(element);
+  View view = point_view(gather.element ? gather.element : element, form, frame, builder.facts.ranges);
+  const Expr guard = gather.element ? in_frame(gather.where, frame, builder.facts.ranges) : boolean(true);
+  if (gather.element) view.where = view.where ? both(view.where, guard) : guard;
+  const std::string stem = view.element->name + "_in";
   Substitution first;
-  std::erase_if(axes, [&](const Expr& axis) { return !mentions(view.element, axis->name) && (first[axis->name] = 0); });
+  std::erase_if(axes, [&](const Expr& axis) {
+    return !mentions(view.element, axis->name) && !mentions(guard, axis->name) && (first[axis->name] = 0);
+  });
   const Expr where = substitute(view.where, first);
   if (axes.empty()) {
     const Expr value = where ? select(where, view.element, constant(element->type, 0)) : view.element;
-    return cast(element->type, name_value(builder, block, element->name + "_in", cast(wide(element->type), value)));
+    return cast(element->type, name_value(builder, block, stem, cast(wide(element->type), value)));
   }
-  Expr held = declare_tile(builder, block, element->name + "_in", element->type, Space::registers, axes);
+  Expr held = declare_tile(builder, block, stem, element->type, Space::registers, axes);
   block.push_back({Copy{{held}, {view.element, where}}});
   return held;
 }
 
 /// What the factor reads beside its raw load.
 std::vector<Expr> side_loads(const Operand& operand, const TileForm& form) {
-  std::vector<Expr> loads;
-  const auto hidden = [&](const Expr& node) {
-    return node == operand.raw ? variable("the raw load", node->type) : node;
-  };
-  add_sure_loads(rewrite(operand.factor, hidden), form, loads);
+  const Expr raw = variable("the raw load", operand.raw->type);
+  const Expr rest = rewrite(operand.factor, [&](const Expr& node) { return node == operand.raw ? raw : node; });
+  std::vector<Expr> loads = sure_gathers_in(rest);
+  add_sure_loads(rest, form, loads);
+  // A table of codes is read at places that the raw load names.
+  std::erase_if(loads, [&](const Expr& load) { return mentions(load, raw->name); });
   return loads;
 }
 

@@ -36,7 +36,7 @@ Expr take_turns(PlanBuilder& builder, Block& block, const Expr& id, const Expr& 
   // With ranges from data a short block may wait for a long one, and more batches leave fewer such waits at a time.
   bool follows_data = false;
   visit(builder.plan->nesting.steps,
-        [&](const PlanStep& step) { follows_data = follows_data || (step.support && has_load(step.support)); });
+        [&](const PlanStep& step) { follows_data = follows_data || (step.support && has_load(masks_of(step))); });
   const int batches_together = follows_data ? 64 : 8;
   const Expr first_batch = name("first_batch", udiv(udiv(id, rows), batches_together) * batches_together);
   const Expr together = name("together", maximum(minimum(batches - first_batch, batches_together), 1));

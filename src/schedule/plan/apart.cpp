@@ -19,7 +19,7 @@ constexpr double scalar_efficiency = 0.25;
 constexpr double scalar_operations_per_cycle = 128;
 /// One block waits for memory between its loops, with no other to fill the gap.
 constexpr double confined_slowdown = 3;
-/// A range from data is taken to be this long.
+/// A range from data is taken to be at least this long.
 constexpr double typical_trips = 256;
 
 std::size_t products_in(const Block& block, int depth) {
@@ -56,10 +56,19 @@ struct Tally {
 
   /// A range that moves with an outer index is taken to be half as long as it gets.
   [[nodiscard]] double mean_trips(const For& loop) const {
-    if (bounds_load(loop) || as_integer(loop.step).value_or(0) == 0) return typical_trips;
+    if (as_integer(loop.step).value_or(0) == 0) return typical_trips;
+    if (bounds_load(loop)) return std::max(typical_trips, share_of_axis(loop));
     const Expr trips = simplify(trip_count(loop));
     const Expr most = mentions(trips, box) ? bound_over(trips, box, Extreme::greatest) : Expr();
     return std::max(1.0, static_cast<double>(estimate(most ? most : trips, values)) / (most ? 2 : 1));
+  }
+
+  /// As in a plan's estimate, ranges that have data at both ends are taken to divide their axis among them.
+  [[nodiscard]] double share_of_axis(const For& loop) const {
+    const Expr end = has_load(loop.begin) && has_load(loop.end) ? bound_over(loop.end, box, Extreme::greatest) : Expr();
+    double trips = end ? static_cast<double>(evaluate(end, values).value_or(0)) : 0;
+    for (const auto& [index, count] : loops) trips /= bounds_mention(loop, {index}) ? count : 1;
+    return trips;
   }
 
   void touch(const Expr& node) {

@@ -21,6 +21,29 @@ std::array<Bits, 3> sides_of(const TileValue& product, const Flow& flow) {
   return {first & ~second & product.dims, second & ~first & product.dims, first & second & product.over};
 }
 
+/// The dimensions that number ranges such as `starts[b]..starts[b + 1]`. Their values have no terms in common, so a
+/// tile of several would be mostly empty.
+Bits dims_of_ranges(const Expr& term, const Flow& flow) {
+  Bits found = 0;
+  visit(term, [&](const Expr& node) {
+    std::vector<Expr> bounds;
+    if (node->op != Op::select) return;
+    visit(node->args[0], [&](const Expr& part) {
+      if (part->op == Op::load && is_integer(part->type) && part->args.size() == 1) bounds.push_back(part);
+    });
+    for (const Expr& bound : bounds) {
+      const Expr next = with_args(bound, {simplify(bound->args[0] + 1)});
+      const bool is_in_order = bound->args[0]->op == Op::variable && std::ranges::count(bounds, next) > 0;
+      const auto compares = [&](const Expr& part) {
+        return is_comparison(part->op) && part->op != Op::equal && part->op != Op::not_equal &&
+               mentions(part, bound->name) && (dims_in(part, flow) & ~dims_in(bound, flow)) != 0;
+      };
+      if (is_in_order && contains(node->args[0], compares)) found |= dims_in(bound, flow);
+    }
+  });
+  return found;
+}
+
 /// Every load and target in the flow's live parts, the products' factors first.
 std::vector<Expr> elements_in(const Tiling& tiling) {
   std::vector<Expr> elements;
@@ -47,8 +70,11 @@ void sort_by_stride(Group& dims, std::vector<Expr> elements, const Facts& facts,
     for (const Expr& element : elements) {
       std::int64_t stride = 0;
       for (std::size_t axis = 0; axis < element->args.size(); ++axis) {
-        if (mentions(element->args[axis], dim.name))
-          stride += std::abs(estimate(facts.buffers.at(element->name).strides[axis], values));
+        const Expr& subscript = element->args[axis];
+        if (!mentions(subscript, dim.name)) continue;
+        // In `64 * table[n] + c`, the step from page to page is the longer one.
+        const bool turns_page = has_load(subscript) && coefficient_of(linear_form(subscript), dim.name) == 0;
+        stride += std::abs(estimate(facts.buffers.at(element->name).strides[axis], values)) + (turns_page ? 1 : 0);
       }
       strides.push_back(stride == 0 || dim.size == 1 ? Range::unbounded : stride);
     }
@@ -95,6 +121,10 @@ bool find_axes(Tiling& tiling, const Facts& facts, const Integers& values) {
     sets.insert(sets.end(), {value.dims, value.over});
     reduced |= value.is_shared ? 0 : value.over;
     if (value.kind == TileValue::Kind::state) untiled |= value.over;
+    if (const Bits ranges = dims_of_ranges(value.term, flow) & ~value.over; ranges != 0) {
+      untiled |= ranges;
+      sets.push_back(ranges);
+    }
     if (value.kind != TileValue::Kind::product) continue;
     const std::array<Bits, 3> own = sides_of(value, flow);
     sides.insert(sides.end(), own.begin(), own.end());

@@ -17,8 +17,9 @@ constexpr int line_bytes = 128;
 struct AxisUse {
   bool is_rows = false;
   bool is_columns = false;
-  int bytes = 8;         ///< Of the narrowest operand that runs along it.
-  int stored_bytes = 8;  ///< Likewise as that lies in memory.
+  int bytes = 8;           ///< Of the narrowest operand that runs along it.
+  int stored_bytes = 8;    ///< Likewise as that lies in memory.
+  bool is_packed = false;  ///< It is a depth, several of whose terms share a stored element.
 };
 
 std::vector<AxisUse> uses_of_axes(const Tiling& tiling) {
@@ -26,6 +27,7 @@ std::vector<AxisUse> uses_of_axes(const Tiling& tiling) {
   for (const TiledProduct& product : tiling.products) {
     const Task& task = tiling.tasks[product.value];
     uses[task.rows].is_rows = uses[task.columns].is_columns = true;
+    uses[product.depth].is_packed |= product.form.operands[0].raw && product.form.operands[0].packing > 1;
     const Expr& raw = product.form.operands[1].raw;
     for (const std::size_t axis : {task.columns, product.depth}) {
       uses[axis].bytes = std::min(uses[axis].bytes, bytes_of(product.form.type));
@@ -84,6 +86,8 @@ std::vector<int> tiles_along(const PlanAxis& axis, const AxisUse& use, bool is_w
   const int unit = std::max({16, use.is_rows || !family.reads_shared ? family.m : 0});
   if (is_whole) return {padded(size, unit, use.bytes)};
   const int line = line_bytes / use.bytes;
+  // A step of packed terms reads whole cache lines only if it is deeper.
+  if (!use.is_rows && !use.is_columns && use.is_packed) return {line, 2 * line, 4 * line};
   if (!use.is_rows && !use.is_columns) return family.reads_shared ? std::vector{line} : std::vector{line / 2, line};
   std::vector<int> tiles;
   for (const int tile : {16, 32, 64, 128, 192, 256}) {
@@ -189,7 +193,7 @@ class Search {
     bool is_even = choice.family->reads_shared && problem_.target->max_cluster > 1 && has(nesting.grid, rows) &&
                    !tiling_.flow.rounds && !shared_value(tiling_);
     visit(nesting.steps,
-          [&](const PlanStep& step) { is_even = is_even && !has(axes_in(step.support, tiling_), rows); });
+          [&](const PlanStep& step) { is_even = is_even && !has(axes_in(masks_of(step), tiling_), rows); });
     bool shares = false;
     for (const StagedOperand& operand : nesting.staged) {
       if (!is_shared_by_cluster(problem_, operand)) continue;

@@ -219,7 +219,7 @@ PlannedWork work_of(const LaunchPlan& plan) {
   std::map<std::size_t, double> shares;
   PlannedWork work = {.type = plan.tiling.products[0].form.type, .is_guess = flow.rounds.has_value()};
   visit(plan.nesting.steps, [&](const PlanStep& loop) {
-    work.is_guess = work.is_guess || (loop.support && has_load(loop.support));
+    work.is_guess = work.is_guess || (loop.support && has_load(masks_of(loop)));
     visit(loop.body, [&](const PlanStep& step) {
       if (step.kind != PlanStep::Kind::update) return;
       double& share = shares.try_emplace(step.item, 1).first->second;
@@ -287,7 +287,7 @@ double estimate_microseconds(const PlanProblem& problem, const Nesting& nesting,
   bool follows_data = false;
   visit(nesting.steps, [&](const PlanStep& step) {
     is_uneven = is_uneven || step.share < 1;
-    follows_data = follows_data || (step.support && has_load(step.support));
+    follows_data = follows_data || (step.support && has_load(masks_of(step)));
   });
   double part_bytes = 0;
   if (choice.split > 1) {

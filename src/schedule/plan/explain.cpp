@@ -37,7 +37,7 @@ std::string describe_graph(const LaunchPlan& plan) {
         fmt::format(", one of them summed across blocks {}", plan.choice.adds_in_order ? "in turn" : "in any order");
   bool skips = false;
   visit(plan.nesting.steps,
-        [&](const PlanStep& step) { skips = skips || (step.support && as_integer(step.support) != 1); });
+        [&](const PlanStep& step) { skips = skips || (step.support && as_integer(masks_of(step)) != 1); });
   return text + (skips ? "; tiles that a mask removes are skipped" : "");
 }
 

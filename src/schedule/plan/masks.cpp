@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "analysis/access.h"
 #include "analysis/graph/conditions.h"
@@ -28,9 +29,11 @@ std::vector<Linear> margins_in(const Expr& condition) {
   return margin ? std::vector{*margin} : std::vector<Linear>();
 }
 
-Expr part_on_indices(const Expr& condition, const Tiling& tiling) {
+Expr usable_part(const Expr& condition, const Tiling& tiling, Masks masks = Masks::bounds) {
   std::vector<Expr> known = conjuncts(condition);
-  std::erase_if(known, [&](const Expr& part) { return !bounds_tiles(part, tiling); });
+  std::erase_if(known, [&](const Expr& part) {
+    return !bounds_tiles(part, tiling) && !(masks == Masks::any && is_stored_mask(part, tiling));
+  });
   return all_of(known);
 }
 
@@ -47,40 +50,43 @@ Expr without_bounds(const Expr& condition, const Expr& term) {
   return all_of(parts);
 }
 
-Expr support_of_weight(const TileValue& extreme, const Tiling& tiling);
+Expr support_of_weight(const TileValue& extreme, const Tiling& tiling, Masks masks);
 
 /// A condition on indices that fails only where `expr` is the operator's identity, or has a factor that is 0.
-Expr support_of(const Expr& expr, Op op, const Tiling& tiling) {
+Expr support_of(const Expr& expr, Op op, const Tiling& tiling, Masks masks) {
   const std::vector<Expr>& args = expr->args;
   if (expr == identity_of(op, expr->type)) return boolean(false);
   if (const auto at = value_in(expr); at && op == Op::add && expr == tiling.flow.values[*at].weight)
-    return support_of_weight(tiling.flow.values[*at], tiling);
+    return support_of_weight(tiling.flow.values[*at], tiling, masks);
   if (const auto at = value_in(expr); at && expr == tiling.flow.values[*at].total && tiling.flow.values[*at].epilogue) {
     const auto hide = [&](const Expr& node) { return node == expr ? variable("the sums", expr->type) : node; };
-    return support_of(rewrite(tiling.flow.values[*at].epilogue, hide), op, tiling);
+    return support_of(rewrite(tiling.flow.values[*at].epilogue, hide), op, tiling, masks);
   }
   if (expr->op == Op::select) {
-    const Expr then = support_of(args[1], op, tiling);
-    const Expr otherwise = support_of(args[2], op, tiling);
-    if (as_integer(then) == 0 && is_on_indices(args[0], tiling)) return both(negation_of(args[0]), otherwise);
-    return as_integer(otherwise) == 0 ? both(part_on_indices(without_bounds(args[0], args[1]), tiling), then)
+    const Expr then = support_of(args[1], op, tiling, masks);
+    const Expr otherwise = support_of(args[2], op, tiling, masks);
+    const bool can_negate = is_on_indices(args[0], tiling) || (masks == Masks::any && is_stored_mask(args[0], tiling));
+    if (as_integer(then) == 0 && can_negate) return both(negation_of(args[0]), otherwise);
+    return as_integer(otherwise) == 0 ? both(usable_part(without_bounds(args[0], args[1]), tiling, masks), then)
                                       : either(then, otherwise);
   }
-  if (expr->op == Op::cast && args[0]->type == Type::boolean && op == Op::add) return part_on_indices(args[0], tiling);
+  if (expr->op == Op::cast && args[0]->type == Type::boolean && op == Op::add)
+    return usable_part(args[0], tiling, masks);
   if (value_in(expr) || args.empty() || expr->op == Op::load || is_float(expr->type) != is_float(args[0]->type))
     return boolean(true);
   const bool is_scaled = (expr->op == Op::mul || expr->op == Op::div) && is_positive_scale(args[1], tiling.flow.ranges);
   const bool keeps_identity =
       expr->op == Op::cast && (op == Op::add || (is_float(expr->type) && bytes_of(expr->type) > 1));
-  if (op != Op::mul && (keeps_identity || (is_scaled && is_float(expr->type)))) return support_of(args[0], op, tiling);
+  if (op != Op::mul && (keeps_identity || (is_scaled && is_float(expr->type))))
+    return support_of(args[0], op, tiling, masks);
   if (op != Op::add) return boolean(true);
-  if (expr->op == Op::mul) return both(support_of(args[0], op, tiling), support_of(args[1], op, tiling));
+  if (expr->op == Op::mul) return both(support_of(args[0], op, tiling, masks), support_of(args[1], op, tiling, masks));
   const bool vanishes = expr->op == Op::exp || expr->op == Op::exp2 || expr->op == Op::sigmoid || expr->op == Op::relu;
-  return vanishes && is_float(expr->type) ? support_of(args[0], Op::max, tiling) : boolean(true);
+  return vanishes && is_float(expr->type) ? support_of(args[0], Op::max, tiling, masks) : boolean(true);
 }
 
-Expr support_of_weight(const TileValue& extreme, const Tiling& tiling) {
-  Expr support = support_of(extreme.term, extreme.op, tiling);
+Expr support_of_weight(const TileValue& extreme, const Tiling& tiling, Masks masks) {
+  Expr support = support_of(extreme.term, extreme.op, tiling, masks);
   if (!extreme.sign || as_integer(support) == 1) return support;
   return either(support, negation_of(less(constant(extreme.sign->type, 0), extreme.sign)));
 }
@@ -89,7 +95,7 @@ Expr demand_in(const Expr& expr, const Tiling& tiling) {
   if (!reads_value(expr)) return boolean(false);
   if (value_in(expr)) return boolean(true);
   if (expr->op == Op::select && !reads_value(expr->args[0]) && !reads_value(expr->args[2]))
-    return both(part_on_indices(expr->args[0], tiling), demand_in(expr->args[1], tiling));
+    return both(usable_part(expr->args[0], tiling), demand_in(expr->args[1], tiling));
   Expr demand = boolean(false);
   for (const Expr& arg : expr->args) demand = either(demand, demand_in(arg, tiling));
   return demand;
@@ -182,6 +188,23 @@ bool all_bound_tiles(const Expr& conjunction, const Tiling& tiling) {
   return std::ranges::all_of(conjuncts(conjunction), [&](const Expr& part) { return bounds_tiles(part, tiling); });
 }
 
+bool is_stored_mask(const Expr& condition, const Tiling& tiling) {
+  const auto is_written = [&](const Expr& node) {
+    return node->op == Op::load && std::ranges::any_of(tiling.flow.outputs, [&](const FlowOutput& output) {
+             return output.store.target->name == node->name;
+           });
+  };
+  return has_load(condition) && !reads_value(condition) && !may_fault(condition) && !bounds_tiles(condition, tiling) &&
+         !contains(condition, is_written);
+}
+
+std::int64_t block_along(const Expr& condition, const std::string& dim) {
+  if (is_quotient(condition) && condition->args[0] == variable(dim)) return condition->args[1]->integer;
+  std::int64_t block = condition == variable(dim) ? 1 : 0;
+  for (const Expr& arg : condition->args) block = std::gcd(block, block_along(arg, dim));
+  return block;
+}
+
 std::vector<Expr> tile_data_in(const Expr& conjunction, const Tiling& tiling) {
   std::vector<Expr> data;
   for (const Expr& part : conjuncts(conjunction)) {
@@ -199,11 +222,11 @@ std::string key_among_extremes(const Expr& data) { return print(data); }
 
 Expr within_horizon(const Expr& value) { return minimum(maximum(value, -horizon), horizon); }
 
-Expr support_of(const Tiling& tiling, std::size_t task) {
-  if (adds_parts(tiling, task)) return support_of(tiling, shared_value(tiling).value());
+Expr support_of(const Tiling& tiling, std::size_t task, Masks masks) {
+  if (adds_parts(tiling, task)) return support_of(tiling, shared_value(tiling).value(), masks);
   if (is_output(tiling, task) || is_kind(tiling, task, TileValue::Kind::state)) return boolean(true);
   const TileValue& value = tiling.flow.values[task];
-  return support_of(value.term, value.op, tiling);
+  return support_of(value.term, value.op, tiling, masks);
 }
 
 Expr demand_of(const Tiling& tiling) {

@@ -18,8 +18,16 @@ bool all_bound_tiles(const Expr& conjunction, const Tiling& tiling);
 /// Such data in the conjunction's parts.
 std::vector<Expr> tile_data_in(const Expr& conjunction, const Tiling& tiling);
 
-/// A condition on indices that fails only where the task's terms change nothing.
-Expr support_of(const Tiling& tiling, std::size_t task);
+/// Whether the condition is on memory, and only reading all of it tells where it holds, as for `keep[i // 64, j //
+/// 64]`.
+bool is_stored_mask(const Expr& condition, const Tiling& tiling);
+/// The length of the aligned blocks along the dimension in which the condition cannot change; 0 if it never does.
+std::int64_t block_along(const Expr& condition, const std::string& dim);
+
+/// Conditions that bound tiles, or stored masks too.
+enum class Masks : std::uint8_t { bounds, any };
+/// A condition that fails only where the task's terms change nothing.
+Expr support_of(const Tiling& tiling, std::size_t task, Masks masks = Masks::bounds);
 /// A condition on indices that fails only where no output reads a value.
 Expr demand_of(const Tiling& tiling);
 

@@ -31,16 +31,42 @@ struct OpenScope {
 };
 
 /// That some task of the loop may change.
-Expr support_of_members(const Tiling& tiling, const PlanStep& loop) {
+Expr support_of_members(const Tiling& tiling, const PlanStep& loop, Masks masks) {
   std::vector<Expr> supports;
   Expr any = boolean(false);
   for (const std::size_t task : members_of(loop.members)) {
-    const Expr own = support_of(tiling, task);
+    const Expr own = support_of(tiling, task, masks);
     if (as_integer(own) == 1) return own;
     if (std::ranges::count(supports, own) == 0) any = binary(Op::logical_or, any, own);
     supports.push_back(own);
   }
   return any;
+}
+
+/// The stored masks that are worth the two launches that list a loop's steps; absent if none is.
+Expr mask_to_list(const Tiling& tiling, const PlanStep& loop, Bits placed) {
+  constexpr double fewest_points = 1 << 24;
+  constexpr double fewest_points_for_a_read = 8;
+  constexpr std::int64_t shortest_loop = 512;
+  const PlanAxis& axis = tiling.axes[loop.item];
+  if (!axis.is_tiled || axis.dims.size() > 1 || axis.dims[0].size < shortest_loop) return {};
+  // Such a product's repair walks a plain range of steps.
+  if (std::ranges::any_of(tiling.products, [](const TiledProduct& product) { return product.form.masks_terms; }))
+    return {};
+  const Bits axes = placed | bit(loop.item);
+  double points = 1;
+  for (const std::size_t at : members_of(axes)) points *= static_cast<double>(size_of(tiling.axes[at].dims));
+  std::vector<Expr> parts = conjuncts(support_of_members(tiling, loop, Masks::any));
+  std::erase_if(parts, [&](const Expr& part) {
+    double reads = 1;
+    for (const std::size_t dim : members_of(dims_in(part, tiling.flow))) {
+      const FormIndex& own = tiling.flow.dims[dim];
+      reads *= static_cast<double>(own.size) / static_cast<double>(block_along(part, own.name));
+    }
+    return !is_stored_mask(part, tiling) || !mentions(part, axis.dims[0].name) ||
+           (axes_in(part, tiling) & ~axes) != 0 || reads * fewest_points_for_a_read > points;
+  });
+  return parts.empty() || points < fewest_points ? Expr() : all_of(parts);
 }
 
 class Nester {
@@ -269,12 +295,13 @@ class Nester {
       inside.push_back({member.task, member.loops & ~bit(axis), false});
       loop.members |= bit(member.task);
     }
-    loop.support = support_of_members(tiling_, loop);
+    loop.support = support_of_members(tiling_, loop, Masks::bounds);
     if (const Expr demand = open == 0 ? demand_of(tiling_) : Expr();
         demand && (axes_in(demand, tiling_) & ~nesting_.grid) == 0)
       loop.support = both(demand, loop.support);
     if (tiling_.axes[axis].dims.size() > 1) loop.support = boolean(true);
     loop.share = share_where(loop.support, tiling_, values_);
+    loop.listed = mask_to_list(tiling_, loop, nesting_.grid | open);
     loop.body = arrange(std::move(inside), open | bit(axis), bit(axis));
     return loop;
   }
@@ -418,8 +445,8 @@ bool has_scattered_work(const Tiling& tiling, const Nesting& nesting) {
   Bits masked = 0;
   bool follows_data = false;
   visit(nesting.steps, [&](const PlanStep& step) {
-    masked |= axes_in(step.support, tiling);
-    follows_data = follows_data || (step.support && !is_on_indices(step.support, tiling));
+    masked |= axes_in(masks_of(step), tiling);
+    follows_data = follows_data || (step.support && !is_on_indices(masks_of(step), tiling));
   });
   if (follows_data || (tiling.flow.rounds && masked != 0)) return true;
   return std::popcount(masked & nesting.grid & tiled_axes(tiling)) > 1;

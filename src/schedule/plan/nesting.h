@@ -25,7 +25,12 @@ struct PlanStep {
   Bits members = 0;  ///< The tasks that a loop is for.
   Expr support;      ///< A condition on indices. A loop leaves out the steps in which it fails throughout.
   double share = 1;  ///< Of all points, those that meet it.
+  /// If present, a launch ahead lists the steps in which this stored mask holds anywhere, and the loop takes only
+  /// those.
+  Expr listed;
 };
+/// All that decides which steps a loop takes; absent for any other step.
+inline Expr masks_of(const PlanStep& step) { return step.listed ? both(step.support, step.listed) : step.support; }
 
 /// An operand that passes through shared memory, and may serve several products.
 struct StagedOperand {

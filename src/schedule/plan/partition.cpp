@@ -105,32 +105,38 @@ bool gains_by_tiles(const Block& nest, const Facts& facts) {
   const std::optional<LoneProduct> product = lone_product_in(nest[0]);
   if (product && !product->rows.empty() && !product->columns.empty()) return true;
   return contains(graph->nodes.begin()->second.body, [](const Expr& node) {
-    const auto is_narrow_read = [](const Expr& part) { return part->op == Op::load && is_narrow(part->type); };
+    const auto is_narrow_read = [](const Expr& part) { return part->op == Op::load && is_narrow_or_packed(part); };
     return node->op == Op::mul && is_float(node->type) && contains(node->args[0], is_narrow_read) &&
            contains(node->args[1], is_narrow_read);
   });
 }
 
-/// Whether some term multiplies a gather whose rows the sum runs along.
-bool gathers_factor(const Block& block) {
-  return any_loop(block, [](const For& loop) {
-    const auto is_row = [&](const Expr& node) {
-      return is_gather(node) && is_narrow(node->type) && std::ranges::count(node->args, loop.index) > 0;
+/// Whether some term multiplies a gather whose rows the sum runs along, or many of whose rows it runs across.
+bool gathers_factor(const Block& block, const Integers& values) {
+  constexpr double many_rows = 128;
+  return any_loop(block, [&](const For& loop) {
+    double rows = static_cast<double>(estimate(trip_count(loop), values));
+    for (const For* inner : loop.body.size() == 1 ? perfect_nest(loop.body[0]) : std::vector<const For*>())
+      rows *= inner->kind == LoopKind::reduction ? static_cast<double>(estimate(trip_count(*inner), values)) : 1;
+    const auto is_factor = [&](const Expr& node) {
+      if (!is_gather(node) || !is_narrow_or_packed(node) || !mentions(node, loop.index->name)) return false;
+      return std::ranges::count(node->args, loop.index) > 0 || rows >= many_rows;
     };
-    return loop.kind == LoopKind::reduction && any_node(loop.body, is_row);
+    return loop.kind == LoopKind::reduction && any_node(loop.body, is_factor);
   });
 }
 
 /// A nest that cannot be lifted as it is may be without its reports, or with a loop over rounds for each product. A
 /// gathered factor needs no copy without them.
-std::optional<Block> as_liftable_nests(const Stmt& nest, const Facts& facts, Names& names) {
+std::optional<Block> as_liftable_nests(const Stmt& nest, const Facts& facts, const Integers& values, Names& names) {
   const auto lifts = [&](const Block& block) { return lift(block, facts.buffers, facts.ranges).has_value(); };
   if (!may_hold_product(nest) || !(has_reports(nest) || any_loop({nest}, bounds_load))) return std::nullopt;
   const auto checks_range = [](const For& loop) { return may_fault(loop.begin) || may_fault(loop.end); };
   Names trial = names;
   const Block quiet = without_reports({nest});
   std::optional<Block> nests = as<For>(quiet[0])->body.size() > 1 ? split_rounds(quiet[0], trial) : std::nullopt;
-  if (!nests && has_reports(nest) && (gathers_factor(quiet) || any_loop({nest}, checks_range) || !lifts({nest})) &&
+  if (!nests && has_reports(nest) &&
+      (gathers_factor(quiet, values) || any_loop({nest}, checks_range) || !lifts({nest})) &&
       gains_by_tiles(quiet, facts))
     nests = quiet;
   std::optional<Block> checks = nests ? checks_of(nest, facts, trial) : std::nullopt;
@@ -386,7 +392,7 @@ Block partition_block(const Block& block, const Facts& facts, const Integers& va
   Integers known = values;
   Block prepared;
   for (const Stmt& stmt : trim_fills(block, names)) {
-    const std::optional<Block> nests = as_liftable_nests(stmt, facts, names);
+    const std::optional<Block> nests = as_liftable_nests(stmt, facts, values, names);
     for (const Stmt& made : nests.value_or(Block())) learn_from(made, inside, known);
     append(prepared, nests.value_or(Block{stmt}));
   }

@@ -72,7 +72,8 @@ bool gains_from_one_row(const Graph& graph) {
   return !graph.rounds && std::ranges::any_of(live_nodes(graph), [&](const std::string& name) {
     const Node& node = graph.nodes.at(name);
     return contains(node.body, [&](const Expr& part) {
-      return is_node(graph, part) ? node.op == Op::max && !node.over.empty() : is_gather(part) && is_narrow(part->type);
+      return is_node(graph, part) ? node.op == Op::max && !node.over.empty()
+                                  : is_gather(part) && is_narrow_or_packed(part);
     });
   });
 }

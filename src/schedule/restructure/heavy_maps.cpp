@@ -1,7 +1,10 @@
 #include <algorithm>
 
+#include "analysis/graph/cuts.h"
 #include "analysis/passes.h"
 #include "schedule/estimate/counts.h"
+#include "schedule/plan/checks.h"
+#include "schedule/restructure/isolate.h"
 #include "schedule/restructure/passes.h"
 #include "schedule/restructure/trial.h"
 
@@ -11,6 +14,12 @@ namespace {
 /// An iteration with so much work fills the chip by itself, for much longer than its launches take.
 constexpr double trips_of_a_heavy_iteration = 1 << 22;
 constexpr double bytes_of_a_heavy_temporary = 4 << 20;
+
+/// A plan keeps such a nest's temporaries on chip.
+bool is_graph_of_products(const Stmt& nest, const Facts& facts) {
+  const std::optional<Graph> graph = lift(without_reports({nest}), facts.buffers, facts.ranges);
+  return graph && std::ranges::any_of(graph->nodes, [](const auto& entry) { return is_product(entry.second); });
+}
 
 bool is_heavy_map(const Stmt& stmt, const Restructuring& context) {
   const auto* loop = as<For>(stmt);
@@ -32,7 +41,7 @@ bool is_heavy_map(const Stmt& stmt, const Restructuring& context) {
   inside.host_indices[loop->index->name] = *context.value_of(loop->begin);
   double trips = 0;
   for (const Stmt& inner : loop->body) trips += innermost_trips(inner, inside);
-  return trips >= trips_of_a_heavy_iteration;
+  return trips >= trips_of_a_heavy_iteration && !is_graph_of_products(stmt, context.facts);
 }
 
 }  // namespace
@@ -40,7 +49,7 @@ bool is_heavy_map(const Stmt& stmt, const Restructuring& context) {
 Block take_heavy_maps_in_turn(Block host, Restructuring& context) {
   if (!is_gpu(*context.facts.target)) return host;
   for (Stmt& stmt : host) {
-    if (!is_heavy_map(stmt, context)) continue;
+    if (!is_heavy_map(stmt, context) || is_near_product(stmt, host)) continue;
     For& loop = *as<For>(stmt);
     loop.kind = LoopKind::sequential;
     loop.reason = "a map whose iterations each fill the chip, and share their large temporaries by taking turns";

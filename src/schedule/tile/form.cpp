@@ -82,7 +82,7 @@ std::int64_t stride_along(const Expr& element, const std::string& index, const F
 void sort_group(const TileForm& form, Group& group, const Facts& facts, const Integers& values) {
   std::vector<Expr> operands;
   for (const Operand& operand : form.operands) {
-    if (operand.source.element || operand.raw) operands.push_back(operand.raw ? operand.raw : operand.source.element);
+    if (operand.source.element || operand.raw) operands.push_back(stored_element(operand));
   }
   const auto span = [&](const Expr& element) { return estimate(span_of(facts.buffers.at(element->name)), values); };
   std::ranges::sort(operands, std::greater(), span);
@@ -159,10 +159,15 @@ void find_raw(const TileForm& form, Operand& operand) {
   const std::string& term = form.depth[0].name;
   std::vector<Expr> loads;
   add_sure_loads(operand.factor, form, loads);
-  std::erase_if(loads, [&](const Expr& load) {
+  const auto is_shared_by_many = [&](const Expr& load) {
     const std::int64_t period = period_along(load, term);
     return period == 0 || period > most_packed || !mentions(load, form.sides.at(operand.side));
-  });
+  };
+  std::erase_if(loads, is_shared_by_many);
+  if (loads.empty() && !form.has_windows) {
+    loads = sure_gathers_in(operand.factor);
+    std::erase_if(loads, is_shared_by_many);
+  }
   operand.raw = {};
   if (operand.source.element || loads.size() != 1 || loads[0]->type == Type::boolean) return;
   if (form.spreads_depth || form.depth[0].pitch != 0) return;
@@ -207,6 +212,11 @@ bool read_group(const std::vector<Index>& indices, const Facts& facts, const Int
     if (group.back().size < 1 || group.back().size >= small_limit || size_of(group) >= small_limit) return false;
   }
   return true;
+}
+
+Expr stored_element(const Operand& operand) {
+  if (!operand.raw) return operand.source.element;
+  return operand.raw->op == Op::load ? operand.raw : gather_in(operand.raw).element;
 }
 
 bool only_converts(const Operand& operand) {

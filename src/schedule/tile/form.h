@@ -72,6 +72,9 @@ View source_of(const Expr& factor);
 /// Finds the load that a computed operand can be worked out from, once its tile is in shared memory.
 void find_raw(const TileForm& form, Operand& operand);
 
+/// The load that the operand is staged from; absent if it has none.
+Expr stored_element(const Operand& operand);
+
 /// Whether a computed factor is zero wherever its raw load is.
 bool only_converts(const Operand& operand);
 

@@ -61,8 +61,12 @@ Traits traits_of(const Expr& element, const View& view, const TileForm& form, co
   const std::string inner = contiguous_index(element, form, facts);
   for (const std::size_t group : groups) {
     for (const Expr& subscript : element->args) {
-      if (has_load(subscript))
-        traits.page += period_along(subscript, (group == depth_group ? form.depth : form.sides.at(group))[0].name);
+      const std::string& index = (group == depth_group ? form.depth : form.sides.at(group))[0].name;
+      std::int64_t page = 0;
+      visit(subscript, [&](const Expr& node) {
+        if (node->op == Op::load) page = std::gcd(page, period_along(node, index));
+      });
+      traits.page += page;
     }
     if ((group == depth_group ? form.depth : form.sides.at(group))[0].name != inner) continue;
     traits.inner = group;
@@ -107,8 +111,10 @@ double bytes_in(const Expr& expr, const TileForm& form) {
     if (node->op != Op::load) return;
     double bytes = bytes_of(node->type);
     for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
-      for (const FormIndex& index : *group)
-        bytes *= is_gather(node) && mentions(node, index.name) ? static_cast<double>(index.size) : 1;
+      for (const FormIndex& index : *group) {
+        const std::int64_t period = is_gather(node) ? period_along(node, index.name) : 0;
+        bytes *= period > 0 ? static_cast<double>(divide_up(index.size, period)) : 1;
+      }
     }
     for (const Expr& subscript : is_gather(node) ? std::vector<Expr>() : node->args) {
       std::int64_t longest = 1;
@@ -155,7 +161,12 @@ Traits traits_of_read(const Operand& operand, const TileForm& form, const Trial&
 /// The factor at the first term of a word, which settles any choice between that word's fields.
 Expr at_first_of_word(const Operand& operand, const TileForm& form) {
   const Expr term = variable(form.depth[0].name);
-  return simplify(substitute(operand.factor, {{term->name, term * operand.packing}}), {{term->name, {0, small_limit}}});
+  // Tiles hold what is gathered, so its guards are no part of the arithmetic.
+  const Expr bare = rewrite(operand.factor, [](const Expr& node) {
+    const Expr element = gather_in(node).element;
+    return element ? element : node;
+  });
+  return simplify(substitute(bare, {{term->name, term * operand.packing}}), {{term->name, {0, small_limit}}});
 }
 
 /// For each element. What does not depend on the raw load, as a scale does not, is worked out once for many.

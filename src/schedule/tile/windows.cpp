@@ -107,7 +107,7 @@ void join_with_tap(TileForm& form, Group& group, const std::vector<Window>& wind
 /// Whether some operand is read where it lies along an index of the depth that is in no window.
 bool lies_along_free_term(const TileForm& form, const std::vector<Window>& windows, const Facts& facts) {
   return std::ranges::any_of(form.operands, [&](const Operand& operand) {
-    const Expr& element = operand.raw ? operand.raw : operand.source.element;
+    const Expr element = stored_element(operand);
     const std::string inner = element ? contiguous_index(element, form, facts) : "";
     return mentions(variable(inner), form.depth) && !is_member(windows, inner);
   });
