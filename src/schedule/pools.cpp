@@ -5,6 +5,7 @@
 #include "analysis/loop_forms.h"
 #include "common/facts.h"
 #include "common/loops.h"
+#include "common/views.h"
 #include "ir/linear.h"
 #include "ir/traverse.h"
 #include "schedule/regions.h"
@@ -224,7 +225,9 @@ Kernel fuse_pools(Kernel stated, const Target& target, Integers values, const Se
   for (const Stmt& stmt : stated.body) learn_from(stmt, facts, values);
   fuse_all(stated.body, names, [&](const PooledArray& found) -> std::optional<Stmt> {
     const std::vector<PoolAxis> box = box_of(found.pooling.reads);
-    if (found.pooling.reads.size() == 1 || box.empty()) return std::nullopt;
+    // Points that lie far apart, as the halves of a gated layer do, are separate products of a plan.
+    const auto is_spread = [](const PoolAxis& axis) { return axis.step > bulk_largest_step; };
+    if (found.pooling.reads.size() == 1 || box.empty() || std::ranges::any_of(box, is_spread)) return std::nullopt;
     Stmt fused = pooled_nest(found.producer, found.pooling, box, names);
     const auto together = microseconds_in_tiles(fused, facts, values, settings);
     const auto apart = together ? microseconds_in_tiles(found.producer, facts, values, settings) : std::nullopt;

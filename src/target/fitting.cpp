@@ -62,6 +62,7 @@ Target fitted_to(const NvidiaDevice& device, const Target& target) {
   // The bus moves two words in each cycle of the clock that the driver reports.
   const double rated_bytes_per_us = 2 * (device.memory_khz / 1e3) * (device.memory_bus_bits / 8.0);
   if (rated_bytes_per_us > 0) fitted.memory_bytes_per_us = sustained_bandwidth * rated_bytes_per_us;
+  if (target.is_measured) fitted.memory_bytes_per_us = std::min(fitted.memory_bytes_per_us, target.memory_bytes_per_us);
   return fitted;
 }
 

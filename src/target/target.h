@@ -67,6 +67,8 @@ struct Target {
   std::int64_t cache_bytes = 0;
   double cycles_per_us = 0;
   double memory_bytes_per_us = 0;
+  /// The cost model was fitted to timings at this bandwidth. Told of a higher one, it picks slower schedules.
+  bool is_measured = false;
   double cache_bytes_per_us = 0;
   int memory_bus_bits = 0;    ///< Of the AMD card that the row describes.
   double f64_per_cycle = 55;  ///< Plain multiply-adds that one multiprocessor sustains.

@@ -45,6 +45,9 @@ TEST(Fitting, OnlyADevicesOwnRowTakesItsLargerLimits) {
 TEST(Fitting, BandwidthFollowsTheDevicesMemory) {
   const NvidiaDevice h100 = {90, 132, 2048, 227 << 10, 228 << 10, 50 << 20, 2619000, 5120};
   EXPECT_NEAR(fitted_to(h100, target_named("sm_90")).memory_bytes_per_us, 3e6, 0.01e6);
+  NvidiaDevice h200 = h100;
+  h200.memory_bus_bits *= 2;
+  EXPECT_EQ(fitted_to(h200, target_named("sm_90")).memory_bytes_per_us, 3e6);
   const Target& row = target_named("gfx1101");
   const Target narrower = fitted_to(AmdDevice{"gfx1101", 27, 64 << 10, 2 << 20, 192}, row);
   EXPECT_DOUBLE_EQ(narrower.memory_bytes_per_us, 0.75 * row.memory_bytes_per_us);

@@ -7,6 +7,7 @@
 #include "analysis/passes.h"
 #include "analysis/terms.h"
 #include "ir/print.h"
+#include "schedule/tile/factors.h"
 
 namespace warploom {
 namespace {
@@ -97,7 +98,7 @@ class CheckWriter {
   bool add_report(const Expr& report, const CheckPath& path) {
     Expr reached = all_of(path.conditions);
     if (path.conditions.empty() || mentions_any(reached, changed_)) return false;
-    const Expr is_bad = rewrite(path.conditions.back(), [&](const Expr& node) {
+    Expr is_bad = rewrite(path.conditions.back(), [&](const Expr& node) {
       return node->op == Op::load ? padded_load(node, facts_.buffers.at(node->name), path.box, facts_.ranges) : node;
     });
     std::vector<Index> outer;
@@ -108,6 +109,18 @@ class CheckWriter {
       } else {
         reached = both(simplify(less(0, index.extent), facts_.ranges), reached);
       }
+    }
+    // An entry of a table that serves a whole block of an index is tested once for that block.
+    for (Index& index : outer) {
+      constexpr std::int64_t shortest_block = 32;
+      const std::int64_t block = period_along(is_bad, index.name);
+      if (block < shortest_block) continue;
+      const Index member = inner.emplace_back(Index{names_.fresh("member"), constant(Type::i64, block)});
+      const Expr first = variable(index.name) * block;
+      const Expr place = first + variable(member.name);
+      is_bad = substitute(is_bad, {{index.name, first}});
+      reached = both(less(place, index.extent), substitute(reached, {{index.name, place}}));
+      index.extent = ceil_div(index.extent, block);
     }
     if (outer.empty()) outer.push_back({names_.fresh("once"), constant(Type::i64, 1)});
     Block check = {{If{reached, {{Call{report}, span_}}}, span_}};

@@ -183,10 +183,18 @@ double cost_of_cluster(const PlanProblem& problem, const Nesting& nesting, const
   return choice.cluster[0] == 1 ? 1 : streams && choice.products.size() == 1 ? 0.985 : 1.005;
 }
 
-/// Beside a shared sum, the vendor's compiler spills a tile of more than 32 sums a thread.
+/// Beside a shared sum, the vendor's compiler spills a tile of more than 32 sums a thread. Beside an
+/// epilogue that reads a matrix, it spills one of 192.
 double cost_of_spills(const PlanProblem& problem, const PlanChoice& choice) {
   const TileChoice& first = choice.products[0].tile;
-  return shared_value(*problem.tiling) && first.m * first.n > 32 * choice.warps * problem.target->lanes ? 1.6 : 1;
+  const int sums = first.m * first.n / (choice.warps * problem.target->lanes);
+  const TileForm& stored = problem.tiling->groups.back().form;
+  const auto is_matrix = [&](const Expr& element) {
+    return element->op == Op::load && mentions(element, stored.sides[0]) && mentions(element, stored.sides[1]);
+  };
+  const auto reads_matrix = [&](const Store& result) { return contains(result.value, is_matrix); };
+  const bool is_crowded = sums >= 192 && std::ranges::any_of(stored.results, reads_matrix);
+  return is_crowded || (shared_value(*problem.tiling) && sums > 32) ? 1.6 : 1;
 }
 
 /// The time that memory needs for the operands and results, and for any repacks before the launch.

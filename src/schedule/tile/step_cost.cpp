@@ -194,8 +194,10 @@ double register_step(const TileProblem& problem, const TileChoice& choice, const
   const double plain = plain_cycles(problem, choice, tiles, warps * together);
   // Beside a producer, warps wait for their slot and not for each other.
   const double barrier = choice.bulk_fed ? 40 : 100 / together;
-  return soft_max({matrix * reuse * (reads_late ? 1.18 : 1) + plain, shared, feed, latency}) + instructions + stalls +
-         barrier;
+  // They also drift apart, so one's reads hide behind another's products.
+  const double drift = choice.bulk_fed && is_narrow(atom.operand) ? 0.93 : 1;
+  return soft_max({matrix * reuse * drift * (reads_late ? 1.18 : 1) + plain, shared, feed, latency}) + instructions +
+         stalls + barrier;
 }
 
 }  // namespace

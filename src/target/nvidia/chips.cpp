@@ -119,6 +119,7 @@ Target rtx_4090() {
 Target h100() {
   Target target = with_bulk_copies("sm_90", "NVIDIA H100 and H200: wgmma, TMA, clusters", 228);
   target.max_cluster = 8;
+  target.is_measured = true;
   target.multiprocessors = 132;
   target.cache_bytes = 50 << 20;
   target.cycles_per_us = 1640;
