@@ -147,6 +147,21 @@ bool worth_joining(const Nest& a, const Nest& b, Kinship kin) {
          has_loop(*(a.maps.empty() ? a : b).body);
 }
 
+/// Whether one nest would sum along the rows of a matrix while the other sums down its columns. No order of their
+/// common loops then reads it in runs.
+bool read_crosswise(const Nest& a, const Nest& b, const Substitution& joined) {
+  return has_loop(*a.body) && has_loop(*b.body) && share(a, b, [&](const Access& x, const Access& y) {
+           const auto is_crossed = [&](const auto& pair) {
+             const auto in_a = std::ranges::find(x.subscripts, pair.second);
+             const auto in_b = std::ranges::find(y.subscripts, variable(pair.first, pair.second->type));
+             return in_a != x.subscripts.end() && in_b != y.subscripts.end() &&
+                    mentions_any(y.subscripts[in_a - x.subscripts.begin()], b.inner_indices) &&
+                    mentions_any(x.subscripts[in_b - y.subscripts.begin()], a.inner_indices);
+           };
+           return std::ranges::any_of(joined, is_crossed);
+         });
+}
+
 void fuse_in(Block& block, const Site& site, Kinship least);
 
 /// Fuses the innermost of `depth` perfectly nested loops' statements.
@@ -184,6 +199,7 @@ std::optional<Stmt> join_maps(const Item& first, const Item& second, const Site&
     b.take(partner);
   }
   if (shared.empty() || !worth_joining(a, b, kinship(first, second))) return std::nullopt;
+  if (!depends(first, second) && read_crosswise(a, b, joined)) return std::nullopt;
   Block body = wrap(a.maps, *a.body, first.stmt.span);
   append(body, substitute(wrap(b.maps, *b.body, second.stmt.span), joined));
   Stmt fused = std::move(wrap(shared, std::move(body), first.stmt.span).front());

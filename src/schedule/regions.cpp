@@ -159,7 +159,10 @@ class Cutter {
     if (loop.level != Level::none) return std::nullopt;
     const bool holds_parallel_work = std::ranges::any_of(loop.body, has_parallel_loop);
     if (!is_gpu(*facts_.target)) {
-      return !is_parallel(loop) && holds_parallel_work ? std::optional(loop.reason) : std::nullopt;
+      // So little work needs neither threads nor packing, and takes less time than the host's call.
+      constexpr double work_of_a_call = 4096;
+      const bool is_slight = settings_.empty() && work_in(loop.body, values_) <= work_of_a_call;
+      return !is_parallel(loop) && holds_parallel_work && !is_slight ? std::optional(loop.reason) : std::nullopt;
     }
     if (has_binding({loop})) {
       if (!is_parallel(loop)) return loop.reason;

@@ -17,7 +17,8 @@ constexpr std::int64_t elements_in_a_line = 16;
 }  // namespace
 
 std::int64_t Costs::trips(const For& loop) const {
-  return std::max<std::int64_t>(estimate(trip_count(loop, facts.ranges), values), 1);
+  const Expr count = trip_count(loop, facts.ranges);
+  return std::max<std::int64_t>(std::min(estimate(count, values), range_of(count, facts.ranges).high), 1);
 }
 
 double Costs::work(const Block& block) const {

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "common/loops.h"
+#include "schedule/cpu/read_ahead.h"
 #include "schedule/settings.h"
 #include "schedule/sums.h"
 #include "schedule/temporaries.h"
@@ -82,8 +83,8 @@ Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& fac
   const Block loops = prepared(nest, facts);
   Block host;
   Block body = schedule.product ? apply_packed_product(*schedule.product, facts, names, host)
-                                : apply_bands(loops, schedule.bands, schedule.threads, facts,
-                                              {facts.ranges, names, schedule.few_trips}, host);
+                                : apply_bands(read_ahead_of_choices(loops, facts, names), schedule.bands,
+                                              schedule.threads, facts, {facts.ranges, names, schedule.few_trips}, host);
   host.push_back({Launch{.name = name, .body = std::move(body)}});
   return host;
 }
