@@ -130,3 +130,31 @@ def test_a_maximum_on_lanes_and_threads_keeps_nan_and_negative_values():
 def test_a_setting_that_cannot_hold_is_refused(setting):
     with pytest.raises(warploom.Error, match="cannot hold"):
         CPU.with_settings(**setting).kernel(MATMUL).source(sizes={"M": 64, "N": 64, "K": 64})
+
+
+FORWARD_SOLVE = """kernel k(a: f64[N, N], inout x: f64[N]) {
+  for i in 0..N { x[i] -= sum(a[i, j] * x[j] for j in 0..i) / N }
+}"""
+
+
+def test_a_loop_of_slight_iterations_is_one_call():
+    kernel = assert_matches_interpreter(FORWARD_SOLVE, CPU, N=50)
+    assert "host, in order" not in kernel.explain(sizes={"N": 300})
+    assert "host, in order" in kernel.explain(sizes={"N": 30000})
+
+
+def test_sums_along_rows_and_down_columns_each_read_in_runs():
+    text = """kernel k(a: i32[N, N], x: i32[N]) -> (y: i32[N], z: i32[N]) {
+      y[i] = sum(a[i, j] * x[j] for j)
+      z[i] = sum(a[j, i] * x[j] for j)
+    }"""
+    kernel = assert_matches_interpreter(text, CPU, exact=True, N=70)
+    assert kernel.ir("tiles", sizes={"N": 4096}).count("launch ") == 2
+
+
+def test_only_elements_that_exist_are_read_ahead_of_a_choice():
+    text = """kernel k(x: i32[N], r: i32[N], edge: i32[B]) -> (y: i32[B]) {
+      y[b] = sum(x[n] + r[n + 1] if n + 1 < N and edge[b] <= r[n] else 0 for n)
+    }"""
+    tiles = assert_matches_interpreter(text, CPU, exact=True, N=70, B=40).ir("tiles", sizes={"N": 4096, "B": 512})
+    assert "= x[n]\n" in tiles and "= r[n + 1]\n" not in tiles

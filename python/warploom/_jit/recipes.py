@@ -238,10 +238,14 @@ def solve(a: Any, b: Any) -> Any:
         both[pivot] = both[k]
         if row[k] == 0:
             raise ValueError("the matrix is singular")
-        both[k] = row * (1 / row[k])
-        both[k + 1 :, k + 1 :] -= both[k + 1 :, k, None] * both[k, k + 1 :]
+        scaled = row * (1 / row[k])
+        both[k] = scaled
+        # With its row and column copied, an update needs no copy of all that it changes.
+        below = both[:, k].copy()
+        both[k + 1 :, k + 1 :] -= below[k + 1 :, None] * scaled[k + 1 :]
     for k in range(n - 1, 0, -1):
-        both[:k, n:] -= both[:k, k, None] * both[k, n:]
+        above, solved = both[:, k].copy(), both[k, n:].copy()
+        both[:k, n:] -= above[:k, None] * solved
     return both[:, n].copy() if b.ndim == 1 else both[:, n:].copy()
 
 
