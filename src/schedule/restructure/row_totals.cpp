@@ -53,7 +53,7 @@ std::optional<Block> with_rows_apart(const Stmt& nest, Restructuring& context) {
     const Type type = total.target->type;
     const Expr term = load(context.add_workspace(total.target->name + "_rows", type, shape, host), type, row);
     const Expr own = load(context.names.fresh("row_total"), type);
-    body = map_accesses(body, total.target->name, [&](const Expr&) { return own; });
+    body = map_accesses(body, total.target->name, [&](const Expr&) -> const Expr& { return own; });
     body.insert(body.begin(), {declare(own->name, type), assign(own, identity_of(*total.combine, type))});
     body.push_back(assign(term, own));
     additions.push_back(assign(total.target, term, total.combine));
