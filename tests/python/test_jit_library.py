@@ -258,6 +258,39 @@ def slopes_on_a_grid(f, step):
     return down, across, np.gradient(f, axis=1), np.gradient(f[0], step), x, y, *np.meshgrid(f[0], f[1], indexing="ij")
 
 
+@case(array(7), array(6), array(7, 3))
+@case(array(0), array(6), array(0, 3))
+def walks(a, b, rows):
+    total, out = 0.0, np.zeros(len(a) + 2)
+    for n, (x, y) in enumerate(zip(a, reversed(b), strict=False), 2):
+        out[n] = x - y
+        a[-1] += 1
+    for row, n in zip(rows, reversed(range(1, 3 * len(a), 3)), strict=True):
+        row[0] = n
+    for n, x in enumerate(a * 2, start=1):
+        a[:] = 0
+        total = total / 2 + n * x
+    for n, (x, factor) in enumerate(zip((a, b), reversed((2, 3)), strict=True)):
+        x *= factor + n
+    return np.float64(total), out
+
+
+@case(array(6), array(5, 6))
+def tiles(a, b):
+    return np.tile(a, 3), np.tile(a, (2, 2)), np.tile(b, 2), np.tile(b, (2, 1, 3))
+
+
+def test_a_strict_zip_refuses_unequal_lengths():
+    @warploom.jit(target="interpreter")
+    def add(a, b):
+        for row, x in zip(a, b, strict=True):
+            row += x
+
+    add(np.ones((7, 2)), np.ones(7))
+    with pytest.raises(warploom.Error, match="differ in length"):
+        add(np.ones((7, 2)), np.ones(6))
+
+
 @pytest.mark.parametrize(("function", "args"), CASES)
 def test_on_the_interpreter(function, args):
     assert_like_numpy(function, args, target="interpreter")

@@ -83,10 +83,14 @@ def _triangle(comparison: str, memory: Memory, m: Any, k: Any = 0) -> Array:
 
 def _arange(memory: Memory, *bounds: Any, dtype: Any = None) -> Array:
     start, stop, step = range_bounds(memory, bounds)
+    count = range_length(start, stop, step)
+    return computed([count], "i64", lambda at: integer(start + at[0] * step).at(())).cast(type_named(dtype, "i64"))
+
+
+def range_length(start: Index, stop: Index, step: Index) -> Index:
     span = stop - start if step.at_least(1) else start - stop
     stride = step if step.at_least(1) else -step
-    count = maximum((span + stride - 1) // stride, Index(0))
-    return computed([count], "i64", lambda at: integer(start + at[0] * step).at(())).cast(type_named(dtype, "i64"))
+    return maximum((span + stride - 1) // stride, Index(0))
 
 
 def range_bounds(memory: Memory, bounds: tuple[Any, ...]) -> tuple[Index, Index, Index]:
@@ -278,6 +282,10 @@ def _python_extreme(ufunc: np.ufunc, memory: Memory, *operands: Any) -> Any:
     return reduce(by_case, operands[0] if len(operands) == 1 else operands)
 
 
+def _rank(x: Any) -> int:
+    return 1 + (_rank(x[0]) if x else 0) if isinstance(x, tuple) else as_array(x).rank
+
+
 def _len(memory: Memory, x: Any) -> Any:
     if isinstance(x, tuple):
         return len(x)
@@ -289,7 +297,7 @@ def _len(memory: Memory, x: Any) -> Any:
 ATTRIBUTES: dict[str, Callable[[Memory, Array], Any]] = {
     "shape": lambda _, a: tuple(map(integer, as_array(a).shape)),
     "size": lambda _, a: len(a) if isinstance(a, tuple) else integer(product(as_array(a).shape)),
-    "ndim": lambda _, a: as_array(a).rank,
+    "ndim": lambda _, a: _rank(a),
     "dtype": lambda _, a: numpy_dtype(a.type),
     "real": partial(_part, "real"),
     "imag": partial(_part, "imag"),

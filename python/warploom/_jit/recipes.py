@@ -205,6 +205,16 @@ def meshgrid(x: Any, y: Any, *, indexing: str = "xy") -> Any:
     return np.repeat(x[:, None], len(y), axis=1), np.repeat(y[None], len(x), axis=0)
 
 
+def tile(a: Any, reps: Any) -> Any:
+    counts = reps if np.ndim(reps) else (reps,)
+    counts = (1,) * max(a.ndim - len(counts), 0) + counts
+    a = a[(None,) * (len(counts) - a.ndim)]
+    for axis in _AXES[: len(counts)]:
+        copies = np.repeat(np.expand_dims(a, axis), counts[axis], axis=axis)
+        a = copies.reshape((*a.shape[:axis], counts[axis] * a.shape[axis], *a.shape[axis + 1 :]))
+    return a.copy()
+
+
 def _require_square(a: Any) -> None:
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise ValueError("this takes one square matrix")
@@ -268,6 +278,7 @@ RECIPES: dict[Any, Callable[..., Any]] = {
     np.interp: interp,
     np.gradient: gradient,
     np.meshgrid: meshgrid,
+    np.tile: tile,
     np.linalg.norm: norm,
     np.linalg.cholesky: cholesky,
     np.linalg.solve: solve,

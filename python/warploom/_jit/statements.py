@@ -19,6 +19,7 @@ from warploom._jit.source import Capture, Refusal, definition_of, frozen, refusa
 from warploom._jit.swaps import Swaps
 from warploom._jit.values import Mixed, Selection, as_array, common_type, is_number
 from warploom._jit.variables import Variables
+from warploom._jit.walks import Walk, items_of
 from warploom._text.array import Array, integer, wide
 from warploom._text.index import Atom, Index
 
@@ -261,7 +262,7 @@ class Call(Expressions):
         self._conditions -= 1
 
     def _loop(self, node: ast.For) -> None:
-        items = self.memory.hold(self.exact_value(node.iter))
+        items = items_of(self, node.iter)
         if not isinstance(items, tuple):
             self._counted_loop(node, items)
         elif _breaks(node.body):
@@ -280,7 +281,10 @@ class Call(Expressions):
         self._site = outer
 
     def _counted_loop(self, node: ast.For, items: Any) -> None:
-        bounds = items.bounds if isinstance(items, Range) else (library.FUNCTIONS[len](self.memory, items),)
+        if isinstance(items, Walk):
+            bounds: tuple[Any, ...] = (integer(items.count),)
+        else:
+            bounds = items.bounds if isinstance(items, Range) else (library.FUNCTIONS[len](self.memory, items),)
         start, stop, step = library.range_bounds(self.memory, bounds)
         is_known = start.value is not None and stop.value is not None and step.value is not None
         values = range(start.value or 0, stop.value or 0, step.value or 1) if is_known else None
@@ -314,7 +318,10 @@ class Call(Expressions):
                 self.memory.line(f"let {(later := self.memory.fresh(name))} = {place}")
                 place = Index.of(Atom(later, low=low, high=high))
             index = replace(integer(place), span=span)
-            self._assign(node.target, index if isinstance(items, Range) else self.item(items, index))
+            if isinstance(items, Walk):
+                self._assign(node.target, items.item(place))
+            else:
+                self._assign(node.target, index if isinstance(items, Range) else self.item(items, index))
             return f"{Index.of(counter) + step * (phase + 1)} {'<' if step.at_least(1) else '>'} {stop}"
 
         stride = step * swaps.period
