@@ -79,12 +79,12 @@ sanitize: checker-packages all
 bundle: configure
 	cmake --build $(BUILD) -j $(JOBS) --target bundle
 
+# The build has bundled every library already, so auditwheel only checks and tags. It cannot see that isl finds GMP.
 wheel: environment
-	$(call packages,patchelf)
-	$(call wheels,auditwheel)
+	$(call wheels,'auditwheel>=6.8')
 	rm -rf $(BUILD)/wheel
 	$(PYTHON) -m pip wheel --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/wheel .
-	$(PYTHON) -m auditwheel repair --wheel-dir $(BUILD)/dist $(BUILD)/wheel/*.whl
+	$(PYTHON) -m auditwheel repair --patcher none --exclude 'libgmp.so*' --wheel-dir $(BUILD)/dist $(BUILD)/wheel/*.whl
 
 clean:
 	rm -rf $(BUILD) $(VENV)
