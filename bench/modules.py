@@ -16,7 +16,17 @@ from typing import Any
 
 import torch
 
-from bench.pool import BACKENDS, Facts, Prepared, add_options, is_right, relative_error, report_facts, run_cases
+from bench.pool import (
+    BACKENDS,
+    Facts,
+    Prepared,
+    add_options,
+    is_right,
+    relative_error,
+    report_facts,
+    run_cases,
+    speedup,
+)
 
 
 def _first(result: Any) -> torch.Tensor:
@@ -78,11 +88,6 @@ def _prepare(path: Path, options: argparse.Namespace) -> Prepared:
         case.facts["first_s"][name] = round(time.time() - start, 1)
     case.facts |= report_facts()
     return case
-
-
-def speedup(row: Facts) -> float:
-    """Over the fastest peer."""
-    return float(min(time for name, time in row["us"].items() if name != "warploom") / row["us"]["warploom"])
 
 
 def summarise(rows: Sequence[Facts]) -> bool:

@@ -20,8 +20,7 @@ import transformers
 from torch import Tensor, nn
 
 from bench.models import gpt2
-from bench.modules import speedup
-from bench.pool import BACKENDS, Prepared, add_options, is_right, relative_error, report_facts, run_cases
+from bench.pool import BACKENDS, Prepared, add_options, is_right, relative_error, report_facts, run_cases, speedup
 
 _WORDS = 99
 _ONE_REFERENCE_AT_A_TIME = multiprocessing.Lock()  # In `f32` they take much of the GPU's memory.

@@ -48,6 +48,11 @@ def is_right(errors: Mapping[str, float]) -> bool:
     return errors["warploom"] <= max(2 * errors["eager"], 0.01)
 
 
+def speedup(row: Facts) -> float:
+    """Over the fastest peer."""
+    return float(min(time for name, time in row["us"].items() if name != "warploom") / row["us"]["warploom"])
+
+
 def report_facts() -> Facts:
     graphs = torch_backend.report()
     left = {name.removeprefix("aten."): reason for graph in graphs for name, reason in graph.left}
@@ -129,7 +134,7 @@ def _work(prepare: Callable[[], Prepared], pipe: Connection, options: argparse.N
         pipe.recv()
         _wait_for_quiet(options.device)
         facts["us"] = _measure(case, options.device)
-        if options.profile and "warploom" in case.contenders:
+        if options.profile and speedup(facts) < options.profile:
             facts["launches"] = _slowest_launches(case.contenders["warploom"])
     except Exception as error:
         facts["failed"] = f"{type(error).__name__}: {str(error)[:400]} at {traceback.format_exc()[-600:]}"
@@ -194,7 +199,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) - 2, 1))
     parser.add_argument("--limit", type=float, default=300, help="seconds for a case to get ready")
     parser.add_argument("--total", type=float, default=3600, help="seconds for the whole run")
-    parser.add_argument("--profile", action="store_true", help="record warploom's slowest launches")
+    parser.add_argument("--profile", type=float, metavar="X", help="record the launches of cases under this speed-up")
     parser.add_argument("--json", help="append a line for each case to this file")
 
 
