@@ -20,7 +20,7 @@ from bench.pool import (
     BACKENDS,
     Facts,
     Prepared,
-    add_options,
+    add_model_options,
     is_right,
     relative_error,
     report_facts,
@@ -119,7 +119,7 @@ def main() -> int:
     parser.add_argument("paths", nargs="+", type=Path, help="files, or folders of them")
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float16", "float32"])
     parser.add_argument("--elements", type=int, default=2**27)
-    add_options(parser)
+    add_model_options(parser)
     options = parser.parse_args()
     return int(not summarise(run_cases(cases_of(options), options)))
 

@@ -20,7 +20,7 @@ import transformers
 from torch import Tensor, nn
 
 from bench.models import gpt2
-from bench.pool import BACKENDS, Prepared, add_options, is_right, relative_error, report_facts, run_cases, speedup
+from bench.pool import BACKENDS, Prepared, add_model_options, is_right, relative_error, report_facts, run_cases, speedup
 
 _WORDS = 99
 _ONE_REFERENCE_AT_A_TIME = multiprocessing.Lock()  # In `f32` they take much of the GPU's memory.
@@ -183,7 +183,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(TASKS), default=list(TASKS))
     parser.add_argument("--small", action="store_true", help="small networks, to try the script")
-    add_options(parser)
+    add_model_options(parser)
     parser.set_defaults(workers=2)  # More would not fit the GPU's memory.
     options, passed = parser.parse_args(), True
     for row in run_cases(cases_of(options), options):

@@ -1,4 +1,4 @@
-"""Runs PyTorch cases in forked workers. They compile side by side, and while one is timed the others are paused."""
+"""Runs cases in forked workers. They compile side by side, and while one is timed the others are paused."""
 
 import argparse
 import json
@@ -36,6 +36,8 @@ class Prepared:
     facts: Facts = field(default_factory=dict)
     replays: bool = True
     """Whether it runs from a CUDA graph, so that the host's time does not count."""
+    measure: Callable[[], dict[str, float]] | None = None
+    """For a case that times itself: the microseconds of each contender."""
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -133,8 +135,8 @@ def _work(prepare: Callable[[], Prepared], pipe: Connection, options: argparse.N
         pipe.send(None)
         pipe.recv()
         _wait_for_quiet(options.device)
-        facts["us"] = _measure(case, options.device)
-        if options.profile and speedup(facts) < options.profile:
+        facts["us"] = case.measure() if case.measure else _measure(case, options.device)
+        if case.contenders and options.profile and speedup(facts) < options.profile:
             facts["launches"] = _slowest_launches(case.contenders["warploom"])
     except Exception as error:
         facts["failed"] = f"{type(error).__name__}: {str(error)[:400]} at {traceback.format_exc()[-600:]}"
@@ -181,7 +183,7 @@ def _results(cases: Mapping[str, Callable[[], Prepared]], options: argparse.Name
             process = multiprocessing.get_context("fork").Process(target=_work, args=(prepare, theirs, options))
             process.start()
             theirs.close()
-            workers[ours] = _Worker(name, process, time.time() + options.limit)
+            workers[ours] = _Worker(name, process, time.time() + options.timeout)
         ready = wait(list(workers), 1)
         for pipe in [own for own, worker in workers.items() if own in ready or time.time() > worker.deadline]:
             facts = _receive(pipe, 0) or _time_alone(pipe, workers) or {}
@@ -194,13 +196,17 @@ def _results(cases: Mapping[str, Callable[[], Prepared]], options: argparse.Name
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) - 2, 1))
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for a case to get ready")
+    parser.add_argument("--total", type=float, default=3600, help="seconds for the whole run")
+    parser.add_argument("--json", help="append a line for each case to this file")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add_options(parser)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--peers", nargs="*", choices=["inductor"], default=["inductor"], help="beside eager mode")
-    parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) - 2, 1))
-    parser.add_argument("--limit", type=float, default=300, help="seconds for a case to get ready")
-    parser.add_argument("--total", type=float, default=3600, help="seconds for the whole run")
     parser.add_argument("--profile", type=float, metavar="X", help="record the launches of cases under this speed-up")
-    parser.add_argument("--json", help="append a line for each case to this file")
 
 
 def run_cases(cases: Mapping[str, Callable[[], Prepared]], options: argparse.Namespace) -> list[Facts]:

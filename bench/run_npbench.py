@@ -1,35 +1,34 @@
 """Runs a checkout of NPBench (github.com/spcl/npbench) with `@warploom.jit` on each NumPy kernel, against NumPy.
 
 A time is the best of a few calls after the first. Numba's is that of the fastest of NPBench's versions for it.
-With `--peer cupy`, warploom and CuPy both take arrays that are already on the GPU.
+With `--peer cupy`, warploom and CuPy both take arrays that are already on the GPU. A call of CuPy's that outlasts
+`--patience` is stopped, and counts as that long.
 """
 
 import argparse
+import contextlib
 import copy
 import importlib.util
 import json
-import math
+import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import warploom
+from bench.pool import Facts, Prepared, add_options, run_cases
 from bench.tolerance import shares
 
 VERSIONS = {"numba": ("numba_n", "numba_np", "numba_npr", "numba_o", "numba_op", "numba_opr"), "cupy": ("cupy",)}
-PATIENCE_S = 2  # No more calls are timed once they have taken this long.
+FIRST_CALL_S = 6  # on top of the patience, for CuPy to compile
 
-
-@dataclass
-class Outcome:
-    verdict: str
-    seconds: dict[str, float] = field(default_factory=dict)
+Function = Callable[..., Any]
 
 
 def arguments(benchmark: dict[str, Any], package: str, preset: str, limit: int | None) -> list[Any]:
@@ -44,28 +43,49 @@ def arguments(benchmark: dict[str, Any], package: str, preset: str, limit: int |
     return [values[name] for name in benchmark["input_args"]]
 
 
-def run(function: Callable[..., Any], args: list[Any], on_gpu: bool = False) -> tuple[list[Any], float]:
+@contextlib.contextmanager
+def stopped_after(seconds: float) -> Iterator[None]:
+    """Raises TimeoutError. 0 sets no limit."""
+
+    def stop(*_: Any) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def run(function: Function, args: list[Any], on_gpu: bool = False, limit: float = 0) -> tuple[list[Any], float]:
     """Everything that the call returns or may change, and its time."""
     cupy: Any = importlib.import_module("cupy") if on_gpu else None
     args = [cupy.asarray(x) if on_gpu and isinstance(x, np.ndarray) else copy.deepcopy(x) for x in args]
     wait = cupy.cuda.Device().synchronize if on_gpu else lambda: None
     wait()
-    start = time.perf_counter()
-    returned = function(*args)
-    wait()
-    seconds = time.perf_counter() - start
+    with stopped_after(limit):
+        start = time.perf_counter()
+        returned = function(*args)
+        wait()
+        seconds = time.perf_counter() - start
     results = [] if returned is None else list(returned) if isinstance(returned, tuple) else [returned]
-    return [cupy.asnumpy(x) if on_gpu else np.asarray(x) for x in results + args], seconds
+    return results + args, seconds
 
 
-def best_time(function: Callable[..., Any], args: list[Any], calls: int, on_gpu: bool = False) -> float:
+def best_us(function: Function, args: list[Any], options: argparse.Namespace, limit: float = 0) -> float:
     times: list[float] = []
-    while len(times) < calls and sum(times) < PATIENCE_S:
-        times.append(run(function, args, on_gpu)[1])
-    return min(times)
+    start = time.perf_counter()
+    while not times or (len(times) < options.calls and time.perf_counter() - start < options.patience):
+        try:
+            times.append(run(function, args, options.device == "cuda", limit)[1])
+        except TimeoutError:
+            times.append(limit)
+    return round(min(times) * 1e6, 1)
 
 
 def matches(actual: Any, expected: Any) -> bool:
+    actual, expected = np.asarray(actual.get() if hasattr(actual, "get") else actual), np.asarray(expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return False
     if expected.dtype.kind == "c":
@@ -81,45 +101,52 @@ def all_match(actual: list[Any], expected: list[Any]) -> bool:
     return len(actual) == len(expected) and all(map(matches, actual, expected))
 
 
-def peer_time(package: str, name: str, args: list[Any], expected: list[Any], options: argparse.Namespace) -> float:
-    """Infinite if no version runs and matches."""
-    best, on_gpu = math.inf, options.peer == "cupy"
+def peer_versions(
+    package: str, name: str, args: list[Any], expected: list[Any], options: argparse.Namespace
+) -> Iterator[Function]:
+    """Those that run and match, or are stopped first."""
+    on_gpu = options.device == "cuda"
     for version in VERSIONS[options.peer]:
         if importlib.util.find_spec(f"{package}_{version}") is None:
             continue
         try:
             function = getattr(importlib.import_module(f"{package}_{version}"), name)
-            if all_match(run(function, args, on_gpu)[0], expected):
-                best = min(best, best_time(function, args, options.calls, on_gpu))
+            if all_match(run(function, args, on_gpu, (options.patience + FIRST_CALL_S) * on_gpu)[0], expected):
+                yield function
+        except TimeoutError:
+            yield function
         except Exception as error:
-            print(f"  {version} fails: {type(error).__name__}", file=sys.stderr)
-    return best
+            print(f"{package}_{version} fails: {type(error).__name__}", file=sys.stderr)
 
 
-def outcome_of(benchmark: dict[str, Any], options: argparse.Namespace) -> Outcome:
+def prepare(benchmark: dict[str, Any], options: argparse.Namespace) -> Prepared:
     package = f"npbench.benchmarks.{benchmark['relative_path'].replace('/', '.')}.{benchmark['module_name']}"
     function = getattr(importlib.import_module(package + "_numpy"), benchmark["func_name"])
-    args, on_gpu = arguments(benchmark, package, options.preset, options.limit), options.peer == "cupy"
+    args, on_gpu = arguments(benchmark, package, options.preset, options.limit), options.device == "cuda"
     compiled = warploom.jit(target=options.target, emulate=options.emulate)(function)
     try:
         actual, _ = run(compiled, args, on_gpu)
     except warploom.Error as error:
-        return Outcome(f"refused: {str(error).splitlines()[0].removeprefix(str(options.checkout))}")
-    expected, numpy_seconds = run(function, args)
+        reason = str(error).splitlines()[0].removeprefix(str(options.checkout))
+        return Prepared({}, {"verdict": f"refused: {reason}"}, measure=dict)
+    expected, _ = run(function, args)
     if not all_match(actual, expected):
-        return Outcome("WRONG")
-    if numpy_seconds < PATIENCE_S:
-        numpy_seconds = best_time(function, args, options.calls)
-    seconds = {"warploom": best_time(compiled, args, options.calls, on_gpu), "numpy": numpy_seconds}
-    if options.peer and (theirs := peer_time(package, benchmark["func_name"], args, expected, options)) < math.inf:
-        seconds[options.peer] = theirs
-    return Outcome("matches", seconds)
+        return Prepared({}, {"verdict": "WRONG"}, measure=dict)
+    versions = [*peer_versions(package, benchmark["func_name"], args, expected, options)] if options.peer else []
+
+    def measure() -> dict[str, float]:
+        times = {"warploom": best_us(compiled, args, options)}
+        if not on_gpu:
+            times["numpy"] = best_us(function, args, options)
+        if versions:
+            times[options.peer] = min(best_us(x, args, options, options.patience * on_gpu) for x in versions)
+        return times
+
+    return Prepared({}, {"verdict": "matches"}, measure=measure)
 
 
-def summary(outcomes: dict[str, Outcome], peer: str) -> str:
-    speedups = {name: x.seconds[peer] / x.seconds["warploom"] for name, x in outcomes.items() if peer in x.seconds}
-    if not speedups:
-        return f"{peer}: no times"
+def summary(rows: Sequence[Facts], peer: str) -> str:
+    speedups = {row["name"]: row["us"][peer] / row["us"]["warploom"] for row in rows if peer in row.get("us", ())}
     slowest = ", ".join(f"{name} {speedups[name]:.2f}x" for name in sorted(speedups, key=speedups.__getitem__)[:5])
     mean = statistics.geometric_mean(speedups.values())
     return f"{peer}: a geometric mean of {mean:.2f}x over {len(speedups)} kernels. The lowest are {slowest}"
@@ -135,21 +162,27 @@ def main() -> int:
     parser.add_argument("--emulate", action="store_true")
     parser.add_argument("--peer", choices=VERSIONS, help="also time NPBench's versions for this")
     parser.add_argument("--calls", type=int, default=5, help="the most calls that are timed")
+    parser.add_argument("--patience", type=float, default=1, help="seconds after which no more calls are timed")
+    add_options(parser)
     options = parser.parse_args()
+    options.device = "cuda" if options.peer == "cupy" else "cpu"
     if options.peer:
         importlib.import_module(options.peer)
     sys.path.insert(0, str(options.checkout))
-    outcomes = {}
-    for path in sorted((options.checkout / "bench_info").glob("*.json")):
-        if not options.names or path.stem in options.names:
-            outcome = outcomes[path.stem] = outcome_of(json.loads(path.read_text())["benchmark"], options)
-            times = "".join(f"  {name} {seconds * 1e3:9.2f} ms" for name, seconds in outcome.seconds.items())
-            print(f"{path.stem:26} {outcome.verdict}{times}", flush=True)
-    verdicts = [outcome.verdict for outcome in outcomes.values()]
+    cases = {
+        path.stem: partial(prepare, json.loads(path.read_text())["benchmark"], options)
+        for path in sorted((options.checkout / "bench_info").glob("*.json"))
+        if not options.names or path.stem in options.names
+    }
+    rows = sorted(run_cases(cases, options), key=lambda row: str(row["name"]))
+    verdicts = [f"FAILED {row['failed']}" if "failed" in row else row["verdict"] for row in rows]
+    for row, verdict in zip(rows, verdicts, strict=True):
+        times = "".join(f"  {name} {us / 1e3:9.2f} ms" for name, us in row.get("us", {}).items())
+        print(f"{row['name']:26} {verdict}{times}")
     print(f"{verdicts.count('matches')} of {len(verdicts)} match NumPy")
-    for peer in filter(None, ("numpy", options.peer)):
-        print(summary(outcomes, peer))
-    return int("WRONG" in verdicts or not verdicts)
+    for peer in sorted({name for row in rows for name in row.get("us", ())} - {"warploom"}):
+        print(summary(rows, peer))
+    return int(not verdicts or any(verdict.startswith(("WRONG", "FAILED")) for verdict in verdicts))
 
 
 if __name__ == "__main__":

@@ -173,6 +173,12 @@ WL_INLINE f32 fast_exp2(f32 x) {
   return x;
 }
 
+//@ fast_log2
+WL_INLINE f32 fast_log2(f32 x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 //@ fast_tanh
 WL_INLINE f32 fast_tanh(f32 x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));

@@ -39,6 +39,9 @@ WL_INLINE void convert_pair(T* to, f32 low, f32 high) {
 //@ fast_exp2
 WL_INLINE f32 fast_exp2(f32 x) { return __builtin_amdgcn_exp2f(x); }
 
+//@ fast_log2
+WL_INLINE f32 fast_log2(f32 x) { return __builtin_amdgcn_logf(x); }
+
 //@ fast_reciprocal
 WL_INLINE f32 fast_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
 

@@ -312,6 +312,9 @@ WL_INLINE f64 floor_remainder_f64(f64 a, f64 b) {
 //@ fast_exp2
 WL_INLINE f32 fast_exp2(f32 x) { return exp2(x); }
 
+//@ fast_log2
+WL_INLINE f32 fast_log2(f32 x) { return log2(x); }
+
 //@ fast_tanh
 WL_INLINE f32 fast_tanh(f32 x) { return tanh(x); }
 
@@ -342,6 +345,19 @@ WL_INLINE f32 corrected_quotient(f32 a, f32 b) {
 
 //@ fast_exp
 WL_INLINE f32 fast_exp(f32 x) { return fast_exp2(x * 1.44269504f); }
+
+//@ fast_expm1
+// Near 0 the subtraction would cancel, so a series takes over.
+WL_INLINE f32 fast_expm1(f32 x) {
+  const f32 series = mul(x, multiply_add(multiply_add(x, 0.166666667f, 0.5f), x, 1.0f));
+  return abs(x) < 0.03125f ? series : fast_exp(x) - 1.0f;
+}
+
+//@ fast_log1p
+WL_INLINE f32 fast_log1p(f32 x) {
+  const f32 series = mul(x, multiply_add(multiply_add(x, 0.333333333f, -0.5f), x, 1.0f));
+  return abs(x) < 0.03125f ? series : mul(fast_log2(1.0f + x), 0.693147181f);
+}
 
 //@
 }  // namespace wl

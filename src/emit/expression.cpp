@@ -189,6 +189,8 @@ Code float_operation(const ExpressionPrinter& printer, const Expr& expr, const O
     case Op::floor_mod: return function("floor_remainder");
     case Op::exp:
     case Op::exp2:
+    case Op::expm1:
+    case Op::log1p:
     case Op::sqrt:
     case Op::rsqrt:
     case Op::tanh:

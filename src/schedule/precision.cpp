@@ -19,7 +19,7 @@ bool has_only_narrow_results(const Kernel& kernel) {
 }
 
 bool may_be_approximated(const Expr& node) {
-  constexpr std::array ops = {Op::div,  Op::exp,     Op::exp2, Op::sqrt, Op::rsqrt,
+  constexpr std::array ops = {Op::div,  Op::exp,     Op::exp2, Op::expm1, Op::log1p, Op::sqrt, Op::rsqrt,
                               Op::tanh, Op::sigmoid, Op::silu, Op::gelu, Op::gelu_tanh};
   return node->type == Type::f32 && std::ranges::count(ops, node->op) > 0;
 }

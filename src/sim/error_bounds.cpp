@@ -14,8 +14,10 @@ constexpr double unbounded = std::numeric_limits<double>::infinity();
 
 /// In units in the last place: the language's 4, and as much again for an approximation's.
 constexpr double function_ulps = 8;
-/// Of NVIDIA's `tanh.approx`, relative, with a margin. Every other approximation is within `function_ulps`.
+/// Of NVIDIA's `tanh.approx`, relative, with a margin.
 constexpr double approximate_tanh_error = 0x1.2p-11;
+/// Of `fast_expm1` and `fast_log1p`, where their series end. Every other approximation is within `function_ulps`.
+constexpr double approximate_series_error = 0x1p-15;
 /// Hopper adds `f8` products with 13 bits of fraction, 128 at a time. This much for each factor covers it.
 constexpr double f8_factor_rounding = 0x1p-9;
 /// Independent roundings, each up to `h`, exceed this many times the root of the sum of `h^2` less than once in 10^10.
@@ -102,6 +104,7 @@ Bound bound_of_function(Op op, Type type, const Value& operand, double result, L
   if (liberties.approximate && type == Type::f32 && std::isfinite(x)) {
     error += ulp_of(type) * std::abs(x);  // The argument is scaled first, as for `exp2`.
     if (op == Op::tanh) own += approximate_tanh_error * std::abs(result);
+    if (op == Op::expm1 || op == Op::log1p) own += approximate_series_error * std::abs(result);
     // These lose their small tails to cancellation.
     if (op == Op::gelu_tanh) own += approximate_tanh_error * std::abs(x) / 2;
     if (op == Op::gelu) own += function_ulps * ulp_of(type) * std::abs(x);

@@ -124,6 +124,21 @@ TEST(Math, HipFunctionsAreWithinFourUlps) {
   expect_within_four_ulps<double>(Dialect::hip, "_f64");
 }
 
+TEST(Math, FastFunctionsKeepSmallArguments) {
+  const Library library = compile_functions({"fast_expm1", "fast_log1p"}, Dialect::cpp);
+  for (const std::string name : {"expm1", "log1p"}) {
+    double (*function)(double, double) = nullptr;
+    library.bind(function, "test_fast_" + name);
+    for (int step = -800; step <= 48; ++step) {
+      const double size = static_cast<float>(std::exp2(step / 8.0));
+      for (const double x : {size, size < 1 ? -size : 0}) {
+        const auto exact = static_cast<double>(references().at(name)(x, 0));
+        ASSERT_NEAR(function(x, 0), exact, 2e-5 * std::abs(exact)) << name << " of " << x;
+      }
+    }
+  }
+}
+
 TEST(Math, FastFunctionsAreGoodForSixteenBits) {
   const std::vector<std::string> names = {"fast_exp", "fast_sigmoid", "fast_silu", "fast_gelu", "fast_gelu_tanh"};
   const Library library = compile_functions(names, Dialect::cpp);

@@ -237,20 +237,28 @@ def cut(flow: Flow, starts: Collection[Node] = ()) -> list[Nodes]:
     return steps
 
 
+def _narrowest_starts(flow: Flow, nodes: Nodes) -> list[tuple[int, Node]]:
+    """Between each two heavy nodes: the fewest bytes that a cut must store, and the last node that it can start at."""
+    places = {node: number for number, node in enumerate(nodes)}
+    last_reads = {x: number for number, node in enumerate(nodes) for x in flow.sources(node)}
+    crossing = [0] * len(nodes)
+    for value, last in last_reads.items():
+        for number in range(places.get(producer_of(value), last) + 1, last + 1):
+            crossing[number] += sum(map(bytes_in, tensors_of(value)))
+    heavy = [number for number, node in enumerate(nodes) if RULES[node.target].kind not in LIGHT]
+    best = [min(range(b, a, -1), key=crossing.__getitem__) for a, b in pairwise(heavy)]
+    return [(crossing[number], nodes[number]) for number in best]
+
+
 def starts_within(flow: Flow, nodes: Nodes) -> Nodes:
     """Where to take a piece apart: near the middle of its heavy nodes, or around the only one. Empty if it has none."""
+    if starts := _narrowest_starts(flow, nodes):
+        margin = len(starts) // 4
+        return [min(starts[margin : len(starts) - margin], key=lambda start: start[0])[1]]
     heavy = [number for number, node in enumerate(nodes) if RULES[node.target].kind not in LIGHT]
-    if len(heavy) < 2:
-        return [node for number in heavy for node in nodes[max(number, 1) : number + 2]]
-
-    def crossing_bytes(number: int) -> int:
-        read = {x for node in nodes[number:] for x in flow.sources(node) if producer_of(x) in nodes[:number]}
-        return sum(bytes_in(tensor) for x in read for tensor in tensors_of(x))
-
-    margin = (len(heavy) - 1) // 4
-    return [nodes[min(heavy[1 + margin : len(heavy) - margin], key=crossing_bytes)]]
+    return [node for number in heavy for node in nodes[max(number, 1) : number + 2]]
 
 
-def heavy_starts(nodes: Nodes) -> Nodes:
+def heavy_starts(flow: Flow, nodes: Nodes) -> Nodes:
     """Where to take a piece apart so that each part has one heavy node."""
-    return [node for node in nodes if RULES[node.target].kind not in LIGHT][1:]
+    return [node for _, node in _narrowest_starts(flow, nodes)]

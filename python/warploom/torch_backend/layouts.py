@@ -9,7 +9,7 @@ from torch.fx import Node
 from warploom.torch_backend.flow import Flow, operands_of
 from warploom.torch_backend.nodes import example, memory_order, producer_of, results_of
 from warploom.torch_backend.piece import Piece
-from warploom.torch_backend.rules import convolutions
+from warploom.torch_backend.rules import convolutions, pooling
 
 aten = torch.ops.aten
 
@@ -34,14 +34,18 @@ def choose_orders(flow: Flow) -> dict[Node, list[int]]:
         elif any(x in chosen for x in results_of(node)):
             chosen.update(operands(node))
     chosen -= flow.needed | flow.views | {x for x in chosen if x.op != "call_function"}
-    # A depthwise convolution is slow if it transposes, even in its epilogue.
+    # A pool or a depthwise convolution is slow if it transposes, even in its epilogue.
     unchanged: set[Node] = set()
+
+    def has_planes(x: Node) -> bool:
+        return (x not in chosen or x in unchanged) and memory_order(example(x))[-1] != 1
+
     for node in computed:
         if node.target is aten.convolution.default:
             x = node.all_input_nodes[0]
-            if convolutions.is_depthwise(node) and x not in chosen - unchanged and memory_order(example(x))[-1] != 1:
+            if convolutions.is_depthwise(node) and has_planes(x):
                 unchanged.add(node)
-        elif any(x in unchanged for x in operands(node)):
+        elif any(x in unchanged or (node.target in pooling.POOLS and has_planes(x)) for x in operands(node)):
             unchanged.update(results_of(node))
     chosen -= unchanged
     for node in computed:

@@ -10,6 +10,7 @@ from torch.fx import Node
 from warploom.torch_backend.duplicates import key_of
 from warploom.torch_backend.flow import Flow, arguments_of, operands_of
 from warploom.torch_backend.nodes import base_of, example, memory_order, producer_of, results_of, tensors_of
+from warploom.torch_backend.rules.pointwise import may_skip_rounding
 from warploom.torch_backend.rules.views import SLICES
 from warploom.torch_backend.sizes import expression, follows_from_shapes
 
@@ -95,6 +96,7 @@ def signature_of(piece: Piece) -> Hashable:
         if numbers[node] < len(piece.inputs):
             return found
         args, named = arguments_of(node)
-        return *found, node.target, node.meta.get("band"), key_of((args, sorted(named.items())), name)
+        marks = node.meta.get("band"), may_skip_rounding(node)
+        return *found, node.target, marks, key_of((args, sorted(named.items())), name)
 
     return *map(describe, numbers), tuple(numbers[x] for x in piece.outputs)

@@ -122,7 +122,7 @@ class _Planner:
         }
         if not doubtful:
             return False
-        _, parts = self._steps(flow, self._starts.union(*(heavy_starts(piece.nodes) for piece in doubtful)))
+        _, parts = self._steps(flow, self._starts.union(*(heavy_starts(flow, piece.nodes) for piece in doubtful)))
         times = {
             part.nodes[0]: getattr(self._estimates.get(own), "microseconds", math.inf) for part, own in parts.items()
         }
@@ -132,7 +132,7 @@ class _Planner:
                 sum(times.get(node, 0) for node in piece.nodes)
                 < _WORTH_PARTING * self._estimates[signature].microseconds
             ):
-                self._starts.update(heavy_starts(piece.nodes))
+                self._starts.update(heavy_starts(flow, piece.nodes))
             else:
                 self._better_whole.add(signature)
         return len(self._starts) > before

@@ -6,11 +6,16 @@ namespace warploom {
 namespace {
 
 constexpr std::int64_t largest_window = 27;
+/// Windows this far apart are rows of their own, which lanes can share or read in one access.
+constexpr std::int64_t shortest_row = 8;
 
-/// Whether a subscript has both one of the window's indices and another index of the nest.
+/// Whether a subscript has both one of the window's indices and another index of the nest, which moves it a short way.
 bool slides(const Block& body, const std::set<std::string>& window, const std::set<std::string>& around) {
   const auto has_both = [&](const Expr& subscript) {
-    return mentions_any(subscript, window) && mentions_any(subscript, around);
+    return mentions_any(subscript, window) && std::ranges::any_of(around, [&](const std::string& index) {
+             const Expr next = substitute(subscript, {{index, variable(index) + 1}});
+             return mentions(subscript, index) && as_integer(simplify(next - subscript)).value_or(1) < shortest_row;
+           });
   };
   return any_node(body,
                   [&](const Expr& node) { return node->op == Op::load && std::ranges::any_of(node->args, has_both); });

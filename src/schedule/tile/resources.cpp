@@ -178,6 +178,8 @@ std::int64_t shortest_run(const TileProblem& problem, std::size_t side) {
   for (const Traits& traits : problem.traits.results) {
     if (traits.inner == side) {
       run = std::max(run, form.has_windows || traits.interleaves ? std::min(whole, 16L) : 16L);
+      // Each end of a misaligned row is a partial write.
+      if (traits.run_bytes < 16 && !traits.interleaves) run = std::max(run, std::min(whole, 64L));
     } else if (traits.interleaves) {
       run = std::max(run, std::min(whole, 8L));
     }

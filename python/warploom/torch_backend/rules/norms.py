@@ -28,6 +28,8 @@ aten = torch.ops.aten
 # A longer row is not held on the chip, so that each pass over it is a pass over memory.
 _LONGEST_HELD_ROW = 2**17
 _SAMPLED_SHARE = 16
+_SAMPLED_SHARE_OF_16_BITS = 2**13
+_MOST_WRITTEN_TERMS = 8
 
 
 def _statistic(
@@ -50,30 +52,40 @@ def _count(x: Array, axes: Sequence[int]) -> Index:
     return times(*(x.shape[axis] for axis in axes))
 
 
-def _sample(x: Array, axes: Sequence[int]) -> Array:
-    """A part of each long row. The mean of a sixteenth is within four standard deviations of the row's own."""
-    if (_count(x, axes).value or 0) <= _LONGEST_HELD_ROW:
-        return x
-    share = _SAMPLED_SHARE
-    for axis in axes:
+def _sample(x: Array, axes: Sequence[int], share: int) -> Array:
+    """One part in `share` of each row. Its mean is within `sqrt(share)` standard deviations of the row's own."""
+    for axis in axes if share > 1 else ():
         extent = x.shape[axis].constant
         kept = -(-extent // share)
         x, share = sliced(x, axis, Index(0), Index(kept)), max(share * kept // extent, 1)
     return x
 
 
-def _moments(context: Context, x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
+def _terms(x: Array, axes: Sequence[int]) -> list[Array]:
+    terms = [x]
+    for axis in axes:
+        terms = [sliced(term, axis, Index(at), Index(1)) for term in terms for at in range(x.shape[axis].constant)]
+    return terms
+
+
+def _moments(context: Context, x: Array, axes: Sequence[int], share: int = 1) -> tuple[Array, Array]:
     """The mean and the variance, by the corrected two-pass algorithm.
 
-    The first pass estimates the mean, and its error may exceed the row's spread. The mean of the residuals is that
-    error, and it is summed in the same pass as their squares.
+    The first pass estimates the mean, from one part in `share` or more, and its error may exceed the row's spread. The
+    mean of the residuals is that error, and it is summed in the same pass as their squares.
     """
 
     def average(terms: Array, stem: str) -> Array:
         count = integer(_count(terms, axes)).cast(x.type)
         return _statistic(context, "sum", terms, axes, stem, "({0} / {1})", count)
 
-    estimate = average(_sample(x, axes), "estimate")
+    length = _count(x, axes).value or 0
+    sample = _sample(x, axes, max(share, _SAMPLED_SHARE if length > _LONGEST_HELD_ROW else 1) if length else 1)
+    if share > 1 and 0 < (count := _count(sample, axes).value or 0) <= _MOST_WRITTEN_TERMS:
+        total = " + ".join(f"{{{number}}}" for number in range(count))
+        estimate = pointwise(f"(({total}) * {1 / count!r})", x.type, *_terms(sample, axes))
+    else:
+        estimate = average(sample, "estimate")
     residuals = pointwise("({0} - {1})", x.type, x, estimate)
     error, square = average(residuals, "error"), average(pointwise("({0} * {0})", x.type, residuals), "square")
     # A comparison of the two would forbid the hardware's approximations in the whole kernel.
@@ -98,10 +110,10 @@ def _affine(context: Context, x: Array, weight: Array | None, bias: Array | None
     return x
 
 
-def _standardised(context: Context, x: Array, axes: Sequence[int], eps: float) -> tuple[Array, Array, Array, Array]:
+def _standardised(context: Context, x: Array, axes: Sequence[int], eps: float, share: int = 1) -> tuple[Array, ...]:
     """The rows with a mean of 0 and a variance of 1, and the mean, the factor and the variance that did it."""
     carried, wide = context.carried, x.cast(context.carried)
-    mean, variance = _moments(context, wide, axes)
+    mean, variance = _moments(context, wide, axes, share)
     mean = context.writer.copy(mean, "mean")
     scale = context.writer.copy(pointwise("rsqrt({0} + {1})", carried, variance, operand(eps, carried)), "scale")
     return pointwise("(({0} - {1}) * {2})", carried, wide, mean, scale), mean, scale, variance
@@ -148,7 +160,9 @@ def _batch_norm(
         )
         return (_affine(context, y, *_per_channel(x, weight, bias)),)
     axes = [0, *range(2, x.rank)]
-    y, *statistics = _standardised(context, x, axes, eps)
+    # The sums have 13 bits more than a 16-bit result, so a rough estimate will do, and it saves a pass over memory.
+    share = _SAMPLED_SHARE_OF_16_BITS if context.type != carried else 1
+    y, *statistics = _standardised(context, x, axes, eps, share)
     mean, scale, variance = (reshaped(context, statistic, x.shape[1:2]) for statistic in statistics)
     results = [_affine(context, y, *_per_channel(x, weight, bias)), mean, scale]
     if old_mean is not None and old_variance is not None:

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import Node
 
 from warploom._text.array import Array, is_float
+from warploom.torch_backend.nodes import example
 from warploom.torch_backend.rules.operands import (
     Context,
     Kind,
@@ -78,8 +80,9 @@ def _gelu(context: Context, x: Array, approximate: str = "none") -> Array:
 
 
 def _mish(context: Context, x: Array) -> Array:
-    """`tanh(log(1 + e))` is `1 / (1 + 2 / (e * (e + 2)))`, which needs one function in place of three."""
-    return arithmetic("({0} / (1 + 2 / (exp({0}) * (exp({0}) + 2))))", context, x)
+    """`tanh(log(1 + e))` is `n / (n + 2)` with `n = e * (e + 2)`, which needs one function in place of three."""
+    n = "exp(min({0}, 20)) * (exp(min({0}, 20)) + 2)"
+    return arithmetic(f"({{0}} * (({n}) / ({n} + 2)))", context, x)
 
 
 def _clamp(context: Context, x: Array, min: Any = None, max: Any = None) -> Array:
@@ -118,7 +121,17 @@ def _convert(context: Context, x: Any, **_placement: Any) -> Array:
     require(not _placement.get("pin_memory"), "pinned memory")
     if context.type.startswith("f8") and x.type != context.type:
         return _convert_to_f8(context, x)
-    return converted(x, context.type)
+    return pointwise("{0}", x.type, x) if may_skip_rounding(context.node) else converted(x, context.type)
+
+
+def may_skip_rounding(node: Node) -> bool:
+    """Whether it is the cast that ends the decomposition of a 16-bit elementwise operator, and none of the user's."""
+    origin = node.meta.get("original_aten")
+    if node.target not in CASTS or origin in CASTS or torch.Tag.pointwise not in getattr(origin, "tags", ()):
+        return False
+    source = example(node.args[0])
+    is_narrow = example(node).dtype in (torch.bfloat16, torch.float16)
+    return is_narrow and isinstance(source, torch.Tensor) and source.dtype is torch.float32 and source.dim() > 0
 
 
 def _convert_to_f8(context: Context, x: Array) -> Array:

@@ -242,12 +242,9 @@ def _gradients(rank: int) -> dict[str, Callable[..., Any]]:
     }
 
 
+POOLS = {getattr(aten, name).default: rule for rank in (2, 3) for name, rule in _pools(rank).items()}
 RULES = {
-    **rules_of(
-        Kind.REDUCTION,
-        {getattr(aten, name).default: rule for rank in (2, 3) for name, rule in _pools(rank).items()},
-        eager_passes=6,
-    ),
+    **rules_of(Kind.REDUCTION, POOLS, eager_passes=6),
     **rules_of(
         Kind.REDUCTION,
         {getattr(aten, f"{name}_backward").default: rule for rank in (2, 3) for name, rule in _gradients(rank).items()},
