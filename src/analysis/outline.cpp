@@ -138,6 +138,22 @@ class Outliner {
     return std::ranges::all_of(extents, is_bounded);
   }
 
+  /// That none of the loops which only repeat the reduction is empty, for its accesses may rely on that. Absent unless
+  /// the arguments decide it.
+  [[nodiscard]] Expr when_reached(const Exit& exit, const For& reduction) const {
+    const auto is_argument = [&](const std::string& name) { return arguments_.contains(name); };
+    std::vector<Expr> conditions;
+    for (const Frame& frame : std::span(frames_).subspan(exit.frame)) {
+      const auto* loop = as<For>(*frame.stmt);
+      if (loop == nullptr || as_integer(loop->step) != 1 || bounds_load(*loop)) return {};
+      if (std::ranges::count(exit.loops, loop) > 0) continue;
+      if (!std::ranges::all_of(names_in({Let{"", loop->end - loop->begin}}), is_argument)) return {};
+      if (loop->begin != reduction.begin || loop->end != reduction.end)
+        conditions.push_back(less(loop->begin, loop->end));
+    }
+    return conditions.empty() ? boolean(true) : simplify(all_of(conditions));
+  }
+
   /// The element that then holds the reduction's value; absent if it had better stay.
   Expr take_out(const Exit& exit, const Block& group, bool as_product) {
     const Type type = as<Store>(group[1])->target->type;
@@ -152,14 +168,19 @@ class Outliner {
     Frame& frame = frames_[exit.frame];
     const Block trial = nest_for(exit, group, load(buffer.name, type, subscripts));
     if (as_product && !is_worth_matrix_units(trial.front())) return {};
-    if (!proven_in_bounds({If{boolean(true), trial}}, frame.premises, buffers_)) return {};
+    const bool is_safe = proven_in_bounds({If{boolean(true), trial}}, frame.premises, buffers_);
+    const Expr is_reached = is_safe ? boolean(true) : when_reached(exit, *as<For>(group[2]));
+    if (!is_reached) return {};
+    const auto guarded = [&](const Block& nest) {
+      return as_integer(is_reached) == 1 ? nest : Block{{If{is_reached, nest}, group[2].span}};
+    };
 
-    const auto [entry, is_new] = frame.taken_out.try_emplace(print(with_numbered_names(trial)));
+    const auto [entry, is_new] = frame.taken_out.try_emplace(print(with_numbered_names(guarded(trial))));
     if (is_new) {
       buffer.name = entry->second = names_.fresh(as_product ? "product" : "reduced");
       buffers_[buffer.name] = buffer;
       frame.before.push_back({Decl{buffer}, group[2].span});
-      append(frame.before, nest_for(exit, group, load(buffer.name, type, subscripts)));
+      append(frame.before, guarded(nest_for(exit, group, load(buffer.name, type, subscripts))));
       for (std::size_t level = 0; level < exit.frame; ++level) frames_[level].inside.insert(buffer.name);
     }
     return load(entry->second, type, subscripts);

@@ -18,12 +18,6 @@ bool has_only_narrow_results(const Kernel& kernel) {
   });
 }
 
-bool may_be_approximated(const Expr& node) {
-  constexpr std::array ops = {Op::div,  Op::exp,     Op::exp2, Op::expm1, Op::log1p, Op::sqrt, Op::rsqrt,
-                              Op::tanh, Op::sigmoid, Op::silu, Op::gelu, Op::gelu_tanh};
-  return node->type == Type::f32 && std::ranges::count(ops, node->op) > 0;
-}
-
 /// Whether the smallest error in an operand can change the result by a whole step, as in `floor(6.0 / 3.0)`.
 bool is_step(const Expr& node) {
   if (node->op == Op::cast) return is_integer(node->type) && is_float(node->args[0]->type);
@@ -125,6 +119,12 @@ Expr small_power_as_product(const Expr& node) {
 }
 
 }  // namespace
+
+bool may_be_approximated(const Expr& node) {
+  constexpr std::array ops = {Op::div,  Op::exp,     Op::exp2, Op::expm1, Op::log1p, Op::sqrt, Op::rsqrt,
+                              Op::tanh, Op::sigmoid, Op::silu, Op::gelu, Op::gelu_tanh};
+  return node->type == Type::f32 && std::ranges::count(ops, node->op) > 0;
+}
 
 Kernel choose_precision(Kernel kernel, const Settings& settings) {
   const auto math = word_setting(settings, "math", {"fast", "precise", "approximate"});

@@ -5,6 +5,9 @@
 
 namespace warploom {
 
+/// Whether a GPU has a quicker and rougher way to work out this operator.
+bool may_be_approximated(const Expr& node);
+
 /// Allows approximate functions where every result is a 16-bit float and no step would magnify their error, unless
 /// `math=precise`; and under `tf32=on` casts the `f32` factors of each sum of products to `tf32`.
 Kernel choose_precision(Kernel kernel, const Settings& settings);

@@ -69,7 +69,9 @@ class CallEstimator {
  public:
   CallEstimator(const Schedule& schedule, const std::vector<RegionReport>& regions,
                 const std::vector<std::int64_t>& times, const Target& target)
-      : kernel_(schedule.kernel), regions_(regions), times_(times), target_(target) {}
+      : kernel_(schedule.kernel), regions_(regions), times_(times), target_(target) {
+    arrays_.approximate = kernel_.approximate;
+  }
 
   CallEstimate run(const Kernel& tiles, const Integers& values) {
     std::set<std::string> results;

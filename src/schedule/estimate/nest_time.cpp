@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/loops.h"
+#include "schedule/precision.h"
 
 namespace warploom {
 namespace {
@@ -19,6 +20,7 @@ constexpr double barrier_cycles = 30;
 constexpr double shuffle_cycles = 25;
 constexpr double index_instructions = 0.4;  ///< For each integer operator: the compiler hoists and shares most.
 constexpr double function_instructions = 8;
+constexpr double approximation_instructions = 4;
 constexpr double loop_instructions = 4;
 constexpr double overlapped_trips = 2;   ///< Of a loop that only reads: the compiler unrolls it.
 constexpr double gather_rate = 1.0 / 3;  ///< Of the cache's.
@@ -283,9 +285,11 @@ class WarpWalk {
     return result;
   }
 
-  static double instructions_for(const Expr& expr) {
+  [[nodiscard]] double instructions_for(const Expr& expr) const {
     const Op op = expr->op;
-    if (op >= Op::div && op <= Op::umod) return expr->args[1]->op == Op::constant ? 2 : function_instructions;
+    if (op >= Op::div && op <= Op::umod && expr->args[1]->op == Op::constant) return 2;
+    if (arrays_.approximate && may_be_approximated(expr) && op < Op::sigmoid) return approximation_instructions;
+    if (op >= Op::div && op <= Op::umod) return function_instructions;
     if (op == Op::pow || (op >= Op::exp && op != Op::relu)) return function_instructions;
     if (op == Op::cast) return is_float(expr->type) ? 0.5 : 0;
     return is_float(expr->type) ? 1 : index_instructions;

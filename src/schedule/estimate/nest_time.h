@@ -20,6 +20,7 @@ struct KnownArrays {
   std::map<std::string, Buffer> buffers;
   std::set<std::string> cached;  ///< Workspace that is small enough to stay in the cache between launches.
   std::map<std::string, GuessedBounds> guesses;
+  bool approximate = false;  ///< As `Kernel::approximate`.
 };
 
 /// Estimates a Tiles launch of plain loops on a GPU, by following a few of its warps through them. `counts`

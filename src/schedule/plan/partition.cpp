@@ -387,7 +387,8 @@ class Partitioner {
 
 Block partition_block(const Block& block, const Facts& facts, const Integers& values, const Settings& settings,
                       const std::string& stem, Names& names, Partition& partition) {
-  if (!is_gpu(*facts.target) || std::ranges::none_of(block, may_hold_product)) return block;
+  if (!is_gpu(*facts.target)) return block;
+  if (std::ranges::none_of(block, may_hold_product)) return join_single_rows(block, values, names);
   Facts inside = facts;
   Integers known = values;
   Block prepared;
@@ -413,7 +414,7 @@ Block partition_block(const Block& block, const Facts& facts, const Integers& va
     }
   }
   partition.declined.merge(partitioner.declined);
-  return join_small_nests(result, inside, known, names);
+  return join_small_nests(join_single_rows(result, known, names), inside, known, names);
 }
 
 }  // namespace warploom

@@ -7,6 +7,7 @@
 #include "analysis/loop_forms.h"
 #include "analysis/terms.h"
 #include "common/facts.h"
+#include "schedule/nest/costs.h"
 #include "schedule/plan/checks.h"
 
 namespace warploom {
@@ -125,7 +126,7 @@ bool is_rare(const Stmt& stmt) {
 
 /// Whether a map has so few points, and so little to do at each, that its launch takes longer than it does.
 bool is_tiny(const Stmt& stmt, const Integers& values) {
-  constexpr double most_points = 16384;
+  constexpr double most_points = 65536;
   constexpr std::int64_t most_trips = 2;
   const std::vector<const For*> loops = box_around(stmt);
   double points = 1;
@@ -137,6 +138,50 @@ bool is_tiny(const Stmt& stmt, const Integers& values) {
            evaluate(loop.end, values).value_or(most_trips + 1) > most_trips;
   };
   return !loops.empty() && points <= most_points && !has_binding(stmt) && !any_loop(loops.back()->body, is_long);
+}
+
+/// Past the last of the passes that start at `first`: reductions to scalars, and maps that use those. `first` if none.
+Block::const_iterator end_of_single_row(Block::const_iterator first, const Block& block, const Integers& values) {
+  constexpr double most_work = 1 << 15;
+  std::set<std::string> scalars;
+  std::set<std::string> totals;
+  std::set<std::string> mapped;
+  auto end = first;
+  for (auto at = first; at != block.end(); ++at) {
+    const auto* loop = as<For>(*at);
+    const auto* store = as<Store>(*at);
+    if (store != nullptr && store->target->args.empty()) scalars.insert(store->target->name);
+    if (scalars.empty()) break;
+    if (as<Decl>(*at) != nullptr) continue;
+    if (loop == nullptr && store == nullptr) break;
+    const auto is_irregular = [&](const For& own) {
+      return !is_parallel(own) || own.kind != loop->kind || !evaluate(own.end - own.begin, values);
+    };
+    const Effects effects = effects_of(*at);
+    if (has_binding(*at) || any_loop({*at}, is_irregular) || work_in({*at}, values) > most_work ||
+        meet(effects.reads, mapped) || meet(effects.writes, mapped)) {
+      break;
+    }
+    if (loop != nullptr && loop->kind == LoopKind::map) {
+      if (!meet(effects.reads, totals)) break;
+      mapped.insert(effects.writes.begin(), effects.writes.end());
+      end = at + 1;
+    } else if (!std::ranges::includes(scalars, effects.writes)) {
+      break;
+    } else if (loop != nullptr || meet(effects.reads, totals)) {
+      totals.insert(effects.writes.begin(), effects.writes.end());
+    }
+  }
+  // The scalars then live in registers, so nothing else may know of them.
+  const auto is_private = [&](const std::string& name) {
+    const auto is_declaration = [&](const Stmt& stmt) { return as<Decl>(stmt) && as<Decl>(stmt)->buffer.name == name; };
+    const auto uses_it = [&](const Stmt& stmt) { return !is_declaration(stmt) && mentions(Block{stmt}, name); };
+    return std::any_of(block.begin(), end, is_declaration) && std::none_of(block.begin(), first, uses_it) &&
+           std::none_of(end, block.end(), uses_it);
+  };
+  const auto is_outside = [&](const std::string& name) { return !mentions(Block(first, end), name); };
+  std::erase_if(scalars, is_outside);
+  return std::ranges::all_of(scalars, is_private) ? end : first;
 }
 
 /// Where the producer only stores each element of an array, the reader works those out for itself.
@@ -197,6 +242,32 @@ Block trim_fills(Block block, Names& names) {
       *fill = fill_rows_unless(*fill, is_skipped, names);
   }
   return block;
+}
+
+Block join_single_rows(const Block& block, const Integers& values, Names& names) {
+  Block result;
+  for (auto first = block.begin(); first != block.end();) {
+    const auto end = end_of_single_row(first, block, values);
+    if (end == first) {
+      result.push_back(*first++);
+      continue;
+    }
+    Block row;
+    for (; first != end; ++first) (as<Decl>(*first) != nullptr ? result : row).push_back(*first);
+    const std::set<std::string> written = effects_of(row).writes;
+    for (std::size_t at = result.size(); at-- > 0;) {
+      auto* decl = as<Decl>(result[at]);
+      if (decl == nullptr || !decl->buffer.shape.empty() || !written.contains(decl->buffer.name)) continue;
+      decl->buffer.space = Space::registers;
+      row.insert(row.begin(), result[at]);
+      result.erase(result.begin() + static_cast<std::ptrdiff_t>(at));
+    }
+    const SourceSpan span = row.back().span;
+    const Expr once = variable(names.fresh("once"));
+    result.push_back(
+        {For{once, wide_constant(0), wide_constant(1), wide_constant(1), std::move(row), LoopKind::map}, span});
+  }
+  return result;
 }
 
 Block join_small_nests(const Block& block, const Facts& facts, const Integers& values, Names& names) {

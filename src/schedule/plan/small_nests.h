@@ -14,6 +14,12 @@ namespace warploom {
 ///   after:  if m < starts[0] or starts[E] <= m { z[m, d] = 0 };  for e in 0..E { ... }
 Block trim_fills(Block block, Names& names);
 
+/// Gives one block a short reduction to a scalar and the short map that uses it, as in the norm of a single row.
+///
+///   before: decl s; s = 0; for e in 0..C { s += x[e] }; for c in 0..C { y[c] = x[c] / s }
+///   after:  for once in 0..1 { decl s; s = 0; for e in 0..C { s += x[e] }; for c in 0..C { y[c] = x[c] / s } }
+Block join_single_rows(const Block& block, const Integers& values, Names& names);
+
 /// Joins such nests, and tiny ones, where they stand together. A launch costs more than its idle threads do.
 Block join_small_nests(const Block& block, const Facts& facts, const Integers& values, Names& names);
 

@@ -132,7 +132,7 @@ Block separate_unlike_passes(Block host, Restructuring& context) {
 }
 
 Block separate_passes(Block host, Restructuring& context) {
-  if (!is_gpu(*context.facts.target)) return host;
+  if (!is_gpu(*context.facts.target) || getenv("WL_NOSEP")) return host;
   Block result;
   for (const Stmt& stmt : host) {
     const auto find = [&](const Block& block, std::size_t position, const std::vector<const For*>& maps) {

@@ -12,6 +12,8 @@ namespace {
 /// For each multiprocessor: the points that give its threads a patch each.
 constexpr double points_for_patches = 24576;
 constexpr double fewest_split_terms = 1 << 22;
+/// A sum with no more terms is a window itself, which slides over a small image.
+constexpr double largest_window = 128;
 constexpr std::int64_t shortest_part_of_a_row = 64;
 
 /// The gradient of a window's weights: a few points, each of which sums over all positions.
@@ -56,7 +58,8 @@ class WindowSum {
     const double points = context_.iterations_of(maps_);
     const double wanted = points_for_patches * context_.facts.target->multiprocessors;
     const bool is_wanted = context_.settings.contains("patch");
-    if (!is_wanted && (points >= wanted || points * context_.iterations_of(sums_) < fewest_split_terms))
+    const double terms = context_.iterations_of(sums_);
+    if (!is_wanted && (points >= wanted || terms <= largest_window || points * terms < fewest_split_terms))
       return std::nullopt;
     // The first loop becomes a map. So do parts of the second, as long as the points are still few.
     const For& second = *sums_[1];

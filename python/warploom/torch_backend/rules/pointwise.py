@@ -81,8 +81,10 @@ def _gelu(context: Context, x: Array, approximate: str = "none") -> Array:
 
 def _mish(context: Context, x: Array) -> Array:
     """`tanh(log(1 + e))` is `n / (n + 2)` with `n = e * (e + 2)`, which needs one function in place of three."""
-    n = "exp(min({0}, 20)) * (exp(min({0}, 20)) + 2)"
-    return arithmetic(f"({{0}} * (({n}) / ({n} + 2)))", context, x)
+    x = context.writer.held(x)
+    e = context.writer.held(arithmetic("exp(min({0}, 20))", context, x))
+    n = context.writer.held(pointwise("({0} * ({0} + 2))", context.carried, e))
+    return arithmetic("({0} * ({1} / ({1} + 2)))", context, x, n)
 
 
 def _clamp(context: Context, x: Array, min: Any = None, max: Any = None) -> Array:
