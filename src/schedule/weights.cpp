@@ -63,7 +63,8 @@ std::vector<Weights> weights_to_prefetch(const Block& nest, const Facts& facts, 
     for (Expr& subscript : corner) subscript = mentions_any(subscript, inner) ? constant(Type::i64, 0) : subscript;
     found.push_back({with_args(access, std::move(corner)), span});
   }
-  if (other * weights_for_each_other_byte > streamed || knob("WL_MB", 16) == 0) return {};
+  if (other * weights_for_each_other_byte > streamed || knob("WL_MB", 0) == 0) return {};
+  if (!((knob("WL_WHICH", 255) >> (streamed < (10 << 20) ? 0 : streamed < (16 << 20) ? 1 : streamed < (40 << 20) ? 2 : streamed < (100 << 20) ? 3 : 4)) & 1)) return {};
   for (Weights& weights : found)
     weights.bytes = simplify(minimum(weights.bytes, (std::int64_t{knob("WL_MB", 16)} << 20) / std::ssize(found)), facts.ranges);
   return found;

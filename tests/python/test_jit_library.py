@@ -331,3 +331,11 @@ def test_exceptions_name_the_users_line():
     for a, message in ((9 * np.eye(2), f":{line + 3}: too large"), (-np.eye(2), f":{line + 4}: .* not positive")):
         with pytest.raises(warploom.Error, match=f"test_jit_library.py{message}"):
             factor(a)
+
+
+def test_a_weighted_histogram_with_a_passed_number_of_bins_uses_the_whole_gpu():
+    @warploom.jit(target="sm_90")
+    def totals(x, bins):
+        return np.histogram(x, bins, weights=x)[0]
+
+    assert "in order:" not in totals.explain(np.zeros(1 << 20), 1000)

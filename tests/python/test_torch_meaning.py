@@ -180,3 +180,22 @@ def test_products_and_convolutions_each_follow_their_own_tf32_setting():
         assert (product(), convolution()) == (True, False)
     finally:
         torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision = "tf32", "none"
+
+
+def test_a_decomposed_operator_stays_as_wide_as_its_neighbours():
+    def divergence(p, q):
+        return F.kl_div(p.log(), q, reduction="batchmean")
+
+    args = [torch.rand(8, 4096).softmax(-1).bfloat16() for _ in "pq"]
+    assert_close(compiled(divergence, {})(*args).double(), divergence(*(x.double() for x in args)), rtol=2**-7, atol=0)
+
+
+@pytest.mark.parametrize("side", [20, 70, 300])
+def test_a_16_bit_batch_norm_survives_an_offset_and_an_outlier_that_comes_first(side):
+    def norm(x):
+        return F.batch_norm(x, None, None, training=True)
+
+    x = torch.randn(2, 3, side, side)
+    x[:, 0] += 100
+    x[0, 1, 0, 0] = 1e4
+    assert_close(compiled(norm, {})(x.bfloat16()).float(), norm(x.bfloat16().float()), rtol=2**-7, atol=2**-9)

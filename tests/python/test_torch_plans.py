@@ -170,3 +170,16 @@ def test_a_dynamic_length_is_not_compiled_in():
     assert not plan.left
     for text in plan.texts:
         assert "N1" in text and "compiled in" not in warploom.kernel(text, target="sm_90").explain()
+
+
+def test_a_pool_keeps_the_layout_of_its_input():
+    plan = planned(lambda x, w: F.conv2d(F.max_pool2d(x, 3, 1, 1), w), unset(8, 96, 224, 224), unset(64, 96, 1, 1))
+    assert not plan.left
+    assert "224, 224, 96]" not in "".join(plan.texts)
+
+
+def test_a_depthwise_convolution_of_small_images_keeps_no_partial_sums():
+    x = unset(10, 14, 14, 672).permute(0, 3, 1, 2)
+    plan = planned(lambda x, w: F.conv2d(x, w, None, 2, 2, groups=672), x, unset(672, 1, 5, 5))
+    assert not plan.left
+    assert "window_parts" not in plan.sources[0]

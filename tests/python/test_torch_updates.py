@@ -131,3 +131,15 @@ def test_a_foreach_optimiser_takes_a_call_for_each_size_of_parameter(optimiser):
     (ours, reports), (theirs, _) = runs
     assert_close(ours, theirs)
     assert not reports[-1].left and len(reports[-1].kernels) == 2
+
+
+@pytest.mark.parametrize("retains", [False, True])
+def test_a_losss_gradient_takes_the_place_of_the_logits_unless_they_are_needed_again(retains):
+    def loss(x, w, labels):
+        return torch.nn.functional.cross_entropy((x @ w).float(), labels)
+
+    args = torch.randn(40, 8, requires_grad=True), torch.randn(8, 90, requires_grad=True), torch.randint(90, (40,))
+    expected, result = torch.autograd.grad(loss(*args), args[:2]), compiled(loss, {})(*args)
+    for _ in range(1 + retains):
+        assert_close(torch.autograd.grad(result, args[:2], retain_graph=retains), expected)
+    assert any("inout" in call.text for call in torch_backend.report()[-1].kernels) != retains

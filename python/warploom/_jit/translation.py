@@ -1,5 +1,6 @@
 """One function, for one kind of call, as the text of a kernel."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -71,8 +72,12 @@ class _Signature:
     """Sizes and integers are names in the text, so calls that differ only in them mostly share one kernel. The text is
     written anew for each, and so may rely on their values: to clamp a slice, say."""
 
-    def __init__(self, memory: Memory, arguments: dict[str, Argument]) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, arguments: dict[str, Argument], compiled_in: set[str]) -> None:
+        self._memory, self._compiled_in = memory, compiled_in
+        self._integers: dict[str, str] = {}
+        """For each integer that is a name in the text, the argument that it is."""
+        self.shaping: set[str] = set()
+        """Those arguments that a result's shape depends on. The text then holds their values anyway."""
         self._sizes: dict[int, Index] = {}
         self.parameters: dict[int, Storage | str] = {}
         self.results: list[Storage] = []
@@ -103,11 +108,14 @@ class _Signature:
             return storage.whole()
         if argument.integer in self._sizes:
             return integer(self._sizes[argument.integer], argument.weak)
+        if argument.integer is not None and label in self._compiled_in:
+            return integer(Index(argument.integer), argument.weak)
         self.parameters[position] = f"{name}: {argument.type}"
         if argument.integer is None:
             rehearsal = self._memory.rehearsal
             step = None if rehearsal is None else rehearsal.add(None, position)
             return replace(scalar(name, argument.type, argument.weak), step=step)
+        self._integers[name] = label
         return integer(Index.of(Atom(name, fixed=True, value=argument.integer)), argument.weak)
 
     def measure(self, values: Sequence[Any], storage: Storage) -> int | None:
@@ -171,6 +179,8 @@ class _Signature:
         storage = array.storage
         assert storage is not None
         if storage not in self.results:
+            words = re.findall(r"\w+", " ".join(map(str, storage.shape)))
+            self.shaping.update(self._integers[word] for word in words if word in self._integers)
             storage.shape = tuple(extent if extent.is_size else Index(extent.value or 0) for extent in storage.shape)
             self.results.append(storage)
         return self.results.index(storage)
@@ -190,10 +200,11 @@ def translate(
     function: FunctionType, arguments: dict[str, Argument], values: Sequence[Any], rehearses: bool
 ) -> Translation:
     carried: Carried = {}
+    compiled_in: set[str] = set()
     while True:
         memory = Memory(Rehearsal() if rehearses else None)
         captures: list[Capture] = []
-        signature = _Signature(memory, arguments)
+        signature = _Signature(memory, arguments, compiled_in)
         memory.largest = partial(signature.measure, values)
         try:
             value = Call(memory, function, signature.values, captures, carried).run()
@@ -204,6 +215,10 @@ def translate(
         except Error as error:
             line = definition_of(function).body[-1].lineno
             raise refusal(function.__code__, line, f"this cannot be returned: {error}") from None
+        if signature.shaping:  # The schedule cannot see integers, so it is better off with their values.
+            compiled_in |= signature.shaping
+            carried = {}
+            continue
         return Translation(
             memory.kernel(function.__name__, signature.declarations(), signature.results),
             tuple(signature.parameters),

@@ -16,6 +16,7 @@ from warploom._autograd import has_tangent, in_forward_mode
 from warploom._errors import Error
 from warploom.torch_backend.assembly import assemble
 from warploom.torch_backend.decompositions import decompositions
+from warploom.torch_backend.donation import reuse_saved_tensors
 from warploom.torch_backend.duplicates import merge_duplicates
 from warploom.torch_backend.flex import spell_out_flex_attention
 from warploom.torch_backend.nodes import is_view, operator_name, tensors_of
@@ -85,6 +86,8 @@ class _Compiler:
         simplify(graph)
         update_in_place(graph)
         graph.eliminate_dead_code()
+        if role == "backward" and self.is_served and not self.replays:
+            reuse_saved_tensors(graph)
         plan = plan_graph(graph, self.options, self.tunes)
         function, not_replayed = assemble(module, plan), None
         if self.replays:

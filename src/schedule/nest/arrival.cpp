@@ -24,26 +24,43 @@ class GridFinisher {
  public:
   explicit GridFinisher(Draft& draft) : draft_(draft), geometry_(draft.geometry()) {}
 
-  Block finish(Block block, std::map<std::string, Buffer> registers) {
+  /// `earlier` is what the point has done before the block.
+  Block finish(Block block, std::map<std::string, Buffer> registers, Effects earlier) {
     for (auto stmt = block.begin(); stmt != block.end(); ++stmt) {
       if (const auto* decl = as<Decl>(*stmt)) registers[decl->buffer.name] = decl->buffer;
       auto* loop = as<For>(*stmt);
+      const Effects before = earlier;
+      Effects own = effects_of(*stmt);
+      earlier.reads.merge(own.reads);
+      earlier.writes.merge(own.writes);
       if (loop != nullptr && is_grid(loop->level) && loop->kind == LoopKind::reduction) {
         loop->kind = LoopKind::map;
-        const Block rest = finish({stmt + 1, block.end()}, registers);
-        const Block arrival = arrive(loop->level, partials_of(*loop, registers), rest, stmt->span);
+        const Block rest = finish({stmt + 1, block.end()}, registers, earlier);
+        const std::vector<Partial> partials = partials_of(*loop, registers);
+        const Block arrival = partials.empty() && (rest.empty() || !must_follow(rest, earlier))
+                                  ? guarded(equal(geometry_.id(loop->level), 0), rest)
+                                  : arrive(loop->level, partials, rest, stmt->span);
         block.erase(stmt + 1, block.end());
         append(block, arrival);
         break;
       }
       if (loop != nullptr) enclosing_.push_back(loop);
-      for (Block* inner : blocks_of(*stmt)) *inner = finish(std::move(*inner), registers);
+      for (Block* inner : blocks_of(*stmt)) *inner = finish(std::move(*inner), registers, before);
       if (loop != nullptr) enclosing_.pop_back();
     }
     return block;
   }
 
  private:
+  /// Whether it has to wait until the other blocks have done `earlier`.
+  [[nodiscard]] bool must_follow(const Block& rest, Effects earlier) const {
+    for (std::set<std::string>* names : {&earlier.reads, &earlier.writes})
+      std::erase_if(*names, [&](const std::string& name) { return !draft_.facts.buffers.contains(name); });
+    const Effects own = effects_of(rest);
+    return meet(own.reads, earlier.writes) || meet(own.writes, earlier.writes) || meet(own.writes, earlier.reads) ||
+           draft_.schedule.form != Form::points;
+  }
+
   Meeting meeting(const SourceSpan& span) const {
     Meeting result = {.counter = {0}, .counters = {1}};
     std::set<Level> bound;
@@ -76,7 +93,6 @@ class GridFinisher {
   }
 
   Block arrive(Level level, const std::vector<Partial>& partials, const Block& rest, const SourceSpan& span) {
-    if (partials.empty() && rest.empty()) return {};
     const Meeting at = meeting(span);
     const Expr blocks = geometry_.launched(level);
     const Expr other = draft_.fresh("other");
@@ -175,7 +191,7 @@ std::optional<Block> ready_to_split(const Block& folded, const Facts& facts) {
 }
 
 void finish_across_grid(Draft& draft) {
-  if (draft.launch.cluster == 1) draft.launch.body = GridFinisher(draft).finish(draft.launch.body, {});
+  if (draft.launch.cluster == 1) draft.launch.body = GridFinisher(draft).finish(draft.launch.body, {}, {});
 }
 
 }  // namespace warploom

@@ -5,11 +5,16 @@
 
 #include "schedule/nest/chooser.h"
 #include "schedule/nest/conditions.h"
+#include "schedule/nest/invariants.h"
 #include "schedule/nest/tiles.h"
 #include "schedule/temporaries.h"
 
 namespace warploom {
 namespace {
+
+constexpr std::int64_t many_nodes = 128;
+constexpr std::int64_t long_column = 256;
+constexpr std::int64_t usual_split = 64;
 
 /// The most loads that wait for one another, as the three of `x[a[b[i]]]` do.
 int loads_in_a_chain(const Expr& expr) {
@@ -30,6 +35,10 @@ void NestChooser::choose_pointwise() {
     return is_global_access(node, draft_.facts) &&
            std::ranges::any_of(node->args, [&](const Expr& at) { return has_load(at) && mentions(at, index); });
   });
+  // A short launch would also wait longer for a chunk's code than for its data.
+  std::int64_t nodes = 0;
+  visit_expressions(usual, [&](const Expr&) { ++nodes; });
+  if (nodes > many_nodes && points_ <= machine_threads() / 4) width = 1;
   while (gathers && width > 1 && points_ / width < machine_threads() / 2) width /= 2;
   decide_vector(width, index);
   const std::int64_t chunks = divide_up(points_, schedule_.vector);
@@ -88,14 +97,19 @@ void NestChooser::choose_columns(NestCosts::Sharing sharing) {
   int possible = costs_.jammed_width(domain_);
   const bool wanted = wishes_.team > 1 || wishes_.split > 1 || schedule_.reduce != Mechanism::automatic;
   if (wishes_.vector > possible) wishes_.vector = possible;
-  while (possible > 1 && points_ / possible * (trips / 8 + 1) < machine_threads() / 4) possible /= 2;
+  const int narrowest = trips >= long_column ? std::min(possible, 4) : 1;
+  while (possible > narrowest && points_ / possible * (trips / 8 + 1) < machine_threads() / 4) possible /= 2;
   decide_vector(possible, domain_.indices.back().name);
   const std::int64_t chunks = points_ / schedule_.vector;
-  if (!wanted && (chunks * 2 >= machine_threads() || wishes_.team == 1)) sharing = {};
+  // With a column for each thread, the cache would have lost its start by the time of a second pass.
+  const bool rereads = sharing.loops.size() > 1 && std::min(chunks, machine_threads()) * trips * target_.vector_bytes >
+                                                       target_.cache_bytes;
+  const bool fills_machine = chunks * 2 >= machine_threads();
+  if (!wanted && ((fills_machine && !rereads) || wishes_.team == 1)) sharing = {};
 
   std::int64_t longest = 1;
   std::vector<Stream> streams;
-  visit(domain_.body, [&](const Stmt& stmt) {
+  visit(sharing.loops.empty() ? domain_.body : with_invariants_hoisted(domain_.body, draft_), [&](const Stmt& stmt) {
     const auto* loop = as<For>(stmt);
     if (loop == nullptr || has_loop(loop->body)) return;
     const std::int64_t count = costs_.count(trip_count(*loop, draft_.facts.ranges));
@@ -111,9 +125,10 @@ void NestChooser::choose_columns(NestCosts::Sharing sharing) {
       any_loop(domain_.body, [&](const For& loop) { return bounds_load(loop) || bounds_mention(loop, data); });
 
   const bool few = sharing.loops.empty() && chunks * 4 < machine_threads();
+  const bool has_passes = sharing.loops.size() > 1;
   schedule_.unroll = unroll_for(
       streams, std::min<std::int64_t>(std::max(longest, trips) / 4, sharing.loops.empty() ? most_unroll : team_unroll),
-      few ? 2 * bytes_in_flight : bytes_in_flight);
+      few || has_passes ? 2 * bytes_in_flight : bytes_in_flight);
   if (is_uneven && !few && sharing.loops.empty() && !wishes_.unroll) {
     // Short loops pay for each guarded iteration. A second is worth that where a load waits for two others.
     const auto gathers_twice = [](const Stream& stream) { return loads_in_a_chain(stream.element) > 2; };
@@ -129,22 +144,34 @@ void NestChooser::choose_columns(NestCosts::Sharing sharing) {
     blocks_ = divide_up(chunks, schedule_.threads);
     return;
   }
-  // Where blocks cannot share a point, narrower ones reach more multiprocessors.
+  choose_column_teams(sharing, trips, fills_machine);
+}
+
+void NestChooser::choose_column_teams(const NestCosts::Sharing& sharing, std::int64_t trips, bool fills_machine) {
+  const std::int64_t chunks = points_ / schedule_.vector;
   const bool splits = trial_fold(sharing).splits;
-  const int widest = splits
-                         ? target_.lanes
-                         : power_of_two_above(chunks / target_.multiprocessors / 2, target_.lanes / 4, target_.lanes);
-  const int width = power_of_two_above(chunks, 1, widest);
+  const int threads = wishes_.threads.value_or(splits || fills_machine ? usual_threads : 2 * usual_threads);
+  // The last block to arrive adds the parts of all the others, so with narrower blocks there are fewer of those. Where
+  // blocks cannot share a point, narrower ones reach more multiprocessors.
+  const std::int64_t across = splits ? busy_threads() / threads / usual_split : target_.multiprocessors;
+  const int narrowest = splits ? target_.lanes / 4 : target_.lanes / 8;
+  const int width = power_of_two_above(chunks, 1, power_of_two_above(chunks / std::max<std::int64_t>(across, 1), narrowest, target_.lanes));
   schedule_.shared = sharing.places;
   schedule_.team = wishes_.team.value_or(
-      power_of_two_above(trips / 4, 2, std::max(wishes_.threads.value_or(2 * usual_threads) / width, 2)));
+      power_of_two_above(trips / std::max(schedule_.unroll, 4), 2, std::max(threads / width, 2)));
   schedule_.threads =
       std::max(wishes_.threads.value_or(std::min(width * schedule_.team, target_.max_block_threads)), schedule_.team);
   decide("team", schedule_.team, wishes_.team.has_value(),
-         "the points are too few, so threads along block.y share the inner loops");
+         fills_machine ? "threads along block.y share the inner loops, so that later passes find their data in the cache"
+                       : "the points are too few, so threads along block.y share the inner loops");
   decide("threads", schedule_.threads, wishes_.threads.has_value(), "neighbouring lanes take neighbouring points");
   blocks_ = divide_up(chunks, schedule_.threads / schedule_.team);
-  if (splits) schedule_.split = wishes_.split.value_or(split_for(blocks_, trips));
+  if (splits) {
+    const std::int64_t room = busy_threads() / schedule_.threads / std::max<std::int64_t>(blocks_, 1);
+    const std::int64_t work = trips / (std::int64_t{schedule_.team} * schedule_.unroll);
+    schedule_.split = wishes_.split.value_or(static_cast<int>(
+        std::max<std::int64_t>(std::min(room, work), schedule_.reduce == Mechanism::atomics ? 2 : 1)));
+  }
   refuse_unmet_split();
   decide_split();
   decide_mechanism(sharing, false);

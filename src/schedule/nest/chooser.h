@@ -22,8 +22,8 @@ class NestChooser {
  private:
   static constexpr int usual_threads = 256;
   static constexpr int bytes_in_flight = 64;  ///< What each thread should have on its way from memory.
-  static constexpr int team_unroll =
-      4;  ///< More costs registers, and then the blocks of one wave no longer fit together.
+  /// More costs registers, and then the blocks of one wave no longer fit together.
+  static constexpr int team_unroll = 8;
   static constexpr int held_bytes = 128;  ///< Of a row, in one thread's registers.
   static constexpr int fewest_chunks_beside_ends = 12;
   static constexpr int shortest_tile_side = 16;
@@ -32,6 +32,8 @@ class NestChooser {
   static int power_of_two_above(std::int64_t value, int least, int most);
   /// The threads that keep every multiprocessor busy.
   std::int64_t machine_threads() const;
+  /// Those that fit at once if each has many loads in flight.
+  std::int64_t busy_threads() const { return machine_threads() / 2; }
   void decide(const std::string& key, int value, bool was_set, const std::string& reason);
   /// Sorts the outer loops so that the one whose accesses lie closest together is fastest.
   void order_points();
@@ -65,6 +67,7 @@ class NestChooser {
   void choose_tiles();
   /// Lanes along the points; where those are few, a team shares the inner loops.
   void choose_columns(NestCosts::Sharing sharing);
+  void choose_column_teams(const NestCosts::Sharing& sharing, std::int64_t trips, bool fills_machine);
 
   // Rows.
   /// The bytes of one iteration that more than one of the loops read, if they could stay in registers between them.

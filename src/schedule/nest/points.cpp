@@ -6,6 +6,7 @@
 #include "schedule/nest/carry.h"
 #include "schedule/nest/conditions.h"
 #include "schedule/nest/folding.h"
+#include "schedule/nest/invariants.h"
 #include "schedule/nest/streams.h"
 #include "schedule/nest/teams.h"
 
@@ -213,7 +214,7 @@ void build_points(const Block& nest, Draft& draft) {
   Expr threads = width;
   if (has_inner_loops) {
     body = schedule.shared.empty() ? carry_in_registers(domain.body, draft)
-                                   : fold(domain.body, {Level::block_y}, draft).body;
+                                   : fold(with_invariants_hoisted(domain.body, draft), {Level::block_y}, draft).body;
     if (schedule.split > 1) body = ready_to_split(body, draft.facts).value();
     body = Jammer(strip, draft).jam(body);
     const Block indices = substitute(strip.lets, {{strip.slot->name, 0}});

@@ -13,6 +13,8 @@ constexpr double fewest_terms_in_columns = 1 << 16;
 constexpr double longest_held_row = 1 << 19;
 /// A column that is this long is beyond any plan of a product beside it.
 constexpr double longest_planned_column = 1 << 14;
+/// A narrow block gets through this in less time than a second launch takes.
+constexpr double longest_column_for_a_block = 1 << 11;
 constexpr double columns_in_block = 64;
 constexpr double blocks_in_cluster = 8;
 
@@ -58,7 +60,8 @@ std::optional<Stretch> find_pass(const Block& block, std::size_t position, const
   const bool is_idle = blocks < context.facts.target->multiprocessors &&
                        (!is_beside_product || (has_columns && length > longest_planned_column));
   const bool is_large = points * length >= (has_columns ? fewest_terms_in_columns : fewest_terms_in_rows);
-  if (!is_large || !(is_idle || length > longest_held_row)) return std::nullopt;
+  const bool is_short = has_columns && length <= longest_column_for_a_block && !getenv("WL_SEP");
+  if (!is_large || is_short || !(is_idle || length > longest_held_row)) return std::nullopt;
   const auto next = std::find_if(rest, block.end(), [&](const Stmt& stmt) { return is_loop(stmt) || as<Decl>(stmt); });
   return Stretch{0, static_cast<std::size_t>(next - block.begin())};
 }

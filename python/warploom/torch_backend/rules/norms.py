@@ -29,7 +29,7 @@ aten = torch.ops.aten
 _LONGEST_HELD_ROW = 2**17
 _SAMPLED_SHARE = 16
 _SAMPLED_SHARE_OF_16_BITS = 2**13
-_MOST_WRITTEN_TERMS = 8
+_MOST_WRITTEN_TERMS = 16
 
 
 def _statistic(
