@@ -175,20 +175,6 @@ WL_INLINE void cluster_read(void* to, const void* from, i32 rank) {
   }
 }
 
-//@ prefetch_array
-template <int Blocks, int Step>
-WL_INLINE void prefetch_array(const void* first, i64 bytes) {
-  const u32 blocks = gridDim.x < Blocks ? gridDim.x : Blocks, threads = blockDim.x * blockDim.y;
-  if (blockIdx.x >= blocks || blockIdx.y != 0 || blockIdx.z != 0) return;
-  const u32 thread = blockIdx.x * threads + threadIdx.y * blockDim.x + threadIdx.x;
-  if constexpr (Step > 512) {
-  for (i32 at = ((threadIdx.y * blockDim.x + threadIdx.x) * blocks + blockIdx.x) * Step; at + Step <= i32(bytes); at += blocks * threads * Step)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(first) + at), "n"(Step));
-  } else
-  for (i32 at = thread * Step; at < i32(bytes); at += blocks * threads * Step)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(first) + at));
-}
-
 //@ wait_for_previous_kernel
 WL_INLINE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 

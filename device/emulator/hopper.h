@@ -113,8 +113,6 @@ WL_PRIMITIVE void cluster_read(void* to, const void* from, i32 rank) {
   WL_EMULATE.cluster_read(to, from, Bytes, rank);
 }
 
-template <int Blocks, int Step>
-WL_PRIMITIVE void prefetch_array(const void*, i64) {}
 WL_PRIMITIVE void wait_for_previous_kernel() { WL_EMULATE.wait_for_previous_kernel(); }
 WL_PRIMITIVE void release_next_kernel() {}
 

@@ -91,7 +91,6 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"cluster_read", "wrv", 1},                 // <bytes>(registers, shared, rank)
     {"wait_for_previous_kernel", ""},
     {"release_next_kernel", ""},
-    {"prefetch_array", "rv", 2},                // <blocks that share the work>(first element, i64 bytes): as bulk_prefetch
     // AMD.
     {"sync_shared", "", 0, Scope::block},       // sync_block, but it orders shared memory alone
     {"copy_or_zero", "wrv", 1},                 // <bytes>(to, global, valid): zeros unless valid, without a branch

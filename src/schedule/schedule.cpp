@@ -21,7 +21,6 @@
 #include "schedule/restructure/restructure.h"
 #include "schedule/settings.h"
 #include "schedule/sort/sort.h"
-#include "schedule/weights.h"
 
 namespace warploom {
 
@@ -34,7 +33,6 @@ struct Region {
   std::variant<NestSchedule, CpuSchedule, LaunchPlan, ScanSchedule, SortSchedule, PatchSchedule> choice;
   bool declines_sweep = false;
   bool is_spare = false;
-  std::vector<Weights> prefetched;
 };
 
 namespace {
@@ -172,7 +170,6 @@ void choose_regions(const Block& host, Facts facts, Integers values, const Setti
   for (const Stmt& stmt : host) {
     if (as<Launch>(stmt) != nullptr) {
       regions.push_back(choose_region(stmt, facts, values, settings, host_loops, partition));
-      regions.back().prefetched = weights_to_prefetch(regions.back().nest, facts, values);
       continue;
     }
     learn_from(stmt, facts, values);
@@ -228,7 +225,6 @@ std::string schedule_key(const Schedule& schedule) {
   for (const auto& region : schedule.regions) {
     for (const Decision& decision : decisions_of(*region)) key += fmt::format("{}={} ", decision.key, decision.value);
     key += std::visit([](const auto& choice) { return details_of(choice); }, region->choice);
-    for (const Weights& weights : region->prefetched) key += " " + weights.first->name;
     key += '\n';
   }
   return key;
@@ -282,7 +278,6 @@ Kernel apply_schedule(const Schedule& schedule, const Target& target) {
     if (as<Launch>(stmt) == nullptr) return {std::move(stmt)};
     const Region& region = **next++;
     Block launches = apply_region(region, target, names);
-    prefetch_weights(launches, region.prefetched, target);
     for (Stmt& launch : launches) launch.span = region.span;
     return launches;
   });

@@ -43,20 +43,9 @@ Block name_threads(const TileLaunch& tiles) {
   return block;
 }
 
-/// Those that the block starts with. They need not wait for the kernel before.
-Block take_prefetches(Block& body) {
-  const auto end = std::ranges::find_if_not(body, [](const Stmt& stmt) {
-    return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name == "prefetch_array";
-  });
-  Block prefetches(body.begin(), end);
-  body.erase(body.begin(), end);
-  return prefetches;
-}
-
 }  // namespace
 
 void pipeline(TileLaunch& tiles) {
-  const Block prefetches = take_prefetches(tiles.launch.body);
   std::vector<Ring> rings = make_rings(tiles);
   const std::string tile_index = bind_grid(tiles);
   Block setup = name_threads(tiles);
@@ -73,8 +62,6 @@ void pipeline(TileLaunch& tiles) {
       throw Error("teams come in twos, and need tiles that a producer fills");
     give_teams_their_tiles(tiles, rings);
   }
-  if (getenv("WL_REL") && tiles.launch.dependent) setup.push_back(effect("release_next_kernel"));
-  append(setup, prefetches);
   if (has_producer) {
     std::erase_if(rings, [](const Ring& ring) { return !ring.produced; });
     append(setup, split_roles(tiles, rings, tile_index));

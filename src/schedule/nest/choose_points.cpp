@@ -14,13 +14,20 @@ namespace {
 
 constexpr std::int64_t many_nodes = 128;
 constexpr std::int64_t long_column = 256;
-constexpr std::int64_t usual_split = 64;
+constexpr std::int64_t usual_column_blocks = 32;
 
 /// The most loads that wait for one another, as the three of `x[a[b[i]]]` do.
 int loads_in_a_chain(const Expr& expr) {
   int longest = 0;
   for (const Expr& arg : expr->args) longest = std::max(longest, loads_in_a_chain(arg));
   return longest + (expr->op == Op::load ? 1 : 0);
+}
+
+/// Anything more takes so many registers that only half of a multiprocessor's threads fit at once.
+bool is_lone_sum(const NestCosts::Sharing& sharing) {
+  int stores = 0;
+  for (const For* loop : sharing.loops) visit(loop->body, [&](const Stmt& stmt) { stores += as<Store>(stmt) ? 1 : 0; });
+  return stores == 1 && sharing.loops[0]->kind == LoopKind::reduction;
 }
 
 }  // namespace
@@ -98,6 +105,7 @@ void NestChooser::choose_columns(NestCosts::Sharing sharing) {
   const bool wanted = wishes_.team > 1 || wishes_.split > 1 || schedule_.reduce != Mechanism::automatic;
   if (wishes_.vector > possible) wishes_.vector = possible;
   const int narrowest = trips >= long_column ? std::min(possible, 4) : 1;
+  if (trips >= long_column && points_ < machine_threads() && !is_lone_sum(sharing)) possible = narrowest;
   while (possible > narrowest && points_ / possible * (trips / 8 + 1) < machine_threads() / 4) possible /= 2;
   decide_vector(possible, domain_.indices.back().name);
   const std::int64_t chunks = points_ / schedule_.vector;
@@ -153,9 +161,9 @@ void NestChooser::choose_column_teams(const NestCosts::Sharing& sharing, std::in
   const int threads = wishes_.threads.value_or(splits || fills_machine ? usual_threads : 2 * usual_threads);
   // The last block to arrive adds the parts of all the others, so with narrower blocks there are fewer of those. Where
   // blocks cannot share a point, narrower ones reach more multiprocessors.
-  const std::int64_t across = splits ? busy_threads() / threads / usual_split : target_.multiprocessors;
-  const int narrowest = splits ? target_.lanes / 4 : target_.lanes / 8;
-  const int width = power_of_two_above(chunks, 1, power_of_two_above(chunks / std::max<std::int64_t>(across, 1), narrowest, target_.lanes));
+  const std::int64_t across = splits ? usual_column_blocks : target_.multiprocessors;
+  const int widest = power_of_two_above(chunks / across / 2 + 1, target_.lanes / (splits ? 4 : 8), target_.lanes);
+  const int width = power_of_two_above(chunks, 1, widest);
   schedule_.shared = sharing.places;
   schedule_.team = wishes_.team.value_or(
       power_of_two_above(trips / std::max(schedule_.unroll, 4), 2, std::max(threads / width, 2)));
@@ -167,8 +175,9 @@ void NestChooser::choose_column_teams(const NestCosts::Sharing& sharing, std::in
   decide("threads", schedule_.threads, wishes_.threads.has_value(), "neighbouring lanes take neighbouring points");
   blocks_ = divide_up(chunks, schedule_.threads / schedule_.team);
   if (splits) {
-    const std::int64_t room = busy_threads() / schedule_.threads / std::max<std::int64_t>(blocks_, 1);
-    const std::int64_t work = trips / (std::int64_t{schedule_.team} * schedule_.unroll);
+    const std::int64_t room =
+        machine_threads() / (is_lone_sum(sharing) ? 1 : 2) / schedule_.threads / std::max<std::int64_t>(blocks_, 1);
+    const std::int64_t work = trips / (std::int64_t{schedule_.team} * schedule_.unroll * 2);
     schedule_.split = wishes_.split.value_or(static_cast<int>(
         std::max<std::int64_t>(std::min(room, work), schedule_.reduce == Mechanism::atomics ? 2 : 1)));
   }

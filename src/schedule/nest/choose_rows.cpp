@@ -156,6 +156,9 @@ void NestChooser::stream_rows(const Domain& longest, std::int64_t chunks, int le
   const int most_team =
       splits || points_ >= target_.multiprocessors * 2 ? 2 * usual_threads : target_.max_block_threads;
   schedule_.team = team_for(chunks, 2 * unroll_for(streams, chunks), least_team, most_team);
+  // So many small blocks would start more slowly than memory serves them. Teams of one warp can share a block.
+  if (!wishes_.team && schedule_.team == 2 * target_.lanes && points_ >= machine_threads() / 8)
+    schedule_.team = target_.lanes;
   schedule_.unroll = unroll_for(streams, divide_up(chunks, schedule_.team));
   schedule_.threads = schedule_.team;
   if (schedule_.team < target_.lanes) return;

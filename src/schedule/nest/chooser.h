@@ -32,8 +32,6 @@ class NestChooser {
   static int power_of_two_above(std::int64_t value, int least, int most);
   /// The threads that keep every multiprocessor busy.
   std::int64_t machine_threads() const;
-  /// Those that fit at once if each has many loads in flight.
-  std::int64_t busy_threads() const { return machine_threads() / 2; }
   void decide(const std::string& key, int value, bool was_set, const std::string& reason);
   /// Sorts the outer loops so that the one whose accesses lie closest together is fastest.
   void order_points();

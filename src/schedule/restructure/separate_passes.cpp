@@ -60,7 +60,7 @@ std::optional<Stretch> find_pass(const Block& block, std::size_t position, const
   const bool is_idle = blocks < context.facts.target->multiprocessors &&
                        (!is_beside_product || (has_columns && length > longest_planned_column));
   const bool is_large = points * length >= (has_columns ? fewest_terms_in_columns : fewest_terms_in_rows);
-  const bool is_short = has_columns && length <= longest_column_for_a_block && !getenv("WL_SEP");
+  const bool is_short = has_columns && length <= longest_column_for_a_block;
   if (!is_large || is_short || !(is_idle || length > longest_held_row)) return std::nullopt;
   const auto next = std::find_if(rest, block.end(), [&](const Stmt& stmt) { return is_loop(stmt) || as<Decl>(stmt); });
   return Stretch{0, static_cast<std::size_t>(next - block.begin())};
@@ -135,7 +135,7 @@ Block separate_unlike_passes(Block host, Restructuring& context) {
 }
 
 Block separate_passes(Block host, Restructuring& context) {
-  if (!is_gpu(*context.facts.target) || getenv("WL_NOSEP")) return host;
+  if (!is_gpu(*context.facts.target)) return host;
   Block result;
   for (const Stmt& stmt : host) {
     const auto find = [&](const Block& block, std::size_t position, const std::vector<const For*>& maps) {

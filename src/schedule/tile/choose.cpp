@@ -28,7 +28,7 @@ bool is_vector_by_long_rows(const TileForm& form, const Facts& facts) {
   };
   const auto [shorter, longer] = std::minmax({size_of(form.sides[0]), size_of(form.sides[1])});
   return !form.rounds && shorter == 1 && longer >= 4 * facts.target->multiprocessors && bytes_of(form.type) >= 2 &&
-         form.depth[0].size * bytes_of(form.type) >= (getenv("WL_ROW") ? 4 : 8) << 10 && std::ranges::all_of(form.operands, lies_along_depth);
+         form.depth[0].size * bytes_of(form.type) >= 8 << 10 && std::ranges::all_of(form.operands, lies_along_depth);
 }
 
 TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings& settings) {

@@ -54,7 +54,7 @@ int steps_to_prefetch(const TileProblem& problem, const TileChoice& choice, cons
   }
   // Prefetches go ahead of the first loads, and take the bulk engine as long. A wait for memory hides two steps' worth.
   const double memory_cycles = bytes / target.memory_bytes_per_us * target.cycles_per_us;
-  return !getenv("WL_NOSTEPS") && memory_cycles > step_cycles(problem, choice, counts, busy, 1) ? 2 : 0;
+  return memory_cycles > step_cycles(problem, choice, counts, busy, 1) ? 2 : 0;
 }
 
 }  // namespace warploom

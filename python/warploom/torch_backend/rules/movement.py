@@ -43,7 +43,8 @@ def _cat(context: Context, parts: Sequence[Array], dim: int = 0) -> Array:
     require(len(parts) <= _MOST_PARTS, f"it joins more than {_MOST_PARTS} tensors")
     writer, axis = context.writer, dim % len(context.shape)
     starts = list(accumulate((part.shape[axis] for part in parts), initial=Index(0)))
-    are_temporaries = all(part.storage in writer.block.lines and part in writer.wholes for part in parts)
+    others = [part for part in parts if not (part.storage in writer.block.lines and part in writer.wholes)]
+    are_temporaries = len(others) < len(parts) and not any(part.reads for part in others)
     innermost = {context.order_of(x)[-1] for x in (context.node, *context.node.all_input_nodes)}
     if len(parts) > 1 and (are_temporaries or (len(innermost) > 1 and len(parts) <= _MOST_TRANSPOSED_PARTS)):
         # Whatever computes a part can then store it in its place, and a part that is transposed has a nest to itself.
