@@ -3,10 +3,13 @@
 
 #include <algorithm>
 
+#include "common/facts.h"
+#include "ir/linear.h"
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
 #include "schedule/tile/detours.h"
 #include "schedule/tile/row_classes.h"
+#include "schedule/tile/step_cost.h"
 #include "schedule/tile/streaming.h"
 
 namespace warploom {
@@ -18,6 +21,24 @@ constexpr std::array<std::string_view, 3> store_names = {"direct", "shared", "bu
 bool is_too_small(const TileForm& form) {
   const std::int64_t area = size_of(form.sides[0]) * size_of(form.sides[1]);
   return !form.rounds && size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
+}
+
+/// A few filters over one or two channels fill so little of a tile that patches in registers may be faster.
+bool is_slower_than_patches(const LoneProduct& lone, const TileForm& form, const Integers& values, double microseconds, const Target& target) {
+  constexpr std::int64_t most_terms = 32;
+  constexpr std::int64_t most_filters = 16;
+  constexpr double terms_per_cycle = 20;  // Of a multiprocessor, loads and stores included.
+  std::int64_t depth = 1;
+  for (const Index& index : lone.depth) depth *= std::min(estimate(index.extent, values), most_terms + 1);
+  const auto [filters, pixels] = std::minmax({size_of(form.sides[0]), size_of(form.sides[1])});
+  const double terms = real(size_of(form.batch)) * real(filters) * real(pixels) * real(depth);
+  const double in_patches = terms / (terms_per_cycle * target.multiprocessors * target.cycles_per_us);
+  const auto slides = [](const Expr& node) {
+    return node->op == Op::load &&
+           std::ranges::any_of(node->args, [](const Expr& at) { return linear_form(at).terms.size() > 1; });
+  };
+  return (contains(lone.products[0].a, slides) || contains(lone.products[0].b, slides)) && pool_of(form) == 1 && depth <= most_terms && filters <= most_filters &&
+         in_patches > 4 * target.costs.dependent_launch_us && 1.5 * in_patches < microseconds;
 }
 
 /// A loop nest reads long rows in order, which memory serves faster than it does tiles.
@@ -309,7 +330,8 @@ std::optional<TileSchedule> choose_tiles(const LoneProduct& lone, const Facts& f
     }
   }
   if (!best && finish == "apart") throw Error("finish=apart cannot hold: these results cannot go through workspace");
-  if (!best) return std::nullopt;
+  if (!best || (!fixes_tiles(settings) && is_slower_than_patches(lone, *form, values, best->choice.microseconds, *facts.target)))
+    return std::nullopt;
   std::ranges::sort(ranked, {}, &TileChoice::microseconds);
   best->values = values;
   best->alternatives = alternatives_among(ranked);
