@@ -79,7 +79,7 @@ def _prepare(path: Path, options: argparse.Namespace) -> Prepared:
 
     inputs = cast(inputs, dtype)
     expected = _first(make().float()(*cast(inputs, torch.float32)))
-    case = Prepared({}, {"error": {}, "first_s": {}})
+    case = Prepared({}, {"error": {}, "first_s": {}}, replays=not options.no_replay)
     for name in ("eager", "warploom", *options.peers):
         module: Any = make()
         backend, start = BACKENDS[name], time.time()
@@ -104,7 +104,7 @@ def summarise(rows: Sequence[Facts]) -> bool:
         print(
             f"{folder}: {len(own)} timed, geometric mean {statistics.geometric_mean(ratios):.2f}x,",
             f"worst {min(ratios):.2f}x, {sum(ratio < 0.9 for ratio in ratios)} below 0.9x,",
-            f"{sum(not row['left'] for row in own)} with nothing left to PyTorch",
+            f"{sum(row['kernels'] > 0 and not row['left'] for row in own)} with nothing left to PyTorch",
         )
     return sum(map(len, folders.values())) == len(rows)
 
@@ -119,6 +119,7 @@ def main() -> int:
     parser.add_argument("paths", nargs="+", type=Path, help="files, or folders of them")
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float16", "float32"])
     parser.add_argument("--elements", type=int, default=2**27)
+    parser.add_argument("--no-replay", action="store_true", help="for models that a CUDA graph cannot capture")
     add_model_options(parser)
     options = parser.parse_args()
     return int(not summarise(run_cases(cases_of(options), options)))

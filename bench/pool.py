@@ -24,7 +24,7 @@ Run = Callable[[], Any]
 
 _ROUNDS = 3
 _BURST_US = 2000
-_TIMED_ONCE_US = 50_000
+_TIMED_ONCE_US = 250_000
 _LONGEST_TIMING_S = 35
 
 
@@ -41,8 +41,9 @@ class Prepared:
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    difference = (actual.detach().float() - expected.float()).norm()
-    return float(f"{float(difference / expected.float().norm().clamp(min=1e-30)):.2g}")
+    """In `f64`, since the squares of large results would overflow."""
+    difference, size = (x.norm(dtype=torch.float64) for x in (actual.detach().float() - expected.float(), expected.float()))
+    return float(f"{float(difference / size.clamp(min=1e-30)):.2g}")
 
 
 def is_right(errors: Mapping[str, float]) -> bool:
@@ -98,16 +99,16 @@ def _wait_for_quiet(device: str) -> None:
 
 def _measure(case: Prepared, device: str) -> dict[str, float]:
     """The median microseconds of a call."""
+    firsts = {name: _elapsed_us(run, device) for name, run in case.contenders.items()}
+    # All contenders are timed in the same way, since only some ways count the host's time.
+    if min(firsts.values()) > _TIMED_ONCE_US or device == "cpu":
+        return {name: round(once, 1) for name, once in firsts.items()}
     times: dict[str, list[float]] = {}
     bursts = {}
     for name, run in case.contenders.items():
-        once = _elapsed_us(run, device)
-        if once > _TIMED_ONCE_US or device == "cpu":
-            times[name] = [once]
-        else:
-            calls = max(1, min(8, int(_BURST_US / once))) if case.replays else _ROUNDS
-            bursts[name] = _burst(run, calls, case.replays), calls
-            _elapsed_us(bursts[name][0], device)
+        calls = max(1, min(8, int(_BURST_US / firsts[name]))) if case.replays else _ROUNDS
+        bursts[name] = _burst(run, calls, case.replays), calls
+        _elapsed_us(bursts[name][0], device)
     for _ in range(_ROUNDS):
         for name, (burst, calls) in bursts.items():
             times.setdefault(name, []).append(_elapsed_us(burst, device) / calls)

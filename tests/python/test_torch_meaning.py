@@ -199,3 +199,12 @@ def test_a_16_bit_batch_norm_survives_an_offset_and_an_outlier_that_comes_first(
     x[:, 0] += 100
     x[0, 1, 0, 0] = 1e4
     assert_close(compiled(norm, {})(x.bfloat16()).float(), norm(x.bfloat16().float()), rtol=2**-7, atol=2**-9)
+
+
+def test_only_what_follows_from_a_product_shares_its_roughness():
+    def follows(function):
+        graph = make_fx(function)(torch.ones(2, 2), torch.ones(2, 2)).graph
+        return precision.follows_products([node for node in graph.nodes if node.op == "call_function"])
+
+    assert follows(lambda x, w: (x @ w).tanh() + x)
+    assert not follows(lambda x, w: x @ w + x.tanh())

@@ -14,7 +14,7 @@ from warploom._libraries import CUDA, HIP, HOST, Layout, type_of
 from warploom.torch_backend.digits import evaluate
 from warploom.torch_backend.nodes import dense_strides, example, hint, is_dense, written_by
 from warploom.torch_backend.piece import Piece
-from warploom.torch_backend.precision import may_approximate, tf32_switch
+from warploom.torch_backend.precision import follows_products, may_approximate, tf32_switch
 from warploom.torch_backend.sizes import expression, ordered_symbols, value_of
 from warploom.torch_backend.speed import Estimate
 from warploom.torch_backend.translation import translate
@@ -68,6 +68,8 @@ class Launcher:
         self._settings = tuple(settings.items())
         # PyTorch does not compile again when cuDNN's setting changes, so each call asks.
         self._allows_tf32 = None if "tf32" in settings else tf32_switch(piece.nodes)
+        rough = {"math": "approximate"} if follows_products(piece.nodes) else {}
+        self._rounded_settings = tuple({**rough, **settings, "tf32": True}.items())
         self._rounds = bool(self._allows_tf32 and self._allows_tf32())
         self._outputs = [self._traced_layout(x) for x in piece.outputs]
         numbers = [*self.translation.sizes.values(), *(n for shape, strides in self._outputs for n in shape + strides)]
@@ -80,7 +82,7 @@ class Launcher:
         return [*map(expression, tensor.shape)], [*map(expression, strides)]
 
     def _kernel(self, rounds: bool) -> Kernel:
-        return self._make((*self._settings, ("tf32", True)) if rounds else self._settings)
+        return self._make(self._rounded_settings if rounds else self._settings)
 
     def _example(self, hints: dict[Any, int]) -> tuple[tuple[Any, ...], dict[str, int]]:
         """The arguments and the sizes of the call that was traced."""

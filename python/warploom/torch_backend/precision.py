@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch.fx import Node
 
-from warploom.torch_backend.nodes import elements_in, example, tensors_of
+from warploom.torch_backend.nodes import elements_in, example, is_view, tensors_of
 from warploom.torch_backend.rules import RULES, convolutions
 from warploom.torch_backend.rules.operands import Kind
 
@@ -40,3 +40,17 @@ def may_approximate(results: Sequence[Node]) -> bool:
     narrow = max((elements_in(x) for x in tensors if x.dtype in _HALVES), default=0)
     wide = [elements_in(x) for x in tensors if x.is_floating_point() and x.dtype not in _HALVES]
     return narrow > 0 and _STATISTIC_SHARE * max(wide, default=0) <= narrow
+
+
+def follows_products(nodes: Sequence[Node]) -> bool:
+    """Whether each is a product or computed from one. Rounding to TF32 then errs more than any approximation."""
+    following: set[Node] = set()
+
+    def follows(node: Node) -> bool:
+        return node in following or (is_view(node) and follows(node.all_input_nodes[0]))
+
+    for node in nodes:
+        if RULES[node.target].kind is not Kind.PRODUCT and not any(map(follows, node.all_input_nodes)):
+            return False
+        following.add(node)
+    return True

@@ -320,7 +320,9 @@ double estimate_microseconds(const PlanProblem& problem, const Nesting& nesting,
   const bool converts = choice.products[0].fetches[1].computed;  // Then arithmetic is the limit as much as memory is.
   if (follows_data && work / choice.split >= many_rows)
     memory *= 1 + (converts ? 0.03 : 0.15) / std::max(1.0, work / slots);
-  const double compute = (waves * tile + tile_overhead) / target.cycles_per_us *
+  // With one warp for each scheduler, plain multiply-adds wait for every load from shared memory.
+  const double stalls = choice.family->scalar && warps < 8 ? 2 : 1;
+  const double compute = (waves * tile + tile_overhead) * stalls / target.cycles_per_us *
                          cost_of_cluster(problem, nesting, choice) * cost_of_spills(problem, choice);
   // Parts that take much of the cache go to memory and back.
   const double spilled = std::max(0.0, 2 * part_bytes - static_cast<double>(target.cache_bytes) / 8);

@@ -13,8 +13,8 @@
 namespace warploom {
 namespace {
 
-/// A warp fills a row together.
-constexpr int row_fillers = 32;
+/// So many threads fill a row together.
+constexpr int row_fillers = 16;
 
 Expr wide_constant(std::int64_t value) { return constant(Type::i64, value); }
 
@@ -214,7 +214,8 @@ Stmt joined(const Block& nests, const Ranges& ranges, Names& names) {
     Expr points = wide_constant(1);
     Substitution digits;
     for (const For* loop : loops | std::views::reverse) {
-      digits[loop->index->name] = simplify(umod(udiv(all.index, maximum(points, 1)), maximum(loop->end, 1)), ranges);
+      const Expr rest = udiv(all.index, maximum(points, 1));
+      digits[loop->index->name] = simplify(loop == loops[0] ? rest : umod(rest, maximum(loop->end, 1)), ranges);
       points = simplify(points * maximum(loop->end, 0), ranges);
     }
     all.end = simplify(maximum(all.end, points), ranges);

@@ -178,13 +178,29 @@ std::int64_t shortest_run(const TileProblem& problem, std::size_t side) {
   for (const Traits& traits : problem.traits.results) {
     if (traits.inner == side) {
       run = std::max(run, form.has_windows || traits.interleaves ? std::min(whole, 16L) : 16L);
-      // Each end of a misaligned row is a partial write.
-      if (traits.run_bytes < 16 && !traits.interleaves) run = std::max(run, std::min(whole, 64L));
     } else if (traits.interleaves) {
       run = std::max(run, std::min(whole, 8L));
     }
   }
   return run;
+}
+
+/// Each end of a misaligned row of the result is a partial write. Wider boxes have fewer ends, which is worth some
+/// empty tiles, and fewer of those the longer the sum is.
+Boxes widened(const TileProblem& problem, std::size_t side, std::int64_t extent, Boxes narrow) {
+  constexpr double terms_for_the_ends = 300;
+  const auto is_ragged = [&](const Traits& traits) {
+    return traits.inner == side && traits.run_bytes < 16 && !traits.interleaves;
+  };
+  if (std::ranges::none_of(problem.traits.results, is_ragged)) return narrow;
+  const Group& indices = problem.form->sides.at(side);
+  const double most_tiles = static_cast<double>(tile_count(indices, narrow)) *
+                            (1 + terms_for_the_ends / static_cast<double>(size_of(problem.form->depth)));
+  for (std::int64_t run = 64; run > narrow[0] && narrow[0] < indices[0].size; run /= 2) {
+    Boxes wide = boxes_for(indices, extent, run);
+    if (static_cast<double>(tile_count(indices, wide)) <= most_tiles) return wide;
+  }
+  return narrow;
 }
 
 }  // namespace
@@ -236,7 +252,7 @@ Boxes boxes_along(const TileProblem& problem, std::size_t group, std::int64_t ex
   if (indices.size() == 1) return {extent};
   const std::int64_t run = group == depth_group ? 1 : shortest_run(problem, group);
   Boxes& boxes = problem.known_boxes[{static_cast<std::int64_t>(group), extent, run}];
-  if (boxes.empty()) boxes = boxes_for(indices, extent, run);
+  if (boxes.empty()) boxes = widened(problem, group, extent, boxes_for(indices, extent, run));
   return boxes;
 }
 
