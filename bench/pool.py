@@ -42,7 +42,9 @@ class Prepared:
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     """In `f64`, since the squares of large results would overflow."""
-    difference, size = (x.norm(dtype=torch.float64) for x in (actual.detach().float() - expected.float(), expected.float()))
+    difference, size = (
+        x.norm(dtype=torch.float64) for x in (actual.detach().float() - expected.float(), expected.float())
+    )
     return float(f"{float(difference / size.clamp(min=1e-30)):.2g}")
 
 

@@ -121,8 +121,8 @@ Expr small_power_as_product(const Expr& node) {
 }  // namespace
 
 bool may_be_approximated(const Expr& node) {
-  constexpr std::array ops = {Op::div,  Op::exp,     Op::exp2, Op::expm1, Op::log1p, Op::sqrt, Op::rsqrt,
-                              Op::tanh, Op::sigmoid, Op::silu, Op::gelu, Op::gelu_tanh};
+  constexpr std::array ops = {Op::div,   Op::exp,  Op::exp2,    Op::expm1, Op::log1p, Op::sqrt,
+                              Op::rsqrt, Op::tanh, Op::sigmoid, Op::silu,  Op::gelu,  Op::gelu_tanh};
   return node->type == Type::f32 && std::ranges::count(ops, node->op) > 0;
 }
 

@@ -110,8 +110,8 @@ void NestChooser::choose_columns(NestCosts::Sharing sharing) {
   decide_vector(possible, domain_.indices.back().name);
   const std::int64_t chunks = points_ / schedule_.vector;
   // With a column for each thread, the cache would have lost its start by the time of a second pass.
-  const bool rereads = sharing.loops.size() > 1 && std::min(chunks, machine_threads()) * trips * target_.vector_bytes >
-                                                       target_.cache_bytes;
+  const bool rereads = sharing.loops.size() > 1 &&
+                       std::min(chunks, machine_threads()) * trips * target_.vector_bytes > target_.cache_bytes;
   const bool fills_machine = chunks * 2 >= machine_threads();
   if (!wanted && ((fills_machine && !rereads) || wishes_.team == 1)) sharing = {};
 
@@ -165,21 +165,22 @@ void NestChooser::choose_column_teams(const NestCosts::Sharing& sharing, std::in
   const int widest = power_of_two_above(chunks / across / 2 + 1, target_.lanes / (splits ? 4 : 8), target_.lanes);
   const int width = power_of_two_above(chunks, 1, widest);
   schedule_.shared = sharing.places;
-  schedule_.team = wishes_.team.value_or(
-      power_of_two_above(trips / std::max(schedule_.unroll, 4), 2, std::max(threads / width, 2)));
+  schedule_.team =
+      wishes_.team.value_or(power_of_two_above(trips / std::max(schedule_.unroll, 4), 2, std::max(threads / width, 2)));
   schedule_.threads =
       std::max(wishes_.threads.value_or(std::min(width * schedule_.team, target_.max_block_threads)), schedule_.team);
   decide("team", schedule_.team, wishes_.team.has_value(),
-         fills_machine ? "threads along block.y share the inner loops, so that later passes find their data in the cache"
-                       : "the points are too few, so threads along block.y share the inner loops");
+         fills_machine
+             ? "threads along block.y share the inner loops, so that later passes find their data in the cache"
+             : "the points are too few, so threads along block.y share the inner loops");
   decide("threads", schedule_.threads, wishes_.threads.has_value(), "neighbouring lanes take neighbouring points");
   blocks_ = divide_up(chunks, schedule_.threads / schedule_.team);
   if (splits) {
     const std::int64_t room =
         machine_threads() / (is_lone_sum(sharing) ? 1 : 2) / schedule_.threads / std::max<std::int64_t>(blocks_, 1);
     const std::int64_t work = trips / (std::int64_t{schedule_.team} * schedule_.unroll * 2);
-    schedule_.split = wishes_.split.value_or(static_cast<int>(
-        std::max<std::int64_t>(std::min(room, work), schedule_.reduce == Mechanism::atomics ? 2 : 1)));
+    schedule_.split = wishes_.split.value_or(
+        static_cast<int>(std::max<std::int64_t>(std::min(room, work), schedule_.reduce == Mechanism::atomics ? 2 : 1)));
   }
   refuse_unmet_split();
   decide_split();

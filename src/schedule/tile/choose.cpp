@@ -24,7 +24,8 @@ bool is_too_small(const TileForm& form) {
 }
 
 /// A few filters over one or two channels fill so little of a tile that patches in registers may be faster.
-bool is_slower_than_patches(const LoneProduct& lone, const TileForm& form, const Integers& values, double microseconds, const Target& target) {
+bool is_slower_than_patches(const LoneProduct& lone, const TileForm& form, const Integers& values, double microseconds,
+                            const Target& target) {
   constexpr std::int64_t most_terms = 32;
   constexpr std::int64_t most_filters = 16;
   constexpr double terms_per_cycle = 20;  // Of a multiprocessor, loads and stores included.
@@ -37,8 +38,9 @@ bool is_slower_than_patches(const LoneProduct& lone, const TileForm& form, const
     return node->op == Op::load &&
            std::ranges::any_of(node->args, [](const Expr& at) { return linear_form(at).terms.size() > 1; });
   };
-  return (contains(lone.products[0].a, slides) || contains(lone.products[0].b, slides)) && pool_of(form) == 1 && depth <= most_terms && filters <= most_filters &&
-         in_patches > 4 * target.costs.dependent_launch_us && 1.5 * in_patches < microseconds;
+  return (contains(lone.products[0].a, slides) || contains(lone.products[0].b, slides)) && pool_of(form) == 1 &&
+         depth <= most_terms && filters <= most_filters && in_patches > 4 * target.costs.dependent_launch_us &&
+         1.5 * in_patches < microseconds;
 }
 
 /// A loop nest reads long rows in order, which memory serves faster than it does tiles.
@@ -330,7 +332,8 @@ std::optional<TileSchedule> choose_tiles(const LoneProduct& lone, const Facts& f
     }
   }
   if (!best && finish == "apart") throw Error("finish=apart cannot hold: these results cannot go through workspace");
-  if (!best || (!fixes_tiles(settings) && is_slower_than_patches(lone, *form, values, best->choice.microseconds, *facts.target)))
+  if (!best ||
+      (!fixes_tiles(settings) && is_slower_than_patches(lone, *form, values, best->choice.microseconds, *facts.target)))
     return std::nullopt;
   std::ranges::sort(ranked, {}, &TileChoice::microseconds);
   best->values = values;
