@@ -109,6 +109,10 @@ Expr call(std::string primitive, Type result, std::vector<Expr> args, std::vecto
 Expr cast(Type type, const Expr& value) {
   if (value->type == type) return value;
   Expr result({.op = Op::cast, .type = type, .args = {value}});
+  if (value->op == Op::constant && value->type == Type::f64 && type == Type::f32) {
+    const bool fits = std::isinf(value->real) || std::abs(value->real) <= std::numeric_limits<float>::max();
+    if (fits) return real_constant(type, static_cast<float>(value->real));
+  }
   const auto known = as_integer(value);
   if (!known) return result;
   if (const auto folded = evaluate(result, {})) return constant(type, *folded);

@@ -339,3 +339,16 @@ def test_a_weighted_histogram_with_a_passed_number_of_bins_uses_the_whole_gpu():
         return np.histogram(x, bins, weights=x)[0]
 
     assert "in order:" not in totals.explain(np.zeros(1 << 20), 1000)
+
+
+def test_an_f32_sum_that_starts_from_a_python_number_leaves_the_loop_that_repeats_it():
+    @warploom.jit(target="sm_90")
+    def scale(a, b):
+        for i in range(len(b)):
+            total = 0.0
+            for x in a:
+                total += x
+            b[i] *= total
+
+    loops = warploom.kernel(scale.text(np.zeros(50, np.float32), np.zeros(70, np.float32))).ir("loops")
+    assert loops.index("reduction") < loops.index("map")

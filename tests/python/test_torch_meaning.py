@@ -208,3 +208,22 @@ def test_only_what_follows_from_a_product_shares_its_roughness():
 
     assert follows(lambda x, w: (x @ w).tanh() + x)
     assert not follows(lambda x, w: x @ w + x.tanh())
+
+
+LONG_NORMS = {
+    "layer": lambda x: F.layer_norm(x, x.shape[-1:]),
+    "rms": lambda x: F.rms_norm(x, x.shape[-1:], eps=1e-5),
+    "group": lambda x: F.group_norm(x, 1),
+    "instance": F.instance_norm,
+    "batch": lambda x: F.batch_norm(x, None, None, training=True),
+}
+
+
+@pytest.mark.parametrize("name", LONG_NORMS)
+def test_the_gradient_of_a_long_f16_norm_does_not_underflow(name):
+    def gradient(function, x):
+        return torch.autograd.grad(function(x.requires_grad_()), x, seed.to(x.dtype))[0].double()
+
+    x, seed = (torch.randn(1, 2, 160000) * 30).half(), torch.randn(1, 2, 160000).half()
+    expected = gradient(LONG_NORMS[name], x.double())
+    assert_close(gradient(compiled(LONG_NORMS[name], {}), x), expected, rtol=2**-8, atol=2**-12)

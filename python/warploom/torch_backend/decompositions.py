@@ -25,7 +25,7 @@ hardsigmoid_backward hardswish hardswish_backward hardtanh_backward heaviside hu
 index_fill isneginf isposinf l1_loss leaky_relu leaky_relu_backward lerp linalg_cross linalg_vector_norm linspace
 log_sigmoid_backward log_sigmoid_forward _log_softmax _log_softmax_backward_data logaddexp logaddexp2 logit
 logit_backward logsumexp miopen_batch_norm_backward mish_backward mse_loss mse_loss_backward nan_to_num nansum
-narrow_copy native_dropout_backward native_group_norm_backward native_layer_norm_backward
+narrow_copy native_dropout_backward native_group_norm_backward
 nll_loss2d_forward nll_loss_forward norm permute_copy pixel_shuffle pixel_unshuffle _prelu_kernel _prelu_kernel_backward
 rad2deg reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward renorm _reshape_alias roll rot90
 select_backward sgn sigmoid_backward silu_backward sinc slice_backward smooth_l1_loss smooth_l1_loss_backward
@@ -66,6 +66,12 @@ def _convolution_backward(
     if wanted[2]:
         of_bias = gradient.sum([0, *range(2, x.dim())])
     return of_x, of_w, of_bias
+
+
+def _layer_norm_backward(gradient: torch.Tensor, x: torch.Tensor, shape: Any, *rest: Any) -> Any:
+    """A CPU saves 16-bit statistics, and in their own type `rstd / N` would underflow."""
+    mean, scale = (statistic.to(torch.promote_types(x.dtype, torch.float32)) for statistic in rest[:2])
+    return decomposition_table[aten.native_layer_norm_backward.default](gradient, x, shape, mean, scale, *rest[2:])
 
 
 def _batch_norm_backward(*args: Any) -> Any:
@@ -169,6 +175,7 @@ def _ours() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
         aten.convolution_backward.default: _convolution_backward,
         aten.native_batch_norm_backward.default: _batch_norm_backward,
+        aten.native_layer_norm_backward.default: _layer_norm_backward,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten._cdist_forward.default: _distances,

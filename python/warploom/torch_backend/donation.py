@@ -5,7 +5,6 @@ from torch._guards import TracingContext
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-
 from warploom.torch_backend.nodes import add_call, bytes_in, elements_in, example, has_known_sizes, is_view, tensors_of
 from warploom.torch_backend.rules import RULES
 from warploom.torch_backend.rules.operands import Kind
