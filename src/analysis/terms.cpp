@@ -75,6 +75,10 @@ bool meet(const std::set<std::string>& a, const std::set<std::string>& b) {
   return std::ranges::any_of(a, [&](const std::string& name) { return b.contains(name); });
 }
 
+bool conflict(const Effects& a, const Effects& b) {
+  return meet(a.reads, b.writes) || meet(a.writes, b.writes) || meet(a.writes, b.reads);
+}
+
 std::optional<std::int64_t> slope_along(const Expr& expr, const std::string& name) {
   const Linear form = linear_form(expr);
   const bool hidden = std::ranges::any_of(form.terms, [&](const Linear::Term& term) {

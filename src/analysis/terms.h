@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/access.h"
+#include "ir/traverse.h"
 
 namespace warploom {
 
@@ -16,6 +17,8 @@ bool is_narrow(Type type);
 bool mentions_any(const Expr& expr, const std::set<std::string>& names);
 /// Whether the sets have a name in common.
 bool meet(const std::set<std::string>& a, const std::set<std::string>& b);
+/// Whether one writes what the other reads or writes, so that their order matters.
+bool conflict(const Effects& a, const Effects& b);
 /// The coefficient of the variable `name` in an integer expression; absent if it also appears in another way.
 std::optional<std::int64_t> slope_along(const Expr& expr, const std::string& name);
 /// Gives variables and buffers their new names.

@@ -17,8 +17,9 @@ _LEAST_SHARE = 0.25
 
 
 def _is_plain(value: object) -> bool:
-    is_static = isinstance(value, torch.Tensor) and all(isinstance(n, int) for n in (*value.shape, *value.stride()))
-    return isinstance(value, torch.Tensor) and is_static and value.is_contiguous()
+    if not isinstance(value, torch.Tensor):
+        return False
+    return all(isinstance(n, int) for n in (*value.shape, *value.stride())) and value.is_contiguous()
 
 
 def _keeps_places(node: Node, elements: int) -> bool:

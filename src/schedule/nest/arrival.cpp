@@ -56,9 +56,7 @@ class GridFinisher {
   [[nodiscard]] bool must_follow(const Block& rest, Effects earlier) const {
     for (std::set<std::string>* names : {&earlier.reads, &earlier.writes})
       std::erase_if(*names, [&](const std::string& name) { return !draft_.facts.buffers.contains(name); });
-    const Effects own = effects_of(rest);
-    return meet(own.reads, earlier.writes) || meet(own.writes, earlier.writes) || meet(own.writes, earlier.reads) ||
-           draft_.schedule.form != Form::points;
+    return draft_.schedule.form != Form::points || conflict(effects_of(rest), earlier);
   }
 
   Meeting meeting(const SourceSpan& span) const {
@@ -176,10 +174,7 @@ std::optional<Block> ready_to_split(const Block& folded, const Facts& facts) {
     const Effects own = effects_of(*stmt);
     const Effects passed = effects_of(early);
     const bool moves = std::ranges::any_of(own.writes, in_memory) && any_loop({*stmt}, is_guard);
-    if (moves &&
-        (meet(own.writes, passed.reads) || meet(own.writes, passed.writes) || meet(own.reads, passed.writes))) {
-      return std::nullopt;
-    }
+    if (moves && conflict(own, passed)) return std::nullopt;
     std::set<std::string> read_from_memory = own.reads;
     std::erase_if(read_from_memory, [&](const std::string& name) { return !in_memory(name); });
     if (meet(read_from_memory, passed.writes)) return std::nullopt;

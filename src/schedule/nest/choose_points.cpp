@@ -42,11 +42,11 @@ void NestChooser::choose_pointwise() {
     return is_global_access(node, draft_.facts) &&
            std::ranges::any_of(node->args, [&](const Expr& at) { return has_load(at) && mentions(at, index); });
   });
+  while (gathers && width > 1 && points_ / width < machine_threads() / 2) width /= 2;
   // A short launch would also wait longer for a chunk's code than for its data.
   std::int64_t nodes = 0;
   visit_expressions(usual, [&](const Expr&) { ++nodes; });
   if (nodes > many_nodes && points_ <= machine_threads() / 4) width = 1;
-  while (gathers && width > 1 && points_ / width < machine_threads() / 2) width /= 2;
   decide_vector(width, index);
   const std::int64_t chunks = divide_up(points_, schedule_.vector);
   schedule_.unroll = unroll_for(streams_of(without_global_updates(usual, draft_.facts), draft_.facts),

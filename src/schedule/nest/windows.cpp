@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/terms.h"
+
 namespace warploom {
 namespace {
 
@@ -13,8 +15,7 @@ constexpr std::int64_t shortest_row = 8;
 bool slides(const Block& body, const std::set<std::string>& window, const std::set<std::string>& around) {
   const auto has_both = [&](const Expr& subscript) {
     return mentions_any(subscript, window) && std::ranges::any_of(around, [&](const std::string& index) {
-             const Expr next = substitute(subscript, {{index, variable(index) + 1}});
-             return mentions(subscript, index) && as_integer(simplify(next - subscript)).value_or(1) < shortest_row;
+             return mentions(subscript, index) && slope_along(subscript, index).value_or(1) < shortest_row;
            });
   };
   return any_node(body,

@@ -46,10 +46,6 @@ struct Unit {
   std::vector<Piece> pieces;  ///< What runs in place of the statements, if anything.
 };
 
-bool conflict(const Effects& a, const Effects& b) {
-  return meet(a.reads, b.writes) || meet(a.writes, b.writes) || meet(a.writes, b.reads);
-}
-
 void include(Effects& all, const Effects& more) {
   all.reads.insert(more.reads.begin(), more.reads.end());
   all.writes.insert(more.writes.begin(), more.writes.end());

@@ -226,8 +226,7 @@ bool is_near_product(const Stmt& stmt, const Block& host) {
     const Effects effects = effects_of(other);
     // A product that another feeds may be part of a plan, whatever each would be alone.
     if (multiplies && &other != &stmt && meet(own.reads, effects.writes) && may_hold_product(other)) return true;
-    const bool is_near =
-        meet(own.writes, effects.writes) || meet(own.writes, effects.reads) || meet(own.reads, effects.writes);
+    const bool is_near = conflict(own, effects);
     return is_near && as<For>(other) != nullptr && is_matrix_product(other);
   });
 }

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "common/facts.h"
-#include "ir/linear.h"
 #include "schedule/settings.h"
 #include "schedule/tile/candidates.h"
 #include "schedule/tile/detours.h"
@@ -34,13 +33,8 @@ bool is_slower_than_patches(const LoneProduct& lone, const TileForm& form, const
   const auto [filters, pixels] = std::minmax({size_of(form.sides[0]), size_of(form.sides[1])});
   const double terms = real(size_of(form.batch)) * real(filters) * real(pixels) * real(depth);
   const double in_patches = terms / (terms_per_cycle * target.multiprocessors * target.cycles_per_us);
-  const auto slides = [](const Expr& node) {
-    return node->op == Op::load &&
-           std::ranges::any_of(node->args, [](const Expr& at) { return linear_form(at).terms.size() > 1; });
-  };
-  return (contains(lone.products[0].a, slides) || contains(lone.products[0].b, slides)) && pool_of(form) == 1 &&
-         depth <= most_terms && filters <= most_filters && in_patches > 4 * target.costs.dependent_launch_us &&
-         1.5 * in_patches < microseconds;
+  return form.has_windows && pool_of(form) == 1 && depth <= most_terms && filters <= most_filters &&
+         in_patches > 4 * target.costs.dependent_launch_us && 1.5 * in_patches < microseconds;
 }
 
 /// A loop nest reads long rows in order, which memory serves faster than it does tiles.
