@@ -182,13 +182,29 @@ Stmt wait_for(const std::string& barriers, const Ring& ring) {
 }
 
 Block slice(const Block& block, const std::function<bool(const Stmt&)>& keep) {
-  return rewrite(block, [&](Stmt stmt) {
-    const auto has_work = [](const Block* inner) {
-      return std::ranges::any_of(*inner, [](const Stmt& kept) { return as<Let>(kept) == nullptr; });
-    };
-    const bool stays = as<Let>(stmt) != nullptr || keep(stmt) || std::ranges::any_of(blocks_of(stmt), has_work);
-    return stays ? Block{std::move(stmt)} : Block();
+  std::set<std::string> scalars;
+  visit(block, [&](const Stmt& stmt) {
+    if (const auto* decl = as<Decl>(stmt); decl != nullptr && decl->buffer.shape.empty())
+      scalars.insert(decl->buffer.name);
   });
+  // Scalars that steer what is kept stay too, with all that they depend on.
+  for (std::set<std::string> needed;;) {
+    const auto is_needed = [&](const Stmt& stmt) {
+      return (as<Decl>(stmt) != nullptr && needed.contains(as<Decl>(stmt)->buffer.name)) ||
+             (as<Store>(stmt) != nullptr && needed.contains(as<Store>(stmt)->target->name));
+    };
+    Block sliced = rewrite(block, [&](Stmt stmt) {
+      const auto has_work = [](const Block* inner) {
+        return std::ranges::any_of(*inner, [](const Stmt& kept) { return as<Let>(kept) == nullptr; });
+      };
+      const bool stays =
+          as<Let>(stmt) != nullptr || keep(stmt) || is_needed(stmt) || std::ranges::any_of(blocks_of(stmt), has_work);
+      return stays ? Block{std::move(stmt)} : Block();
+    });
+    const std::size_t known = needed.size();
+    std::ranges::set_intersection(effects_of(sliced).reads, scalars, std::inserter(needed, needed.end()));
+    if (needed.size() == known) return sliced;
+  }
 }
 
 Block producer_of(TileLaunch& tiles, const std::vector<Channel>& channels, const Expr& leads) {

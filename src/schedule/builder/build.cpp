@@ -289,6 +289,7 @@ Block apply_plan(const LaunchPlan& plan, const Facts& facts, const std::string& 
   StepWriter writer(builder);
   Block once;
   writer.write(plan.nesting.once, all_in(once));
+  if (plan.tiling.flow.rounds) survey_rounds(builder, once);
   const Expr id = variable(names.fresh("item"), Type::i32);
   Block body;
   const GridItem item = find_item(builder, body, id);

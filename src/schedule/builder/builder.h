@@ -12,6 +12,17 @@ struct StepInputs {
   Block fills;
 };
 
+/// Where a block is among the rounds.
+struct RoundCursor {
+  Expr rounds;
+  Expr are_apart;  ///< Each range starts after the one before has ended.
+  Expr tiles;      ///< Along the rows, if they are apart.
+  Expr round;
+  Expr tiles_before;  ///< Those of the rounds before that one.
+  Expr first;         ///< Of the rounds that the tile at hand must try.
+  Expr end;
+};
+
 /// A plan while it is being written as tile statements.
 struct PlanBuilder : LaunchBuilder {
   const LaunchPlan* plan = nullptr;
@@ -27,6 +38,7 @@ struct PlanBuilder : LaunchBuilder {
   std::vector<TileForm> outputs;       ///< By group: its form, with the results that this launch stores.
   Held early;                          ///< The loads of those results that went ahead of the main loop.
   Expr in_round;  ///< That a row or column of the tile is stored in this round; absent without rounds.
+  RoundCursor cursor;
   std::vector<Expr> shared_operands;  ///< The shared tiles that a shared sum has last multiplied.
   std::vector<Expr> inputs;           ///< By staged input: where it is read from, after any repacking.
   std::vector<StepInputs> open_loops;
@@ -207,8 +219,16 @@ Block recompute_outputs(PlanBuilder& builder, int groups);
 
 /// Appends to `block` what finds item `id`'s tile, and places the axes that are on the grid.
 GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id);
-/// A loop over the rounds that does `work` for each whose range reaches into the tile. Rounds run in order, so their
-/// ranges may lie anyhow.
+
+// rounds.cpp
+
+/// Appends to `block` a pass over all rounds' ranges, which counts their tiles and finds whether they are apart.
+void survey_rounds(PlanBuilder& builder, Block& block);
+/// The dimensions, with the rows lengthened to hold as many tiles as the rounds can need.
+Group with_room_for_rounds(const PlanBuilder& builder, Group dims);
+/// Takes the tile's place along those lengthened rows as its number, and moves it to its real rows.
+void place_among_rounds(PlanBuilder& builder, Block& block);
+/// A loop over the tile's rounds that does `work` for each whose range reaches into it.
 Block in_rounds(PlanBuilder& builder, const std::function<Block()>& work);
 
 }  // namespace warploom

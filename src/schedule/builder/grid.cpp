@@ -115,8 +115,11 @@ GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id) {
   const int cluster = cluster_size(choice);
   const auto name = [&](const char* stem, const Expr& value) { return name_value(builder, block, stem, value); };
   std::array<GridSide, 3> sides = sides_of_grid(plan);
-  for (const std::size_t at : {2, 0, 1})
-    sides.at(at).counts = count_tiles(builder, sides.at(at).dims, sides.at(at).boxes, at == 2 ? "batches" : "tiles");
+  for (const std::size_t at : {2, 0, 1}) {
+    GridSide& side = sides.at(at);
+    side.counts = count_tiles(builder, plan.tiling.flow.rounds ? with_room_for_rounds(builder, side.dims) : side.dims,
+                              side.boxes, at == 2 ? "batches" : "tiles");
+  }
   const auto clusters_along = [&](std::size_t at, const char* stem) {
     const int tiles = choice.cluster.at(at) * choice.spacing.at(at);
     const Expr& all = sides.at(at).counts.all;
@@ -158,28 +161,8 @@ GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id) {
   if (grows_along_rows(plan) && !choice.adds_in_order) row = maximum(rows - 1 - row, 0);
   place_in_cluster(builder, block, sides[0], 0, row, tile);
   place_in_cluster(builder, block, sides[1], 1, column, udiv(tile, choice.cluster[0]));
+  if (plan.tiling.flow.rounds) place_among_rounds(builder, block);
   return item;
-}
-
-Block in_rounds(PlanBuilder& builder, const std::function<Block()>& work) {
-  const Tiling& tiling = builder.plan->tiling;
-  const auto& [dim, range] = tiling.flow.rounds.value();
-  const TilePlace place = builder.frame.places.at(range.index);
-  For loop = {variable(builder.names->fresh("round"), Type::i32), 0,
-              host_count(builder, "rounds", tiling.flow.dims[dim].extent), 1};
-  builder.facts.ranges[loop.index->name] = range_of(loop, builder.facts.ranges);
-  place_axis(builder, members_of(axes_of(tiling, bit(dim)))[0], {loop.index});
-  const auto bound = [&](const char* stem, const Expr& value) {
-    const Expr inside =
-        minimum(maximum(substitute(value, builder.frame.indices), place.origin), place.origin + place.box);
-    return name_value(builder, loop.body, stem, cast(Type::i32, inside));
-  };
-  const Expr begin = bound("first_row", range.begin);
-  const Expr end = bound("end_row", range.end);
-  const Expr& row = builder.frame.indices.at(range.index);
-  builder.in_round = both(less_equal(begin, row), less(row, end));
-  loop.body.push_back({If{less(begin, end), work()}});
-  return {{std::move(loop)}};
 }
 
 }  // namespace warploom

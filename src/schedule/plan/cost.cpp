@@ -249,9 +249,8 @@ std::int64_t grid_tiles(const PlanProblem& problem, const Nesting& nesting, cons
   for (const std::size_t axis : members_of(nesting.grid)) {
     if (is_rounds(*problem.tiling, axis)) continue;
     std::int64_t count = tile_count(problem.tiling->axes[axis].dims, boxes_along(problem, axis, choice.tiles[axis]));
-    // A tile is computed once more for each round that starts inside it.
     if (const Flow& flow = problem.tiling->flow; flow.rounds && axis == main_rows(*problem.tiling))
-      count += flow.dims[flow.rounds->dim].size - 1;
+      count = tiles_in_rounds(count, size_of(problem.tiling->axes[axis].dims), flow.dims[flow.rounds->dim].size);
     tiles *= static_cast<double>(round_up(count, axis == main_rows(*problem.tiling) ? choice.cluster[0] : 1));
   }
   return static_cast<std::int64_t>(std::min(tiles, 0x1p50));

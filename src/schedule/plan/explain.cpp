@@ -11,7 +11,7 @@
 namespace warploom {
 namespace {
 
-constexpr const char* taken_in_rounds = "each tile takes the ranges that reach into it";
+constexpr const char* taken_in_rounds = "each range has tiles of its own, unless ranges overlap";
 
 std::string counted(std::ptrdiff_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");

@@ -7,7 +7,7 @@
 namespace warploom {
 namespace {
 
-constexpr double round_cycles = 50;
+constexpr double round_cycles = 20;
 
 /// What one more launch adds to a call, beyond its work.
 double launch_microseconds(const Target& target) {
@@ -145,8 +145,11 @@ std::pair<double, double> memory_traffic(const TileProblem& problem, const TileC
 
 TileCounts counts_of(const TileProblem& problem, const TileChoice& choice) {
   const auto count = [&](std::size_t group, int extent) {
-    return tile_count(group == depth_group ? problem.form->depth : problem.form->sides.at(group),
-                      boxes_along(problem, group, extent));
+    const TileForm& form = *problem.form;
+    const Group& dims = group == depth_group ? form.depth : form.sides.at(group);
+    const std::int64_t tiles = tile_count(dims, boxes_along(problem, group, extent));
+    const bool has_ranges = form.rounds && mentions(variable(form.rounds->index), dims);
+    return has_ranges ? tiles_in_rounds(tiles, size_of(dims), size_of(form.batch)) : tiles;
   };
   return {count(side_of(choice, 0), choice.m), count(side_of(choice, 1), choice.n), count(depth_group, choice.k)};
 }
@@ -183,19 +186,10 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
   const double step = step_cycles(problem, choice, counts, busy, std::min<double>(waves, choice.resident));
 
   const ClassCosts classes = class_costs(problem, choice);
-  double loop = real(divide_up(counts.steps, choice.split_k)) * step * classes.step_factor;
+  const double loop = real(divide_up(counts.steps, choice.split_k)) * step * classes.step_factor;
   const bool meets = choice.split_k > 1 && !choice.finishes_apart;
   const double meeting = meets ? meeting_cycles(problem, choice, 1, choice.split_k) : 0;
-  double finish = finish_cycles(problem, choice) + meeting + classes.head_cycles;
-  if (form.rounds) {
-    // A tile is summed once more for each round that starts inside it.
-    const double tiles =
-        real(form.sides.at(side_of(choice, 0))[0].name == form.rounds->index ? counts.rows : counts.columns);
-    const double extra = real(size_of(form.batch) - 1) / tiles;
-    const double visits = 1 + std::max(extra, std::min(std::ceil(extra), 1 / waves));
-    loop = loop * visits + round_cycles * real(size_of(form.batch));
-    finish *= visits;
-  }
+  const double finish = finish_cycles(problem, choice) + meeting + classes.head_cycles;
   const double alone = loop + finish + (has_producer(choice) ? 0 : fetch_latency);
   const bool overlaps = choice.teams > 1 || choice.resident > 1;
   const double tile = overlaps ? std::max(loop + costs.exposed_finish * finish, alone / 2) : alone;
@@ -222,7 +216,7 @@ double estimate_microseconds(const TileProblem& problem, const TileChoice& choic
       (cluster_size(choice) > 1 ? costs.cluster_cycles + costs.cluster_block_cycles * cluster_size(choice) : 0) +
       (choice.teams > 1 ? costs.team_cycles : 0) + (choice.stream_k ? costs.stream_cycles : 0) +
       (choice.by_threads[0] || choice.by_threads[1] ? costs.copying_cycles : 0) + first_stage +
-      (choice.swapped ? 10 : 0);
+      (choice.swapped ? 10 : 0) + (form.rounds ? round_cycles * real(size_of(form.batch)) : 0);
   const double both = std::pow(std::pow(computing, 5) + std::pow(moving, 5), 0.2);
   return packing + (both + fixed) / target.cycles_per_us;
 }

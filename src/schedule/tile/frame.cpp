@@ -62,6 +62,12 @@ std::int64_t tile_count(const Group& group, const Boxes& boxes) {
   return count;
 }
 
+std::int64_t tiles_in_rounds(std::int64_t tiles, std::int64_t rows, std::int64_t rounds) {
+  // A range wastes half a tile on average, and at least one row makes a range that counts.
+  const std::int64_t used = std::min(rows, rounds);
+  return std::max(tiles + used / 2, used + tiles / 4);
+}
+
 bool divides_windows(const Group& group, const Boxes& boxes) {
   for (std::size_t at = 0; at < group.size(); ++at) {
     if (group[at].multiple % boxes[at] != 0) return false;

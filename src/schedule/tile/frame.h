@@ -12,6 +12,8 @@ using Boxes = std::vector<std::int64_t>;
 /// The boxes of `extent` elements in all that waste the least, and keep at least `run` along the innermost index.
 Boxes boxes_for(const Group& group, std::int64_t extent, std::int64_t run);
 std::int64_t tile_count(const Group& group, const Boxes& boxes);
+/// About how many tiles those become, if their rows are cut into ranges that have tiles of their own.
+std::int64_t tiles_in_rounds(std::int64_t tiles, std::int64_t rows, std::int64_t rounds);
 /// Whether each box divides its index's `multiple`.
 bool divides_windows(const Group& group, const Boxes& boxes);
 
