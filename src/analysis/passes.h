@@ -26,6 +26,12 @@ Kernel inline_lets(Kernel kernel, Lets which);
 /// becomes its body.
 Kernel tidy_statements(Kernel kernel);
 
+/// Has a loop whose length is data run over the places that it reads, if data says where those start.
+///
+///   before: for i in 0..count[e] { y[start[e] + i] = x[start[e] + i] }
+///   after:  for i in start[e]..start[e] + count[e] { y[i] = x[i] }
+Kernel count_from_offsets(Kernel kernel);
+
 /// Replaces a load by the value that was last stored there, and drops a store that the same block repeats unread.
 Kernel forward_stores(Kernel kernel);
 

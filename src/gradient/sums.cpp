@@ -91,7 +91,14 @@ Expr StepWriter::stored(const std::string& stem, const Expr& value, const Guards
   if (is_safe(value, with_inner(ranges), indices, symbols_)) {
     leading = std::move(ranges);
   } else if (leading.size() < outer.size()) {
-    leading = outer;
+    const auto picks_segment = [&](const Guard& guard) {
+      return guard.kind == Guard::Kind::segment &&
+             !mentions(guard.test, indices_not_in(bundle(variables_of(axes)), kept));
+    };
+    // A value that is the same for every segment needs no axis for them.
+    leading = std::ranges::any_of(outer, picks_segment)
+                  ? outer
+                  : without_segments(outer, indices_not_in(bundle(variables_of(axes)), kept));
     // An equality only says which slice of an array the term belongs to, and that there is such a slice.
     std::vector<Index> slices = indices_not_in(bundle(variables_of(axes)), kept);
     eliminate_equalities(leading, slices);

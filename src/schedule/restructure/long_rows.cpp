@@ -44,6 +44,21 @@ bool gathers(const For& loop) {
   });
 }
 
+/// Whether the rows' terms are products of two matrices, as in the gradient of an expert's weights. Tiles take those.
+bool sums_matrices(const Stmt& nest) {
+  const std::vector<const For*> loops = as<For>(nest) != nullptr ? perfect_nest(nest) : std::vector<const For*>();
+  return loops.size() > 2 && multiplies_matrices(nest) && any_node({nest}, [&](const Expr& node) {
+           if (node->op != Op::mul || !is_float(node->type)) return false;
+           const auto has_own = [&](const Expr& factor, const Expr& other, const For* map) {
+             return mentions(factor, map->index->name) && !mentions(other, map->index->name);
+           };
+           const auto are_sides = [&](const Expr& a, const Expr& b) {
+             return has_own(a, b, loops.end()[-2]) && has_own(b, a, loops.back());
+           };
+           return are_sides(node->args[0], node->args[1]) || are_sides(node->args[1], node->args[0]);
+         });
+}
+
 /// Names what each such loop finds, where more loops follow it, so that its scalars can stay with it.
 void name_totals(Block& block, Names& names) {
   for (std::size_t position = 0; position < block.size(); ++position) {
@@ -273,7 +288,7 @@ Block balance_rows(Block host, Restructuring& context) {
   if (!is_gpu(*context.facts.target) || wish == false) return host;
   Block result;
   for (const Stmt& stmt : host) {
-    if (!any_loop({stmt}, bounds_load) || has_binding(stmt) || is_near_product(stmt, host)) {
+    if (!any_loop({stmt}, bounds_load) || has_binding(stmt) || is_near_product(stmt, host) || sums_matrices(stmt)) {
       result.push_back(stmt);
       continue;
     }
