@@ -100,6 +100,9 @@ class WorkCounter {
 
   Type narrow_type(const Expr& expr) const {
     const Expr inner = unwidened(expr);
+    // Every 16-bit float holds a byte exactly.
+    if (inner->op == Op::cast && (inner->args[0]->type == Type::i8 || inner->args[0]->type == Type::u8))
+      return inner->args[0]->type;
     const auto named = inner->op == Op::variable ? narrow_types_.find(inner->name) : narrow_types_.end();
     return named != narrow_types_.end() ? named->second : unwidened_type(inner);
   }
