@@ -68,10 +68,12 @@ WL_INLINE void bulk_wait_read() {
 }
 
 //@ await_progress
-WL_INLINE i32 await_progress(i32* flag, i32 least) {
-  i32 seen = 0;
+// A negative flag is that of a block which has ended, and says how much further back to ask.
+WL_INLINE i32 await_progress(i32* own, i32* back, i32 least) {
+  i32 seen = -1;
   for ([[maybe_unused]] u32 tries = 0; seen < least; ++tries) {
-    asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(seen) : "l"(flag) : "memory");
+    asm volatile("ld.acquire.gpu.b32 %0, [%1];" : "=r"(seen) : "l"(own - *back) : "memory");
+    if (seen < 0) *back -= seen;
 #ifdef WARPLOOM_WATCHDOG
     if (tries > 1u << 24) asm volatile("trap;");
 #endif
@@ -85,6 +87,13 @@ template <int Pending>
 WL_INLINE void publish_progress(i32* flag, i32 value) {
   asm volatile("cp.async.bulk.wait_group %0;" ::"n"(Pending) : "memory");
   asm volatile("st.release.gpu.b32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
+
+//@ end_progress
+WL_INLINE void end_progress(i32* own, i32 back) {
+  constexpr i32 all = 0x7FFFFFFF;
+  const bool is_first = back == 0 || await_progress(own, &back, 0) == all;
+  publish_progress<0>(own, is_first ? all : -back);
 }
 
 //@ prefetch_tensor_map

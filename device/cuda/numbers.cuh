@@ -153,6 +153,35 @@ WL_INLINE void widen_pair(bf16* to, Byte low, Byte high) {
   *as_words(to) = __byte_perm(bit_cast<u32>(f32(halves[0])), bit_cast<u32>(f32(halves[1])), 0x7632);
 }
 
+//@ widen_bytes
+// Neighbouring bytes are converted together, which serves two calls, and no byte is ever taken out of its word.
+WL_INLINE f16 widened_byte(const f8e4m3* bytes, i32 at) {
+  alignas(4) f16 halves[2];
+#if __CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ == 890 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1201)
+  u16 parts[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(parts[0]), "=h"(parts[1]) : "r"(as_words(bytes)[at / 4]));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(*as_words(halves)) : "h"(parts[at / 2 % 2]));
+#else
+  widen_pair(halves, bytes[at & ~1], bytes[at | 1]);
+#endif
+  return halves[at % 2];
+}
+WL_INLINE f16 widened_byte(const f8e5m2* bytes, i32 at) {
+  alignas(4) f16 halves[2];
+  *as_words(halves) = __byte_perm(as_words(bytes)[at / 4], 0, (at & 2) != 0 ? 0x3424 : 0x1404);
+  return halves[at % 2];
+}
+template <class Byte>
+WL_INLINE void widen_bytes(f16* to, const Byte* bytes, i32 low, i32 high) {
+  to[0] = widened_byte(bytes, low);
+  to[1] = widened_byte(bytes, high);
+}
+template <class Byte>
+WL_INLINE void widen_bytes(bf16* to, const Byte* bytes, i32 low, i32 high) {
+  *as_words(to) = __byte_perm(bit_cast<u32>(f32(widened_byte(bytes, low))),
+                              bit_cast<u32>(f32(widened_byte(bytes, high))), 0x7632);
+}
+
 //@ scale_pair
 template <class T>
 WL_INLINE void scale_pair(T* pair, T low, T high) {

@@ -51,7 +51,8 @@ WL_PRIMITIVE void bulk_add(const TensorMap& map, const void* from, Coordinates..
   WL_EMULATE.bulk_add(&map, from, origin, sizeof...(coordinates));
 }
 // Every block that started earlier has finished, as on a device that holds one block at a time.
-WL_PRIMITIVE i32 await_progress(i32* flag, i32 least) {
+WL_PRIMITIVE i32 await_progress(i32* own, const i32* back, i32 least) {
+  i32* flag = own - *back;
   WL_EMULATE.access(flag, 4, 4, WlUse::atomic);
   if (*flag < least) WL_EMULATE.refuse("deadlock", "waits for progress that no earlier block has published");
   return *flag;
@@ -61,6 +62,10 @@ WL_PRIMITIVE void publish_progress(i32* flag, i32 value) {
   WL_EMULATE.bulk_wait_read(Pending);
   WL_EMULATE.access(flag, 4, 4, WlUse::atomic);
   *flag = value;
+}
+WL_PRIMITIVE void end_progress(i32* own, i32 back) {
+  constexpr i32 all = 0x7FFFFFFF;
+  publish_progress<0>(own, back == 0 ? all : await_progress(own, &back, all));
 }
 WL_PRIMITIVE void bulk_commit() { WL_EMULATE.bulk_commit(); }
 template <int Pending>

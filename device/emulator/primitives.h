@@ -148,6 +148,10 @@ template <class T, class Byte>
 WL_PRIMITIVE void widen_pair(T* to, Byte low, Byte high) {
   convert_pair(to, f32(low), f32(high));
 }
+template <class T, class Byte>
+WL_PRIMITIVE void widen_bytes(T* to, const Byte* bytes, i32 low, i32 high) {
+  widen_pair(to, bytes[low], bytes[high]);
+}
 
 template <class T>
 WL_PRIMITIVE void scale_pair(T* pair, T low, T high) {

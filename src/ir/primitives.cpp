@@ -42,6 +42,7 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"outer_products", "wrrvv", 3},
     // NVIDIA.
     {"widen_fields", "wvvvvvv", 1},             // <bits>(to, then a word, shift and addend for each of a pair): as in `Decoding`
+    {"widen_bytes", "wrvv"},                    // (to, registers, low, high): as widen_pair, for two elements of an array of whole words
     {"widen_pair", "wvv"},                      // (to, low, high): two 8-bit floats to a pair of f16 or bf16
     {"scale_pair", "wvv"},                      // (pair, low, high): multiplies it by two numbers of its own type
     {"sync_group", "vv", 0, Scope::group},      // (barrier 1 to 15, threads)
@@ -70,7 +71,8 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"bulk_prefetch", "t*"},                    // (map, coordinates...): into the cache alone, so it may precede any wait
     {"bulk_store", "tr*"},                      // (map, shared, coordinates...)
     {"bulk_add", "tr*"},                        // the same, adding `f32` to what is there
-    {"await_progress", "wv"},                   // (flag, least): its value, once a block that started earlier has published one that large
+    {"await_progress", "wwv"},                  // (own flag, distance, least): the flag so far back, once it is that large; skips blocks that have ended
+    {"end_progress", "wv"},                     // (own flag, distance or 0): later blocks need not wait for this one
     {"publish_progress", "wv", 1},              // <bulk groups that may still be unfinished>(flag, value): releases the others
     {"bulk_commit", ""},
     {"bulk_wait_read", "", 1},                  // <groups that may still be reading shared memory>

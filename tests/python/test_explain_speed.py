@@ -156,3 +156,17 @@ def test_python_warns_once_of_a_large_slow_call():
     [warning] = caught
     assert (warning.category, warning.filename) == (warploom.PerformanceWarning, __file__)
     assert "most of the GPU is idle" in str(warning.message)
+
+
+@pytest.mark.parametrize("byte", ["i8", "u8"])
+def test_the_floor_of_a_product_with_bytes_is_the_matrix_units(byte):
+    floors = [times_in(SM_90.kernel(product("bf16", b)).explain(sizes=SQUARE))["the floor"] for b in (byte, "bf16")]
+    assert floors[0] == floors[1]
+
+
+def test_a_small_matrix_for_each_pixel_is_near_the_floor():
+    text = """kernel k(image: u8[H, W, 3], m: f32[3, 3]) -> (y: f16[3, H, W]) {
+      y[c, h, w] = sum(m[c, j] * image[h, w, j] for j)
+    }"""
+    times = times_in(SM_90.kernel(text).explain(sizes={"H": 2160, "W": 3840}))
+    assert times["in all"] < 2 * times["the floor"]

@@ -52,7 +52,7 @@ def test_a_kernel_is_right(name, long):
 )
 def test_narrow_values_are_widened_in_pairs(name):
     case = CASES[name]
-    assert re.search(r"@widen_(fields|pair)", SM_90.kernel(case.text).ir("threads", sizes=case.large))
+    assert re.search(r"@widen_(fields|bytes)", SM_90.kernel(case.text).ir("threads", sizes=case.large))
 
 
 WAYS = [{"mma": "wgmma"}, {"mma": "mma_sync", "warps": "1x4", "split_k": "2"}]
@@ -135,3 +135,16 @@ def test_the_example_continues_a_prompt_as_transformers_does(long):
     expected = model.generate(torch.tensor([prompt]), max_new_tokens=24, do_sample=False, eos_token_id=None)[0, 11:]
     generate = runpy.run_path(str(ROOT / "examples" / "llama" / "generate.py"))["generate"]
     assert list(generate(model, prompt, 24, "cpu")) == expected.tolist()
+
+
+@pytest.mark.parametrize("narrow", ["i8", "f8e4m3"])
+@pytest.mark.parametrize("settings", [{"mma": "wgmma"}, {"mma": "mma_sync", "swap": "off"}], ids=str)
+def test_a_lane_reads_whole_words_of_bytes_that_lie_along_the_result(narrow, settings):
+    text = f"""kernel f(x: f16[M, K], w: {narrow}[K, N], bias: f32[N]) -> (y: f32[M, N]) {{
+      y[m, n] = sum(x[m, k] * f16(w[k, n]) for k) + bias[n]
+    }}"""
+    path = SM_90.with_settings(pack="needed", **settings)
+    assert_matches_interpreter(text, path, exact=True, M=9, N=272, K=160)
+    assert not re.search(
+        r"w_raw\[\w+\] = w_tile", path.kernel(text).ir("threads", sizes={"M": 8, "N": 28672, "K": 8192})
+    )

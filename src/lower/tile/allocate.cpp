@@ -17,16 +17,20 @@ struct Lifetime {
 };
 
 std::vector<Lifetime> lifetimes_of(TileLaunch& tiles) {
-  const Block& body = tiles.launch.body;
+  // Beside a producer, only the consumers' own tiles can tell when they are dead. A sender's slots need that room.
+  const auto* consumers = tiles.launch.body.empty() ? nullptr : as<Role>(tiles.launch.body.back());
+  const Block& body = consumers != nullptr ? consumers->body : tiles.launch.body;
   std::vector<Effects> effects;
   for (const Stmt& stmt : body) effects.push_back(effects_of(stmt));
-  const bool concurrent = std::ranges::any_of(body, [](const Stmt& stmt) { return as<Role>(stmt) != nullptr; });
   std::vector<Lifetime> lifetimes;
-  visit(body, [&](const Stmt& stmt) {
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
     const auto* decl = as<Decl>(stmt);
     if (decl == nullptr || decl->buffer.space != Space::shared) return;
     Lifetime life = {&tiles.buffers.at(decl->buffer.name), body.size(), 0};
     const bool is_exchange = std::ranges::count(tiles.exchanges | std::views::values, decl->buffer.name) > 0;
+    const std::string& name = decl->buffer.name;
+    const bool concurrent = consumers != nullptr && (life.buffer->layout.dimensions.empty() || tiles.sent.empty() ||
+                                                     tiles.produced.contains(name) || tiles.sent.contains(name));
     for (std::size_t at = 0; at < body.size(); ++at) {
       if (concurrent || is_exchange || effects[at].reads.contains(life.buffer->name) ||
           effects[at].writes.contains(life.buffer->name)) {
@@ -57,8 +61,12 @@ std::int64_t shared_bytes_of(const Buffer& buffer) {
 
 void allocate(TileLaunch& tiles) {
   std::vector<Lifetime> lifetimes = lifetimes_of(tiles);
-  std::ranges::sort(lifetimes, {},
-                    [](const Lifetime& life) { return std::pair(-alignment_of(*life.buffer), life.buffer->name); });
+  // Beside a sender, tiles that take turns come last, so that no lasting one lies between them.
+  std::ranges::sort(lifetimes, {}, [&](const Lifetime& life) {
+    const bool takes_turns = !tiles.sent.empty() && life.first > 0;
+    const std::int64_t alignment = alignment_of(*life.buffer);
+    return std::tuple(alignment <= 128, takes_turns, -alignment, life.buffer->name);
+  });
   std::int64_t total = 0;
   for (auto life = lifetimes.begin(); life != lifetimes.end(); ++life) {
     std::int64_t offset = 0;

@@ -15,11 +15,20 @@ Block convert_pair(TileLaunch& tiles, const Expr& pair, const std::function<Expr
   return block;
 }
 
-Block decode_pair(const Expr& pair, const Decoding& low, const Decoding& high) {
-  Block block = {low.bits == 0
-                     ? effect("widen_pair", {pair, low.word, high.word})
-                     : effect("widen_fields",
-                              {pair, low.word, low.shift, low.addend, high.word, high.shift, high.addend}, {low.bits})};
+Stmt widen(const TileLaunch& tiles, const Expr& pair, const Decoding& low, const Decoding& high) {
+  if (low.bits != 0)
+    return effect("widen_fields", {pair, low.word, low.shift, low.addend, high.word, high.shift, high.addend},
+                  {low.bits});
+  const Expr& byte = low.word;
+  const bool in_words = byte->op == Op::load && high.word->name == byte->name &&
+                        buffer_of(tiles, byte).space == Space::registers &&
+                        slots_of(buffer_of(tiles, byte).layout) % 4 == 0;
+  if (!in_words) return effect("widen_pair", {pair, byte, high.word});
+  return effect("widen_bytes", {pair, address(byte->name, byte->type, {0}), byte->args[0], high.word->args[0]});
+}
+
+Block decode_pair(const TileLaunch& tiles, const Expr& pair, const Decoding& low, const Decoding& high) {
+  Block block = {widen(tiles, pair, low, high)};
   if (low.scale) block.push_back(effect("scale_pair", {pair, low.scale, high.scale}));
   return block;
 }
@@ -46,7 +55,7 @@ Block expand_in_pairs(TileLaunch& tiles, const Map& map, const Spread& spread) {
     const std::optional<Decoding> low = decoding_at(0);
     const std::optional<Decoding> high = low ? decoding_at(1) : std::nullopt;
     if (high && low->bits == high->bits && low->word->type == high->word->type && !low->scale == !high->scale)
-      return decode_pair(pair, *low, *high);
+      return decode_pair(tiles, pair, *low, *high);
     return convert_pair(tiles, pair, [&](const Expr& which) { return value_at(map.value->args[0], which); });
   });
 }

@@ -1,19 +1,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/print.h"
+#include "lower/tile/free_orders.h"
 #include "lower/tile/layouts.h"
 #include "lower/tile/transfer.h"
 
 namespace warploom {
 namespace {
-
-bool is_register_tile(const TileLaunch& tiles, const Expr& node) {
-  return node->op == Op::load && buffer_of(tiles, node).space == Space::registers &&
-         std::ranges::any_of(node->args,
-                             [&](const Expr& subscript) { return !axis_in(subscript, tiles.scope).empty(); });
-}
 
 std::int64_t whole_multiple(std::int64_t extent, std::int64_t unit, const Mma& mma) {
   if (extent % unit != 0) {
@@ -23,37 +19,16 @@ std::int64_t whole_multiple(std::int64_t extent, std::int64_t unit, const Mma& m
   return extent / unit;
 }
 
-Digits around(const Digits& atom, const Digit& warps, const Digit& repeats) {
-  Digits digits = {warps, repeats};
-  digits.insert(digits.end(), atom.begin(), atom.end());
-  return digits;
-}
+/// Which digits of a side come last, and so make neighbours of a lane's elements.
+enum class Last : std::uint8_t { atom, repeats, slots };
 
-/// Any order of k will do if both operands share it. Where lanes load their own elements, a lane's elements of
-/// successive atoms are made neighbours, so that it reads them at once.
-Digits along_depth(const TileLaunch& tiles, const Mma& mma, Digits digits, const Digit& repeats) {
-  const Atom& atom = atom_named(*tiles.target, mma.atom);
-  bool is_free = !tiles.target->matrix_load && !atom.opaque && atom.a.dimensions[1] == atom.b.dimensions[1];
-  std::set<std::string> operands;
-  visit(tiles.launch.body, [&](const Stmt& stmt) {
-    const auto* other = as<Mma>(stmt);
-    if (other != nullptr && (other->a->name == mma.a->name || other->b->name == mma.b->name))
-      operands.insert({other->a->name, other->b->name});
-  });
-  visit(tiles.launch.body, [&](const Stmt& stmt) {
-    const auto* map = as<Map>(stmt);
-    if (map == nullptr || !contains(map->value, [&](const Expr& node) { return is_register_tile(tiles, node); }))
-      return;
-    // An operand that is made of other registers must keep their order, and so must those that it meets.
-    is_free = is_free && !operands.contains(map->target.element->name);
-  });
-  digits.insert(digits.begin(), repeats);
-  if (!is_free) return digits;
-  Digits lanes = digits;
-  std::erase_if(lanes, [](const Digit& digit) { return digit.place == Place::slot; });
-  std::erase_if(digits, [](const Digit& digit) { return digit.place != Place::slot; });
-  digits.insert(digits.begin(), lanes.begin(), lanes.end());
-  return digits;
+Digits around(const Digits& atom, const Digit& warps, const Digit& repeats, Last last) {
+  Digits digits = atom;
+  digits.insert(last == Last::repeats ? digits.end() : digits.begin(), repeats);
+  digits.insert(digits.begin(), warps);
+  if (last == Last::slots)
+    std::ranges::stable_partition(digits, [](const Digit& own) { return own.place != Place::slot; });
+  return without_units(digits);
 }
 
 void fix_layout(TileLaunch& tiles, const Expr& element, const Layout& layout) {
@@ -72,19 +47,53 @@ void lay_out_operands(TileLaunch& tiles, const Mma& mma) {
   const Digit down = {Place::warp, mma.warps[0] / atom.warps, static_cast<std::int64_t>(atom.warps) * mma.warps[1]};
   const Digit across = {Place::warp, mma.warps[1], atom.warps};
   const std::int64_t slots = slots_of(atom.c);
+  const FreeOrders free = free_orders_of(tiles, mma);
+  // The atom's own slots can move only if the operand and the sums have them in the same place.
+  const auto last_of = [&](bool is_free, const Layout& operand, std::size_t side) {
+    if (!is_free) return Last::atom;
+    return same_threads(operand.dimensions[0], atom.c.dimensions[side]) ? Last::slots : Last::repeats;
+  };
+  const Last rows = last_of(free.rows, atom.a, 0);
+  const Last columns = last_of(free.columns, atom.b, 1);
   fix_layout(tiles, mma.accumulator,
-             {{around(atom.c.dimensions[0], down, {Place::slot, repeats.m, slots * repeats.n}),
-               around(atom.c.dimensions[1], across, {Place::slot, repeats.n, slots})}});
-  const auto operand = [&](const Expr& element, const Layout& own, const Digit& warps, std::int64_t count) {
+             {{around(atom.c.dimensions[0], down, {Place::slot, repeats.m, slots * repeats.n}, rows),
+               around(atom.c.dimensions[1], across, {Place::slot, repeats.n, slots}, columns)}});
+  const auto operand = [&](const Expr& element, const Layout& own, const Digit& warps, std::int64_t count, Last last) {
     if (buffer_of(tiles, element).space != Space::registers) return;
     if (own.dimensions.empty()) throw Error(fmt::format("{} cannot read {} from registers", atom.name, element->name));
     const std::int64_t each = slots_of(own);
-    fix_layout(tiles, element,
-               {{around(own.dimensions[0], warps, {Place::slot, count, each * repeats.k}),
-                 along_depth(tiles, mma, own.dimensions[1], {Place::slot, repeats.k, each})}});
+    fix_layout(
+        tiles, element,
+        {{around(own.dimensions[0], warps, {Place::slot, count, each * repeats.k}, last),
+          around(own.dimensions[1], {}, {Place::slot, repeats.k, each}, free.terms ? Last::slots : Last::atom)}});
   };
-  operand(mma.a, atom.a, down, repeats.m);
-  operand(mma.b, atom.b, across, repeats.n);
+  operand(mma.a, atom.a, down, repeats.m, rows);
+  operand(mma.b, atom.b, across, repeats.n, columns);
+}
+
+/// Bytes that wait to be widened may lie in any slots, so neighbours in shared memory stay neighbours.
+void order_raw_bytes(TileLaunch& tiles) {
+  std::set<std::string> operands;
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    if (const auto* mma = as<Mma>(stmt)) operands.insert({mma->a->name, mma->b->name});
+  });
+  visit(tiles.launch.body, [&](const Stmt& stmt) {
+    const auto* copy = as<Copy>(stmt);
+    const Expr raw = copy != nullptr ? copy->target.element : Expr();
+    if (!raw || !is_register_tile(tiles, raw) || raw->args.size() != 2 || bytes_of(raw->type) != 1 ||
+        operands.contains(raw->name) || buffer_of(tiles, copy->source.element).space != Space::shared)
+      return;
+    Layout layout = buffer_of(tiles, raw).layout;
+    const std::int64_t slots = slots_of(layout);
+    for (Digits& digits : layout.dimensions) {
+      for (Digit& digit : digits) digit.stride *= digit.place == Place::slot ? slots : 1;
+    }
+    Digits& inner = layout.dimensions.at(inner_dimension(tiles, copy->source.element->name));
+    std::int64_t stride = 1;
+    for (auto digit = inner.rbegin(); digit != inner.rend() && digit->place == Place::slot; ++digit)
+      digit->stride = std::exchange(stride, stride * digit->size);
+    tiles.buffers.at(raw->name).layout = compacted(layout);
+  });
 }
 
 /// The layout in which `element` lines up with `known`; empty if it has an axis that `known` lacks.
@@ -151,6 +160,12 @@ void check_layouts_agree(const TileLaunch& tiles, const Stmt& stmt) {
 
 }  // namespace
 
+bool is_register_tile(const TileLaunch& tiles, const Expr& node) {
+  return node->op == Op::load && buffer_of(tiles, node).space == Space::registers &&
+         std::ranges::any_of(node->args,
+                             [&](const Expr& subscript) { return !axis_in(subscript, tiles.scope).empty(); });
+}
+
 std::size_t depth_position(const TileLaunch& tiles, const Expr& operand, const Expr& sums) {
   const bool is_reversed = buffer_of(tiles, operand).space == Space::shared && operand->args.size() > 1 &&
                            axis_in(operand->args.back(), tiles.scope) == axis_in(sums, tiles.scope);
@@ -185,6 +200,7 @@ void lay_out_registers(TileLaunch& tiles) {
   // A tile that meets no other in any statement is held like one with the same axes.
   spread_layouts(tiles, all);
   visit(tiles.launch.body, [&](const Stmt& stmt) { check_layouts_agree(tiles, stmt); });
+  order_raw_bytes(tiles);
 }
 
 }  // namespace warploom

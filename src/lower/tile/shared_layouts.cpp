@@ -217,6 +217,10 @@ void find_positions(TileLaunch& tiles, std::int64_t slots) {
 
 }  // namespace
 
+std::size_t inner_dimension(const TileLaunch& tiles, const std::string& tile) {
+  return global_run(tiles, tiles.buffers.at(tile), uses_of(tiles, tile)).dimension;
+}
+
 void lay_out_shared(TileLaunch& tiles) {
   for (auto& [name, buffer] : tiles.buffers) {
     const bool is_ours = buffer.space == Space::shared && tiles.scope.locals.contains(name);

@@ -22,7 +22,8 @@ Expr at_corner(const TileLaunch& tiles, const Expr& operand, const Expr& first, 
                               {axis_in(operand->args[rank - 1], tiles.scope), second}});
 }
 
-Described describe(TileLaunch& tiles, const Expr& operand, const Expr& sums, const Atom& atom, const Expr& first_row) {
+Described describe(TileLaunch& tiles, const Expr& operand, const Expr& sums, const Atom& atom, const Expr& first_row,
+                   std::int64_t rows) {
   const Layout& layout = buffer_of(tiles, operand).layout;
   const std::size_t inner = contiguous_dimension(layout);
   const Digits& digits = layout.dimensions[inner];
@@ -30,7 +31,9 @@ Described describe(TileLaunch& tiles, const Expr& operand, const Expr& sums, con
   const std::size_t depth = depth_position(tiles, operand, sums);
   const bool transposed = inner != depth;
   const bool has_depth_first = depth + 1 != operand->args.size();
-  const bool starts_a_line = range_of(first_row, tiles.scope.ranges).multiple % digits.back().size == 0;
+  const std::int64_t multiple = range_of(first_row, tiles.scope.ranges).multiple;
+  const bool starts_a_line =
+      multiple % digits.back().size == 0 || (multiple % rows == 0 && digits.back().size % rows == 0);
   if (layout.swizzle.bits == 0 || digits.back().size * digits.back().stride != line ||
       (transposed && !(atom.any_order && starts_a_line))) {
     throw Error(fmt::format("{} cannot read {} in the {}", atom.name, operand->name, print(layout)));
@@ -74,10 +77,10 @@ Block multiply_by_descriptors(TileLaunch& tiles, const Mma& mma) {
   const Expr group = udiv(tiles.warp, atom.warps);
   const bool a_is_held = buffer_of(tiles, mma.a).space == Space::registers;
   const Described b = describe(tiles, mma.b, mma.accumulator->args[1], atom,
-                               simplify(umod(group, mma.warps[1]) * (repeats.n * atom.n)));
+                               simplify(umod(group, mma.warps[1]) * (repeats.n * atom.n)), repeats.n * atom.n);
   const Described a = a_is_held ? Described()
                                 : describe(tiles, mma.a, mma.accumulator->args[0], atom,
-                                           udiv(group, mma.warps[1]) * (repeats.m * atom.m));
+                                           udiv(group, mma.warps[1]) * (repeats.m * atom.m), repeats.m * atom.m);
 
   Block block = {a_is_held ? pin(buffer_of(tiles, mma.a)) : a.definition, b.definition};
   if (const Buffer& sums = buffer_of(tiles, mma.accumulator); is_mapped(tiles, sums.name)) {

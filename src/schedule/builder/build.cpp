@@ -156,6 +156,7 @@ class StepWriter {
 
   void write_loop(const PlanStep& step, Block& block) {
     const auto outer = std::tuple(builder_.frame, builder_.held, builder_.uniforms, builder_.data_bounds);
+    Held outer_masked = std::exchange(builder_.masked, {});
     Block outer_replacements = std::exchange(replacements_, {});
     for (const FormIndex& dim : tiling_.axes[step.item].dims) builder_.frame.places.erase(dim.name);
     Counts counts;
@@ -176,6 +177,7 @@ class StepWriter {
     place_axis(builder_, step.item, origins, start || head);
     if (!start) hold_data_bounds(builder_, loop.body, step.support);
     block.push_back({Note{fmt::format("The loop along {}.", tiling_.axes[step.item].dims[0].name)}});
+    builder_.open_loops.push_back({step.item, &block});
     if (const std::size_t leading = plan_.choice.overlaps ? leading_steps(tiling_, step) : 0) {
       write_overlapped(step, leading, std::move(loop), block);
     } else {
@@ -187,17 +189,17 @@ class StepWriter {
       Sections sections = all_in(loop.body);
       std::tie(sections.ahead, sections.behind) = std::pair(&block, &behind);
       const auto first = std::ssize(loop.body);
-      builder_.open_loops.emplace_back();
       write(body, sections, streams);
       const Block& fills = builder_.open_loops.back().fills;
       loop.body.insert(loop.body.begin() + first, fills.begin(), fills.end());
-      builder_.open_loops.pop_back();
       append(loop.body, std::move(replacements_));
       block.push_back({std::move(loop)});
       append(block, std::move(behind));
     }
+    builder_.open_loops.pop_back();
     replacements_ = std::move(outer_replacements);
     position_ = outer_position;
+    builder_.masked = std::move(outer_masked);
     std::tie(builder_.frame, builder_.held, builder_.uniforms, builder_.data_bounds) = outer;
     if (!streams) return;
     const ProductStep product = product_step(builder_, step.body.back());

@@ -6,9 +6,11 @@
 
 namespace warploom {
 
-/// The inputs that are staged in each step of a loop that is being written.
-struct StepInputs {
-  Held tiles;
+/// A loop that is being written.
+struct OpenLoop {
+  std::size_t axis = 0;
+  Block* before = nullptr;
+  Held tiles;  ///< The inputs that are staged in each step.
   Block fills;
 };
 
@@ -28,6 +30,7 @@ struct PlanBuilder : LaunchBuilder {
   const LaunchPlan* plan = nullptr;
   std::vector<Expr> tile_axes;         ///< By axis; absent for one that is not tiled.
   Held held;                           ///< The tile that holds each value, weight and state now.
+  Held masked;                         ///< The shared tiles that this step has zeroed, each with its mask.
   Held uniforms;                       ///< The lets that hold bounds from data.
   Extremes data_bounds;                ///< And those that hold the extremes of data in the tile.
   std::map<std::string, Expr> tables;  ///< Where a launch ahead has put those.
@@ -41,7 +44,7 @@ struct PlanBuilder : LaunchBuilder {
   RoundCursor cursor;
   std::vector<Expr> shared_operands;  ///< The shared tiles that a shared sum has last multiplied.
   std::vector<Expr> inputs;           ///< By staged input: where it is read from, after any repacking.
-  std::vector<StepInputs> open_loops;
+  std::vector<OpenLoop> open_loops;
   Expr prepared;  ///< The tile of the operand that was last worked out ahead.
   Expr leak;      ///< If the plan may leak: a scalar that is NaN if this thread has met one.
 };
@@ -87,8 +90,8 @@ struct Share {
 
 /// A block's place among those that add to the same shared sums, each after the one before.
 struct Turn {
-  Expr own;  ///< The address of its flag, which says how many steps it has passed. Absent if it takes no turns.
-  Expr previous;
+  Expr own;   ///< The address of its flag, which says how many steps it has passed. Absent if it takes no turns.
+  Expr back;  ///< How many flags before that lies the one of the block that it waits for.
   Expr has_previous;
   Expr has_next;
 };
@@ -125,7 +128,7 @@ Expr take_turns(PlanBuilder& builder, Block& block, const Expr& id, const Expr& 
                 GridItem& item);
 /// Has `adds` wait until the block before has passed step `position`.
 Block in_turn(const Turn& turn, const Expr& position, Block adds);
-/// What a block does after its last step.
+/// Lets later blocks skip this one. A short block need thus not wait for a long one before it.
 Block end_turn(const Turn& turn);
 
 // elementwise.cpp

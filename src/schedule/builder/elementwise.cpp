@@ -168,9 +168,14 @@ Expr hold_element(PlanBuilder& builder, Block& block, const Expr& element, const
   }
   const TileSite own = {is_along(site.rows) ? site.rows : no_axis, is_along(site.columns) ? site.columns : no_axis,
                         site.chunk_axis};
-  Expr tile = declare_registers(builder, block, stem, element->type, own);
+  // The vendor's compiler moves no load past a barrier, so what each step would read again is read before the loop.
+  const bool is_steady = !builder.open_loops.empty() &&
+                         !has(axes_in(element, tiling), builder.open_loops.back().axis) && own.rows != no_axis &&
+                         site.stored == nullptr && !site.chunk_axis;
   const Expr staged = stage_input(builder, element, own);
-  block.push_back({Copy{{tile}, staged ? View{in_chunk(builder, staged, site)} : view}});
+  Block& into = is_steady && !staged ? *builder.open_loops.back().before : block;
+  Expr tile = declare_registers(builder, into, stem, element->type, own);
+  into.push_back({Copy{{tile}, staged ? View{in_chunk(builder, staged, site)} : view}});
   return tile;
 }
 

@@ -139,13 +139,13 @@ GridItem find_item(PlanBuilder& builder, Block& block, const Expr& id) {
     item.count = host_count(builder, "work", cast(Type::i64, tiles) * choice.split);
     builder.facts.ranges[id->name] = {0, range_of(item.count, builder.facts.ranges).high};
   }
-  builder.launch.grid[0] = plan.options.persistent ? minimum(item.count, blocks) : item.count;
+  builder.launch.grid[0] =
+      plan.options.persistent && !shared_value(plan.tiling) ? minimum(item.count, blocks) : item.count;
   Bits masked = 0;
   visit(plan.nesting.steps, [&](const PlanStep& step) { masked |= axes_in(masks_of(step), plan.tiling); });
   const bool is_uneven = plan.options.persistent && cluster == 1 && !choice.stream_k &&
                          (masked & plan.nesting.grid & tiled_axes(plan.tiling)) != 0;
   if (choice.adds_in_order) {
-    builder.launch.grid[0] = item.count;
     place = take_turns(builder, block, id, rows, cast(Type::i32, udiv(tiles, rows)), item);
   } else if (is_uneven && choice.split == 1 && sides[0].axes.size() == 1 && sides[1].axes.empty()) {
     place = balanced_place(id, item.count, rows, blocks, name);

@@ -41,7 +41,7 @@ Expr stage_input(PlanBuilder& builder, const Expr& element, const TileSite& site
   if (builder.open_loops.empty() || input == plan.choice.inputs.end() || input->rows != site.rows ||
       input->columns != site.columns)
     return {};
-  auto& [tiles, fills] = builder.open_loops.back();
+  auto& [loop_axis, before, tiles, fills] = builder.open_loops.back();
   if (const auto known = std::ranges::find(tiles, element, &Held::value_type::first); known != tiles.end())
     return known->second;
   const int columns = plan.choice.tiles[site.columns];

@@ -62,7 +62,7 @@ Block store_chunk(PlanBuilder& builder, std::size_t task, const TileSite& site) 
   for (std::size_t at = 0; at < outs.size(); ++at) {
     const View view = point_view(form.results[at].target, form, builder.frame, builder.facts.ranges);
     store_tile(builder, block, outs[at], {in_chunk(builder, view.element, site), in_chunk(builder, view.where, site)},
-               choice.modes[at], is_one_chunk ? 1 : 2);
+               choice.modes[at], is_one_chunk ? choice.slots : 2);
   }
   return block;
 }

@@ -4,6 +4,7 @@
 #include "schedule/builder/builder.h"
 #include "schedule/tile/detours.h"
 #include "schedule/tile/factors.h"
+#include "schedule/tile/gathers.h"
 
 namespace warploom {
 namespace {
@@ -128,6 +129,9 @@ Stmt fetch_operand(PlanBuilder& builder, std::size_t staged) {
     place_group(frame, dims, {place.box / packing}, {udiv(place.origin, packing)}, tile->args[0]);
   }
   const View& source = builder.sources[staged];
+  // Zeros in place of the next range's rows take no traffic, and less power to multiply.
+  if (builder.in_round && is_gather(source.element) && fetch.engine == Engine::async)
+    frame.clips[plan.tiling.flow.rounds->range.index] = conjuncts(builder.in_round).back();
   const int depth = rate == Rate::step ? plan.choice.stages : rate == Rate::tile ? plan.choice.tile_stages : 1;
   const Task& all = main_task(plan.tiling);
   const Bits moves = axes_in(source.element, plan.tiling) | bit(axis_of_side(plan.tiling, product, side));
@@ -214,7 +218,9 @@ void update_product(PlanBuilder& builder, const Sections& sections, const PlanSt
     if (!mask) continue;
     if (step.fetches[side].computed && !only_converts(step.form.operands[side])) {
       factor = select(mask, factor, constant(factor->type, 0));
-    } else {
+    } else if (std::ranges::count(builder.masked, std::pair(step.tiles[side], mask)) == 0) {
+      // Zeroing it again would race with the product that is reading it.
+      builder.masked.emplace_back(step.tiles[side], mask);
       append(*sections.multiply, mask_shared_tile(builder, step.tiles[side], mask));
     }
   }

@@ -94,8 +94,10 @@ void seek_tile(PlanBuilder& builder, Block& block, const Expr& tile) {
   const Block on = {{Store{cursor.round, round + 1}}, {Store{cursor.tiles_before, cursor.tiles_before + tiles}}};
   step.push_back(
       {If{is_behind, back, {{If{less(tile - cursor.tiles_before, tiles), {{Store{seeks, boolean(false)}}}, on}}}}});
-  block.push_back({For{variable(builder.names->fresh("move")), constant(Type::i64, 0),
-                       minimum(cast(Type::i64, cursor.rounds), endless({})), constant(Type::i64, 1),
+  block.push_back({For{variable(builder.names->fresh("move")),
+                       constant(Type::i64, 0),
+                       minimum(cast(Type::i64, cursor.rounds), endless({})),
+                       constant(Type::i64, 1),
                        {{If{seeks, std::move(step)}}}}});
 }
 

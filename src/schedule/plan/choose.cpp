@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "common/facts.h"
 #include "schedule/plan/explain.h"
@@ -242,6 +243,16 @@ class Search {
   bool adds_in_order_;
 };
 
+/// More batches leave a block further behind the one that it waits for, but their sums and operands must stay in cache.
+int batches_together(const Tiling& tiling, std::size_t shared, const Target& target) {
+  constexpr std::int64_t bytes_for_each_sum = 12;
+  const Task& task = tiling.tasks[shared];
+  const std::int64_t bytes =
+      size_of(tiling.axes[task.rows].dims) * size_of(tiling.axes[task.columns].dims) * bytes_for_each_sum;
+  return static_cast<int>(
+      std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(target.cache_bytes / bytes, 8, 64))));
+}
+
 /// The candidates of the first strategy that has any, fastest first.
 std::vector<Search::Candidate> rank_plans(const PlanProblem& problem, const std::vector<Nesting>& nestings,
                                           const std::vector<AxisUse>& uses, const Settings& settings) {
@@ -313,6 +324,8 @@ std::optional<LaunchPlan> choose_plan(Graph graph, Tiling tiling, const Facts& f
       product.tile.atom = plan.atoms.back().get();
     }
     plan.choice.family = plan.atoms[0].get();
+    if (const auto shared = shared_value(tiling))
+      plan.choice.batches_together = batches_together(tiling, *shared, *facts.target);
     const bool has_even_work = !has_scattered_work(tiling, plan.nesting) && !shared_value(tiling);
     plan.options = launch_options(*facts.target, settings, std::max(1, facts.target->band / plan.choice.cluster[0]),
                                   has_producer(plan.choice) && has_even_work, has_producer(plan.choice));

@@ -111,7 +111,8 @@ std::string details_of(const LaunchPlan& plan) {
   std::string details = fmt::format("{} {} {} {} {} {} {} {}", plan.nesting.grid, plan.nesting.loops, plan.boxes,
                                     choice.warps, choice.buffers, choice.tile_stages, choice.rotates,
                                     plan.classes ? static_cast<int>(plan.classes->side) : -1);
-  details += fmt::format(" {} {} {}", plan.nesting.loans.size(), choice.adds_in_order, choice.inputs.size());
+  details += fmt::format(" {} {} {}", plan.nesting.loans.size(), choice.adds_in_order ? choice.batches_together : 0,
+                         choice.inputs.size());
   const LaunchOptions& options = plan.options;
   details += fmt::format(" {} {} {} {} {} {}", options.band, options.groups, options.persistent, options.dependent,
                          options.vectors_early, options.matrices_early);

@@ -16,6 +16,7 @@ struct ProductChoice {
 struct StoreChoice {
   int chunk = 0;  ///< Columns that are stored at a time.
   std::vector<StoreMode> modes;
+  int slots = 1;  ///< Shared tiles that a shared sum's parts take in turn.
 };
 
 /// The choices that the cost model compares.
@@ -36,6 +37,7 @@ struct PlanChoice {
   bool adds_in_order = false;  ///< Blocks add their parts of a shared sum in turn, for the same bits every run.
 
   // What follows from those.
+  int batches_together = 1;  ///< If blocks add in turn: the batches whose blocks take turns to start.
   std::vector<ProductChoice> products;
   std::vector<StoreChoice> stores;  ///< By group of outputs.
   std::vector<StagedInput> inputs;

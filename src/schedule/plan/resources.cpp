@@ -150,10 +150,10 @@ bool choose_fetch(const PlanProblem& problem, std::size_t at, std::size_t side, 
                                 : boxes_along(problem, axis, extent)[0] / (fetch.computed ? operand.side_packing : 1);
   const std::int64_t lead_bytes = lead * bytes_of(fetch.computed ? operand.raw->type : product.form.type);
   if (!has_producer(tile)) return lead_bytes % 16 == 0;
-  // An atom that reads across lines must start at the beginning of one.
+  // An atom that reads across lines must start at the beginning of one, or end within it.
   const std::int64_t line = std::gcd<std::int64_t>(lead_bytes, 128) / bytes_of(product.form.type);
-  const bool starts_a_line =
-      tile.bulk_fed || fetch.depth_inner || fetch.computed || (side == 0 ? tile.atom->m : tile.atom->n) % line == 0;
+  const std::int64_t own = side == 0 ? tile.atom->m : tile.atom->n;
+  const bool starts_a_line = tile.bulk_fed || fetch.depth_inner || fetch.computed || own % line == 0 || line % own == 0;
   return lead_bytes % 32 == 0 && starts_a_line && (!fetch.packed || packed_rank(product.form, operand) <= 5);
 }
 
@@ -165,10 +165,18 @@ const TileChoice& tile_like(const Tiling& tiling, const PlanChoice& choice, cons
   return choice.products[alike - tiling.products.begin()].tile;
 }
 
+/// How much of the results is in shared memory at a time.
+struct Staging {
+  int chunk_bytes = 0;  ///< Of each row.
+  int sum_slots = 1;    ///< With two, a part of a shared sum may wait for its turn while the next one is worked out.
+};
+
 /// Returns the shared memory that the stores take.
-std::int64_t choose_stores(const PlanProblem& problem, int chunk_bytes, PlanChoice& choice) {
+std::int64_t choose_stores(const PlanProblem& problem, const Nesting& nesting, const Staging& staging,
+                           PlanChoice& choice) {
   const Tiling& tiling = *problem.tiling;
   std::int64_t bytes = 0;
+  std::int64_t last_bytes = 0;
   choice.stores.resize(tiling.groups.size());
   for (std::size_t at = 0; at < tiling.groups.size(); ++at) {
     const Task& task = tiling.tasks[tiling.flow.values.size() + at];
@@ -178,7 +186,9 @@ std::int64_t choose_stores(const PlanProblem& problem, int chunk_bytes, PlanChoi
     if (task.columns == no_axis || !has_producer(choice)) continue;
     if (results[0].combine) {
       store.modes = {StoreMode::add};
-      bytes += round_up(std::int64_t{choice.tiles[task.rows]} * store.chunk * bytes_of(results[0].target->type),
+      store.slots = staging.sum_slots;
+      bytes += store.slots *
+               round_up(std::int64_t{choice.tiles[task.rows]} * store.chunk * bytes_of(results[0].target->type),
                         tile_alignment);
       continue;
     }
@@ -187,17 +197,28 @@ std::int64_t choose_stores(const PlanProblem& problem, int chunk_bytes, PlanChoi
     for (const Store& result : results) element_bytes += bytes_of(result.target->type);
     const bool in_chunks = warps_across(tile) == 1 && boxes_along(problem, task.columns, tile.n)[0] == tile.n;
     const int widest =
-        std::max(16, static_cast<int>(std::bit_floor(static_cast<unsigned>(chunk_bytes / element_bytes))));
+        std::max(16, static_cast<int>(std::bit_floor(static_cast<unsigned>(staging.chunk_bytes / element_bytes))));
     store.chunk = tile.chunk = in_chunks ? std::gcd(tile.n, widest) : tile.n;
     const int groups = std::max(1, tile.warps[0] / 4);
+    const bool is_last = !tiling.flow.rounds && std::ranges::any_of(nesting.steps, [&](const PlanStep& step) {
+      return step.kind == PlanStep::Kind::store && step.item == tiling.flow.values.size() + at;
+    });
     for (std::size_t result = 0; result < results.size(); ++result) {
       store.modes[result] = store_for(problem.groups[at], tile, result);
       if (store.modes[result] == StoreMode::direct) continue;
       const std::int64_t group_bytes = tile.m / groups * tile.chunk * bytes_of(results[result].target->type);
-      bytes += groups * round_up(group_bytes, tile_alignment) * (tile.chunk < tile.n ? 2 : 1) * choice.teams;
+      (is_last ? last_bytes : bytes) +=
+          groups * round_up(group_bytes, tile_alignment) * (tile.chunk < tile.n ? 2 : 1) * choice.teams;
     }
   }
-  return bytes;
+  // Such a block has one tile, so its last results can leave through the shared sum's operand.
+  if (const auto shared = shared_value(tiling)) {
+    const std::size_t at = product_at(tiling, *shared);
+    if (tiling.products[at].on_chip[0] && !choice.products[at].fetches[0].held)
+      last_bytes -= std::min(last_bytes,
+                             operand_slots(tiling, at) * tile_bytes(problem.products[at], choice.products[at].tile, 0));
+  }
+  return bytes + last_bytes;
 }
 
 /// Loops that run one after the other, and stream tiles of one shape, do so through the same slots.
@@ -224,10 +245,9 @@ void share_buffers(const PlanProblem& problem, const Nesting& nesting, const std
   }
 }
 
-/// `chunk_bytes` of each row of the results are staged at a time.
-bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk_bytes, PlanChoice& choice) {
+bool choose_stages(const PlanProblem& problem, const Nesting& nesting, const Staging& staging, PlanChoice& choice) {
   const Tiling& tiling = *problem.tiling;
-  std::int64_t room = problem.target->shared_bytes - barrier_bytes - choose_stores(problem, chunk_bytes, choice);
+  std::int64_t room = problem.target->shared_bytes - barrier_bytes - choose_stores(problem, nesting, staging, choice);
   if (choice.exchanges > 0) room -= exchange_bytes * choice.warps * problem.target->lanes;
   for (std::size_t at = 0; at < tiling.products.size(); ++at) {
     const ProductChoice& product = choice.products[at];
@@ -264,9 +284,9 @@ bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk
   // More slots for what a tile fetches let the producer start on the next one.
   const std::int64_t tile_slots = each_tile == 0 ? 1 : (room - problem.stages.value_or(2) * each_step) / each_tile;
   choice.tile_stages = static_cast<int>(std::clamp<std::int64_t>(tile_slots, 1,
-                                                                 !produced        ? 1
-                                                                 : each_step == 0 ? 4
-                                                                                  : 2));
+                                                                 !produced || shared_value(tiling) ? 1
+                                                                 : each_step == 0                  ? 4
+                                                                                                   : 2));
   room -= each_tile * choice.tile_stages;
   choice.stages = problem.stages.value_or(static_cast<int>(each_step == 0 ? 2 : std::min(room / each_step, most)));
   const Target& target = *problem.target;
@@ -279,13 +299,18 @@ bool choose_stages(const PlanProblem& problem, const Nesting& nesting, int chunk
   return choice.stages >= 2 && choice.stages * each_step <= room;
 }
 
-bool fits_shared_memory(const PlanProblem& problem, const Nesting& nesting, PlanChoice& choice) {
+bool fits_with_sum_slots(const PlanProblem& problem, const Nesting& nesting, int sum_slots, PlanChoice& choice) {
+  const auto fits = [&](int chunk_bytes) { return choose_stages(problem, nesting, {chunk_bytes, sum_slots}, choice); };
   // Whole lines leave fastest, but not at the cost of a short pipeline.
   constexpr int ample_stages = 4;
-  const int with_lines = choose_stages(problem, nesting, 128, choice) ? choice.stages : 0;
+  const int with_lines = fits(128) ? choice.stages : 0;
   if (with_lines >= ample_stages || !has_producer(choice)) return with_lines > 0;
-  if (!choose_stages(problem, nesting, 64, choice)) return false;
-  return choice.stages > with_lines || choose_stages(problem, nesting, 128, choice);
+  return fits(64) && (choice.stages > with_lines || fits(128));
+}
+
+bool fits_shared_memory(const PlanProblem& problem, const Nesting& nesting, PlanChoice& choice) {
+  return (shared_value(*problem.tiling) && fits_with_sum_slots(problem, nesting, 2, choice)) ||
+         fits_with_sum_slots(problem, nesting, 1, choice);
 }
 
 /// Follows which values are in registers at each step.

@@ -19,6 +19,11 @@ constexpr std::array<std::string_view, 3> store_names = {"direct", "shared", "bu
 /// Many tiny products would leave nearly all of every tile empty.
 bool is_too_small(const TileForm& form) {
   const std::int64_t area = size_of(form.sides[0]) * size_of(form.sides[1]);
+  // So would a matrix of a few numbers that is applied to each pixel.
+  constexpr std::int64_t few = 4;
+  const bool mixes_channels = std::min(size_of(form.sides[0]), size_of(form.sides[1])) <= few && !form.has_windows &&
+                              size_of(form.depth) <= few && area >= (1 << 16);
+  if (!form.rounds && mixes_channels) return true;
   return !form.rounds && size_of(form.batch) > 64 && (area < 128 || size_of(form.depth) < 4);
 }
 
@@ -44,8 +49,12 @@ bool is_vector_by_long_rows(const TileForm& form, const Facts& facts) {
     return element && contiguous_index(element, form, facts) == form.depth[0].name;
   };
   const auto [shorter, longer] = std::minmax({size_of(form.sides[0]), size_of(form.sides[1])});
+  // Shorter rows will do where tiles would leave most multiprocessors idle.
+  constexpr std::int64_t rows_of_a_tile = 64;
+  const bool are_few = 2 * longer < rows_of_a_tile * facts.target->multiprocessors;
+  const std::int64_t row_bytes = (are_few ? 4 * size_of(form.depth) : form.depth[0].size) * bytes_of(form.type);
   return !form.rounds && shorter == 1 && longer >= 4 * facts.target->multiprocessors && bytes_of(form.type) >= 2 &&
-         form.depth[0].size * bytes_of(form.type) >= 8 << 10 && std::ranges::all_of(form.operands, lies_along_depth);
+         row_bytes >= 8 << 10 && std::ranges::all_of(form.operands, lies_along_depth);
 }
 
 TileProblem problem_of(const TileForm& form, const Facts& facts, const Settings& settings) {

@@ -111,7 +111,7 @@ View gathered_view(const View& source, const Buffer& array, const TileForm& form
           range_of(index.extent, ranges).multiple % own.box == 0)
         settled.insert(index.name);
       if (page == 0) continue;
-      const bool is_whole = range_of(index.extent, ranges).multiple % page == 0;
+      const bool is_whole = page > 1 && range_of(index.extent, ranges).multiple % page == 0;
       const Expr place = in_frame(udiv(variable(index.name), page), frame, ranges);
       exists.push_back(is_whole ? less(cast(Type::i32, place), cast(Type::i32, udiv(index.extent, page)))
                                 : frame.clips.at(index.name));

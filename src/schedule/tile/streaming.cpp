@@ -17,7 +17,7 @@ bool has_lines_to_itself(const TileProblem& problem, const TileChoice& choice, s
   const int extent = extent_along(choice, operand.side);
   const double bytes = real(tile_bytes(problem, choice, at));
   const double elements = real(size_of(form.batch)) * real(size_of(side)) * real(size_of(form.depth));
-  const bool repeats = problem.traits.operands[at].bytes * operand.packing <
+  const bool repeats = problem.traits.operands[at].bytes * operand.packing * operand.side_packing <
                        elements * bytes_of(operand.raw ? operand.raw->type : form.type);
   const bool is_narrow = fetch.depth_inner && bytes / extent < cache_line_bytes;
   return fetch.engine == Engine::bulk && side.size() == 1 && form.depth.size() == 1 && !repeats && !is_narrow;
