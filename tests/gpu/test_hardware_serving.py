@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from tests.python import test_sparse_attention as sparse
+from tests.python.test_rounds import check_random_ranges
+from tests.python.test_single_rows import JOINED, SIZES
 from tests.support import assert_matches_interpreter
 from tests.support.serving import CASES, check_case
 from warploom._libraries import numpy_dtype
@@ -38,3 +40,14 @@ def test_a_stored_mask(path, name, settings):
 @pytest.mark.parametrize("name", sparse.TABLES)
 def test_a_table_of_blocks(path, name):
     sparse.check_table(name, path)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_ranges(path, seed):
+    check_random_ranges(seed, path)
+
+
+@pytest.mark.parametrize("name", JOINED)
+def test_a_norm_inside_its_product(path, name):
+    for sizes in SIZES:
+        assert_matches_interpreter(JOINED[name], path, **sizes)

@@ -158,3 +158,17 @@ def test_only_elements_that_exist_are_read_ahead_of_a_choice():
     }"""
     tiles = assert_matches_interpreter(text, CPU, exact=True, N=70, B=40).ir("tiles", sizes={"N": 4096, "B": 512})
     assert "= x[n]\n" in tiles and "= r[n + 1]\n" not in tiles
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["with its diagonal", "without"])
+def test_a_triangle_that_slices_make_is_a_packed_product(first):
+    text = f"""kernel gram(x: f32[M, N]) -> (y: f32[N, N]) {{
+      for i in 0..N - {first} {{ for j in 0..N - i - {first} {{
+        let t = sum(x[k, i] * x[k, i + j + {first}] for k)
+        y[i + j + {first}, i] = t
+        y[i, i + j + {first}] = t
+      }} }}
+    }}"""
+    kernel = assert_matches_interpreter(text, "cpu", exact=True, M=50, N=77)
+    assert "mma" in kernel._decisions(sizes={"M": 50, "N": 77})[-1]
+    assert_matches_interpreter(text, "sm_90", exact=True, M=50, N=77)

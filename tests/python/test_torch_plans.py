@@ -183,3 +183,11 @@ def test_a_depthwise_convolution_of_small_images_keeps_no_partial_sums():
     plan = planned(lambda x, w: F.conv2d(x, w, None, 2, 2, groups=672), x, unset(672, 1, 5, 5))
     assert not plan.left
     assert "window_parts" not in plan.sources[0]
+
+
+def test_the_norm_of_one_row_joins_the_next_product():
+    def function(x, first, gain, second):
+        x = x + F.linear(x, first)
+        return x, F.linear(F.rms_norm(x, (2048,), gain), second)
+
+    assert planned(function, unset(1, 2048), unset(2048, 2048), unset(2048), unset(4096, 2048)).launches == 2

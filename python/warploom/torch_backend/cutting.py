@@ -6,7 +6,7 @@ pieces.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby, pairwise
 
 import torch
@@ -74,6 +74,8 @@ class _Cutter:
             latest[node] = places.get(node, max((latest[x] for x in flow.earlier[node]), default=-2))
             if latest[node] >= 0 and self._anchors[latest[node]] not in self._closed:
                 places[node] = latest[node]
+        for node in self._single_row_norms(latest):
+            places.pop(node, None)
         for node in reversed(flow.steps):
             uses = [places[user] for user in self._later[node] if user in places]
             if node not in places and uses:
@@ -83,6 +85,27 @@ class _Cutter:
                 unbound = next_anchor - 1 if _size_of(node) <= _SMALL_ELEMENTS else as_written[node]
                 places[node] = max((places[x] | 1 for x in flow.earlier[node]), default=unbound)
         return places
+
+    def _reduces_one_row(self, node: Node) -> bool:
+        if node not in self._flow.ours or RULES[node.target].kind in LIGHT or _leads_group(node):
+            return False
+        rows = [x for value in self._flow.sources(node) for x in tensors_of(value)]
+        return bool(rows) and all(
+            x.dim() and _WIDEST_TILE < elements_in(x) == hint(x.shape[-1]) <= _SMALL_ELEMENTS for x in rows
+        )
+
+    def _single_row_norms(self, latest: Mapping[Node, int]) -> set[Node]:
+        """No product can have such a norm as its epilogue, but the next can work it out for itself."""
+        found, anchors = set[Node](), set(self._anchors.values())
+        for node in self._flow.steps:
+            follows = any(x in found and latest[x] == latest[node] for x in self._flow.earlier[node])
+            if node not in anchors and (follows or self._reduces_one_row(node)):
+                found.add(node)
+        for node in reversed(self._flow.steps):
+            is_private = node not in anchors and node not in self._flow.needed and len(self._flow.earlier[node]) == 1
+            if is_private and self._later[node] and found.issuperset(self._later[node]):
+                found.add(node)
+        return found
 
     def _components(self, nodes: Nodes) -> list[Nodes]:
         """The sets of loose nodes that pass values to each other or read the same array, in an order that can run."""
@@ -130,7 +153,9 @@ class _Cutter:
         return batches
 
     def _is_prologue(self, component: Nodes, place: int) -> bool:
-        """Whether it is elementwise work that only the product at `place` and its epilogue use."""
+        """Whether it is elementwise work that only the product at `place` and its epilogue use, or one row's norm."""
+        if any(map(self._reduces_one_row, component)) and all(_size_of(x) <= _SMALL_ELEMENTS for x in component):
+            return True
         users = {user for node in component for user in self._later[node]} - set(component)
         is_light = all(RULES[node.target].kind in LIGHT for node in component)
         return is_light and bool(users) and users <= set(self._members[place])

@@ -49,8 +49,18 @@ void NestChooser::choose_pointwise() {
   if (nodes > many_nodes && points_ <= machine_threads() / 4) width = 1;
   decide_vector(width, index);
   const std::int64_t chunks = divide_up(points_, schedule_.vector);
-  schedule_.unroll = unroll_for(streams_of(without_global_updates(usual, draft_.facts), draft_.facts),
-                                chunks / machine_threads(), target_.vector_bytes * (schedule_.vector == 1 ? 2 : 1));
+  std::vector<Stream> streams = streams_of(without_global_updates(usual, draft_.facts), draft_.facts);
+  // Where a few neighbours all read the same elements, each has only its share of those on their way.
+  const std::int64_t neighbours = costs_.count(domain_.indices.back().extent);
+  if (neighbours < target_.lanes && domain_.indices.size() > 1 && schedule_.vector == 1) {
+    const std::string& outer = domain_.indices.front().name;
+    std::int64_t seen = 0;
+    std::erase_if(streams, [&](const Stream& stream) {
+      return !mentions(stream.element, outer) || (!mentions(stream.element, index) && seen++ % neighbours != 0);
+    });
+  }
+  schedule_.unroll =
+      unroll_for(streams, chunks / machine_threads(), target_.vector_bytes * (schedule_.vector == 1 ? 2 : 1));
   decide("unroll", schedule_.unroll, wishes_.unroll.has_value(),
          "loads in flight for each thread, as far as the work allows");
   schedule_.threads = wishes_.threads.value_or(usual_threads);

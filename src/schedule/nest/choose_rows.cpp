@@ -42,6 +42,21 @@ void NestChooser::choose_rows(const NestCosts::Sharing& sharing) {
         possible, has_loop(domain.body)
                       ? 1
                       : width_for(domain, domain.indices.size() == 1 ? fewest_chunks_beside_ends : target_.lanes));
+  // Where all points start with a pass over the same row, the last pass has the traffic, and need not wait for that.
+  const auto is_own = [&](const Expr& node) {
+    return node->op == Op::load &&
+           std::ranges::any_of(domain_.indices, [&](const Index& index) { return mentions(node, index.name); });
+  };
+  schedule_.loads_early = possible > 1 && sharing.loops.back()->kind == LoopKind::reduction &&
+                          !any_node(domains[0].body, is_own) && any_node(domains.back().body, is_own) &&
+                          reread_bytes(sharing, domains) > 0;
+  if (schedule_.loads_early) {
+    Domain traffic = {domains.back().indices, {}};
+    for (const Stream& stream : streams_of(domains.back().body, draft_.facts)) {
+      if (is_own(stream.element)) traffic.body.push_back(let(variable("read", stream.element->type), stream.element));
+    }
+    possible = std::max(possible, width_for(traffic, fewest_chunks_beside_ends));
+  }
   const std::int64_t trips = costs_.count(longest.indices);
   while (possible > 1 && trips / possible < target_.lanes && points_ * trips / possible < machine_threads() / 8)
     possible /= 2;
@@ -60,6 +75,7 @@ void NestChooser::choose_rows(const NestCosts::Sharing& sharing) {
     throw Error(fmt::format("hold=on cannot hold: a row of {} elements does not fit in its team's registers", trips));
   }
   if (!schedule_.hold) stream_rows(longest, divide_up(trips, schedule_.vector), least_team, trial.splits, clusters);
+  schedule_.loads_early = schedule_.loads_early && schedule_.hold;
   refuse_unmet_split();
   if (reread > 0) {
     schedule_.decisions.push_back(
@@ -125,7 +141,9 @@ int NestChooser::team_for(std::int64_t chunks, int each, int least, int most) co
 
 void NestChooser::try_to_hold(std::int64_t chunks, int chunk_bytes, int least_team, bool clusters) {
   const int most_each = std::clamp(held_bytes / chunk_bytes, 1, most_unroll);
-  const int each = wishes_.unroll.value_or(schedule_.vector == 1 ? most_each : std::max(most_each / 2, 1));
+  const int each = wishes_.unroll.value_or(schedule_.loads_early   ? 1
+                                           : schedule_.vector == 1 ? most_each
+                                                                   : std::max(most_each / 2, 1));
   int split = clusters ? wishes_.split.value_or(1) : 1;
   // Where rows are many, one large block is faster than a cluster of two.
   const bool fits_one_block = points_ >= 2 * target_.multiprocessors &&

@@ -5,6 +5,7 @@
 
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/bins.h"
+#include "schedule/nest/neighbours.h"
 #include "schedule/nest/room.h"
 #include "schedule/nest/uneven.h"
 #include "schedule/precision.h"
@@ -14,10 +15,10 @@ namespace warploom {
 
 std::string details_of(const NestSchedule& schedule) {
   const NestSchedule& s = schedule;
-  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins, s.column_sums,
-                     s.resident,
-                     std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.on_chip, s.columns,
-                                static_cast<int>(s.reduce), s.deterministic, s.long_sums, s.small, s.most_blocks));
+  return fmt::format(
+      "{} {} {} {} {} {} {}", static_cast<int>(s.form), s.order, s.shared, s.bins, s.column_sums, s.resident,
+      std::tuple(s.threads, s.team, s.split, s.cluster, s.vector, s.unroll, s.hold, s.loads_early, s.on_chip, s.columns,
+                 static_cast<int>(s.reduce), s.deterministic, s.long_sums, s.small, s.most_blocks));
 }
 
 std::vector<Settings> alternatives_to(const NestSchedule& schedule) {
@@ -51,6 +52,7 @@ Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& f
     case Form::tiles: build_tiles(body, draft); break;
     case Form::bound: build_bound(body, draft); break;
   }
+  if (schedule.form != Form::bound) launch.body = with_neighbours_joined(std::move(launch.body), draft);
   finish_across_grid(draft);
   if (facts.approximate) launch.body = with_shared_reciprocals(launch.body, names);
   const SumContext sums = {
@@ -65,6 +67,9 @@ Block apply_nest(const Block& nest, const NestSchedule& schedule, const Facts& f
                      !any_loop(body, [](const For& loop) { return !is_parallel(loop); });
   if (launch.dependent) {
     launch.body.insert(launch.body.begin(), {effect("release_next_kernel"), effect("wait_for_previous_kernel")});
+  } else if (facts.target->dependent_launch && !schedule.column_sums.empty()) {
+    // The short launch that adds up the parts can get ready meanwhile.
+    launch.body.insert(launch.body.begin(), effect("release_next_kernel"));
   }
   draft.host.push_back({std::move(launch)});
   return std::move(draft.host);

@@ -29,6 +29,7 @@ struct NestSchedule {
   int vector = 1;                  ///< Neighbouring iterations in a *chunk*, which one access moves.
   int unroll = 1;                  ///< Chunks that a thread loads before it uses the first.
   bool hold = false;               ///< Those chunks are all of its row, and stay in registers from loop to loop.
+  bool loads_early = false;        ///< The first loop over a held row also fetches what the last one reads.
   bool on_chip = false;  ///< Of `rows`: a point's arrays are in shared memory, and its team shares every parallel loop.
   int columns = 1;       ///< Of a tile.
   std::map<std::string, int> bins;    ///< Small results of scatters that a block gathers first, and the room for each.

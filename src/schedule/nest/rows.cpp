@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/realign.h"
 #include "schedule/nest/arrival.h"
 #include "schedule/nest/folding.h"
 #include "schedule/nest/streams.h"
@@ -16,6 +17,10 @@ class RowWriter {
   RowWriter(const Block& body, Draft& draft) : draft_(draft) {
     const bool sums = !draft.schedule.column_sums.empty();
     held_.written = written_before_last(sums ? as<For>(body.back())->body : body, is_shared_loop);
+    for (const Stmt& stmt : draft.schedule.loads_early ? body : Block()) {
+      if (as<For>(stmt) != nullptr && is_shared_loop(*as<For>(stmt))) last_ = *as<For>(stmt);
+    }
+    locals_ = definitions_in(body);
   }
 
   /// Replaces each shared loop by a thread's part of it.
@@ -60,6 +65,18 @@ class RowWriter {
     return body;
   }
 
+  /// The loads of a later loop that depend on nothing which the point works out.
+  std::vector<Expr> early_loads(const Domain& later) const {
+    std::vector<Expr> loads;
+    for (const Stream& stream : streams_along(later.body, later.indices[0].name, draft_.facts)) {
+      const Expr element = substitute(stream.element, {{later.indices[0].name, row_index_}});
+      const bool fills_word = draft_.schedule.vector * bytes_of(element->type) >= word_bytes;
+      if (!stream.stored && fills_word && !mentions_any(element, locals_) && !mentions_any(element, held_.written))
+        loads.push_back(element);
+    }
+    return loads;
+  }
+
   Block share_streamed(const For& loop) {
     const Domain domain = inner_domain(loop, draft_);
     const bool is_leaf = !has_loop(domain.body);
@@ -87,6 +104,7 @@ class RowWriter {
       // A thread that holds sums keeps its columns, wherever a row starts.
       const Domain leader = sums_.empty() ? domain : Domain{.indices = domain.indices};
       row_ = without_ends(cut_into_chunks(leader, schedule.vector, draft_), draft_);
+      if (last_) held_.early = early_loads(inner_domain(*last_, draft_));
       const int longest = (sharers * schedule.unroll + 1) * schedule.vector - 1;
       draft_.host.push_back({Check{less_equal(row_->indices[0].extent, longest),
                                    fmt::format("this kernel was compiled for rows of up to {} elements", longest)}});
@@ -108,6 +126,8 @@ class RowWriter {
   Held held_;
   std::optional<Chunks> row_;
   Expr row_index_;
+  std::optional<For> last_;  ///< The last shared loop, if the first one fetches for it.
+  std::set<std::string> locals_;
   std::map<std::string, std::string> sums_;  ///< The registers of each array of column sums.
 };
 

@@ -9,6 +9,16 @@
 namespace warploom {
 namespace {
 
+/// Whether a constant subscript tells two elements of an array apart.
+bool lie_apart(const Expr& a, const Expr& b) {
+  for (std::size_t axis = 0; a->op == Op::load && axis < a->args.size(); ++axis) {
+    if (as_integer(a->args[axis]) && as_integer(b->args[axis]) &&
+        as_integer(a->args[axis]) != as_integer(b->args[axis]))
+      return true;
+  }
+  return false;
+}
+
 /// `extents` holds the indices that run over `0..extent`.
 void hoist_loads(Block& block, const std::map<std::string, Expr>& extents, const Facts& facts, Names& names) {
   for (Stmt& stmt : block) {
@@ -98,8 +108,12 @@ std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_or
     return element->op == Op::load && facts.buffers.contains(element->name) &&
            std::ranges::all_of(element->args, steady);
   };
-  std::map<std::string, const Stmt*> last_user;
-  for (const Stmt& stmt : body) visit_expressions({stmt}, [&](const Expr& node) { last_user[node->name] = &stmt; });
+  std::map<std::string, std::vector<std::pair<const Stmt*, Expr>>> accesses;
+  for (const Stmt& stmt : body) {
+    visit_expressions(stmt, [&](const Expr& node) {
+      if (effects.writes.contains(node->name)) accesses[node->name].emplace_back(&stmt, node);
+    });
+  }
   std::vector<Stream> streams;
   std::set<std::string> written = in_order ? effects.writes : std::set<std::string>();
   for (const Stmt& stmt : body) {
@@ -113,7 +127,9 @@ std::vector<Stream> streams_of(const Block& body, const Facts& facts, bool in_or
     }
     if (store != nullptr) {
       for (const Expr& subscript : store->target->args) visit_certain(subscript, add_load);
-      const bool is_last = last_user.at(store->target->name) == &stmt;
+      const bool is_last = std::ranges::all_of(accesses.at(store->target->name), [&](const auto& access) {
+        return access.first <= &stmt || lie_apart(access.second, store->target);
+      });
       if (is_last && !store->combine && can_move(store->target)) streams.push_back({store->target, true});
     }
     written.merge(effects_of(stmt).writes);

@@ -55,6 +55,12 @@ class StripWriter {
         held->fetched.push_back(loads_.back());
       }
     }
+    for (const Expr& element : held != nullptr ? held->early : std::vector<Expr>()) {
+      if (std::ranges::count(loads_, element, &Fetched::element) > 0) continue;
+      fetch(element, held->declarations, wide, edges);
+      held->fetched.push_back(loads_.back());
+      loads_.pop_back();
+    }
     Block work = std::move(late);
     append(work, strip_.width == 1 ? with_scalars_fetched(body) : run_chunk(body));
     if (strip_.width == 1 && strip_.count > 1 && held == nullptr) edges = take_gathers(work, code.loads);
@@ -342,7 +348,7 @@ class StripWriter {
   void collect(const Expr& element, Block& body, Block& before, Block& after) {
     const Type type = element->type;
     Store& store = *as<Store>(*std::find_if(body.rbegin(), body.rend(), [&](const Stmt& stmt) {
-      return as<Store>(stmt) != nullptr && as<Store>(stmt)->target->name == element->name;
+      return as<Store>(stmt) != nullptr && as<Store>(stmt)->target == element;
     }));
     const std::string name = draft_.names.fresh(element->name + "_out");
     before.push_back(declare(name, type, {strip_.width}));
@@ -392,6 +398,7 @@ Block run_held(const Block& body, const std::vector<Strip>& strips, Draft& draft
     append(all.loads, std::move(code.loads));
     append(all.work, std::move(code.work));
   }
+  held.early.clear();
   append(all.loads, std::move(all.work));
   return all.loads;
 }

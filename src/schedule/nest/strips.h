@@ -15,7 +15,8 @@ struct Fetched {
 struct Held {
   std::set<std::string> written;  ///< Buffers that may change between those loops.
   std::vector<Fetched> fetched;
-  Block declarations;  ///< To go before the loop.
+  std::vector<Expr> early;  ///< What the next loop must fetch for a later one.
+  Block declarations;       ///< To go before the loop.
 };
 
 /// Runs `body` over a strip: first all its loads, as wide as alignment allows, then each chunk's work and its stores.

@@ -14,6 +14,7 @@
 #include "schedule/plan/checks.h"
 #include "schedule/plan/pieces.h"
 #include "schedule/plan/rounds.h"
+#include "schedule/plan/single_rows.h"
 #include "schedule/plan/small_nests.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
@@ -384,9 +385,12 @@ class Partitioner {
 Block partition_block(const Block& block, const Facts& facts, const Integers& values, const Settings& settings,
                       const std::string& stem, Names& names, Partition& partition) {
   if (!is_gpu(*facts.target)) return block;
-  if (std::ranges::none_of(block, may_hold_product)) return join_single_rows(block, values, names);
   Facts inside = facts;
   Integers known = values;
+  const auto with_rows_joined = [&](const Block& nests) {
+    return join_rows_to_products(join_single_rows(nests, known, names), inside, known, settings, names);
+  };
+  if (std::ranges::none_of(block, may_hold_product)) return with_rows_joined(block);
   Block prepared;
   for (const Stmt& stmt : trim_fills(block, names)) {
     const std::optional<Block> nests = as_liftable_nests(stmt, facts, values, names);
@@ -410,7 +414,7 @@ Block partition_block(const Block& block, const Facts& facts, const Integers& va
     }
   }
   partition.declined.merge(partitioner.declined);
-  return join_small_nests(join_single_rows(result, known, names), inside, known, names);
+  return join_small_nests(with_rows_joined(result), inside, known, names);
 }
 
 }  // namespace warploom

@@ -6,6 +6,12 @@ namespace warploom {
 
 // The steps of `restructure`, in their order. Each rewrites one block of the host's statements.
 
+/// Gives a triangle of sums the indices of its array, where slices have counted from its diagonal. It may be a product.
+///
+///   before: for i { for j in 0..N - i { y[i, i + j] = the sum over k of x[k, i] * x[k, i + j] } }
+///   after:  for i { for j in i..N { y[i, j] = the sum over k of x[k, i] * x[k, j] } }
+Block straighten_triangles(Block host, Restructuring& context);
+
 /// Leaves to the host a map whose iterations each have large temporaries and enough work for the whole chip.
 Block take_heavy_maps_in_turn(Block host, Restructuring& context);
 
@@ -91,6 +97,12 @@ Block separate_windows(Block host, Restructuring& context);
 ///   before: for p, c { y[p, c] = the sum over r of x[p + r, c] * w[c, r] }
 ///   after:  for r, c { v[r, c] = w[c, r] }; for p, c { y[p, c] = the sum over r of x[p + r, c] * v[r, c] }
 Block reorder_small_inputs(Block host, Restructuring& context);
+
+/// Has one point do all iterations of a short map, where those read the same elements of a large array.
+///
+///   before: for c in 0..2, i { y[c, i] = m[c, 0] * x[0, i] + m[c, 1] * x[1, i] }
+///   after:  for i { y[0, i] = m[0, 0] * x[0, i] + m[0, 1] * x[1, i]; y[1, i] = m[1, 0] * x[0, i] + ... }
+Block write_out_short_maps(Block host, Restructuring& context);
 
 /// Gives a nest a version for the sizes of this call, where knowing them allows a better patch or partial sums.
 Block fix_short_sizes(Block host, Restructuring& context);
