@@ -178,8 +178,8 @@ WL_INLINE void widen_bytes(f16* to, const Byte* bytes, i32 low, i32 high) {
 }
 template <class Byte>
 WL_INLINE void widen_bytes(bf16* to, const Byte* bytes, i32 low, i32 high) {
-  *as_words(to) = __byte_perm(bit_cast<u32>(f32(widened_byte(bytes, low))),
-                              bit_cast<u32>(f32(widened_byte(bytes, high))), 0x7632);
+  *as_words(to) =
+      __byte_perm(bit_cast<u32>(f32(widened_byte(bytes, low))), bit_cast<u32>(f32(widened_byte(bytes, high))), 0x7632);
 }
 
 //@ scale_pair
