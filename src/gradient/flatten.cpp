@@ -6,23 +6,10 @@
 #include "analysis/graph/nodes.h"
 #include "analysis/integer_sets.h"
 #include "analysis/loop_forms.h"
+#include "gradient/ranges.h"
 
 namespace warploom::gradient {
 namespace {
-
-/// Adds the elements that evaluating the expression is sure to touch.
-void add_sure_elements(const Expr& expr, std::vector<Expr>& elements) {
-  if (expr->op == Op::load) elements.push_back(expr);
-  const bool is_lazy = expr->op == Op::select || expr->op == Op::logical_and || expr->op == Op::logical_or;
-  for (std::size_t at = 0; at < (is_lazy ? 1 : expr->args.size()); ++at) add_sure_elements(expr->args[at], elements);
-}
-
-void add_sure_elements(const Block& block, std::vector<Expr>& elements) {
-  for (const Stmt& stmt : block) {
-    for (const Expr* expr : expressions_of(stmt)) add_sure_elements(*expr, elements);
-    if (const auto* loop = as<For>(stmt)) add_sure_elements(loop->body, elements);
-  }
-}
 
 /// `index < min(a, b)` as two guards, each of which can bound a loop.
 void add_limits(const Expr& index, const Expr& bound, Op op, Guard::Kind kind, Guards& guards) {
@@ -172,20 +159,6 @@ class Flattener {
     return bound && symbols_.is_uniform(bound) ? simplify(bound) : Expr();
   }
 
-  /// The extent of an axis that the loop's index must stay inside, or an absent one.
-  [[nodiscard]] Expr axis_walked_by(const For& loop) const {
-    std::vector<Expr> elements;
-    add_sure_elements(loop.body, elements);
-    const NameSet own = definitions_in(loop.body);
-    for (const Expr& element : elements) {
-      const auto axis = std::ranges::find(element->args, loop.index);
-      if (axis == element->args.end() || own.contains(element->name)) continue;
-      const std::vector<Expr>& shape = symbols_.arrays.at(element->name).shape;
-      return cast(Type::i64, *(shape.end() - (element->args.end() - axis)));
-    }
-    return {};
-  }
-
   struct Box {
     Expr extent;  ///< Absent if none is known.
     Expr value;   ///< Of the loop's index.
@@ -204,7 +177,7 @@ class Flattener {
     const Expr zero = constant(Type::i64, 0);
     const Expr least = uniform_bound(begin, Extreme::least);
     const Expr greatest = uniform_bound(end, Extreme::greatest);
-    const Expr axis = least && greatest ? Expr() : axis_walked_by(loop);
+    const Expr axis = least && greatest ? Expr() : axis_walked_by(loop, symbols_);
     if (!axis && !(least && greatest)) return {};
     const Expr first = !least || implies(symbols_.premises, less_equal(0, least)) ? zero : least;
     Box box = {simplify((greatest ? greatest : axis) - first), simplify(first + index)};
@@ -214,11 +187,27 @@ class Flattener {
     return box;
   }
 
+  /// The rows' body, which reads its segment's bounds from arrays with an element for each row. Unlike a read at the
+  /// owner, that cannot fault.
+  Block with_bounds_by_row(const For& rows, const Index& row, const Expr& is_inside, const SourceSpan& span,
+                           Step& around) {
+    Block body = rows.body;
+    for (const Expr& bound : {unwidened(rows.begin), unwidened(rows.end)}) {
+      if (!has_load(bound) || !any_node(body, [&](const Expr& part) { return part == bound; })) continue;
+      const Expr element = load(symbols_.new_array("bound", bound->type, {row.extent}), bound->type, {rows.index});
+      const Expr value = select(is_inside, value_of(bound), constant(bound->type, 0));
+      around.body.push_back({Step::Kind::define, {row}, {}, with_args(element, {variable(row.name)}), value, {}, span});
+      for (Stmt& stmt : body)
+        rewrite_expressions(stmt, [&](const Expr& part) { return part == bound ? element : part; });
+    }
+    return body;
+  }
+
   /// Turns a loop over segments, around one over their rows, into one over all rows. Says whether it could.
   bool add_owned_rows(const Stmt& stmt, Step& around) {
     const bool is_outermost = open_.empty() && guards_.empty() && loops_in_order_ == 0;
     const std::optional<For> rows = is_outermost ? rows_replaced_by(stmt, symbols_) : std::nullopt;
-    const Expr extent = rows ? axis_walked_by(*rows) : Expr();
+    const Expr extent = rows ? axis_walked_by(*rows, symbols_) : Expr();
     if (!extent || in_order_.contains(rows->index->name)) return false;
     // The test for an overlap runs before all else.
     if (!scattered_sums(stmt).empty() &&
@@ -251,11 +240,12 @@ class Flattener {
       own.is_checked = true;
       symbols_.reports.push_back(overlap_report(own, symbols_));
     }
+    values_[segment.name] = owner;
+    const Block body = with_bounds_by_row(*rows, row, is_owned(segments.owner, at), stmt.span, around);
     open_ = {row};
     guards_ = {{is_owned(segments.owner, at)}};
-    values_[segment.name] = owner;
     is_in_owned_rows_ = true;
-    add_block(rows->body, around);
+    add_block(body, around);
     is_in_owned_rows_ = false;
     open_.clear();
     guards_.clear();
@@ -282,7 +272,8 @@ class Flattener {
       open_.push_back({name, box.extent});
       values_[name] = box.value;
       guards_.insert(guards_.end(), box.guards.begin(), box.guards.end());
-      if (has_load(begin) && has_load(end) && !box.guards.empty() && !is_in_owned_rows_)
+      const bool is_window = std::ranges::none_of(box.guards, &Guard::is_exact) && !are_offsets(begin, end);
+      if (has_load(begin) && has_load(end) && !box.guards.empty() && !is_in_owned_rows_ && !is_window)
         segments_.push_back(bundle({begin, end}));
       add_block(loop.body, around);
       open_.pop_back();

@@ -10,6 +10,7 @@
 #include "gradient/nests.h"
 #include "gradient/owners.h"
 #include "gradient/prune.h"
+#include "gradient/ranges.h"
 #include "gradient/versions.h"
 #include "ir/names.h"
 #include "ir/verify.h"
@@ -41,7 +42,7 @@ Kernel prepared(Kernel kernel) {
 }  // namespace
 
 SteppedKernel::SteppedKernel(const Kernel& kernel) : source(prepared(kernel)), symbols(source) {
-  Block body = without_checks();
+  Block body = with_ranges_clamped(without_checks(), symbols);
   Block start;
   std::vector<Buffer> last_values;
   for (const auto& [declared, passing, span, complex] : source.parameters) {

@@ -57,18 +57,14 @@ std::optional<Step> by_segment(Step step, const Segments& segments, Symbols& sym
 }  // namespace
 
 Stmt overlap_report(const Segments& segments, Symbols& symbols) {
-  if (symbols.fault_flag.empty()) symbols.fault_flag = symbols.names.fresh("faults");
-  const std::string where = location(segments.span);
-  symbols.faults.push_back((where.empty() ? "" : where + ": ") +
-                           "two of these ranges overlap, which the gradient of a product over them does not allow");
   const Expr own = variable(segments.segment.name);
   const Expr other = variable(symbols.new_index("other", own).name);
   const auto of_other = [&](const Expr& bound) { return substitute(bound, {{own->name, other}}); };
   const Expr overlap =
       less(maximum(segments.begin, of_other(segments.begin)), minimum(segments.end, of_other(segments.end)));
-  const Expr report =
-      call("report_fault", Type::i32, {address(symbols.fault_flag, Type::i32, {0}), std::ssize(symbols.faults)});
-  Stmt stmt = {If{both(less(other, own), overlap), {{Call{report}, segments.span}}}, segments.span};
+  const Stmt report = report_of("two of these ranges overlap, which the gradient of a product over them does not allow",
+                                segments.span, symbols);
+  Stmt stmt = {If{both(less(other, own), overlap), {report}}, segments.span};
   for (const Expr& index : {other, own})
     stmt = {For{index, constant(Type::i64, 0), segments.segment.extent, constant(Type::i64, 1), {stmt}}, segments.span};
   return stmt;

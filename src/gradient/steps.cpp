@@ -93,6 +93,14 @@ bool Symbols::is_uniform(const Expr& expr) const {
   });
 }
 
+Stmt report_of(const std::string& message, const SourceSpan& span, Symbols& symbols) {
+  if (symbols.fault_flag.empty()) symbols.fault_flag = symbols.names.fresh("faults");
+  const std::string where = location(span);
+  symbols.faults.push_back((where.empty() ? "" : where + ": ") + message);
+  const Expr flag = address(symbols.fault_flag, Type::i32, {0});
+  return {Call{call("report_fault", Type::i32, {flag, std::ssize(symbols.faults)})}, span};
+}
+
 InsideLoop::InsideLoop(Symbols& symbols, const Step& loop) : premises_(symbols.premises), outer_(premises_.size()) {
   const Expr counter = variable(loop.counter.name);
   premises_.push_back(less_equal(0, counter));

@@ -93,6 +93,9 @@ struct Symbols {
   int indices_ = 0;
 };
 
+/// A statement that reports a new fault.
+Stmt report_of(const std::string& message, const SourceSpan& span, Symbols& symbols);
+
 /// Adds what a loop says of its counter to the premises, for its own lifetime.
 class InsideLoop {
  public:
