@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.python import test_gradient_ranges as ranges
+from tests.python import test_padded_rows as padded
 from tests.python.test_scattered_products import LAYER
 from tests.python.test_unlike_passes import DEPTHWISE, GROUP_NORM, SELECTIVE_SCAN, TOTAL_OF_ROWS
 from tests.support import assert_matches_interpreter
@@ -29,3 +31,16 @@ def test_a_gradient(path, text, sizes):
 def test_reordered_weights_and_totals_of_rows(path):
     assert_matches_interpreter(DEPTHWISE, path, B=2, H=44, W=44, C=96)
     assert_matches_interpreter(TOTAL_OF_ROWS.format("x[r, c]"), path, R=1030)
+
+
+@pytest.mark.parametrize("name", ranges.TEXTS)
+def test_a_gradient_over_ranges_from_data(path, name):
+    kernel = path.kernel(ranges.TEXTS[name])
+    sizes, data = ranges.given_to(kernel, B=3, T=300 if path.hardware else 40, H=2, D=64)
+    assert_matches_interpreter(kernel.grad().ir(), path, data, **sizes)
+
+
+@pytest.mark.parametrize("name", padded.TEXTS)
+def test_padded_rows(path, name):
+    for text in (padded.TEXTS[name], path.kernel(padded.TEXTS[name]).grad().ir()):
+        assert_matches_interpreter(text, path, {"n": np.int32([300, 1, 77])}, B=3, T=300, D=128)

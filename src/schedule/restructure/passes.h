@@ -12,6 +12,12 @@ namespace warploom {
 ///   after:  for i { for j in i..N { y[i, j] = the sum over k of x[k, i] * x[k, j] } }
 Block straighten_triangles(Block host, Restructuring& context);
 
+/// Where a few padded rows each have much work, runs over their whole room. The chip can then share their positions.
+///
+///   before: for b { for t in 0..min(n[b], T) { for d { ... } } }
+///   after:  for b, t in 0..T { if t < n[b] { for d { ... } } }
+Block run_over_padding(Block host, Restructuring& context);
+
 /// Leaves to the host a map whose iterations each have large temporaries and enough work for the whole chip.
 Block take_heavy_maps_in_turn(Block host, Restructuring& context);
 

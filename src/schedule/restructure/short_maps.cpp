@@ -44,7 +44,7 @@ Stmt with_short_maps_written_out(const Stmt& nest, Restructuring& context) {
       append(all, with_fresh_names(substitute(body, {{(*map)->index->name, constant(Type::i64, at)}}), context.names));
     body = simplify(all, context.facts.ranges);
   }
-  return copies == 1 ? nest : wrap(kept, std::move(body), nest.span).front();
+  return copies == 1 ? nest : wrap(kept, body, nest.span).front();
 }
 
 }  // namespace

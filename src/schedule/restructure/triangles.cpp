@@ -28,7 +28,7 @@ std::optional<For> counted_from(const For& outer, For inner) {
 }  // namespace
 
 Block straighten_triangles(Block host, Restructuring& /*context*/) {
-  return rewrite(host, [](Stmt stmt) -> Block {
+  host = rewrite(host, [](Stmt stmt) -> Block {
     auto* outer = as<For>(stmt);
     For* inner =
         outer != nullptr && outer->kind == LoopKind::map && outer->body.size() == 1 ? as<For>(outer->body[0]) : nullptr;
@@ -42,6 +42,7 @@ Block straighten_triangles(Block host, Restructuring& /*context*/) {
     if (lacks_row) outer->end = inner->end;
     return {std::move(stmt)};
   });
+  return host;
 }
 
 }  // namespace warploom
