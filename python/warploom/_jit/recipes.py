@@ -242,20 +242,26 @@ def solve(a: Any, b: Any) -> Any:
     _require_square(a)
     n = len(a)
     both = np.concatenate((_inexact(a), _inexact(b[:, None] if b.ndim == 1 else b)), axis=1)
-    for k in range(n):
-        pivot = k + np.argmax(np.abs(both[k:, k].real) + np.abs(both[k:, k].imag))
-        row = both[pivot].copy()
-        both[pivot] = both[k]
-        if row[k] == 0:
-            raise ValueError("the matrix is singular")
-        scaled = row * (1 / row[k])
-        both[k] = scaled
-        # With its row and column copied, an update needs no copy of all that it changes.
-        below = both[:, k].copy()
-        both[k + 1 :, k + 1 :] -= below[k + 1 :, None] * scaled[k + 1 :]
-    for k in range(n - 1, 0, -1):
-        above, solved = both[:, k].copy(), both[k, n:].copy()
-        both[:k, n:] -= above[:k, None] * solved
+    for first in range(0, n, _BLOCK):
+        end = min(first + _BLOCK, n)
+        for k in range(first, end):
+            pivot = k + np.argmax(np.abs(both[k:, k].real) + np.abs(both[k:, k].imag))
+            row = both[pivot].copy()
+            both[pivot] = both[k]
+            if row[k] == 0:
+                raise ValueError("the matrix is singular")
+            row[end:] -= row[first:k] @ both[first:k, end:]
+            row[k + 1 :] *= 1 / row[k]
+            both[k] = row
+            # With its row and column copied, an update needs no copy of all that it changes.
+            below = both[:, k].copy()
+            both[k + 1 :, k + 1 : end] -= below[k + 1 :, None] * row[k + 1 : end]
+        both[end:, end:] -= both[end:, first:end] @ both[first:end, end:]
+    for end in range(n, 0, -_BLOCK):
+        first = max(end - _BLOCK, 0)
+        both[first:end, n:] -= both[first:end, end:n] @ both[end:, n:]
+        for k in range(end - 2, first - 1, -1):
+            both[k, n:] -= both[k, k + 1 : end] @ both[k + 1 : end, n:]
     return both[:, n].copy() if b.ndim == 1 else both[:, n:].copy()
 
 
