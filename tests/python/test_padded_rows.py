@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import warploom
+from tests import ROOT
 from tests.support import assert_matches_interpreter, random_inputs
 from tests.support.paths import GFX942, SM_90
 
@@ -28,7 +29,7 @@ TEXTS = {
 @pytest.mark.parametrize("name", TEXTS)
 def test_it_and_its_gradient_are_near_the_floor(name):
     kernel = SM_90.kernel(TEXTS[name])
-    for each in (kernel, kernel.grad()):
+    for each in (kernel, kernel.grad(), *kernel.passes()):
         explanation = each.explain(sizes={"B": 8, "T": 16384, "D": 1024})
         assert float(re.search(r"([\d.]+)x the floor", explanation)[1]) < 8
 
@@ -49,3 +50,10 @@ def test_a_length_past_the_room_is_reported(name):
     inputs = random_inputs(kernel, {"B": 2, "T": 300, "D": 128}) | {"n": np.int32([5, 301])}
     with pytest.raises(warploom.Error, match="out of bounds"):
         kernel(**inputs)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_decoding_a_few_long_sequences_keeps_its_plan(batch):
+    kernel = SM_90.kernel((ROOT / "bench" / "serving" / "paged.loom").read_text())
+    explanation = kernel.explain(sizes={"B": batch, "H": 32, "G": 8, "D": 128, "L": 8192 // batch, "P": 8192})
+    assert "2 products, 2 reductions in one launch" in explanation

@@ -3,6 +3,8 @@
 #include "analysis/graph/conditions.h"
 #include "analysis/loop_forms.h"
 #include "analysis/terms.h"
+#include "schedule/plan/apart.h"
+#include "schedule/plan/partition.h"
 #include "schedule/restructure/passes.h"
 #include "schedule/restructure/trial.h"
 
@@ -41,13 +43,32 @@ bool is_padded(const For& loop, const Restructuring& context) {
          padded_end(loop.end, context) && !contains(loop.end, is_changed);
 }
 
-/// Whether a padded loop has loops inside it, and too few rows around it to fill the chip.
+/// Whether too few rows to fill the chip have a padded loop, and much work that they could share out with it or beside
+/// it.
 bool has_few_heavy_rows(const Block& block, double rows, const Restructuring& context) {
+  if (!are_few(rows, context)) return false;
+  const auto is_padded_here = [&](const For& loop) { return is_padded(loop, context); };
   return std::ranges::any_of(block, [&](const Stmt& stmt) {
     const auto* loop = as<For>(stmt);
-    if (loop == nullptr || !is_parallel(*loop) || !are_few(rows, context)) return false;
+    if (loop == nullptr || !is_parallel(*loop)) return false;
     if (is_padded(*loop, context)) return has_loop(loop->body);
-    return context.is_counted(*loop) && has_few_heavy_rows(loop->body, rows * context.iterations_of({loop}), context);
+    if (!context.is_counted(*loop)) return false;
+    const auto is_beside = [&](const Stmt& other) { return &other != &stmt && any_loop({other}, is_padded_here); };
+    const bool is_heavy =
+        loop->kind == LoopKind::map && has_loop(loop->body) && innermost_trips(stmt, context) >= fewest_heavy_trips;
+    return (is_heavy && std::ranges::any_of(block, is_beside)) ||
+           has_few_heavy_rows(loop->body, rows * context.iterations_of({loop}), context);
+  });
+}
+
+/// Whether a plan takes the statement as it is. One splits the rows by their true lengths, as in decoding attention.
+bool is_planned(const Stmt& stmt, const Block& host, const Restructuring& context) {
+  if (!may_hold_product(stmt)) return false;
+  Names names = context.names;
+  Partition partition;
+  const Block cut = partition_block(host, context.facts, context.values, context.settings, "trial", names, partition);
+  return std::ranges::any_of(cut, [&](const Stmt& each) {
+    return as<Launch>(each) != nullptr && meet(effects_of(each).writes, effects_of(stmt).writes);
   });
 }
 
@@ -77,7 +98,7 @@ Block run_over_padding(Block host, Restructuring& context) {
   Block result;
   for (const Stmt& stmt : host) {
     if (!has_few_heavy_rows({stmt}, 1, context) || has_binding(stmt) || multiplies_matrices(stmt) ||
-        is_near_product(stmt, host)) {
+        is_near_product(stmt, host) || is_planned(stmt, host, context)) {
       result.push_back(stmt);
       continue;
     }

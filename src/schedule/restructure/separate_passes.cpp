@@ -68,8 +68,7 @@ std::optional<Stretch> find_pass(const Block& block, std::size_t position, const
 
 /// Whether the nest's points run several loops, which are not all plain passes over one range.
 bool has_unlike_passes(const Stmt& nest, const Restructuring& context) {
-  // Rows of a sparse matrix are balanced in another way. A padded row only ends where data says.
-  const auto is_uneven = [](const For& loop) { return has_load(loop.begin); };
+  const auto is_uneven = [](const For& loop) { return bounds_load(loop); };
   const auto is_array = [](const Stmt& stmt) { return as<Decl>(stmt) && !as<Decl>(stmt)->buffer.shape.empty(); };
   if (any_loop({nest}, is_uneven) || any_statement({nest}, is_array)) return false;
   std::set<double> lengths;
