@@ -91,16 +91,13 @@ Expr StepWriter::stored(const std::string& stem, const Expr& value, const Guards
   if (is_safe(value, with_inner(ranges), indices, symbols_)) {
     leading = std::move(ranges);
   } else if (leading.size() < outer.size()) {
+    std::vector<Index> slices = indices_not_in(bundle(variables_of(axes)), kept);
     const auto picks_segment = [&](const Guard& guard) {
-      return guard.kind == Guard::Kind::segment &&
-             !mentions(guard.test, indices_not_in(bundle(variables_of(axes)), kept));
+      return guard.kind == Guard::Kind::segment && !mentions(guard.test, slices);
     };
     // A value that is the same for every segment needs no axis for them.
-    leading = std::ranges::any_of(outer, picks_segment)
-                  ? outer
-                  : without_segments(outer, indices_not_in(bundle(variables_of(axes)), kept));
+    leading = std::ranges::any_of(outer, picks_segment) ? outer : without_segments(outer, slices);
     // An equality only says which slice of an array the term belongs to, and that there is such a slice.
-    std::vector<Index> slices = indices_not_in(bundle(variables_of(axes)), kept);
     eliminate_equalities(leading, slices);
     axes = indices_in(bundle({value, test_of(with_inner(leading))}), kept);
   }

@@ -52,20 +52,14 @@ std::vector<Neighbourhood> neighbourhoods_in(const Block& run, const Facts& fact
 
 class Joiner {
  public:
-  Joiner(Block run, Draft& draft) : run_(std::move(run)), before_(run_.size()), after_(run_.size()), draft_(draft) {}
+  Joiner(Block run, Draft& draft) : run_(std::move(run)), draft_(draft) {}
 
   Block join() {
     for (const Neighbourhood& own : neighbourhoods_in(run_, draft_.facts)) {
       for (auto next = own.by_distance.begin(); next != own.by_distance.end();)
         next = own.by_distance.lower_bound(next->first + join_widest(own, next->first));
     }
-    Block result;
-    for (std::size_t at = 0; at < run_.size(); ++at) {
-      append(result, std::move(before_[at]));
-      result.push_back(std::move(run_[at]));
-      append(result, std::move(after_[at]));
-    }
-    return result;
+    return interleaved(std::move(before_), std::move(run_), std::move(after_));
   }
 
  private:
@@ -136,8 +130,8 @@ class Joiner {
 
   Block run_;
   std::vector<Effects> effects_ = effects_of_each(run_);  ///< As the statements were at first.
-  std::vector<Block> before_;
-  std::vector<Block> after_;
+  std::map<std::size_t, Block> before_;
+  std::map<std::size_t, Block> after_;
   Draft& draft_;
 };
 

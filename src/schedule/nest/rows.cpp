@@ -20,7 +20,7 @@ class RowWriter {
     for (const Stmt& stmt : draft.schedule.loads_early ? body : Block()) {
       if (as<For>(stmt) != nullptr && is_shared_loop(*as<For>(stmt))) last_ = *as<For>(stmt);
     }
-    locals_ = definitions_in(body);
+    if (last_) locals_ = definitions_in(body);
   }
 
   /// Replaces each shared loop by a thread's part of it.

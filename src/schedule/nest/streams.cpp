@@ -155,4 +155,14 @@ bool is_aligned(const Expr& element, const std::string& index, int width, const 
          range_of(start, facts.ranges).multiple * bytes_of(element->type) % bytes == 0;
 }
 
+Block interleaved(std::map<std::size_t, Block> before, Block run, std::map<std::size_t, Block> after) {
+  Block result;
+  for (std::size_t at = 0; at < run.size(); ++at) {
+    append(result, std::move(before[at]));
+    result.push_back(std::move(run[at]));
+    append(result, std::move(after[at]));
+  }
+  return result;
+}
+
 }  // namespace warploom

@@ -42,4 +42,7 @@ int access_bytes(const Expr& element, int width, const Facts& facts);
 /// Whether the element is aligned for that access, wherever `index` is a multiple of `width`.
 bool is_aligned(const Expr& element, const std::string& index, int width, const Facts& facts);
 
+/// Each statement of `run` between its own two blocks, which hold the accesses that have moved there.
+Block interleaved(std::map<std::size_t, Block> before, Block run, std::map<std::size_t, Block> after);
+
 }  // namespace warploom

@@ -300,13 +300,7 @@ class StoreMerger {
     for (const auto& [name, positions] : stores) {
       if (!tangled.contains(name) && are_distinct(positions)) merge(positions);
     }
-    Block result;
-    for (std::size_t position = 0; position < run_.size(); ++position) {
-      append(result, std::move(before_[position]));
-      result.push_back(std::move(run_[position]));
-      append(result, std::move(after_[position]));
-    }
-    return result;
+    return interleaved(std::move(before_), std::move(run_), std::move(after_));
   }
 
  private:
