@@ -67,6 +67,36 @@ def test_the_first_places_need_no_full_sort(path, length, places):
     assert "least_keys" in kernel.ir("tiles", sizes={"R": 2, "C": length, "K": places})
 
 
+@pytest.mark.parametrize(
+    ("path", "type_name", "rows", "length", "places"),
+    [
+        (SM_90, "f32", 37, 256, 8),
+        (SM_90, "bf16", 5, 61, 3),
+        (SM_90, "i32", 130, 8, 2),
+        (SM_90, "u8", 3, 1000, 1),
+        (GFX942, "f16", 9, 777, 16),
+        (GFX942, "f32", 2, 13, 13),
+    ],
+    ids=str,
+)
+def test_the_first_places_of_short_rows_stay_in_registers(path, type_name, rows, length, places):
+    kernel = check_sort(path, type_name, rows, length, places)
+    assert "in registers" in kernel.explain(sizes={"R": rows, "C": length, "K": places})
+
+
+def test_rounds_of_maxima_written_by_hand_share_each_row():
+    text = """kernel k(x: f32[R, C]) -> (y: f32[R, 4]) {
+      for r in 0..R {
+        var top: f32[5]
+        top[0] = inf
+        for p in 0..4 { top[p + 1] = max(x[r, c] if x[r, c] < top[p] else -inf for c) }
+        y[r, p] = top[p + 1] / sum(top[q] for q in 1..5)
+      }
+    }"""
+    assert "shared by each point's team" in SM_90.kernel(text).explain(sizes={"R": 65536, "C": 256})
+    assert_matches_interpreter(text, SM_90, R=5, C=256)
+
+
 def test_the_first_places_of_equal_keys(path):
     x = np.zeros((1, 5003), np.float32)
     assert path.kernel(SORT.format("f32", "9"))(x).tolist() == [list(range(9))]
@@ -81,7 +111,7 @@ def test_sorts_among_other_work(path):
       z[r] = i32(down[r, 3])
     }"""
     kernel = assert_matches_interpreter(text, path, exact=True, C=100, R=3)
-    assert not path.is_gpu or kernel.explain(sizes={"C": 100, "R": 3}).count("bitonic") == 2
+    assert not path.is_gpu or kernel.explain(sizes={"C": 100, "R": 3}).count("a map of sorts") == 2
 
 
 @pytest.mark.parametrize(("type_name", "rows"), [("f32", 1), ("i64", 2), ("u8", 1)])

@@ -32,6 +32,7 @@ constexpr std::int64_t largest_patch_window = 1024;
 constexpr std::int64_t largest_staged_window = 27;
 constexpr std::int64_t longest_whole_side = 4;
 constexpr std::int64_t fewest_pair_trips = 64;
+constexpr std::int64_t shortest_shared_row = 64;
 constexpr int usual_patch_threads = 128;
 /// For each multiprocessor: the threads that keep its arithmetic busy, and the fewest that are worth a patch.
 constexpr std::int64_t busy_threads = 384;
@@ -203,6 +204,17 @@ class PatchChooser {
       return is_parallel(loop) && !must_be_written_out(loop, arrays) && !as_integer(trip_count(loop, ranges()));
     };
     if (any_loop(body_, is_open) && (steps != nullptr || arrays.empty())) return false;
+    // Lanes that each walked along a long row of their own would waste most of what they load.
+    const auto walks_row = [&](const For& loop) {
+      const auto is_own_row = [&](const Expr& access) {
+        return is_contiguous(access, loop.index->name) && mentions(access, indices_.back().name) &&
+               !is_contiguous(access, indices_.back().name);
+      };
+      return is_parallel(loop) && !must_be_written_out(loop, arrays) &&
+             costs_.count(trip_count(loop, ranges())) >= shortest_shared_row &&
+             std::ranges::any_of(accesses_in(loop.body), is_own_row);
+    };
+    if (steps == nullptr && !is_wanted_ && any_loop(body_, walks_row)) return false;
     reason_ = "the state stays in registers";
     if (steps != nullptr) return choose_steps(*steps);
     choose_staging();

@@ -11,34 +11,18 @@ constexpr std::int64_t longest_register_sort = 32;
 /// For each multiprocessor. With fewer sorts, threads that share one are faster.
 constexpr double sorts_that_fill = 128;
 
-/// Batcher's odd-even merge sort, as lets. An entry is a key with its index in the low bits.
 Block sort_by_network(const Sort& sort, const KeyBits& key, Names& names) {
   const std::int64_t count = sort.extent->integer;
   const auto index_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count - 1)));
   const Type type = key.width + index_bits < 32 ? Type::i32 : Type::i64;
   Block result;
-  const auto named = [&](const Expr& value) {
-    const Expr name = variable(names.fresh("entry"), type);
-    result.push_back(let(name, value));
-    return name;
-  };
   std::vector<Expr> entries;
   for (std::int64_t index = 0; index < count; ++index) {
-    const Expr bits = cast(type, substitute(key.bits, {{sort.index->name, index}}));
-    const Expr own = binary(Op::bit_and, bits, constant(type, (std::int64_t{1} << key.width) - 1));
-    entries.push_back(named(binary(Op::bit_or, binary(Op::shift_left, own, index_bits), index)));
+    const KeyBits own = {substitute(key.bits, {{sort.index->name, index}}), key.width};
+    entries.push_back(variable(names.fresh("entry"), type));
+    result.push_back(let(entries.back(), entry_of(own, index, index_bits, type)));
   }
-  for (std::size_t merged = 1; merged < entries.size(); merged *= 2) {
-    for (std::size_t gap = merged; gap > 0; gap /= 2) {
-      for (std::size_t low = gap % merged; low + gap < entries.size(); ++low) {
-        const std::size_t high = low + gap;
-        if ((low - gap % merged) / gap % 2 != 0 || low / (2 * merged) != high / (2 * merged)) continue;
-        const Expr least = named(minimum(entries[low], entries[high]));
-        entries[high] = named(maximum(entries[low], entries[high]));
-        entries[low] = least;
-      }
-    }
-  }
+  sort_entries(entries, result, names);
   for (std::int64_t place = 0; place < count; ++place) {
     const Expr index = binary(Op::bit_and, entries[static_cast<std::size_t>(place)], (1 << index_bits) - 1);
     result.push_back(

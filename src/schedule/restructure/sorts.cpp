@@ -52,6 +52,8 @@ class SortShaper {
     const std::int64_t limit = context_.value_of(sort.limit).value_or(extent);
     const bool is_large = extent > longest_block_sort ||
                           context_.iterations_of(maps_) * static_cast<double>(extent) >= fewest_keys_to_select;
+    if (is_gpu(*context_.facts.target) && suits_selection(key_bits(sort.key, context_.facts.ranges), extent, limit))
+      return select_in_registers(sort, limit);
     if (limit >= 1 && extent >= least_selectivity * limit && is_large) return select_least(sort, extent / limit);
     if (!is_gpu(*context_.facts.target) && extent > longest_counted_sort &&
         2 * context_.iterations_of(maps_) <= context_.cpu_threads() &&
@@ -60,11 +62,24 @@ class SortShaper {
     }
     if (!is_gpu(*context_.facts.target) && extent > longest_counted_sort)
       return {nest_of(sort_by_digits(sort, context_.facts.ranges, context_.names))};
-    return {nest_of({sort_by_counting(sort, context_.names.fresh("place"), context_.names.fresh("other"), span_)})};
+    return {nest_for(sort)};
   }
 
  private:
   Stmt nest_of(Block body) const { return as_own_nest(maps_, std::move(body), span_, context_.names); }
+
+  Stmt nest_for(const Sort& sort) const {
+    return nest_of({sort_by_counting(sort, context_.names.fresh("place"), context_.names.fresh("other"), span_)});
+  }
+
+  /// Registers need a constant that bounds the places.
+  Block select_in_registers(const Sort& sort, std::int64_t places) const {
+    const auto most = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(places)));
+    if (range_of(sort.limit, context_.facts.ranges).high <= most) return {nest_for(sort)};
+    Sort few = sort;
+    few.limit = minimum(sort.limit, most);
+    return for_these_sizes(less_equal(sort.limit, most), {nest_for(few)}, {nest_for(sort)}, context_);
+  }
 
   /// An element of new workspace that has a row for each sort.
   Expr add_rows(const std::string& stem, Type type, const Expr& length, const Expr& place, Block& host) const {

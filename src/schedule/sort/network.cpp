@@ -63,9 +63,7 @@ class NetworkBuilder {
     const Expr bits = cast(types_[0], builder_.key_at(index));
     const int width = builder_.key.width;
     if (types_.size() == 1) {
-      const Expr key = binary(Op::bit_and, bits, constant(types_[0], (std::int64_t{1} << width) - 1));
-      real.push_back(assign(in_shared(0, place),
-                            binary(Op::bit_or, binary(Op::shift_left, key, levels_), cast(types_[0], index))));
+      real.push_back(assign(in_shared(0, place), entry_of({bits, width}, index, levels_, types_[0])));
     } else {
       // Entries are compared as signed numbers.
       real.push_back(

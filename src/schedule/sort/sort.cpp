@@ -8,6 +8,22 @@
 #include "schedule/sort/sort_builder.h"
 
 namespace warploom {
+namespace {
+
+/// Merging two lanes costs as much as taking a list of keys, so rows get more than a sector's lanes only to fill the
+/// GPU.
+void choose_selection(SortSchedule& schedule, std::int64_t rows, std::int64_t extent, std::int64_t places,
+                      const Target& target) {
+  constexpr int lanes_of_a_sector = 8;
+  schedule.kept = static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(places, 2))));
+  while (schedule.team < target.lanes && std::int64_t{schedule.team} * schedule.kept < extent &&
+         (schedule.team < lanes_of_a_sector ||
+          4 * rows * schedule.team < std::int64_t{target.multiprocessors} * target.resident_threads)) {
+    schedule.team *= 2;
+  }
+}
+
+}  // namespace
 
 std::optional<SortNest> match_sort_nest(const Stmt& nest) {
   std::vector<const For*> maps;
@@ -51,6 +67,12 @@ void SortBuilder::add_launch(const std::string& name, const Expr& blocks, int th
   draft.host.push_back({std::move(launch)});
 }
 
+bool suits_selection(const KeyBits& key, std::int64_t extent, std::int64_t places) {
+  constexpr std::int64_t most_kept = 16;
+  constexpr std::int64_t longest_selection = 1024;
+  return key.width <= 32 && places >= 1 && places <= most_kept && extent <= longest_selection;
+}
+
 std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, const Integers& values) {
   if (nest.size() != 1) return std::nullopt;
   const auto ranks = match_ranks(nest[0], facts.ranges);
@@ -71,6 +93,10 @@ std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, c
     how = "each key's rank among those equal to it, from the counts of tiles";
     schedule.looks_back = has_few_tiles(builder, values);
     schedule.scan = choose_scan_of_counts(builder, values);
+  } else if (const std::int64_t places = range_of(builder.sort.limit, facts.ranges).high;
+             suits_selection(builder.key, extent, places)) {
+    choose_selection(schedule, *evaluate(builder.rows, values), extent, places, *facts.target);
+    how = fmt::format("{} lanes keep the first {} keys in registers", schedule.team, schedule.kept);
   } else if (extent <= longest_block_sort) {
     schedule.network = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
     how = fmt::format("a bitonic sort of {} keys in shared memory", schedule.network);
@@ -78,12 +104,14 @@ std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, c
     schedule.scan = choose_scan_of_counts(builder, values);
   }
   for (const For* map : found->maps) schedule.loops.push_back(placed(*map, "grid", "a map of sorts"));
-  schedule.loops.push_back(placed(found->sort.index->name, schedule.network != 0 ? "block.x" : "grid, block.x", how));
+  schedule.loops.push_back(
+      placed(found->sort.index->name, schedule.network + schedule.kept != 0 ? "block.x" : "grid, block.x", how));
   return schedule;
 }
 
 std::string details_of(const SortSchedule& schedule) {
-  std::string details = fmt::format("{} {} {}", schedule.network, schedule.looks_back, details_of(schedule.scan));
+  std::string details = fmt::format("{} {} {} {} {}", schedule.network, schedule.kept, schedule.team,
+                                    schedule.looks_back, details_of(schedule.scan));
   for (const Decision& decision : schedule.scan.decisions) details += " " + decision.value;
   return details;
 }
@@ -93,7 +121,9 @@ Block apply_sort(const Block& nest, const SortSchedule& schedule, const Facts& f
   SortBuilder builder(nest, facts, names);
   builder.rows = builder.draft.on_host("rows", builder.rows);
   builder.extent = builder.draft.on_host("keys", builder.extent);
-  if (schedule.network != 0) {
+  if (schedule.kept != 0) {
+    build_selection(builder, schedule, name);
+  } else if (schedule.network != 0) {
     build_network_sort(builder, schedule.network, name);
   } else {
     build_radix_sort(builder, schedule, name);

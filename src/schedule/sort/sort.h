@@ -41,6 +41,12 @@ struct KeyBits {
 };
 KeyBits key_bits(const Expr& key, const Ranges& ranges);
 
+/// An *entry* is a key with its index in the low bits, so that no two are equal.
+Expr entry_of(const KeyBits& key, const Expr& index, int index_bits, Type type);
+/// Each adds lets, and has the entries name their results. The sort is Batcher's odd-even merge sort.
+void order_entries(Expr& low, Expr& high, Block& lets, Names& names);
+void sort_entries(std::vector<Expr>& entries, Block& lets, Names& names);
+
 /// For one thread: a radix sort, from the lowest byte up.
 Block sort_by_digits(const Sort& sort, const Ranges& ranges, Names& names);
 
@@ -48,6 +54,8 @@ Block sort_by_digits(const Sort& sort, const Ranges& ranges, Names& names);
 struct SortSchedule {
   /// A power of two that bounds the keys, if a block sorts them by a bitonic network. 0 for a radix sort over the grid.
   std::int64_t network = 0;
+  int kept = 0;             ///< Or a power of two that bounds the places, if lanes select those in their registers.
+  int team = 1;             ///< The lanes of a row then.
   bool looks_back = false;  ///< Of ranks: the tiles are so few that each adds up the counts of those before it.
   ScanSchedule scan;        ///< Of a radix sort: for the scan of its counts.
 
@@ -55,6 +63,8 @@ struct SortSchedule {
   std::vector<Decision> loops;
 };
 
+/// Whether lanes of a GPU can keep the first `places` keys in registers, and do better so than by sorting them all.
+bool suits_selection(const KeyBits& key, std::int64_t extent, std::int64_t places);
 /// Empty unless the nest is a sort.
 std::optional<SortSchedule> choose_sort(const Block& nest, const Facts& facts, const Integers& values);
 inline std::vector<Decision> decisions_of(const SortSchedule& schedule) { return schedule.decisions; }

@@ -5,7 +5,7 @@
 
 namespace warploom {
 
-/// What both ways to sort on a GPU start from. A *row* is one point of the maps around the sort.
+/// What all ways to sort on a GPU start from. A *row* is one point of the maps around the sort.
 class SortBuilder {
  public:
   SortBuilder(const Block& nest, const Facts& facts, Names& names);
@@ -31,6 +31,7 @@ class SortBuilder {
 };
 
 void build_network_sort(SortBuilder& builder, std::int64_t network, const std::string& name);
+void build_selection(SortBuilder& builder, const SortSchedule& schedule, const std::string& name);
 void build_radix_sort(SortBuilder& builder, const SortSchedule& schedule, const std::string& name);
 /// Whether one launch had best find the ranks.
 bool has_few_tiles(const SortBuilder& builder, const Integers& values);
