@@ -210,9 +210,28 @@ class Solver {
     return true;
   }
 
+  /// Whether the subscript lays long rows of a matrix over each other, as frames of a signal and biases by distance do.
+  /// A gather would try every column for each element, or read the matrix along its diagonals before it is summed.
+  [[nodiscard]] bool folds_matrix(const Expr& subscript) const {
+    const std::vector<Index> pair = indices_in(subscript, free_);
+    const auto is_tap = [](const Index& index) {
+      return as_integer(index.extent).value_or(longest_filter) < longest_filter;
+    };
+    if (term_.operands != Type::none || pair.size() != 2 || std::ranges::any_of(pair, is_tap)) return false;
+    const auto is_strided = [&](const Index& index) {
+      return std::abs(slope_along(subscript, index.name).value_or(0)) > 1;
+    };
+    const auto is_matrix = [&](const Expr& part) {
+      const auto is_axis = [&](const Index& index) { return std::ranges::count(part->args, variable(index.name)) > 0; };
+      return part->op == Op::load && std::ranges::all_of(pair, is_axis);
+    };
+    return (free_.size() > pair.size() || std::ranges::any_of(pair, is_strided)) &&
+           contains(parts_of(term_), is_matrix);
+  }
+
   bool solve_linear(const Equation& equation) {
     const std::optional<Index> found = position_in(equation.subscript);
-    if (!found) return false;
+    if (!found || folds_matrix(equation.subscript)) return false;
     const Index& index = *found;
     const std::int64_t slope = *slope_along(equation.subscript, index.name);
     const Expr rest = equation.subscript - variable(index.name) * slope;

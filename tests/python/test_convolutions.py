@@ -55,6 +55,15 @@ def test_narrow_groups_are_joined_and_keep_their_nan_apart(spelling, path):
     assert product == f"1 x ({3 * 7} x 48 x {3 * 48})"
 
 
+@pytest.mark.parametrize("channels_last", [True, False])
+@pytest.mark.parametrize(("path", "channels", "filters"), [(SM_90, 4, 4), (SM_80, 16, 8), (GFX942, 2, 4)], ids=str)
+def test_narrow_groups_are_joined_in_a_weight_gradient(path, channels, filters, channels_last):
+    axes = (Axis(12, padding=1),) * 2
+    case = Convolution("weight gradient", axes, 8, channels, filters, groups=12, channels_last=channels_last)
+    kernel = case.check(path, spoilt=True)
+    assert "joined_groups" in kernel.explain(sizes=case.sizes)
+
+
 def test_a_transposed_filter_that_is_longer_than_its_input():
     axes = (Axis(9, 7, 2), Axis(2, 2, 2), Axis(5, 7, 3, 3))
     Convolution("scatter loops", axes, batch=1, channels=3, filters=3, groups=3, channels_last=False).check(SM_90)

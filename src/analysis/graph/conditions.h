@@ -27,6 +27,10 @@ Masked unmasked(const Expr& expr, const Expr& otherwise);
 inline bool is_quotient(const Expr& expr) {
   return (expr->op == Op::floor_div || expr->op == Op::udiv) && as_integer(expr->args[1]) > 0;
 }
+/// Whether it is what such a division leaves.
+inline bool is_residue(const Expr& expr) {
+  return (expr->op == Op::floor_mod || expr->op == Op::umod) && as_integer(expr->args[1]) > 0;
+}
 
 enum class Extreme : std::uint8_t { least, greatest };
 /// A bound on an integer over the box of `indices`, which reads no memory. Absent if there is no telling.

@@ -77,6 +77,22 @@ OwnIndices over_own_indices(const Graph& graph, const Expr& expr, const std::vec
   return own;
 }
 
+/// Whether the sum goes over a product's tiles once more, after a statistic of a chain that starts at that product.
+bool follows_chain(const Graph& graph, const std::string& sum) {
+  const std::vector<std::string> reads = nodes_read_by(graph, graph.nodes.at(sum).body);
+  const auto is_read_product = [&](const std::string& name) {
+    return is_product(graph.nodes.at(name)) && std::ranges::count(reads, name) > 0;
+  };
+  const auto is_second_link = [&](const std::string& name) {
+    const Node& node = graph.nodes.at(name);
+    return is_product(node) && std::ranges::any_of(nodes_read_by(graph, node.body), is_read_product);
+  };
+  return !graph.nodes.at(sum).initial && std::ranges::any_of(reads, [&](const std::string& name) {
+    const Node& node = graph.nodes.at(name);
+    return !is_product(node) && !node.initial && std::ranges::any_of(nodes_read_by(graph, node.body), is_second_link);
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> nodes_read_by(const Graph& graph, const Expr& expr) {
@@ -213,7 +229,9 @@ std::optional<std::string> separate_lookup(Graph& graph, const std::string& sum,
 std::vector<std::string> separate_statistics(Graph& graph) {
   std::vector<std::pair<Expr, std::string>> parts;  // Each with its indices numbered.
   std::vector<std::string> readers = live_nodes(graph);
-  std::erase_if(readers, [&](const std::string& name) { return !is_product(graph.nodes.at(name)); });
+  std::erase_if(readers, [&](const std::string& name) {
+    return !is_product(graph.nodes.at(name)) && !follows_chain(graph, name);
+  });
   // Once a part is stored, the tiles that run along it read it too.
   for (std::size_t turn = 0; turn < 2 * readers.size(); ++turn) {
     const std::string& name = readers[turn % readers.size()];
@@ -223,6 +241,7 @@ std::vector<std::string> separate_statistics(Graph& graph) {
       return std::ranges::count(nodes_below(graph, part.second), name) > 0;
     };
     if (std::ranges::any_of(parts, is_below)) continue;
+    const bool is_late = follows_chain(graph, name);
     std::vector<Index> all = reader.dims;
     all.insert(all.end(), reader.over.begin(), reader.over.end());
     const std::function<Expr(const Expr&)> separated = [&](const Expr& written) {
@@ -240,7 +259,8 @@ std::vector<std::string> separate_statistics(Graph& graph) {
         numbers[index.name] = call("an index", Type::i64, {index.extent}, {std::ssize(numbers)});
       const Expr key = is_small && reads_statistic ? substitute(expr, numbers) : Expr();
       auto same = key ? std::ranges::find(parts, key, [](const auto& entry) { return entry.first; }) : parts.end();
-      const bool is_new = key && same == parts.end() && turn < readers.size() && mentions(written, reader.over);
+      const bool is_new =
+          key && same == parts.end() && turn < readers.size() && (is_late || mentions(written, reader.over));
       if (is_new) same = parts.emplace(same, key, add_node(graph, {.dims = own, .body = expr})->name);
       if (same == parts.end()) {
         std::vector<Expr> args;

@@ -49,7 +49,8 @@ constexpr const char* only_row = "only row";
 /// Adds that index to the result's first one. A vector that keeps it is a matrix of one row.
 Result with_one_row(Result result);
 /// Gives a node to each largest part of a sum's term that reads reductions of products, and has only their indices.
-/// Returns the names of those nodes. Such a part is small, and tiles that run across it cannot compute it.
+/// Returns the names of those nodes. Such a part is small, and tiles that run across it cannot compute it. Nor can
+/// those of a second pass over a product, which needs the first one's results.
 ///
 ///   before: sum(exp(s[i, j] - (top[i] + log(total[i]))) * g[i, d] for i)
 ///   after:  sum(exp(s[i, j] - part[i]) * g[i, d] for i)

@@ -45,6 +45,17 @@ std::string name_for_groups(LoneProduct& product, const std::string& index, cons
 
 }  // namespace
 
+bool counts_through(const Expr& expr, const std::string& group, const std::string& member, std::int64_t size,
+                    const Ranges& ranges) {
+  const Substitution joined = {{group, 0}, {member, variable(group) * size + variable(member)}};
+  const auto is_same = [&](const auto& self, const Expr& a, const Expr& b) -> bool {
+    if (a->type == Type::i64 && !has_load(a)) return as_integer(simplify(a - b, ranges)) == 0;
+    return a->op == b->op && a->name == b->name &&
+           std::ranges::equal(a->args, b->args, [&](const Expr& x, const Expr& y) { return self(self, x, y); });
+  };
+  return mentions(expr, member) && is_same(is_same, expr, substitute(expr, joined));
+}
+
 void split_divided_index(LoneProduct& product, const Integers& values, std::vector<Expr>& premises) {
   if (product.rounds || !(is_only_residues(product.rows) || is_only_residues(product.columns))) return;
   for (std::size_t at = 0; at < product.batch.size(); ++at) {

@@ -46,6 +46,10 @@ Expr pooled_sum(const Expr& sum, std::int64_t point);
 ///   after:  batch g, columns f;    x[m, g * 16 + k] * w[g * 32 + f, k]
 void split_divided_index(LoneProduct& product, const Integers& values, std::vector<Expr>& premises);
 
+/// Whether the expression has the two indices only as `group * size + member`.
+bool counts_through(const Expr& expr, const std::string& group, const std::string& member, std::int64_t size,
+                    const Ranges& ranges);
+
 /// Pads the loads in the factors that might leave their arrays, now that no condition protects them. Returns whether
 /// there were any.
 bool pad_factors(LoneProduct& product, const std::map<std::string, Buffer>& buffers, const Ranges& ranges,

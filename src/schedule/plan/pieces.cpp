@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/graph/conditions.h"
 #include "analysis/graph/cuts.h"
 #include "analysis/graph/nests.h"
 #include "analysis/graph/nodes.h"
@@ -78,6 +79,24 @@ bool gains_from_one_row(const Graph& graph) {
   });
 }
 
+/// The sums that another adds up along their diagonals, which no tile holds.
+std::vector<std::string> sums_read_aslant(const Graph& graph) {
+  std::vector<std::string> sums;
+  for (const std::string& name : live_nodes(graph)) {
+    const Node& reader = graph.nodes.at(name);
+    const auto is_aslant = [&](const Expr& subscript) {
+      return mentions(subscript, reader.dims) && mentions(subscript, reader.over);
+    };
+    if (is_product(reader) || reader.initial || reader.op != Op::add) continue;
+    visit(reader.body, [&](const Expr& part) {
+      if (is_node(graph, part) && !is_product(graph.nodes.at(part->name)) && !graph.nodes.at(part->name).initial &&
+          std::ranges::any_of(part->args, is_aslant))
+        sums.push_back(part->name);
+    });
+  }
+  return sums;
+}
+
 class PieceSearch {
  public:
   PieceSearch(Facts facts, Integers values, const Settings& settings, Names& names)
@@ -113,6 +132,7 @@ class PieceSearch {
       if (holds_product(graph, name)) sort_reads(graph.nodes.at(name).body, nullptr);
     }
     if (!plain.empty()) return storing(graph, plain);
+    if (const std::vector<std::string> sums = sums_read_aslant(graph); !sums.empty()) return storing(graph, sums);
 
     std::vector<std::string> states = live;
     std::erase_if(states, [&](const std::string& name) { return !graph.nodes.at(name).initial; });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "analysis/graph/conditions.h"
 #include "common/facts.h"
 #include "ir/sorts.h"
 #include "schedule/nest/domain.h"
@@ -151,7 +152,7 @@ std::optional<Events> events_of(const Stmt& nest, const std::string& buffer, Res
   EventFinder finder(nest, buffer, context);
   const Block normal = finder.normalise({nest});
   Events events = {.store = finder.store, .condition = all_of(finder.conditions), .nest = normal.front()};
-  if (!finder.is_plain || std::ranges::none_of(events.store.target->args, has_load)) return std::nullopt;
+  if (!finder.is_plain) return std::nullopt;
 
   std::set<std::string> changing = definitions_in(nest);
   changing.merge(arrays_written_by(nest));
@@ -174,7 +175,9 @@ std::optional<Events> events_of(const Stmt& nest, const std::string& buffer, Res
     for (const Expr& extent : extents) product *= static_cast<double>(context.value_of(extent).value_or(small_limit));
     return product >= 1 && 4 * product < small_limit;
   };
-  if (mentions_any(events.key_number(), changing) || mentions_any(events.condition, changing) ||
+  const bool is_scattered =
+      has_load(events.key_number()) || (is_gpu(*context.facts.target) && mentions(events.key_number(), events.indices));
+  if (!is_scattered || mentions_any(events.key_number(), changing) || mentions_any(events.condition, changing) ||
       events.indices.empty() || !is_small(events.extents) || !is_small(extents_in(events.indices)) ||
       !is_small(extents_in(events.rows))) {
     return std::nullopt;
@@ -314,6 +317,13 @@ bool is_worth_sharing(const Stmt& loop, const std::vector<const For*>& maps, con
   if (!is_gpu(target)) return wish || context.iterations_of(ordered) >= fewest_events_on_a_cpu;
   return wish || (context.iterations_of(ordered) >= fewest_events &&
                   2 * context.iterations_of(maps) < target.multiprocessors * target.resident_threads);
+}
+
+bool is_worth_gathering(const Stmt& loop, const std::vector<const For*>& maps, const Restructuring& context) {
+  const Target& target = *context.facts.target;
+  return is_gpu(target) && !context.settings.contains("scatter") && as<For>(loop)->kind != LoopKind::map &&
+         context.iterations_of(perfect_nest(loop)) >= fewest_events &&
+         2 * context.iterations_of(maps) < target.multiprocessors * target.resident_threads;
 }
 
 }  // namespace warploom

@@ -5,8 +5,9 @@
 
 namespace warploom {
 
-/// One store of a nest at a place that is data. Each iteration of the loops that decide the place is an *event*, and
-/// its *key* is that place. The other loops only move the store along axes of their own.
+/// One store of a nest at a place that is data, or that several iterations share. Each iteration of the loops that
+/// decide the place is an *event*, and its *key* is that place. The other loops only move the store along axes of their
+/// own.
 ///
 ///   for t in 0..T { if at[t] >= 0 { for d in 0..D { y[at[t], d] += x[t, d] } } }
 struct Events {
@@ -61,6 +62,12 @@ class SortedEvents {
 /// `indices` run along the row.
 Expr with_rows_read(const Expr& term, const std::vector<Index>& indices, Restructuring& context, Block& lets);
 
+/// Has each element collect the terms of its own events. Empty unless the subscripts can be solved for those.
+///
+///   before: for f, w { y[4 * f + w] += x[f, w] }
+///   after:  for i { y[i] += the sum over b in 0..W / 4 of x[i // 4 - b, i % 4 + 4 * b], where that exists }
+std::optional<Block> gather_events(const Events& events, Restructuring& context);
+
 /// On a CPU: shares the events among threads, and carries a sum of `f32` in `f64`. Empty if it would do neither.
 std::optional<Block> scatter_on_cpu(const Events& events, Restructuring& context);
 
@@ -72,5 +79,7 @@ Block without_stores(const Block& block, const std::function<bool(const Store&)>
 Block or_in_order(Block shared, const Block& in_order, const Ranges& ranges);
 /// Whether the loop, inside these maps, is long enough and has too little beside it to be left in order.
 bool is_worth_sharing(const Stmt& loop, const std::vector<const For*>& maps, const Restructuring& context);
+/// The same for a gather, which needs no sort, and so pays however few of the iterations are in order.
+bool is_worth_gathering(const Stmt& loop, const std::vector<const For*>& maps, const Restructuring& context);
 
 }  // namespace warploom

@@ -12,6 +12,13 @@ namespace warploom {
 ///   after:  for i { for j in i..N { y[i, j] = the sum over k of x[k, i] * x[k, j] } }
 Block straighten_triangles(Block host, Restructuring& context);
 
+/// Multiplies neighbouring groups of a batch of tiny, deep products as one, and keeps the blocks on its diagonal. The
+/// operands are then read in whole cache lines.
+///
+///   before: for g, i in 0..4, j in 0..4 { y[g, i, j] = the sum over k of a[k, 4 * g + i] * b[k, 4 * g + j] }
+///   after:  the same for 16 groups at once, into all[g // 16, 0..64, 0..64]; then y = the diagonal blocks of all
+Block join_small_groups(Block host, Restructuring& context);
+
 /// Where a few padded rows each have much work, runs over their whole room. The chip can then share their positions.
 ///
 ///   before: for b { for t in 0..min(n[b], T) { for d { ... } } }

@@ -188,17 +188,26 @@ class ScatterSharer {
 
   std::optional<Stretch> find(const Block& block, std::size_t position, const std::vector<const For*>& maps) const {
     const Stmt& loop = block[position];
-    const auto scatters = [](const Stmt& stmt) {
-      return as<Let>(stmt) != nullptr
-                 ? is_integer(as<Let>(stmt)->value->type) && has_load(as<Let>(stmt)->value)
-                 : as<Store>(stmt) != nullptr && std::ranges::any_of(as<Store>(stmt)->target->args, has_load);
+    // A CPU is as fast in order where indices alone decide the place.
+    const auto is_computed = [&](const Expr& place) {
+      return has_load(place) || (is_gpu(*context_.facts.target) && !place->args.empty());
     };
-    if (!any_statement({loop}, scatters) || !is_worth_sharing(loop, maps, context_) || !is_in_order({loop}))
-      return std::nullopt;
+    const auto scatters = [&](const Stmt& stmt) {
+      return as<Let>(stmt) != nullptr
+                 ? is_integer(as<Let>(stmt)->value->type) && is_computed(as<Let>(stmt)->value)
+                 : as<Store>(stmt) != nullptr && std::ranges::any_of(as<Store>(stmt)->target->args, is_computed);
+    };
+    if (!any_statement({loop}, scatters) || !is_in_order({loop})) return std::nullopt;
+    const bool is_long = is_worth_sharing(loop, maps, context_);
+    if (!is_long && !is_worth_gathering(loop, maps, context_)) return std::nullopt;
     Restructuring trial = with_temporaries_of(maps, context_);
-    return ScatterSharer(trial).share(wrap(maps, {loop}, loop.span).front())
-               ? std::optional(Stretch{position, position + 1})
-               : std::nullopt;
+    const Stmt nest = wrap(maps, {loop}, loop.span).front();
+    if (!is_long) {
+      const std::set<std::string> arrays = arrays_written_by(nest);
+      const auto events = arrays.size() == 1 ? events_of(nest, *arrays.begin(), trial) : std::nullopt;
+      if (!events || !gather_events(*events, trial)) return std::nullopt;
+    }
+    return ScatterSharer(trial).share(nest) ? std::optional(Stretch{position, position + 1}) : std::nullopt;
   }
 
   /// Gives each store a nest of its own, which is right since the nest reads nothing that it writes.
@@ -250,7 +259,8 @@ class ScatterSharer {
     }
     if (!find(inside != nullptr ? *inside : Block{nest}, 0, maps)) return std::nullopt;
     const auto events = events_of(nest, array, context_);
-    if (!events || !events->store.combine || has_loop(events->sure_body) || !goes_by_keys(*events, context_))
+    if (!events || !events->store.combine || has_loop(events->sure_body) || !goes_by_keys(*events, context_) ||
+        gather_events(*events, context_))
       return std::nullopt;
     for (const Index& row : events->rows) {
       const auto axis =
@@ -304,6 +314,7 @@ class ScatterSharer {
     const auto events = events_of(nest, store.target->name, context_);
     if (!events) return share_in_halves(nest, store, splits);
     if (!is_gpu(*context_.facts.target)) return scatter_on_cpu(*events, context_);
+    if (auto gather = gather_events(*events, context_)) return gather;
     if (!store.combine) return keep_last_writers(*events, context_);
     if (has_loop(events->sure_body) || !is_float(store.target->type)) return std::nullopt;
     return GroupedUpdate(*events, {}, context_).run();

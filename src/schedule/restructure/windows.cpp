@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/graph/lone_product.h"
 #include "common/facts.h"
 #include "ir/linear.h"
 #include "schedule/patch/patch.h"
@@ -119,6 +120,16 @@ class WindowSum {
   const Store* total_ = nullptr;
 };
 
+/// Whether the nest is a product of narrow matrices for each group of channels, which the matrix units will take.
+bool multiplies_groups(const Stmt& nest, const Restructuring& context) {
+  std::optional<LoneProduct> product = may_hold_product(nest) ? lone_product_in(nest) : std::nullopt;
+  if (!product || !is_narrow(product->products[0].a->type)) return false;
+  const std::size_t sides = product->rows.size() + product->columns.size();
+  std::vector<Expr> premises;
+  split_divided_index(*product, context.values, premises);
+  return product->rows.size() + product->columns.size() > sides;
+}
+
 }  // namespace
 
 Block separate_windows(Block host, Restructuring& context) {
@@ -146,7 +157,7 @@ Block separate_windows(Block host, Restructuring& context) {
                                        return linear_form(subscript).terms.size() > 1;
                                      });
                             });
-    if (!has_window || is_near_product(stmt, host)) {
+    if (!has_window || is_near_product(stmt, host) || multiplies_groups(stmt, context)) {
       result.push_back(stmt);
       continue;
     }

@@ -13,17 +13,6 @@ constexpr std::int64_t widened_bytes = 128;
 constexpr std::int64_t most_group_bytes = 32;
 constexpr std::int64_t most_widened_filters = 128;
 
-/// Whether the expression has the two indices only as `group * inner.size + inner`.
-bool counts_through(const Expr& expr, const FormIndex& group, const FormIndex& inner, const Facts& facts) {
-  const Substitution joined = {{group.name, 0}, {inner.name, variable(group.name) * inner.size + variable(inner.name)}};
-  const auto is_same = [&](const auto& self, const Expr& a, const Expr& b) -> bool {
-    if (a->type == Type::i64 && !has_load(a)) return as_integer(simplify(a - b, facts.ranges)) == 0;
-    return a->op == b->op && a->name == b->name &&
-           std::ranges::equal(a->args, b->args, [&](const Expr& x, const Expr& y) { return self(self, x, y); });
-  };
-  return mentions(expr, inner.name) && is_same(is_same, expr, substitute(expr, joined));
-}
-
 /// How many groups become one.
 std::int64_t groups_together(const TileForm& form, const FormIndex& group, const FormIndex& channel,
                              const FormIndex& filter) {
@@ -58,15 +47,17 @@ void widen(TileForm& form, Operand& input, Operand& weights, FormIndex& group, F
 /// Takes the first batch index that numbers groups of few channels.
 void widen_with(TileForm& form, Operand& input, Operand& weights, const Facts& facts) {
   for (FormIndex& group : form.batch) {
-    const auto channel = std::ranges::find_if(
-        form.depth, [&](const FormIndex& index) { return counts_through(input.factor, group, index, facts); });
+    const auto is_member = [&](const Expr& expr, const FormIndex& index) {
+      return counts_through(expr, group.name, index.name, index.size, facts.ranges);
+    };
+    const auto channel =
+        std::ranges::find_if(form.depth, [&](const FormIndex& index) { return is_member(input.factor, index); });
     Group& filters = form.sides.at(weights.side);
     const auto filter = std::ranges::find_if(filters, [&](const FormIndex& index) {
       return !(form.stored && (mentions(form.stored, index.name) || mentions(form.stored, group.name))) &&
              std::ranges::all_of(form.results, [&](const Store& result) {
                const bool is_steady = !mentions(result.value, group.name) && !mentions(result.value, index.name);
-               return counts_through(result.target, group, index, facts) &&
-                      (is_steady || counts_through(result.value, group, index, facts));
+               return is_member(result.target, index) && (is_steady || is_member(result.value, index));
              });
     });
     if (channel == form.depth.end() || filter == filters.end()) continue;
