@@ -34,6 +34,13 @@ Block take_heavy_maps_in_turn(Block host, Restructuring& context);
 ///   after:  for i, j { let r = x[i, 0] * x[j, 0] + x[i, 1] * x[j, 1]; y[i] += exp(r) }
 Block recompute_temporaries(Block host, Restructuring& context);
 
+/// Has one loop run over the entries of all rows, where rows that overlapped would have to run in order. Offsets that
+/// ascend give the same iterations in the same order. For any others, the loops still run as written.
+///
+///   before: for r { for p in start[r]..start[r + 1] { y[column[p]] += a[p] * x[r] } }
+///   after:  row_of[p] = a binary search; for p { if 0 <= row_of[p] { y[column[p]] += a[p] * x[row_of[p]] } }
+Block run_over_entries(Block host, Restructuring& context);
+
 /// Reduces ahead the aligned stretches of long rows whose ranges are data, so that no row keeps its threads for long.
 Block balance_rows(Block host, Restructuring& context);
 

@@ -27,13 +27,12 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
 }
 
 Block restructure_host(Block host, Restructuring& context) {
-  for (const auto pass : {straighten_triangles,     join_small_groups,     run_over_padding,
-                          take_heavy_maps_in_turn,  recompute_temporaries, balance_rows,
-                          carry_running_reductions, rank_counters,         share_scatters,
-                          sort_in_registers,        shape_sorts,           isolate_scans,
-                          separate_row_totals,      separate_passes,       keep_on_chip,
-                          separate_unlike_passes,   separate_windows,      reorder_small_inputs,
-                          write_out_short_maps,     fix_short_sizes,       join_column_sums})
+  for (const auto pass : {straighten_triangles,   join_small_groups,   run_over_padding,     take_heavy_maps_in_turn,
+                          recompute_temporaries,  run_over_entries,    balance_rows,         carry_running_reductions,
+                          rank_counters,          share_scatters,      sort_in_registers,    shape_sorts,
+                          isolate_scans,          separate_row_totals, separate_passes,      keep_on_chip,
+                          separate_unlike_passes, separate_windows,    reorder_small_inputs, write_out_short_maps,
+                          fix_short_sizes,        join_column_sums})
     host = pass(std::move(host), context);
   for (Stmt& stmt : host) {
     Block* inner = hosted_block(stmt, context);
