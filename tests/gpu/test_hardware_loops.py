@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from tests import ROOT
+from tests.python import test_computed_scatters as computed
+from tests.python import test_rows_by_offsets as sparse
 from tests.python.test_column_sums import check_norm
 from tests.python.test_on_chip import CASES, check_on_chip
 from tests.python.test_random_numbers import test_uniform_has_the_same_bits_everywhere
@@ -35,9 +37,28 @@ def test_a_scatter(path, name):
     assert_matches_interpreter(text_of(name), path, places(0, count, 300), exact=True, T=count, N=300, D=12)
 
 
+@pytest.mark.parametrize("name", computed.TEXTS)
+def test_a_scatter_at_computed_places(path, name):
+    assert_matches_interpreter(computed.TEXTS[name], path, exact=True, B=2, M=300 if path.hardware else 30, N=67)
+
+
+@pytest.mark.parametrize("ascends", [True, False])
+@pytest.mark.parametrize("name", sparse.TEXTS)
+def test_rows_that_write_by_entry(path, name, ascends):
+    assert_matches_interpreter(sparse.TEXTS[name], path, sparse.matrix(ascends), **sparse.SIZES)
+
+
 @pytest.mark.parametrize(
     ("type_name", "rows", "length", "first"),
-    [("f32", 1, 1_000_003, None), ("i64", 3, 50_001, None), ("bf16", 999, 300, None), ("f32", 7, 50_257, 50)],
+    [
+        ("f32", 1, 1_000_003, None),
+        ("i64", 3, 50_001, None),
+        ("bf16", 999, 300, None),
+        ("f32", 7, 50_257, 50),
+        ("f32", 40_001, 256, 8),
+        ("bf16", 999, 61, 3),
+        ("f32", 3, 50_257, 4),
+    ],
 )
 def test_a_sort(path, type_name, rows, length, first):
     check_sort(path, type_name, rows if path.hardware else 1, length if path.hardware else min(length, 5000), first)
