@@ -37,7 +37,8 @@ class LoopSplitter {
     const auto sums = [](const Step& step) {
       return step.kind == Step::Kind::define && step.combine && !indices_not_in(step.target, step.indices).empty();
     };
-    if (std::ranges::none_of(rest, sums)) return {};
+    const auto scatters = [](const Step& step) { return std::ranges::any_of(step.target->args, has_load); };
+    if (std::ranges::none_of(rest, sums) && std::ranges::none_of(rest, scatters)) return {};
 
     for (const std::string& array : carried_) {
       Buffer most = for_each_trip(array);

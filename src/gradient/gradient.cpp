@@ -81,7 +81,7 @@ class Derivation {
   }
 
   Kernel gradient(bool with_results) {
-    Steps steps = whole_.forward;
+    Steps steps = in_plain_loops(whole_.forward);
     std::vector<Buffer> outputs = with_results ? kernel_.results : std::vector<Buffer>();
     for (const Buffer& result : outputs) steps.push_back(kernel_.copy_of(kernel_.finals.at(result.name), result));
     steps.insert(steps.end(), whole_.backward.begin(), whole_.backward.end());
@@ -107,7 +107,8 @@ class Derivation {
       given.push_back(read_from(outputs.back(), array, parts.backward));
     }
     given.insert(given.end(), seeds_.begin(), seeds_.end());
-    Kernel forward = kernel_.kernel_of(kernel_.source.name + "_forward", {}, outputs, std::move(parts.forward));
+    Kernel forward =
+        kernel_.kernel_of(kernel_.source.name + "_forward", {}, outputs, in_plain_loops(std::move(parts.forward)));
     append(symbols_.reports, symbols_.overlap_reports);
     return {std::move(forward),
             kernel_.kernel_of(kernel_.source.name + "_backward", given, gradients_, std::move(parts.backward))};
@@ -121,6 +122,15 @@ class Derivation {
     };
     for (Step& step : steps) map_reads(step, [&](const Expr& expr) { return rewrite(expr, redirected); });
     return parameter;
+  }
+
+  [[nodiscard]] Steps in_plain_loops(Steps forward) const {
+    for (Step& step : forward) {
+      const auto cut = stretches_.find(step.counter.name);
+      if (cut != stretches_.end() && !step.body.empty() && step.body.back().counter.name == cut->second.name)
+        step = without_stretches(std::move(step), cut->second);
+    }
+    return forward;
   }
 
   [[nodiscard]] NameSet wanted() const {
@@ -162,15 +172,15 @@ class Derivation {
     };
     if (std::ranges::none_of(steps, is_long)) return;
     symbols_ = before;
-    NameSet stretches;
     for (Step& step : steps) {
       if (!is_long(step)) continue;
+      const Index counter = step.counter;
       step = in_stretches(std::move(step), symbols_);
-      stretches.insert(step.counter.name);
+      stretches_.emplace(step.counter.name, counter);
     }
     whole_ = reversed(steps, ends_, symbols_);
     for (const auto& [tape, loop] : whole_.tapes) {
-      if (stretches.contains(loop.counter.name)) whole_.checkpoints.insert(tape);
+      if (stretches_.contains(loop.counter.name)) whole_.checkpoints.insert(tape);
     }
   }
 
@@ -181,6 +191,7 @@ class Derivation {
   std::vector<Buffer> gradients_;
   Ends ends_;
   Reversed whole_;
+  std::map<std::string, Index> stretches_;  ///< From each loop over stretches to the counter that it has cut up.
 };
 
 }  // namespace

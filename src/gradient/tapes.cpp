@@ -198,4 +198,22 @@ Step in_stretches(Step loop, Symbols& symbols) {
   return outer;
 }
 
+Step without_stretches(Step outer, const Index& counter) {
+  Step loop = std::move(outer.body.back());
+  outer.body.pop_back();
+  const auto at_stretch = [&](Step& step, const Expr& stretch) {
+    map_reads(step, [&](const Expr& expr) { return simplify(substitute(expr, {{outer.counter.name, stretch}})); });
+  };
+  for (Step& step : loop.body) at_stretch(step, constant(Type::i64, 0));
+  const Expr trip = variable(counter.name);
+  for (Step& save : outer.body) {
+    at_stretch(save, udiv(trip, steps_in_stretch));
+    save.guards.insert(save.guards.begin(), {equal(umod(trip, steps_in_stretch), 0), Guard::Kind::edge});
+  }
+  loop.body.insert(loop.body.begin(), outer.body.begin(), outer.body.end());
+  loop.counter = counter;
+  loop.most_trips = counter.extent;
+  return loop;
+}
+
 }  // namespace warploom::gradient

@@ -24,5 +24,8 @@ Snapshot snapshot_of(const std::string& array, const Steps& steps, const Step* l
 /// The loop in two levels. Its gradient then keeps the state once for each stretch of steps, and computes the states
 /// within one stretch again.
 Step in_stretches(Step loop, Symbols& symbols);
+/// Makes one loop of those again, in which the steps that save a stretch's first state have a guard. The state can then
+/// stay in registers throughout. `counter` is the first loop's.
+Step without_stretches(Step outer, const Index& counter);
 
 }  // namespace warploom::gradient

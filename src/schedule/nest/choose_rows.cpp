@@ -58,7 +58,9 @@ void NestChooser::choose_rows(const NestCosts::Sharing& sharing) {
     possible = std::max(possible, width_for(traffic, fewest_chunks_beside_ends));
   }
   const std::int64_t trips = costs_.count(longest.indices);
-  while (possible > 1 && trips / possible < target_.lanes && points_ * trips / possible < machine_threads() / 8)
+  // Around a nested loop a team is a whole warp, and each lane should have a chunk.
+  while (possible > 1 && trips / possible < target_.lanes &&
+         (sharing.nested || points_ * trips / possible < machine_threads() / 8))
     possible /= 2;
   decide_vector(possible, longest.indices.back().name);
 

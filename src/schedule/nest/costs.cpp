@@ -14,6 +14,8 @@ namespace warploom {
 namespace {
 
 constexpr double sector_bytes = 32;
+/// Lanes that gather from one row often share sectors, as those of a resampled image do.
+constexpr double bytes_in_own_row = 8;
 constexpr double broadcast_bytes = 0.25;
 constexpr double instruction_bytes = 0.5;  ///< What a statement costs besides its accesses.
 constexpr double combining_bytes = 64;     ///< What it costs to share a loop at all.
@@ -22,6 +24,15 @@ constexpr double trips_that_need_the_grid = 16384;
 
 double trips_of(const For& loop, const Integers& values) {
   return static_cast<double>(std::max<std::int64_t>(estimate(trip_count(loop, {}), values), 1));
+}
+
+/// Whether the index moves the access only along the last of several axes, and that is contiguous.
+bool stays_in_row(const Expr& access, const std::string& index, const Facts& facts) {
+  const auto buffer = facts.buffers.find(access->name);
+  const auto moves = [&](const Expr& subscript) { return mentions(subscript, index); };
+  return buffer != facts.buffers.end() && access->args.size() > 1 && !buffer->second.strides.empty() &&
+         as_integer(buffer->second.strides.back()) == 1 &&
+         std::none_of(access->args.begin(), access->args.end() - 1, moves);
 }
 
 int loops_in(const Stmt& stmt) {
@@ -60,7 +71,7 @@ std::int64_t NestCosts::count(const std::vector<Index>& indices) const {
 
 double NestCosts::bytes_moved(const Expr& access, const std::string& index) const {
   const Expr stride = index.empty() ? Expr() : stride_along(access, index, draft_.facts);
-  if (!stride) return sector_bytes;
+  if (!stride) return !index.empty() && stays_in_row(access, index, draft_.facts) ? bytes_in_own_row : sector_bytes;
   const auto bytes = static_cast<double>(std::abs(estimate(stride, values_)) * bytes_of(access->type));
   return std::clamp(bytes, broadcast_bytes, sector_bytes);
 }
@@ -68,9 +79,13 @@ double NestCosts::bytes_moved(const Expr& access, const std::string& index) cons
 double NestCosts::own_cost(const Stmt& stmt, const std::string& index) const {
   double cost = index.empty() ? instruction_bytes * draft_.target().lanes : instruction_bytes;
   const auto* store = as<Store>(stmt);
+  std::vector<Expr> seen;
   for (const Expr* expr : expressions_of(stmt)) {
     visit(*expr, [&](const Expr& node) {
-      if (!is_global_access(node, draft_.facts)) return;
+      // A bounds check repeats the loads of its subscripts, and the compiler makes each once.
+      if (!is_global_access(node, draft_.facts) || (is_integer(node->type) && std::ranges::count(seen, node) > 0))
+        return;
+      seen.push_back(node);
       cost += bytes_moved(node, index) * (store != nullptr && &node == &store->target ? 2 : 1);
     });
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/graph/conditions.h"
 #include "schedule/patch/writing_out.h"
 #include "schedule/sums.h"
 
@@ -49,12 +50,28 @@ Block with_last_stores_apart(Block body, const Facts& facts, Names& names) {
   return result;
 }
 
-/// Whether the block only assigns to global arrays, and to no element twice. `around` holds the loops' indices.
-bool stores_once(const Block& block, const std::set<std::string>& around, const Facts& facts, std::vector<Expr>& seen) {
+/// Whether the subscript is `index // n`, where the conditions leave one index in every `n`.
+bool counts_multiples(const Expr& subscript, const std::string& index, const std::vector<Expr>& conditions) {
+  return is_quotient(subscript) && subscript->args[0] == variable(index) &&
+         std::ranges::any_of(conditions, [&](const Expr& condition) {
+           return condition->op == Op::equal && is_residue(condition->args[0]) &&
+                  condition->args[0]->args == subscript->args && as_integer(condition->args[1]);
+         });
+}
+
+/// Whether the block only assigns to global arrays, and to no element twice. `around` holds the loops' indices, and
+/// `known` the conditions.
+bool stores_once(const Block& block, const std::set<std::string>& around, const Facts& facts, std::vector<Expr>& seen,
+                 const std::vector<Expr>& known = {}) {
   for (const Stmt& stmt : block) {
     std::set<std::string> inside = around;
     if (const auto* loop = as<For>(stmt)) inside.insert(loop->index->name);
-    const auto once = [&](const Block* inner) { return stores_once(*inner, inside, facts, seen); };
+    const auto once = [&](const Block* inner) {
+      const auto* branch = as<If>(stmt);
+      const bool is_taken = branch != nullptr && inner == &branch->then;
+      return stores_once(*inner, inside, facts, seen,
+                         is_taken ? conjuncts(both(all_of(known), branch->condition)) : known);
+    };
     if (!std::ranges::all_of(blocks_of(stmt), once)) return false;
     const auto* store = as<Store>(stmt);
     if (store == nullptr || !facts.buffers.contains(store->target->name)) continue;
@@ -63,7 +80,8 @@ bool stores_once(const Block& block, const std::set<std::string>& around, const 
       std::set<std::string> others = around;
       others.erase(index);
       return std::ranges::any_of(subscripts, [&](const Expr& subscript) {
-        return slope_along(subscript, index).value_or(0) != 0 && !mentions_any(subscript, others);
+        return (slope_along(subscript, index).value_or(0) != 0 || counts_multiples(subscript, index, known)) &&
+               !mentions_any(subscript, others);
       });
     };
     const auto may_meet = [&](const Expr& other) {

@@ -101,6 +101,19 @@ bool peel_one_map(JoinedNests& joined, Restructuring& context) {
   return false;
 }
 
+/// Moves a condition on indices into the maps that it guards, so that those can join their neighbours.
+Block with_condition_inside(Stmt stmt) {
+  const auto* branch = as<If>(stmt);
+  if (branch == nullptr || !branch->otherwise.empty() || only_loop(branch->then) == nullptr ||
+      reads_memory(branch->condition)) {
+    return {std::move(stmt)};
+  }
+  const std::vector<const For*> maps = perfect_nest(branch->then[0]);
+  const auto is_plain = [](const For* loop) { return loop->kind == LoopKind::map && !bounds_load(*loop); };
+  if (!std::ranges::all_of(maps, is_plain) || has_loop(maps.back()->body)) return {std::move(stmt)};
+  return wrap(maps, guarded(branch->condition, maps.back()->body), stmt.span);
+}
+
 std::optional<Stmt> turned(const Stmt& stmt, Restructuring& context) {
   const For& rows = *as<For>(stmt);
   const For* columns = rows.body.empty() ? nullptr : as<For>(rows.body.front());
@@ -141,8 +154,8 @@ std::optional<Stmt> turned(const Stmt& stmt, Restructuring& context) {
 
 }  // namespace
 
-JoinedNests join_nests(Block statements, Restructuring& context) {
-  JoinedNests joined = {{}, std::move(statements)};
+JoinedNests join_nests(const Block& statements, Restructuring& context) {
+  JoinedNests joined = {{}, rewrite(statements, with_condition_inside)};
   while (!joined.body.empty() && peel_one_map(joined, context)) {
   }
   return joined;

@@ -15,7 +15,7 @@ struct JoinedNests {
 ///
 ///   before: for k in 0..N { for b in 0..B { ... }; for b in 0..B { for i { ... } } }
 ///   after:  for b in 0..B { for k in 0..N { ...; for i { ... } } }
-JoinedNests join_nests(Block statements, Restructuring& context);
+JoinedNests join_nests(const Block& statements, Restructuring& context);
 
 /// Goes through a triangle by columns instead of rows, where the rows then become a map.
 ///

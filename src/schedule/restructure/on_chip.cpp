@@ -50,13 +50,7 @@ class ChipPlacer {
         local_(local),
         context_(context),
         room_(context.facts.target->shared_bytes - spare_shared_bytes) {
-    const Integers values = with_typical_indices(body_, context.values);
-    visit(body_, [&](const Stmt& stmt) {
-      const auto* loop = as<For>(stmt);
-      if (loop == nullptr || loop->kind != LoopKind::sequential) return;
-      read_in_order_.merge(effects_of(stmt).reads);
-      work_ = std::max(work_, work_in(loop->body, values));
-    });
+    measure_steps(body_, 1, with_typical_indices(body_, context.values));
     // A team also takes the maps that are not its point's.
     const std::vector<Index> inner(joined.maps.begin() + static_cast<std::ptrdiff_t>(depth), joined.maps.end());
     work_ *= static_cast<double>(context.value_of(size_of(inner)).value_or(1));
@@ -139,6 +133,20 @@ class ChipPlacer {
   }
 
  private:
+  /// `copies` counts the iterations of the parallel loops around the block, which all take each step.
+  void measure_steps(const Block& block, double copies, const Integers& values) {
+    for (const Stmt& stmt : block) {
+      const auto* loop = as<For>(stmt);
+      const bool is_in_order = loop != nullptr && loop->kind == LoopKind::sequential;
+      if (is_in_order) {
+        read_in_order_.merge(effects_of(stmt).reads);
+        work_ = std::max(work_, copies * work_in(loop->body, values));
+      }
+      const std::int64_t trips = loop != nullptr && !is_in_order ? estimate(trip_count(*loop), values) : 1;
+      for (const Block* inner : blocks_of(stmt)) measure_steps(*inner, copies * static_cast<double>(trips), values);
+    }
+  }
+
   Expr fix(const Expr& extent) {
     visit(extent, [&](const Expr& node) {
       if (node->op == Op::variable) sizes.insert(node->name);

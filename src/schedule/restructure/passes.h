@@ -44,6 +44,12 @@ Block run_over_entries(Block host, Restructuring& context);
 /// Reduces ahead the aligned stretches of long rows whose ranges are data, so that no row keeps its threads for long.
 Block balance_rows(Block host, Restructuring& context);
 
+/// Takes a reduction over a corner of a matrix one axis at a time, so that each can become a running one.
+///
+///   before: for i, j { s[i, j] = the sum over a in 0..i + 1, b in 0..j + 1 of x[a, b] }
+///   after:  for a, j { t[a, j] = the sum over b in 0..j + 1 of x[a, b] }; s[i, j] = the sum over a of t[a, j]
+Block separate_corner_sums(Block host, Restructuring& context);
+
 /// Carries a reduction from one iteration of a map to the next, where its range only grows.
 ///
 ///   before: for i in 0..N map { s = 0; for j in 0..i + 1 { s += x[j] }; y[i] = s }
@@ -74,6 +80,12 @@ Block shape_sorts(Block host, Restructuring& context);
 ///   before: for c in 0..C { y[c] = x[c] }; last = y[0]; for c in 1..C { y[c] += last; last = y[c] }
 ///   after:  y[0] = x[0]; last = y[0]; for c in 1..C { y[c] = x[c] + last; last = y[c] }
 Block isolate_scans(Block host, Restructuring& context);
+
+/// Runs a recurrence in two dimensions by diagonals, whose points are independent.
+///
+///   before: for i, j { c[i, j] = f(c[i - 1, j], c[i, j - 1]) }
+///   after:  for d { for i map { c[i, d - i] = f(c[i - 1, d - i], c[i, d - i - 1]) } }
+Block skew_to_wavefronts(Block host, Restructuring& context);
 
 /// On a CPU, cuts a long scan with few points into a part for each thread. Three nests summarise the parts, find their
 /// first states, and run them. Empty if the nest is no scan, or would not gain.
@@ -133,6 +145,13 @@ Block fix_short_sizes(Block host, Restructuring& context);
 ///   after:  for g map { for r in g..R step G { ...; for c map { ...; parts[g, c] += x[r, c] } } }; w = the sum of
 ///   parts
 Block join_column_sums(Block host, Restructuring& context);
+
+/// For one of the host's loops over chunks. Takes a short last chunk apart, so that sizes alone decide each map's
+/// range.
+///
+///   before: for c in 0..(T + 31) // 32 { for t in 0..min(T - 32 * c, 32) map { ... } }
+///   after:  for c in 0..T // 32 { for t in 0..32 map { ... } }; if 0 < T % 32 { for t in 0..T % 32 map { ... } }
+Block peel_last_chunk(const Stmt& stmt, Restructuring& context);
 
 /// Last, on the whole program: drops the nests whose results nothing reads, and gives the short fills one launch.
 Block join_fills(Block host, Restructuring& context);

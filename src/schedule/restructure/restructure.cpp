@@ -27,13 +27,38 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
 }
 
 Block restructure_host(Block host, Restructuring& context) {
-  for (const auto pass : {straighten_triangles,   join_small_groups,   run_over_padding,     take_heavy_maps_in_turn,
-                          recompute_temporaries,  run_over_entries,    balance_rows,         carry_running_reductions,
-                          rank_counters,          share_scatters,      sort_in_registers,    shape_sorts,
-                          isolate_scans,          separate_row_totals, separate_passes,      keep_on_chip,
-                          separate_unlike_passes, separate_windows,    reorder_small_inputs, write_out_short_maps,
-                          fix_short_sizes,        join_column_sums})
+  for (const auto pass : {straighten_triangles,
+                          join_small_groups,
+                          run_over_padding,
+                          take_heavy_maps_in_turn,
+                          recompute_temporaries,
+                          run_over_entries,
+                          balance_rows,
+                          separate_corner_sums,
+                          carry_running_reductions,
+                          rank_counters,
+                          share_scatters,
+                          sort_in_registers,
+                          shape_sorts,
+                          isolate_scans,
+                          skew_to_wavefronts,
+                          separate_row_totals,
+                          separate_passes,
+                          keep_on_chip,
+                          separate_unlike_passes,
+                          keep_on_chip,
+                          separate_windows,
+                          reorder_small_inputs,
+                          write_out_short_maps,
+                          fix_short_sizes,
+                          join_column_sums})
     host = pass(std::move(host), context);
+  Block peeled;
+  for (Stmt& stmt : host) {
+    const bool is_hosted_loop = as<For>(stmt) != nullptr && hosted_block(stmt, context) != nullptr;
+    append(peeled, is_hosted_loop && is_gpu(*context.facts.target) ? peel_last_chunk(stmt, context) : Block{stmt});
+  }
+  host = std::move(peeled);
   for (Stmt& stmt : host) {
     Block* inner = hosted_block(stmt, context);
     if (inner == nullptr) continue;

@@ -110,8 +110,11 @@ double bytes_in(const Expr& expr, const TileForm& form) {
   visit(expr, [&](const Expr& node) {
     if (node->op != Op::load) return;
     double bytes = bytes_of(node->type);
+    // The digits of one index, as in `w[k // 3, k % 3]`, reach no more elements than it has values.
+    double most = bytes;
     for (const Group* group : {&form.batch, form.sides.data(), &form.sides[1], &form.depth}) {
       for (const FormIndex& index : *group) {
+        most *= mentions(node, index.name) ? static_cast<double>(index.size) : 1;
         const std::int64_t period = is_gather(node) ? period_along(node, index.name) : 0;
         bytes *= period > 0 ? static_cast<double>(divide_up(index.size, period)) : 1;
       }
@@ -126,7 +129,7 @@ double bytes_in(const Expr& expr, const TileForm& form) {
       }
       bytes *= static_cast<double>(std::max(longest, reach_of(subscript, form)));
     }
-    total += bytes;
+    total += std::min(bytes, is_gather(node) ? bytes : most);
   });
   return total;
 }
