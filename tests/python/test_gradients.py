@@ -281,6 +281,12 @@ def test_both_passes_have_plans_without_warnings(file):
         assert "Warnings" not in kernel.explain(sizes=AT_SIZE[file])
 
 
+def test_the_gradient_of_a_gate_shares_its_products_with_the_other_gradients():
+    file = "bench/chains/linear_attention.loom"
+    _, backward = warploom.load(ROOT / file, target="sm_90").passes()
+    assert backward.explain(sizes=AT_SIZE[file]).count("sweep=on") == len(["state", "q", "k", "v"])
+
+
 def test_the_gradient_of_attention_sinks_keeps_the_chip_busy():
     kernel = SM_90.kernel("""
     kernel k(q: bf16[B, H, S, D], k: bf16[B, H, S, D], v: bf16[B, H, S, D], sink: f32[H]) -> (o: bf16[B, H, S, D]) {

@@ -146,6 +146,7 @@ class PieceSearch {
     }
     std::optional<Pieces> best = storing_terms(graph, last);
     if (graph.results.size() > 1) {
+      keep_faster(best, storing_beside_results(graph));
       keep_faster(best, by_results(graph));
       return best;
     }
@@ -217,6 +218,39 @@ class PieceSearch {
     }
     flush();
     return pieces ? in_sequence(std::move(pieces), fastest(graph)) : pieces;
+  }
+
+  /// Stores the sums along products' rows in the launches that compute those products for other results anyway.
+  std::optional<Pieces> storing_beside_results(Graph graph) {
+    if (!may_store_in_turn(graph)) return std::nullopt;
+    const auto reads_product = [&](const Expr& expr) {
+      return std::ranges::any_of(nodes_read_by(graph, expr),
+                                 [&](const std::string& name) { return is_product(graph.nodes.at(name)); });
+    };
+    std::vector<Result> early;
+    std::vector<Result> late;
+    for (const Result& result : graph.results)
+      (reads_product(whole_of(result)) || is_node(graph, result.value) ? early : late).push_back(result);
+    const std::vector<std::string> computed = live_nodes({graph.nodes, early});
+    graph.results = late;
+    std::vector<std::string> sums = live_nodes(graph);
+    std::erase_if(sums, [&](const std::string& name) {
+      const Node& node = graph.nodes.at(name);
+      const auto is_new = [&](const std::string& read) { return std::ranges::count(computed, read) == 0; };
+      return is_product(node) || node.initial || !is_new(name) || !reads_product(node.body) ||
+             std::ranges::any_of(nodes_read_by(graph, node.body), is_new);
+    });
+    if (sums.empty()) return std::nullopt;
+    Pieces declarations;
+    for (const std::string& name : sums) {
+      early.push_back(replace_by_array(graph, name, names_.fresh("stored")));
+      const Result& result = early.back();
+      const Stmt decl = {Decl{array_over(result.indices, result.target->name, result.target->type)}, result.span};
+      learn_from(decl, facts_, values_);
+      declarations.list.push_back({{decl}});
+    }
+    std::optional<Pieces> first = in_sequence(std::move(declarations), fastest({graph.nodes, early}));
+    return first ? in_sequence(std::move(first), fastest(graph)) : first;
   }
 
   /// Results that can have one plan stay together. Each such group computes for itself what it needs.
