@@ -1,5 +1,6 @@
 """Stores and float updates at places that indices alone decide, and the gradients that lead to them."""
 
+import numpy as np
 import pytest
 
 from tests.support import assert_matches_interpreter
@@ -57,6 +58,14 @@ def test_a_bias_by_distance_stores_no_scores_for_its_gradient(distance, wrt):
     assert "[8, 16, 2048, 2048]" not in explained
     assert "idle" not in explained
     assert_matches_interpreter(gradient.ir(), SM_90, B=2, H=1, S=70, D=16)
+
+
+def test_a_scatter_within_planes_runs_along_their_keys():
+    text = "kernel k(x: f32[C, T], at: i32[T], inout y: f32[C, N]) { y[c, at[t]] += x[c, t] }"
+    kernel = assert_matches_interpreter(
+        text, SM_90, {"at": np.arange(200, dtype=np.int32) // 3}, exact=True, C=5, T=200, N=70
+    )
+    assert "for point" in kernel.explain(sizes={"C": 4096, "T": 16384, "N": 4096})
 
 
 def test_the_gradient_of_frames_tries_only_those_that_overlap():

@@ -262,3 +262,11 @@ def test_column_sums_beside_a_scatter():
       for d in 0..D { var s: f32; for t in 0..T { s += x[t, d]; y[at[t], d] += x[t, d] }; total[d] = s }
     }"""
     assert_matches_interpreter(text, SM_90.with_settings(vector=4), exact=True, T=256, D=16, N=3)
+
+
+def test_a_team_shares_all_loops_of_a_sum_whose_scales_lie_along_another_axis():
+    text = """kernel k(x: f32[S, 8, 32], q: u8[N, S, 8, 32], scale: f32[N, S, 24]) -> (y: f32[N]) {
+      y[n] = sum(x[s, j, l] * (q[n, s, j, l] * scale[n, s, j] - scale[n, s, j + 8] * scale[n, s, j + 16]) for s, j, l)
+    }"""
+    assert "in order" not in SM_90.kernel(text).explain(sizes={"N": 14336, "S": 16})
+    assert_matches_interpreter(text, SM_90, N=3, S=5)

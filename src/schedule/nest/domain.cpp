@@ -187,12 +187,15 @@ Domain outer_domain(const Block& nest, Level team, const Draft& draft) {
 
 Domain inner_domain(const For& loop, const Draft& draft) {
   Domain domain = domain_of(collapsible_loops(loop, draft), draft.facts.ranges);
+  // An access that has more of the indices carries more of the traffic, as weights do beside their scales.
   const auto contiguous = [&](const Index& index) {
-    int count = 0;
+    std::vector<int> counts(domain.indices.size());
     visit_expressions(domain.body, [&](const Expr& node) {
-      if (is_global_access(node, draft.facts) && as_integer(stride_along(node, index.name, draft.facts)) == 1) ++count;
+      if (!is_global_access(node, draft.facts) || as_integer(stride_along(node, index.name, draft.facts)) != 1) return;
+      const auto is_absent = [&](const Index& other) { return !mentions(node, other.name); };
+      ++counts.at(static_cast<std::size_t>(std::ranges::count_if(domain.indices, is_absent)));
     });
-    return count;
+    return counts;
   };
   const auto best = std::ranges::max_element(domain.indices, {}, contiguous);
   if (contiguous(*best) > contiguous(domain.indices.back())) std::rotate(best, best + 1, domain.indices.end());

@@ -4,6 +4,7 @@
 
 #include "analysis/dependence.h"
 #include "common/facts.h"
+#include "schedule/nest/domain.h"
 #include "schedule/nest/reductions.h"
 #include "schedule/restructure/events.h"
 #include "schedule/restructure/passes.h"
@@ -18,6 +19,8 @@ constexpr std::int64_t most_keys_an_event = 4;
 constexpr std::int64_t most_idle_keys = 1 << 26;
 constexpr std::int64_t most_idle_keys_an_event = 1024;
 constexpr std::int64_t shortest_stretch = 16;
+/// The order of so many events stays in the cache while each row reads it again.
+constexpr std::int64_t most_cached_events = 1 << 18;
 constexpr int most_halvings = 4;
 
 Block with_store_replaced(const Block& block, const std::string& buffer, const std::function<Block(Stmt)>& rule) {
@@ -165,7 +168,29 @@ class GroupedUpdate {
                   fill_ ? assign(events_.target_of(key), binary(op_, fill_, total_))
                         : assign(events_.target_of(key), total_, op_)});
     append(lets, guarded(fill_ ? boolean(true) : less(0, count), body));
-    host_.push_back(map_over(group, groups, over_all(events_.rows, lets)));
+    if (events_.rows.empty() || has_contiguous_row() || *context_.value_of(events_.count()) > most_cached_events) {
+      host_.push_back(map_over(group, groups, over_all(events_.rows, lets)));
+      return;
+    }
+    // Neighbouring keys then lie closer together than neighbouring rows, as the pixels of a resampled plane do.
+    std::vector<Index> indices = events_.rows;
+    indices.push_back({group->name, groups});
+    const Expr point = context_.fresh("point");
+    Substitution values;
+    Expr rest = point;
+    for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
+      values[index->name] = umod(rest, index->extent);
+      rest = udiv(rest, index->extent);
+    }
+    host_.push_back(map_over(point, size_of(indices), substitute(lets, values)));
+  }
+
+  bool has_contiguous_row() const {
+    return any_node(events_.sure_body, [&](const Expr& node) {
+      return is_global_access(node, context_.facts) && std::ranges::any_of(events_.rows, [&](const Index& row) {
+               return as_integer(stride_along(node, row.name, context_.facts)) == 1;
+             });
+    });
   }
 
   const Events& events_;
