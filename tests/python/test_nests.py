@@ -266,7 +266,8 @@ def test_column_sums_beside_a_scatter():
 
 def test_a_team_shares_all_loops_of_a_sum_whose_scales_lie_along_another_axis():
     text = """kernel k(x: f32[S, 8, 32], q: u8[N, S, 8, 32], scale: f32[N, S, 24]) -> (y: f32[N]) {
-      y[n] = sum(x[s, j, l] * (q[n, s, j, l] * scale[n, s, j] - scale[n, s, j + 8] * scale[n, s, j + 16]) for s, j in 0..8, l)
+      y[n] = sum(x[s, j, l] * (q[n, s, j, l] * scale[n, s, j] - scale[n, s, j + 8] * scale[n, s, j + 16])
+                 for s, j in 0..8, l)
     }"""
     assert "in order" not in SM_90.kernel(text).explain(sizes={"N": 14336, "S": 16})
     assert_matches_interpreter(text, SM_90, N=3, S=5)

@@ -84,8 +84,10 @@ std::optional<Block> by_axes(const Stmt& nest, Restructuring& context) {
 
 Block separate_corner_sums(Block host, Restructuring& context) {
   Block result;
-  for (const Stmt& stmt : host)
-    append(result, as<For>(stmt) != nullptr ? by_axes(stmt, context).value_or(Block{stmt}) : Block{stmt});
+  for (Stmt& stmt : host) {
+    std::optional<Block> apart = as<For>(stmt) != nullptr ? by_axes(stmt, context) : std::nullopt;
+    append(result, apart ? std::move(*apart) : Block{std::move(stmt)});
+  }
   return result;
 }
 

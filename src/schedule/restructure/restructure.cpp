@@ -27,6 +27,7 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
 }
 
 Block restructure_host(Block host, Restructuring& context) {
+  // `keep_on_chip` runs again for the recurrences that `separate_unlike_passes` has set free.
   for (const auto pass : {straighten_triangles,
                           join_small_groups,
                           run_over_padding,
