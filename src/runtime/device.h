@@ -44,6 +44,7 @@ struct alignas(128) EncodedTensorMap {
 struct StreamIdentity {
   std::uint64_t stream = 0;
   std::uint64_t capture = 0;  ///< The graph capture that the stream is recording, or 0.
+  std::uint64_t fork = 0;     ///< How many forks lie between the first process and this one.
   auto operator<=>(const StreamIdentity&) const = default;
 };
 

@@ -37,7 +37,7 @@ void HostDevice::repoint_tensor_map(EncodedTensorMap& /*map*/, void* /*address*/
 
 StreamIdentity HostDevice::identify(Stream /*stream*/) {
   // A forked child may give a thread the identity of one that the fork left in the middle of a launch.
-  return {static_cast<std::uint64_t>(pthread_self()), fork_generation()};
+  return {.stream = static_cast<std::uint64_t>(pthread_self()), .fork = fork_generation()};
 }
 
 double HostDevice::time_us(const std::function<void(Stream)>& work) {

@@ -155,3 +155,22 @@ def test_other_threads_and_a_programs_own_handler_let_a_call_finish(tmp_path):
     assert results == [count, count]
     """
     run(script, tmp_path)
+
+
+def test_a_child_runs_a_loop_that_data_ends(tmp_path):
+    run(
+        """
+        halve = warploom.kernel('''kernel halve(inout x: f64[M, N]) {
+          var top: f64 = 2
+          while top > 1 { x[i, j] *= 0.5; top = max(x[i, j] for i, j) }
+        }''', target="cpu")
+
+        def halves():
+            a = np.full((1024, 1024), 8.0)
+            halve(a)
+            return (a == 1).all()
+
+        in_child(halves)
+        """,
+        tmp_path,
+    )
