@@ -172,3 +172,9 @@ def test_a_triangle_that_slices_make_is_a_packed_product(first):
     kernel = assert_matches_interpreter(text, "cpu", exact=True, M=50, N=77)
     assert "mma" in kernel._decisions(sizes={"M": 50, "N": 77})[-1]
     assert_matches_interpreter(text, "sm_90", exact=True, M=50, N=77)
+
+
+@pytest.mark.parametrize("rows", [0, 7, 8, 29])
+def test_a_sum_down_columns_takes_every_row_once(rows):
+    text = "kernel k(a: f64[R + 2, C], x: f64[R + 2]) -> (y: f64[C]) { y[c] = sum(a[r, c] * x[r] for r in 2..R + 2) }"
+    assert_matches_interpreter(text, CPU, exact=True, R=rows, C=300)

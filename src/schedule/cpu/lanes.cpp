@@ -9,6 +9,9 @@
 namespace warploom {
 namespace {
 
+/// A dearer term takes longer than its load.
+constexpr int most_grouped_cost = 12;
+
 bool holds_loop(const Stmt& stmt) {
   return as<For>(stmt) != nullptr ||
          std::ranges::any_of(blocks_of(stmt), [](const Block* each) { return has_loop(*each); });
@@ -46,6 +49,30 @@ Block with_lasting_scalars_widened(Block block, const Expr& lane, std::int64_t w
   return result;
 }
 
+/// Has a plain sum down columns take several rows at a time, in the same order. A strip is too short for the processor
+/// to fetch far ahead in it, so only several together keep memory busy.
+Block in_groups_of_rows(Stmt stmt, const For& lanes) {
+  constexpr int rows_together = 8;
+  const auto* loop = as<For>(stmt);
+  const Store* sum = loop != nullptr && loop->body.size() == 1 ? as<Store>(loop->body[0]) : nullptr;
+  const auto is_matrix = [&](const Expr& node) {
+    return node->op == Op::load && node->args.size() > 1 && node->args.back() == lanes.index &&
+           std::ranges::count(node->args, loop->index) > 0;
+  };
+  if (sum == nullptr || loop->kind != LoopKind::reduction || as_integer(loop->step) != 1 ||
+      as_integer(trip_count(*loop, {})).value_or(2 * rows_together) < 2 * rows_together ||
+      cost_of(sum->value) > most_grouped_cost || !contains(sum->value, is_matrix)) {
+    return {std::move(stmt)};
+  }
+  For whole = *loop;
+  For rest = *loop;
+  whole.end = rest.begin = simplify(loop->begin + udiv(trip_count(*loop, {}), rows_together) * rows_together);
+  whole.step = constant(loop->index->type, rows_together);
+  for (int row = 1; row < rows_together; ++row)
+    append(whole.body, substitute(loop->body, {{loop->index->name, loop->index + row}}));
+  return {{std::move(whole), stmt.span}, {std::move(rest), stmt.span}};
+}
+
 Block in_step(const For& loop, const Block& body, std::int64_t width, Names& names) {
   Block result;
   Block run;
@@ -62,8 +89,10 @@ Block in_step(const For& loop, const Block& body, std::int64_t width, Names& nam
       continue;
     }
     end_run();
-    for (Block* inner : blocks_of(stmt)) *inner = in_step(loop, *inner, width, names);
-    result.push_back(std::move(stmt));
+    for (Stmt& part : in_groups_of_rows(std::move(stmt), loop)) {
+      for (Block* inner : blocks_of(part)) *inner = in_step(loop, *inner, width, names);
+      result.push_back(std::move(part));
+    }
   }
   end_run();
   return result;
