@@ -54,33 +54,55 @@ struct Lane<i32> {
   using type = u32;
 };
 
-//@ outer_products
+//@ add_outer_products
+#if defined(__AVX512F__)
+constexpr int widest_vector_bytes = 64;
+#elif defined(__AVX__)
+constexpr int widest_vector_bytes = 32;
+#else
+constexpr int widest_vector_bytes = 16;
+#endif
+
 // Adds to `sums` the outer product of each of `steps` columns of `a` with that row of `b`, all in vector registers.
-// Vectors have no function for a fused multiply-add, so here alone the compiler is told to fuse.
+template <int Rows, int Columns, class T>
+WL_INLINE void add_outer_products(T* sums, const T* a, i64 a_row, i64 a_step, const T* b, i64 b_step, i64 steps,
+                                  bool accumulate) {
+#pragma clang fp contract(fast)
+  constexpr int Parts = Columns * sizeof(T) > widest_vector_bytes ? 2 : 1;
+  using Scalar = typename Lane<T>::type;
+  typedef Scalar Vector __attribute__((vector_size(Columns / Parts * sizeof(T)), aligned(sizeof(T))));
+  Vector held[Rows * Parts] = {};
+  Vector* out = (Vector*)sums;
+#pragma GCC unroll 32
+  for (int at = 0; at < Rows * Parts; ++at) __builtin_prefetch(&out[at], 1);
+#pragma GCC unroll 4
+  for (i64 step = 0; step < steps; ++step) {
+    const Vector* b_row = (const Vector*)&b[step * b_step];
+#pragma GCC unroll 32
+    for (int at = 0; at < Rows * Parts; ++at)
+      held[at] += Scalar(a[at / Parts * a_row + step * a_step]) * b_row[at % Parts];
+  }
+#pragma GCC unroll 32
+  for (int at = 0; at < Rows * Parts; ++at) out[at] = accumulate ? out[at] + held[at] : held[at];
+}
+
+//@ outer_products
+// Vectors have no function for a fused multiply-add, so for outer products alone the compiler is told to fuse.
 template <int Rows, int Columns, int Stride, class T>
 __attribute__((optimize("fp-contract=fast"))) void outer_products(T* sums, const T* a, const T* b, i64 steps,
                                                                   bool accumulate) {
-#pragma clang fp contract(fast)
-  using Scalar = typename Lane<T>::type;
-  typedef Scalar Vector __attribute__((vector_size(Columns / 2 * sizeof(T)), aligned(sizeof(T))));
-  Vector left[Rows] = {}, right[Rows] = {};
-  Vector* out = (Vector*)sums;
-#pragma GCC unroll 16
-  for (int row = 0; row < Rows; ++row) __builtin_prefetch(&out[2 * row], 1), __builtin_prefetch(&out[2 * row + 1], 1);
-#pragma GCC unroll 4
-  for (i64 step = 0; step < steps; ++step) {
-    const Vector* b_row = (const Vector*)&b[step * Columns];
-    const Vector b_left = b_row[0], b_right = b_row[1];
-#pragma GCC unroll 16
-    for (int row = 0; row < Rows; ++row) {
-      const Scalar factor = a[row * Stride + step];
-      left[row] += factor * b_left;
-      right[row] += factor * b_right;
-    }
-  }
-#pragma GCC unroll 16
-  for (int row = 0; row < Rows; ++row) {
-    out[2 * row] = accumulate ? out[2 * row] + left[row] : left[row];
-    out[2 * row + 1] = accumulate ? out[2 * row + 1] + right[row] : right[row];
+  add_outer_products<Rows, Columns>(sums, a, Stride, 1, b, Columns, steps, accumulate);
+}
+
+//@ strided_outer_products
+// For factors that are not packed. Strides that are variables take registers, so packed factors do without them.
+template <int Rows, int Columns, class T>
+__attribute__((optimize("fp-contract=fast"))) void strided_outer_products(T* sums, const T* a, i64 a_row, i64 a_step,
+                                                                          const T* b, i64 b_step, i64 steps,
+                                                                          bool accumulate) {
+  if (a_step == 1) {
+    add_outer_products<Rows, Columns>(sums, a, a_row, 1, b, b_step, steps, accumulate);
+  } else {
+    add_outer_products<Rows, Columns>(sums, a, a_row, a_step, b, b_step, steps, accumulate);
   }
 }

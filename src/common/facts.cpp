@@ -8,6 +8,7 @@
 
 #include "analysis/access.h"
 #include "analysis/statements.h"
+#include "analysis/terms.h"
 #include "ir/print.h"
 #include "ir/traverse.h"
 
@@ -279,6 +280,28 @@ Kernel state_facts(const Kernel& analysed, const Problem& problem, Integers& val
   append(kernel.body, with_choices_decided(std::move(checks), ranges));
   if (hides_batch) values[batch] = typical_batch;
   return kernel;
+}
+
+bool is_global_access(const Expr& node, const Facts& facts) {
+  return (node->op == Op::load || node->op == Op::address) && facts.buffers.contains(node->name);
+}
+
+Expr offset_of(const Expr& access, const Facts& facts) {
+  const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
+  Expr offset = constant(Type::i64, 0);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) offset = offset + access->args[axis] * strides[axis];
+  return offset;
+}
+
+Expr stride_along(const Expr& access, const std::string& index, const Facts& facts) {
+  const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
+  Expr stride = constant(Type::i64, 0);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    const auto steps = slope_along(access->args[axis], index);
+    if (!steps) return {};
+    if (*steps != 0) stride = stride + strides[axis] * *steps;
+  }
+  return stride;
 }
 
 int alignment_of(const Buffer& buffer, const Ranges& ranges) {

@@ -30,6 +30,13 @@ Expr span_of(const Buffer& buffer);
 Stmt check_small(const Buffer& buffer);
 bool is_checked_small(const Buffer& buffer, const Kernel& kernel);
 
+/// Whether the node is a load of, or an address in, a global buffer.
+bool is_global_access(const Expr& node, const Facts& facts);
+/// The offset in elements of an access to a global buffer.
+Expr offset_of(const Expr& access, const Facts& facts);
+/// How many elements an access moves when `index` grows by one; absent unless that is the same everywhere.
+Expr stride_along(const Expr& access, const std::string& index, const Facts& facts);
+
 /// Bytes that divide a global buffer's address and all its strides but a unit one.
 int alignment_of(const Buffer& buffer, const Ranges& ranges);
 

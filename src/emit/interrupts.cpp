@@ -26,7 +26,7 @@ double most_statements(const Block& block) {
   for (const Stmt& stmt : block) {
     const auto* loop = as<For>(stmt);
     const auto* effect = as<Call>(stmt);
-    count += effect != nullptr && effect->call->name == "outer_products" ? long_iteration : 1;
+    count += effect != nullptr && effect->call->name.ends_with("outer_products") ? long_iteration : 1;
     for (const Block* inner : blocks_of(stmt))
       count += (loop != nullptr ? most_trips(*loop) : 1) * most_statements(*inner);
   }

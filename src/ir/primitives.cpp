@@ -40,6 +40,8 @@ constexpr auto primitives = std::to_array<Primitive>({
     {"endless", "*", 0, Scope::thread, true},   // i64: see ir/exits.h
     // CPU. <rows, columns, a's row stride>(sums[rows, columns], a[rows, steps], b[steps, columns], steps, accumulate)
     {"outer_products", "wrrvv", 3},
+    // <rows, columns>(sums, a, a's strides along rows and steps, b, b's stride along steps, steps, accumulate)
+    {"strided_outer_products", "wrvvrvvv", 2},
     // NVIDIA.
     {"widen_fields", "wvvvvvv", 1},             // <bits>(to, then a word, shift and addend for each of a pair): as in `Decoding`
     {"widen_bytes", "wrvv"},                    // (to, registers, low, high): as widen_pair, for two elements of an array of whole words

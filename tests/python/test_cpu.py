@@ -108,6 +108,38 @@ def test_the_chosen_tiles_cover_a_large_ragged_product_and_read_nothing_around_i
     np.testing.assert_array_equal(CPU.kernel(MATMUL)(a, b), a.astype(np.float64) @ b)
 
 
+THIN_PRODUCTS = {
+    "mk,kn->mn": {"m": 5, "k": 300, "n": 1100},
+    "mk,nk->mn": {"m": 3, "k": 300, "n": 203},
+    "km,kn->mn": {"m": 19, "k": 700, "n": 35},
+    "bmk,bkn->bnm": {"b": 3, "m": 17, "k": 40, "n": 300},
+    "mjk,jkgn->mgn": {"m": 9, "j": 3, "k": 300, "g": 3, "n": 75},
+    "gmjk,njk->gmn": {"g": 5, "m": 43, "j": 2, "k": 290, "n": 6},
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize(("subscripts", "sizes"), THIN_PRODUCTS.items(), ids=THIN_PRODUCTS)
+def test_a_thin_product_reads_a_factor_in_place_and_nothing_around_it(subscripts, sizes, dtype):
+    *factors, result = subscripts.replace("->", ",").split(",")
+    kind = {np.float32: "f32", np.float64: "f64", np.int32: "i32"}[dtype]
+    a, b, c = (", ".join(indices) for indices in (*factors, result))
+    summed = ", ".join(index for index in factors[0] if index not in result)
+    kernel = THREADS.kernel(
+        f"kernel thin(x: {kind}[{a.upper()}], w: {kind}[{b.upper()}]) -> (y: {kind}[{c.upper()}]) {{"
+        f"y[{c}] = sum(x[{a}] * w[{b}] for {summed}) }}"
+    )
+    generator = np.random.default_rng(0)
+    arrays = []
+    for indices in factors:
+        shape = [sizes[index] for index in indices]
+        inner = np.full([extent + 2 for extent in shape], 1000, dtype)[(slice(1, -1),) * len(shape)][::-1]
+        inner[...] = generator.integers(-2, 3, shape)
+        arrays.append(inner)
+    assert "in place" in " ".join(kernel.explain(*arrays).split())
+    np.testing.assert_array_equal(kernel(*arrays), np.einsum(subscripts, *arrays))
+
+
 def test_an_empty_sum_in_a_packed_product_is_zero():
     text = """kernel k(a: f32[M, K], b: f32[K, N], n: i64) -> (c: f32[M, N]) {
       c[i, j] = sum(a[i, k] * b[k, j] for k in 0..n)

@@ -1,6 +1,7 @@
 #include <span>
 
 #include "analysis/graph/masked.h"
+#include "common/facts.h"
 #include "common/loops.h"
 #include "schedule/cpu/product.h"
 
@@ -16,6 +17,13 @@ struct Stretch {
 
 /// Builds a body from a point's distance to the start of its stretch.
 using BodyAt = std::function<Block(const Expr& offset)>;
+
+/// Where an atom finds a factor.
+struct Operand {
+  Expr first;
+  Expr across;  ///< The stride from one row or column to the next.
+  Expr along;   ///< The stride from one step to the next.
+};
 
 Stmt loop(const Expr& index, const Expr& begin, const Expr& end, const Expr& step, Block body,
           Level level = Level::none) {
@@ -150,39 +158,87 @@ class Builder {
                 {loop(step, 0, slice.end - slice.begin, 1, {assign(place(spare, step), 0)})});
   }
 
+  /// Whether the stretch keeps to one run of its group's last index.
+  [[nodiscard]] Expr is_one_run(const Stretch& points) const {
+    if (points.group.size() == 1) return boolean(true);
+    const Expr length = maximum(extent_of(points.group.back()), 1);
+    return equal(udiv(points.begin, length), udiv(points.end - 1, length));
+  }
+
+  /// Whether a factor that may be read in place has all that an atom reads, at even strides.
+  [[nodiscard]] Expr is_whole(const Stretch& part, int length, const Stretch& slice) const {
+    return all_of(
+        {equal(part.end - part.begin, length), less(slice.begin, slice.end), is_one_run(part), is_one_run(slice)});
+  }
+
+  [[nodiscard]] Operand in_place(const Expr& factor, std::span<const Index> group, const Expr& point,
+                                 const Stretch& slice) const {
+    Substitution first;
+    for (const Block& lets : {decoded(group, point), decoded(slice.group, slice.begin)}) {
+      for (const Stmt& stmt : lets) first[as<Let>(stmt)->name] = as<Let>(stmt)->value;
+    }
+    return {substitute(factor, first), stride_along(factor, group.back().name, facts_),
+            stride_along(factor, slice.group.back().name, facts_)};
+  }
+
   Block pack_columns(const Expr& b, const Stretch& columns, const Stretch& slice) {
-    Block result = {{Note{"Pack the columns, in panels as wide as the atom."}}};
+    Block result = {{Note{product_.b_in_place ? "Pack the panels of columns that cannot be read in place."
+                                              : "Pack the columns, in panels as wide as the atom."}}};
     append(result, in_parts(columns, "panel", atom_.n, [&](const Expr& panel, const Stretch& part) {
              const auto place = [&](const Expr& column, const Expr& step) { return packed(panel, step, column); };
              Block body = over(slice, part, product_.b_along_depth, [&](const Expr& step, const Expr& column) -> Block {
                return {assign(place(column, step), b)};
              });
              body.push_back(zero_past(part, atom_.n, slice, place));
-             return body;
+             return product_.b_in_place ? guarded(unary(Op::logical_not, is_whole(part, atom_.n, slice)), body) : body;
            }));
     return result;
   }
 
+  /// Multiplies a band of rows by every panel.
+  Block by_panels(std::size_t which, const Expr& band, const Operand& a, const Stretch& columns, const Stretch& slice) {
+    const auto atom = [&](const Expr& panel, const Operand& b) {
+      const Expr sums = address_of(sum(which, band, panel, 0, 0));
+      const Expr steps = slice.end - slice.begin;
+      const auto a_row = as_integer(a.across);
+      if (a_row && *a_row >= 0 && as_integer(a.along) == 1 && as_integer(b.along) == atom_.n) {
+        return effect("outer_products", {sums, address_of(a.first), address_of(b.first), steps, less(0, slice.begin)},
+                      {atom_.m, atom_.n, *a_row});
+      }
+      return effect(
+          "strided_outer_products",
+          {sums, address_of(a.first), a.across, a.along, address_of(b.first), b.along, steps, less(0, slice.begin)},
+          {atom_.m, atom_.n});
+    };
+    const auto from_panel = [&](const Expr& panel) { return atom(panel, {packed(panel, 0, 0), 1, atom_.n}); };
+    if (!product_.b_in_place) {
+      const Expr panel = fresh("panel");
+      return {loop(panel, 0, ceil_div(columns.end - columns.begin, atom_.n), 1, {from_panel(panel)})};
+    }
+    return in_parts(columns, "panel", atom_.n, [&](const Expr& panel, const Stretch& part) -> Block {
+      const Operand b = in_place(math_.products[which].b, part.group, part.begin, slice);
+      return {{If{is_whole(part, atom_.n, slice), {atom(panel, b)}, {from_panel(panel)}}}};
+    });
+  }
+
   Block multiply(std::size_t which, const Stretch& rows, const Stretch& columns, const Stretch& slice) {
-    Block result = {{Note{"Pack an atom's rows, and multiply them by every panel."}}};
-    append(result, in_parts(rows, "band", atom_.m, [&](const Expr& band, const Stretch& part) {
-             const std::string name = names_.fresh("packed_rows");
-             const auto place = [&](const Expr& row, const Expr& step) {
-               return load(name, atom_.operand, {row, step});
-             };
-             Block body = {declare(name, atom_.operand, {atom_.m, product_.depth})};
-             append(body, over(part, slice, !product_.a_along_depth, [&](const Expr& row, const Expr& step) -> Block {
-                      return {assign(place(row, step), math_.products[which].a)};
-                    }));
-             body.push_back(zero_past(part, atom_.m, slice, place));
-             const Expr panel = fresh("panel");
-             const Stmt atom = effect("outer_products",
-                                      {address_of(sum(which, band, panel, 0, 0)), address_of(place(0, 0)),
-                                       address_of(packed(panel, 0, 0)), slice.end - slice.begin, less(0, slice.begin)},
-                                      {atom_.m, atom_.n, product_.depth});
-             body.push_back(loop(panel, 0, ceil_div(columns.end - columns.begin, atom_.n), 1, {atom}));
-             return body;
-           }));
+    const Expr& a = math_.products[which].a;
+    Block result = {{Note{product_.a_in_place ? "Multiply an atom's rows by every panel, in place if they are whole."
+                                              : "Pack an atom's rows, and multiply them by every panel."}}};
+    append(
+        result, in_parts(rows, "band", atom_.m, [&](const Expr& band, const Stretch& part) -> Block {
+          const std::string name = names_.fresh("packed_rows");
+          const auto place = [&](const Expr& row, const Expr& step) { return load(name, atom_.operand, {row, step}); };
+          Block body = {declare(name, atom_.operand, {atom_.m, product_.depth})};
+          append(body, over(part, slice, !product_.a_along_depth,
+                            [&](const Expr& row, const Expr& step) -> Block { return {assign(place(row, step), a)}; }));
+          body.push_back(zero_past(part, atom_.m, slice, place));
+          append(body, by_panels(which, band, {place(0, 0), product_.depth, 1}, columns, slice));
+          if (!product_.a_in_place) return body;
+          return {{If{is_whole(part, atom_.m, slice),
+                      by_panels(which, band, in_place(a, part.group, part.begin, slice), columns, slice),
+                      std::move(body)}}};
+        }));
     return result;
   }
 

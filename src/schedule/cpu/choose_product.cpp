@@ -17,8 +17,14 @@ namespace {
 constexpr std::int64_t depth_bytes = 1024;
 constexpr std::int64_t most_atoms_down = 48;
 constexpr std::int64_t most_columns = 1024;
+/// A factor is read in place if at most so many atoms use each of its elements.
+constexpr std::int64_t most_uses_in_place = 4;
+/// The processor fetches ahead for about so many steps at a time, if they are far apart.
+constexpr std::int64_t most_streams = 32;
+constexpr std::int64_t page_bytes = 4096;
 constexpr std::int64_t least_products = 4096;
 // Cycles for each element that is packed or stored, and for each use of the atom.
+constexpr double in_place_cycles = 0.125;
 constexpr double contiguous_cycles = 0.5;
 constexpr double scattered_cycles = 2;
 constexpr double atom_cycles = 40;
@@ -63,6 +69,35 @@ PackedProduct arranged(LoneProduct contraction, const Atom& atom, bool swapped, 
           .stores_along_rows = runs_along(target, contraction.rows, contraction.columns)};
 }
 
+/// Whether the atom can read a factor where it is: an array of its own type, with even strides along the fastest
+/// indices.
+bool is_plain(const Expr& factor, const Index& across, const PackedProduct& product, const Facts& facts) {
+  return is_global_access(factor, facts) && factor->type == product.atom->operand &&
+         !contains(factor, [](const Expr& node) { return node->op == Op::call; }) &&
+         stride_along(factor, across.name, facts) && stride_along(factor, product.contraction.depth.back().name, facts);
+}
+
+/// Reads in place the factors that are used seldom.
+PackedProduct with_factors_placed(PackedProduct product, const Costs& costs) {
+  const LoneProduct& contraction = product.contraction;
+  const Atom& atom = *product.atom;
+  const Index& column = contraction.columns.back();
+  product.a_in_place = size_of(contraction.columns, costs) <= most_uses_in_place * atom.n;
+  product.b_in_place = size_of(contraction.rows, costs) <= most_uses_in_place * atom.m;
+  for (const auto& [sum, a, b] : contraction.products) {
+    product.a_in_place = product.a_in_place && is_plain(a, contraction.rows.back(), product, costs.facts);
+    product.b_in_place = product.b_in_place && is_plain(b, column, product, costs.facts) &&
+                         as_integer(simplify(stride_along(b, column.name, costs.facts))) == 1;
+  }
+  const auto has_far_steps = [&](const Expr& factor) {
+    return costs.stride(factor, contraction.depth.back().name) * bytes_of(atom.operand) >= page_bytes;
+  };
+  const auto& [sum, a, b] = contraction.products.front();
+  if ((product.a_in_place && has_far_steps(a)) || (product.b_in_place && has_far_steps(b)))
+    product.depth = most_streams;
+  return product;
+}
+
 /// Until the last thread finishes.
 double cycles_of(const PackedProduct& product, const Costs& costs) {
   const LoneProduct& contraction = product.contraction;
@@ -75,34 +110,29 @@ double cycles_of(const PackedProduct& product, const Costs& costs) {
   const auto columns = static_cast<double>(round_up(divide_up(all_columns, across), atom.n));
   const std::int64_t depth = size_of(contraction.depth, costs);
   const auto moving = [](bool contiguous) { return contiguous ? contiguous_cycles : scattered_cycles; };
-  const double step = rows * columns / atom.products_per_cycle + rows * moving(product.a_along_depth) +
-                      columns * moving(!product.b_along_depth);
+  const double step =
+      rows * columns / atom.products_per_cycle +
+      rows * (product.a_in_place && product.a_along_depth ? in_place_cycles
+                                                          : moving(product.a_along_depth || product.a_in_place)) +
+      columns * (product.b_in_place ? in_place_cycles : moving(!product.b_along_depth));
   const double uses = rows * columns / (atom.m * atom.n) * static_cast<double>(divide_up(depth, product.depth));
   const double tile =
       static_cast<double>(depth) * step + uses * atom_cycles + rows * columns * moving(!product.stores_along_rows);
   return tile * static_cast<double>(divide_up(size_of(contraction.batch, costs) * down * across, product.threads));
 }
 
-/// `tile=ROWSxCOLUMNSxDEPTH`
-PackedProduct with_tile(PackedProduct product, const std::vector<int>& sides) {
-  const Atom& atom = *product.atom;
-  if (sides[0] % atom.m != 0 || sides[1] % atom.n != 0) {
-    throw Error(fmt::format("tile={} cannot hold: the rows must be a multiple of {}, and the columns of {}",
-                            fmt::join(sides, "x"), atom.m, atom.n));
-  }
-  product.rows = sides[0];
-  product.columns = sides[1];
-  product.depth = sides[2];
-  return product;
-}
-
 /// From the largest tile whose packed `b` fills half the second cache, down to one atom.
 std::vector<PackedProduct> tilings_of(PackedProduct product, const Costs& costs, const Settings& settings) {
-  if (const auto sides = sides_setting(settings, "tile", 3, "96x256x256"); !sides.empty())
-    return {with_tile(product, sides)};
   const Atom& atom = *product.atom;
+  if (const auto sides = sides_setting(settings, "tile", 3, "96x256x256"); !sides.empty()) {
+    if (sides[0] % atom.m != 0 || sides[1] % atom.n != 0) return {};
+    product.rows = sides[0];
+    product.columns = sides[1];
+    product.depth = sides[2];
+    return {product};
+  }
   const std::int64_t most_atoms_across =
-      std::min(costs.facts.target->cache_bytes / 2 / depth_bytes, most_columns) / atom.n;
+      std::min(costs.facts.target->cache_bytes / 2 / (product.depth * bytes_of(atom.operand)), most_columns) / atom.n;
   const std::int64_t rows = size_of(product.contraction.rows, costs);
   const std::int64_t columns = size_of(product.contraction.columns, costs);
   std::vector<PackedProduct> tilings;
@@ -138,9 +168,10 @@ std::optional<PackedProduct> choose_packed_product(const Stmt& nest, const Costs
   pad_factors(*found, costs.facts.buffers, costs.facts.ranges, costs.facts.premises);
   const LoneProduct& contraction = *found;
   const std::vector<Atom>& atoms = costs.facts.target->atoms;
-  const auto atom = std::ranges::find_if(atoms, [&](const Atom& each) {
+  const auto suits = [&](const Atom& each) {
     return std::ranges::all_of(contraction.products, [&](const Product& p) { return p.sum->type == each.accumulator; });
-  });
+  };
+  const auto atom = std::ranges::find_if(atoms, suits);
   const std::optional<std::string> strategy = word_setting(settings, "mma", {atoms.front().strategy, "none"});
   if (atom == atoms.end() || strategy == "none") return std::nullopt;
 
@@ -152,13 +183,20 @@ std::optional<PackedProduct> choose_packed_product(const Stmt& nest, const Costs
   if (thin && !strategy && !settings.contains("tile")) return std::nullopt;
 
   std::optional<PackedProduct> best;
-  for (const bool swapped : {false, true}) {
-    PackedProduct product = arranged(contraction, *atom, swapped, costs);
-    const double work = products * static_cast<double>(size_of(contraction.batch, costs)) / 4;
-    product.threads = team.is_worth(work) ? team.threads : 1;
-    for (PackedProduct& tiling : tilings_of(product, costs, settings)) {
-      if (!best || cycles_of(tiling, costs) < cycles_of(*best, costs)) best = std::move(tiling);
+  const double work = products * static_cast<double>(size_of(contraction.batch, costs)) / 4;
+  for (const Atom& each : atoms) {
+    if (!suits(each)) continue;
+    for (const bool swapped : {false, true}) {
+      PackedProduct product = with_factors_placed(arranged(contraction, each, swapped, costs), costs);
+      product.threads = team.is_worth(work) ? team.threads : 1;
+      for (PackedProduct& tiling : tilings_of(product, costs, settings)) {
+        if (!best || cycles_of(tiling, costs) < cycles_of(*best, costs)) best = std::move(tiling);
+      }
     }
+  }
+  if (!best) {
+    throw Error(fmt::format("tile={} cannot hold: make the rows a multiple of {}, and the columns of {}",
+                            settings.at("tile"), atom->m, atom->n));
   }
   // Each thread has its own workspace, so there are not many more threads than tiles.
   const std::int64_t tiles = size_of(contraction.batch, costs) *
@@ -193,10 +231,12 @@ std::vector<Decision> loops_of(const PackedProduct& product) {
 std::string describe(const PackedProduct& product) {
   const LoneProduct& contraction = product.contraction;
   return fmt::format(
-      "tiles of rows ({}) and columns ({}), summed over ({}); rows are packed along {}, columns along {}, "
+      "tiles of rows ({}) and columns ({}), summed over ({}); rows are {} along {}, columns {} along {}, "
       "and results stored along {}",
       names_of(contraction.rows), names_of(contraction.columns), names_of(contraction.depth),
+      product.a_in_place ? "read in place" : "packed",
       (product.a_along_depth ? contraction.depth : contraction.rows).back().name,
+      product.b_in_place ? "read in place" : "packed",
       (product.b_along_depth ? contraction.depth : contraction.columns).back().name,
       (product.stores_along_rows ? contraction.rows : contraction.columns).back().name);
 }

@@ -75,7 +75,8 @@ std::vector<Decision> loops_of(const CpuSchedule& schedule) {
 }
 
 std::string details_of(const CpuSchedule& schedule) {
-  return fmt::format("{} {}", schedule.layout, schedule.few_trips);
+  return fmt::format("{} {} {}", schedule.layout, schedule.few_trips,
+                     schedule.product ? schedule.product->atom->name : "");
 }
 
 Block apply_cpu(const Block& nest, const CpuSchedule& schedule, const Facts& facts, const std::string& name,

@@ -9,6 +9,7 @@ namespace warploom {
 /// A matrix product on a CPU. Each thread takes tiles of the result. For each slice of the depth it packs the tile's
 /// part of `b` once, into panels as wide as the atom; then it packs a few rows of `a` at a time, which stay in the
 /// first cache while they meet every panel. Packing evaluates and widens a factor, so any factor will do.
+/// A thin product uses each element of its large factor too seldom to pay for that, and reads it in place if it can.
 struct PackedProduct {
   LoneProduct contraction;  ///< With `a` and `b` as the atom takes them, and each group's fastest index last.
   const Atom* atom = nullptr;
@@ -17,6 +18,8 @@ struct PackedProduct {
   std::int64_t depth = 0;
   bool a_along_depth = true;  ///< Which way packing runs through each factor.
   bool b_along_depth = false;
+  bool a_in_place = false;  ///< Packed only where an atom's part of it is cut short or has no even strides.
+  bool b_in_place = false;
   bool stores_along_rows = false;
   int threads = 1;
 };

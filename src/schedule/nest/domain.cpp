@@ -111,28 +111,6 @@ Domain merge_dense(Domain domain, const Facts& facts) {
 
 }  // namespace
 
-bool is_global_access(const Expr& node, const Facts& facts) {
-  return (node->op == Op::load || node->op == Op::address) && facts.buffers.contains(node->name);
-}
-
-Expr offset_of(const Expr& access, const Facts& facts) {
-  const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
-  Expr offset = constant(Type::i64, 0);
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) offset = offset + access->args[axis] * strides[axis];
-  return offset;
-}
-
-Expr stride_along(const Expr& access, const std::string& index, const Facts& facts) {
-  const std::vector<Expr> strides = strides_of(facts.buffers.at(access->name));
-  Expr stride = constant(Type::i64, 0);
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    const auto steps = slope_along(access->args[axis], index);
-    if (!steps) return {};
-    if (*steps != 0) stride = stride + strides[axis] * *steps;
-  }
-  return stride;
-}
-
 std::vector<const For*> outer_loops(const Block& nest, const Draft& draft) {
   std::vector<const For*> loops;
   for (const For* loop = only_loop(nest); loop != nullptr; loop = only_loop(loop->body)) {

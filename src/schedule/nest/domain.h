@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/graph/graph.h"
+#include "common/facts.h"
 #include "schedule/nest/draft.h"
 
 namespace warploom {
@@ -26,12 +27,5 @@ Domain inner_domain(const For& loop, const Draft& draft);
 /// Defines the indices from a number that counts through them.
 Block decode(const std::vector<Index>& indices, const Expr& number);
 Expr size_of(const std::vector<Index>& indices);
-
-/// Whether the node is a load of, or an address in, a global buffer.
-bool is_global_access(const Expr& node, const Facts& facts);
-/// The offset in elements of an access to a global buffer.
-Expr offset_of(const Expr& access, const Facts& facts);
-/// How many elements an access moves when `index` grows by one; absent unless that is the same everywhere.
-Expr stride_along(const Expr& access, const std::string& index, const Facts& facts);
 
 }  // namespace warploom

@@ -25,19 +25,31 @@ VectorUnit vector_unit() {
   return {};
 }
 
-/// A column of scalars times a row of two vectors. The sums take three quarters of the registers, which leaves enough
-/// for the operands and is enough to hide the latency of two multiply-add units.
-Atom outer_product(Type type, const VectorUnit& unit) {
-  const int rows = unit.registers * 3 / 8;
-  const int columns = 2 * unit.bytes / bytes_of(type);
-  return {.name = fmt::format("outer_product_m{}n{}k1_{}", rows, columns, name_of(type)),
-          .strategy = "outer_product",
-          .m = rows,
-          .n = columns,
-          .k = 1,
-          .operand = type,
-          .accumulator = type,
-          .products_per_cycle = static_cast<double>(is_float(type) ? columns : columns / 2)};
+/// A column of scalars times a row of vectors.
+Atom outer_product(Type type, int rows, int vectors, const VectorUnit& unit) {
+  const int lanes = unit.bytes / bytes_of(type);
+  return {
+      .name = fmt::format("outer_product_m{}n{}k1_{}", rows, vectors * lanes, name_of(type)),
+      .strategy = "outer_product",
+      .m = rows,
+      .n = vectors * lanes,
+      .k = 1,
+      .operand = type,
+      .accumulator = type,
+      // Fewer sums, and fewer uses of each load, leave the multiply-add units waiting now and then.
+      .products_per_cycle = (is_float(type) ? 2 : 1) * lanes * (rows * vectors * 4 >= unit.registers * 3 ? 1 : 0.9)};
+}
+
+/// A type's first atom has sums in three quarters of the registers, which leaves enough for the operands. The others
+/// waste less on a thin product. Eight sums are the fewest that hide the latency of two multiply-add units.
+std::vector<Atom> atoms_of(const VectorUnit& unit) {
+  std::vector<Atom> atoms;
+  for (const Type type : {Type::f32, Type::f64, Type::i32}) {
+    atoms.push_back(outer_product(type, unit.registers * 3 / 8, 2, unit));
+    atoms.push_back(outer_product(type, unit.registers / 4, 2, unit));
+    atoms.push_back(outer_product(type, 8, 1, unit));
+  }
+  return atoms;
 }
 
 /// Those that this process may run on.
@@ -56,7 +68,7 @@ Target host_cpu() {
           .vector_bytes = unit.bytes,
           .multiprocessors = processors(),
           .cache_bytes = std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), least_cache_bytes),
-          .atoms = {outer_product(Type::f32, unit), outer_product(Type::f64, unit), outer_product(Type::i32, unit)}};
+          .atoms = atoms_of(unit)};
 }
 
 }  // namespace warploom
