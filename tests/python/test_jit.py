@@ -364,6 +364,49 @@ def sometimes_swaps_buffers(a):
 
 
 @refused
+def updates_what_it_remembers(a):
+    old = np.zeros(6)
+    for _ in range(3):
+        a += old
+        old = a  # 'a' and 'old' may or may not share memory
+
+
+@refused
+def updates_what_two_loops_may_leave_alone(a):
+    b = a
+    for _ in range(int(a[0])):
+        b = b + 1
+    for _ in range(int(a[1])):
+        b = b * 2
+    b[0] = 0  # may or may not share memory
+
+
+@refused
+def updates_what_it_runs_over(a):
+    b, total = a * 2, 0.0
+    for _, value in enumerate(b):
+        b = b[::-1]
+        b[0] += 1  # may or may not share memory
+        total += value
+    return total
+
+
+@refused
+def names_one_result_twice(a):
+    b, c = a.copy(), a.copy()
+    for _ in range(3):
+        b = c = b + c
+    b += 1  # may or may not share memory
+
+
+@refused
+def updates_a_selection_with_two_names(a):
+    b = c = a[a > 0]
+    b += 1  # while it has two names
+    return c.sum()
+
+
+@refused
 def changes_type(a):
     x = np.ones(6, np.float32)
     for i in range(6):

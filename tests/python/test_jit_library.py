@@ -101,6 +101,41 @@ def swaps_until_it_settles(u, tolerance):
     return u, v + 1
 
 
+@case(array(8), 3)
+@case(array(8), 0)
+def remembers_another_array(x, steps):
+    old, moved = np.zeros_like(x), 0.0
+    for _ in range(steps):
+        moved += (x - old).sum()
+        for _ in range(steps):
+            old = x
+    return moved, old + 1
+
+
+@case(array(8), 3)
+@case(array(8), 0)
+def sets_the_edges_of_each_new_step(u, steps):
+    for _ in range(steps):
+        u = (np.roll(u, 1) + np.roll(u, -1)) / 2
+        u[0] = 1
+    for _ in range(2):
+        u = u * 2
+    u[-1] = 0
+    return u
+
+
+@case(array(5, 5), array(5), array(5))
+@case(array(3, 4), array(3), array(4))
+def masks_rows_and_columns(a, rows, columns):
+    before = a[rows > rows[0]].sum(), a[:, columns < columns[0]].sum()
+    a[rows > rows[1]] = columns
+    a[:, columns > columns[1]] *= 2
+    a[..., columns == columns[2]] = 0
+    chosen = a[rows <= rows[0], :]
+    chosen -= 1
+    return before, chosen.mean()
+
+
 @case(array(5, 6), 2)
 @case(array(1, 7), -9)
 def rolls(a, n):

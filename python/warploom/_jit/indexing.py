@@ -57,13 +57,25 @@ def _is_mask(key: Any) -> bool:
     return _is_index_array(key) and key.type == "bool"
 
 
-def _fitted_mask(array: Array, mask: Array) -> Array:
+def _fitted_mask(array: Array, key: Any) -> tuple[Array, int] | None:
+    """If `key` is a mask among whole slices: that mask with the array's shape, and how many axes come after its own."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    masks = [n for n, k in enumerate(keys) if _is_mask(k)]
+    others = [k for k in keys if not _is_mask(k)]
+    if len(masks) != 1 or not all(k is Ellipsis or (isinstance(k, slice) and _takes_all(k)) for k in others):
+        return None
+    mask = keys[masks[0]]
+    keys[masks[0] + 1 : masks[0] + 1] = [slice(None)] * (mask.rank - 1)
+    axes = [k for k in _spelled_out(tuple(keys), array.rank) if k is not Ellipsis]
+    first = next(n for n, k in enumerate(axes) if k is mask)
     shapes = f"the shapes {describe(array.shape)} and {describe(mask.shape)}, of an array and its mask,"
-    if mask.rank != array.rank:
-        raise Error(f"{shapes} do not match")
-    for a, b in zip(array.shape, mask.shape, strict=True):
+    for a, b in zip(array.shape[first:], mask.shape, strict=False):
         require_same(a, b, shapes)
-    return mask
+    return mask.viewed(array.shape, lambda at: at[first : first + mask.rank]), array.rank - first - mask.rank
+
+
+def _takes_all(key: slice) -> bool:
+    return key.start is None and key.stop is None and key.step is None
 
 
 def _spelled_out(key: Any, rank: int) -> list[Any]:
@@ -80,7 +92,7 @@ def select(memory: Memory, array: Array, key: Any) -> Array:
     keys = _spelled_out(key, array.rank)
     lists = [k for k in keys if _is_index_array(k)]
     if any(is_inexact(k.type) or k.type == "bool" for k in lists):
-        raise Error("an index array must hold integers, and a mask must be the only index")
+        raise Error("an index array must hold integers, and a mask can only stand beside ':' and '...'")
     if array.storage is not None and any(array.storage in k.sources() for k in lists):
         keys = [memory.copy(k, "indices") if _is_index_array(k) else k for k in keys]
         lists = [k for k in keys if _is_index_array(k)]
@@ -134,8 +146,8 @@ def copy_of(array: Array) -> Array:
 
 
 def get_item(memory: Memory, array: Array, key: Any) -> Array | Selection:
-    if _is_mask(key):
-        return Selection(copy_of(array), copy_of(_fitted_mask(array, key)))
+    if fitted := _fitted_mask(array, key):
+        return Selection(copy_of(array), copy_of(fitted[0]))
     view = select(memory, array, key)
     keys = key if isinstance(key, tuple) else (key,)
     is_view = (view.shape or any(k is Ellipsis for k in keys)) and not any(map(_is_index_array, keys))
@@ -143,15 +155,15 @@ def get_item(memory: Memory, array: Array, key: Any) -> Array | Selection:
 
 
 def set_item(memory: Memory, array: Array, key: Any, value: Any) -> None:
-    if not _is_mask(key):
+    if not (fitted := _fitted_mask(array, key)):
         memory.update(select(memory, array, key), value)
         return
-    mask = _fitted_mask(array, key)
+    mask, later_axes = fitted
     if isinstance(value, Selection):
         value.require_mask(mask)
         value = value.values
-    elif as_array(value).shape:
-        raise Error("only a scalar, or what the same mask selects, can be assigned through a mask")
+    elif as_array(value).rank > later_axes:
+        raise Error("only a scalar, one row, or what the same mask selects, can be assigned through a mask")
     memory.update(array, where(memory, mask, memory.converted(value, array.type), array))
 
 

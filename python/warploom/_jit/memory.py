@@ -38,11 +38,15 @@ class Memory(Checks):
         """What is copied into a carried array, and must be returned as itself: views of parameters, and a first 0."""
         self.copied_views: dict[Storage, tuple[Array, frozenset[int]]] = {}
         """A carried variable's tag, and which of those it may be."""
+        self.taken_over: dict[Storage, Storage] = {}
+        """For an array that nothing else named when it was copied into a carried variable, that variable."""
         self._reads: list[Storage] = []
         self._trips: list[int] = []
         self._dispensable: set[str] = set()
         self._updates: dict[Storage, int] = {}
         self._unsure: dict[Storage, str] = {}
+        """Those that cannot be updated in place at this point, with the reason."""
+        self._became_unsure: list[tuple[Storage, str]] = []
         self._loops: list[tuple[dict[Storage, int], set[Storage]]] = []
         self._indices: dict[tuple[Any, ...], Index] = {}
 
@@ -103,9 +107,24 @@ class Memory(Checks):
                 "memory, after a reshape or a rebinding in a loop or a branch, so neither can be updated in place; "
                 "use .copy(), or assign with [:]"
             )
+            self._became_unsure.append((storage, self._unsure[storage]))
             for updates, declared in self._loops:
                 if storage not in declared and updates.get(storage) != self._updates.get(storage):
                     raise Error(self._unsure[storage])
+
+    def may_share(self, storage: Storage) -> bool:
+        return storage in self._unsure
+
+    def renew(self, storage: Storage) -> None:
+        """Notes that a carried variable now stands for an array that nothing else names."""
+        self._unsure.pop(storage, None)
+
+    @contextmanager
+    def perhaps(self) -> Iterator[None]:
+        """Around statements that may be skipped or left early, so that nothing they renew is sure afterwards."""
+        before, first = dict(self._unsure), len(self._became_unsure)
+        yield
+        self._unsure |= before | dict(self._became_unsure[first:])
 
     def hold(self, value: Any, stem: str = "t") -> Any:
         """`value` in a form that later statements cannot change, unless it is a view."""
@@ -118,7 +137,7 @@ class Memory(Checks):
                     self.dispensable(x)
             return Mixed(tag, dict(zip(value.cases, cases, strict=True)))
         if isinstance(value, Selection):
-            return Selection(self.copy(value.values, stem), self.copy(value.mask, "mask"))
+            return Selection(self.copy(value.values, stem), self.copy(value.mask, "mask"), value.identity)
         if not isinstance(value, Array) or (value.storage is not None and value.borrowed is None):
             return value
         copy = self.copy(value, stem)

@@ -208,8 +208,17 @@ class Call(Expressions):
             if not self._combine(old, op, operand):
                 self.update_in_kind(old, self.operate(op, old, operand))
             self.variables.note_update(target.id, operand)
+        elif isinstance(old, Selection):
+            self._update_selection(target.id, old, self.operate(op, old, operand))
         else:
             self._rebind(target.id, op, old, operand)
+
+    def _update_selection(self, name: str, old: Selection, new: Selection) -> None:
+        """It has no memory to update, so the name gets the new values."""
+        if self.variables.is_visible(old.identity, besides=name):
+            raise Error("what a mask selects cannot be updated in place while it has two names")
+        require_in_kind(old.values, new)
+        self.variables.set(name, replace(new, values=self.memory.converted(new.values, old.values.type)))
 
     def _rebind(self, name: str, op: ast.operator, old: Any, operand: Any) -> None:
         """`name = name op operand`"""
@@ -263,12 +272,13 @@ class Call(Expressions):
 
     def _loop(self, node: ast.For) -> None:
         items = items_of(self, node.iter)
-        if not isinstance(items, tuple):
-            self._counted_loop(node, items)
-        elif _breaks(node.body):
+        if isinstance(items, tuple) and _breaks(node.body):
             raise Error("a loop over a tuple cannot have a 'break'")
-        else:
-            self._written_out(node, items)
+        with self.variables.keeping(items.arrays if isinstance(items, Walk) else items):
+            if isinstance(items, tuple):
+                self._written_out(node, items)
+            else:
+                self._counted_loop(node, items)
 
     def _written_out(self, node: ast.For, items: Sequence[Any]) -> None:
         outer = self._site
@@ -310,7 +320,7 @@ class Call(Expressions):
             and not _breaks(node.body)
         ):
             self.memory.unrollers[counter] = partial(self._restart_written_out, site)
-        swaps = Swaps(node.body, self.memory, self.variables, self._rebound)
+        swaps = Swaps(site, node.body, self.memory, self.variables, self._rebound)
 
         def begin(phase: int) -> str:
             place = Index.of(counter) + step * phase
@@ -338,7 +348,7 @@ class Call(Expressions):
             return
         flag = self.memory.declare("goes_on", "bool", ())
         self.memory.store(flag, as_array(truth))
-        swaps = Swaps(node.body, self.memory, self.variables, self._rebound)
+        swaps = Swaps((*self._site, node), node.body, self.memory, self.variables, self._rebound)
 
         def test_again() -> None:
             if not self._is_recipe:

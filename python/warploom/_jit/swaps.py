@@ -1,11 +1,13 @@
 """Loops whose arrays trade names, as in `u, v = v, u`.
 
 After a few iterations every name is back at its array. So the body is written that many times, and nothing is copied.
+A spare name, as in `t = u; u = v; v = t`, may take part if nothing reads it from an earlier iteration or after the loop.
 """
 
 import ast
 from collections.abc import Callable, Sequence
 
+from warploom._jit.cells import Site
 from warploom._jit.memory import Memory
 from warploom._jit.source import walk
 from warploom._jit.variables import Variables
@@ -29,6 +31,7 @@ class Swaps:
 
     def __init__(
         self,
+        site: Site,
         body: Sequence[ast.stmt],
         memory: Memory,
         variables: Variables,
@@ -52,15 +55,17 @@ class Swaps:
         skips = any(isinstance(node, ast.Continue) for node in walk(body))
         if skips or set(moved.values()) != moved.keys() or held.keys() & set(rebound(others)):
             return
+        if any(variables.is_carried(site, name) for name in held.keys() - moved.keys()):
+            return
         first = arrays[next(iter(moved))] if moved else None
         if first is None or not all(_are_alike(first, arrays[name]) for name in moved):
             return
         now = moved
         for period in range(1, _LONGEST_PERIOD + 1):
             if all(name == source for name, source in now.items()):
-                self.period, self.names, self.statements = period, set(held), statements
+                self.period, self.names, self.statements = period, set(moved), statements
                 self._turn = memory.dispensable(memory.declare("turn", "i32", ()))
-                self._states = [variables.views(held)]
+                self._states = [variables.views(moved)]
                 return
             now = {name: moved[source] for name, source in now.items()}
 
@@ -75,9 +80,6 @@ class Swaps:
         if trips is not None and states:
             states = [states[((trips - 1) % self.period + 1) * len(self.statements) if trips else 0]]
         for name in sorted(self.names):
-            if not all(name in state for state in states):
-                self._variables.forget(name)
-                continue
             value = states[0][name]
             options = [state[name] for state in states]
             for turn, option in enumerate(options):

@@ -3,7 +3,7 @@
 A value is an `Array`, a `Selection`, a `Mixed`, a tuple of values, or any Python object that is known at translation.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +23,14 @@ class Selection:
 
     values: Array
     mask: Array
+    """With the shape of `values`."""
+    identity: object = field(default_factory=object)
+    """The same for two that are one array in NumPy."""
 
     def require_mask(self, mask: Array) -> None:
         at = axes_of(mask.shape)
-        if mask.rank != self.mask.rank or (mask.at(at), mask.sources()) != (self.mask.at(at), self.mask.sources()):
+        is_alike = mask.rank == self.mask.rank and all(map(Index.same_as, mask.shape, self.mask.shape))
+        if not is_alike or (mask.at(at), mask.sources()) != (self.mask.at(at), self.mask.sources()):
             raise Error("selections can only be combined if they use the same mask")
 
 

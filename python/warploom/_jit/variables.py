@@ -13,8 +13,8 @@ from warploom._errors import Error
 from warploom._jit.cells import UNSET, ArrayCell, Carried, Cell, Kind, Restart, ScalarCell, Site, Tags, new_cell
 from warploom._jit.memory import Memory
 from warploom._jit.mixed import has_tag
-from warploom._jit.values import Mixed, as_array
-from warploom._text.array import Array, Storage
+from warploom._jit.values import Mixed, Selection, as_array
+from warploom._text.array import Array
 from warploom._text.writer import Block
 
 
@@ -31,7 +31,9 @@ class InCell:
     """Inside the cell's statement, where binding the name writes the cell."""
 
 
-def _views(value: Any, storage: Storage) -> bool:
+def _views(value: Any, storage: object) -> bool:
+    if isinstance(value, Selection):
+        return value.identity is storage
     if isinstance(value, tuple):
         return any(_views(item, storage) for item in value)
     if isinstance(value, InCell) and not value.is_open and isinstance(value.cell, ArrayCell):
@@ -46,7 +48,8 @@ class Variables:
         self._memory = memory
         self._carried = carried
         self._caller = caller
-        self._arguments = tuple(arguments)
+        self._kept = list(arguments)
+        """What stays in use whatever becomes of the names: the caller's arguments, and what loops run over."""
         self._names: dict[str, Any] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -74,11 +77,19 @@ class Variables:
             self._names[name] = self._stored(carried, value)
         else:
             self._names[name] = held = self._memory.hold(value, name)
+            self._note_binding(held)
             if isinstance(held, Array) and held.storage is not None and name.isidentifier():
                 held.storage.label = held.storage.label or name
 
-    def forget(self, name: str) -> None:
-        self._names.pop(name, None)
+    @contextmanager
+    def keeping(self, value: Any) -> Iterator[None]:
+        self._kept.append(value)
+        yield
+        self._kept.pop()
+
+    def is_carried(self, site: Site, name: str) -> bool:
+        """Whether that statement, or one around it, keeps the name in a cell."""
+        return (site, name) in self._carried or self._open(name) is not None
 
     def views(self, names: Iterable[str]) -> dict[str, Array]:
         """Those of the names that stand for one array's memory, whatever has run."""
@@ -107,11 +118,20 @@ class Variables:
         value = self._names.get(name)
         return value if isinstance(value, InCell) and value.is_open else None
 
-    def _is_visible(self, storage: Storage, besides: str) -> bool:
+    def is_visible(self, storage: object, besides: str) -> bool:
+        """Whether another name stands for that storage, or for the selection of that identity."""
         others = tuple(value for name, value in self._names.items() if name != besides)
-        if _views((self._arguments, others), storage):
+        if _views((*self._kept, others), storage):
             return True
-        return self._caller is not None and self._caller._is_visible(storage, "")
+        return self._caller is not None and self._caller.is_visible(storage, "")
+
+    def _note_binding(self, value: Any) -> None:
+        """An array that had no name when a cell took it over may get one later in the statement, as in `a = b = f()`."""
+        if isinstance(value, tuple):
+            for item in value:
+                self._note_binding(item)
+        elif isinstance(value, Array) and value.storage in self._memory.taken_over:
+            self._memory.unshare(value.storage, self._memory.taken_over[value.storage])
 
     def _stored(self, held: InCell, value: Any) -> InCell:
         cell = held.cell
@@ -119,11 +139,19 @@ class Variables:
             raise Error(
                 f"only a number or an array can be carried across a loop or a branch, and '{cell.name}' is neither"
             )
-        if isinstance(value, Array) and (shared := value.storage or value.borrowed) is not None:
-            own = cell.array.storage if isinstance(cell, ArrayCell) else cell.tag.storage
-            assert own is not None
-            if shared is not own and (value.borrowed or self._is_visible(shared, cell.name)):
+        shared = (value.storage or value.borrowed) if isinstance(value, Array) else None
+        own = cell.array.storage if isinstance(cell, ArrayCell) else cell.tag.storage
+        assert own is not None
+        if shared is None:
+            self._memory.renew(own)
+        elif shared is not own:
+            assert isinstance(value, Array)
+            if value.borrowed or self._memory.may_share(shared) or self.is_visible(shared, cell.name):
                 self._memory.unshare(shared, own)
+            elif (rival := self._memory.taken_over.setdefault(shared, own)) is not own:
+                self._memory.unshare(rival, own)
+            else:
+                self._memory.renew(own)
         return replace(held, now=cell.store(value, held.now))
 
     def _cells(self, site: Site, names: Iterable[str]) -> dict[str, Cell | None]:
@@ -155,10 +183,11 @@ class Variables:
         self._names.update({name: self._filled(cell) if cell else Dead(site) for name, cell in cells.items()})
         before = {name: held for name in rebound if (held := self._open(name))}
         self._names.update({name: replace(held, now=held.now | held.cell.kind.tags) for name, held in before.items()})
-        with self._memory.loop(header, trips[1]):
+        runs_to_its_end = trips[0] >= 1 and not ends_anywhere
+        with nullcontext() if runs_to_its_end else self._memory.perhaps(), self._memory.loop(header, trips[1]):
             yield
         for name, held in before.items():
-            now = self._names[name].now | (held.now if trips[0] < 1 or ends_anywhere else frozenset())
+            now = self._names[name].now | (frozenset() if runs_to_its_end else held.now)
             now |= held.cell.kind.tags if ends_anywhere else frozenset()
             self._names[name] = InCell(held.cell, now, name not in cells)
         self._names.update({name: Dead(site) for name, cell in cells.items() if cell is None})
@@ -170,7 +199,7 @@ class Variables:
         before, ends = self._names, []
         for taken, block in zip((True, False), blocks, strict=True):
             self._names = dict(before)
-            with self._memory.inside(block):
+            with self._memory.inside(block), self._memory.perhaps():
                 yield taken
                 ends.append(self._names | {name: self._filled(cell) for name, cell in cells.items() if cell})
         self._names = before

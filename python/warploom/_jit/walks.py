@@ -17,6 +17,8 @@ from warploom._text.index import Index, minimum
 class Walk:
     count: Index
     item: Callable[[Index], Any]
+    arrays: tuple[Any, ...] = ()
+    """Those that it reads."""
 
 
 def items_of(translator: Expressions, node: ast.expr) -> Any:
@@ -38,14 +40,15 @@ def items_of(translator: Expressions, node: ast.expr) -> Any:
     walks = [_as_walk(translator, source) for source in sources]
     first, memory = walks[0], translator.memory
     if callee is reversed:
-        return Walk(first.count, lambda n: first.item(first.count - 1 - n))
+        return Walk(first.count, lambda n: first.item(first.count - 1 - n), first.arrays)
     if callee is enumerate:
         start = memory.index(memory.hold(named.get("start", 0)), "enumerate's start")
-        return Walk(first.count, lambda n: (integer(start + n), first.item(n)))
+        return Walk(first.count, lambda n: (integer(start + n), first.item(n)), first.arrays)
     for walk in walks[1:] if named.get("strict") else ():
         for difference in (walk.count - first.count, first.count - walk.count):
             memory.require_at_least(difference, 0, "zip's arguments differ in length")
-    return Walk(reduce(minimum, (walk.count for walk in walks)), lambda n: tuple(walk.item(n) for walk in walks))
+    count = reduce(minimum, (walk.count for walk in walks))
+    return Walk(count, lambda n: tuple(walk.item(n) for walk in walks), tuple(walk.arrays for walk in walks))
 
 
 def _as_walk(translator: Expressions, items: Any) -> Walk:
@@ -58,4 +61,4 @@ def _as_walk(translator: Expressions, items: Any) -> Walk:
         start, stop, step = library.range_bounds(memory, items.bounds)
         return Walk(library.range_length(start, stop, step), lambda n: integer(start + n * step))
     count = memory.index(library.FUNCTIONS[len](memory, items), "a length")
-    return Walk(count, lambda n: translator.item(items, integer(n)))
+    return Walk(count, lambda n: translator.item(items, integer(n)), (items,))
