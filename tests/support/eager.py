@@ -56,6 +56,11 @@ def check_layer_norm_of_offset_rows(dtype, device, options):
     values = [1234.567, -0.1, 54321.0] + [1e12, 3e30] * (dtype != torch.float16)
     constant = torch.tensor(values, device=device)[:, None].repeat(1, 768).to(dtype)
     assert not compiled(function, options)(constant).any()
+    if dtype != torch.float16:
+        spiked = torch.ones(4, 300, device=device, dtype=dtype)
+        spiked[:, 0] = torch.tensor([1e18, 1e25, 1e30, -3e38])
+        expected = spiked.double().var(1).to(dtype)
+        assert_close(compiled(lambda x: x.var(1), options)(spiked), expected)
     if dtype == torch.float32:
         x = torch.randn(5, 768, device=device) * 0.01 + 1234.567
         # The mean itself is rounded to `f32`: by half a unit in its last place, against a spread of 0.01.

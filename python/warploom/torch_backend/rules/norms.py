@@ -88,8 +88,9 @@ def _moments(context: Context, x: Array, axes: Sequence[int], share: int = 1) ->
         estimate = average(sample, "estimate")
     residuals = pointwise("({0} - {1})", x.type, x, estimate)
     error, square = average(residuals, "error"), average(pointwise("({0} * {0})", x.type, residuals), "square")
-    # A comparison of the two would forbid the hardware's approximations in the whole kernel.
-    variance = pointwise("(0 if {1} * {1} == inf else max({0} - {1} * {1}, 0))", x.type, square, error)
+    # Where both squares overflow, the variance is infinite and not NaN.
+    largest = operand(torch.finfo(torch.float64 if x.type == "f64" else torch.float32).max, x.type)
+    variance = pointwise("max({0} - min({1} * {1}, {2}), 0)", x.type, square, error, largest)
     return pointwise("({0} + {1})", x.type, estimate, error), variance
 
 
