@@ -53,21 +53,22 @@ struct Arena {
   void* data = nullptr;
   size_t most = 0;
   std::vector<Part> live = {};
-
-  [[maybe_unused]] void* take(int array, Span span) {
-    const size_t bytes = size_t(span.end - span.begin + 255) / 256 * 256;
-    size_t begin = 0;
-    auto next = live.begin();
-    for (; next != live.end() && next->begin < begin + bytes; ++next) begin = next->end;
-    live.insert(next, {array, begin, begin + bytes});
-    most = std::max(most, begin + bytes);
-    return advance(data, int64_t(begin) - span.begin);
-  }
-
-  [[maybe_unused]] void give_back(int array) {
-    live.erase(std::find_if(live.begin(), live.end(), [&](Part part) { return part.array == array; }));
-  }
 };
+
+[[maybe_unused]] void* take(Arena& arena, int array, Span span) {
+  const size_t bytes = size_t(span.end - span.begin + 255) / 256 * 256;
+  size_t begin = 0;
+  auto next = arena.live.begin();
+  for (; next != arena.live.end() && next->begin < begin + bytes; ++next) begin = next->end;
+  arena.live.insert(next, {array, begin, begin + bytes});
+  arena.most = std::max(arena.most, begin + bytes);
+  return advance(arena.data, int64_t(begin) - span.begin);
+}
+
+[[maybe_unused]] void give_back(Arena& arena, int array) {
+  const auto is_its = [&](Arena::Part part) { return part.array == array; };
+  arena.live.erase(std::find_if(arena.live.begin(), arena.live.end(), is_its));
+}
 
 [[maybe_unused]] int64_t floor_div(int64_t a, int64_t b) {
   return b == 0 ? 0 : b == -1 ? int64_t(0 - uint64_t(a)) : a / b - (a % b != 0 && (a < 0) != (b < 0));

@@ -105,6 +105,13 @@ def test_an_extent_that_was_one_at_export_keeps_its_stride_or_is_checked(shape, 
         np.testing.assert_array_equal(y, 2 * x)
 
 
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_cuda_export_compiles_without_a_warning(tmp_path):
+    warploom("compile", EXAMPLES / "matmul.loom", "--target=sm_90", "-o", tmp_path / "matmul.cu")
+    flags = "-std=c++17 -c -gencode arch=compute_90a,code=sm_90a -Werror all-warnings"
+    run("nvcc", *flags.split(), tmp_path / "matmul.cu", "-o", tmp_path / "matmul.o")
+
+
 def test_a_hip_export_compiles_against_the_hip_headers(tmp_path):
     clang = next(filter(None, (shutil.which(f"clang++-{version}") for version in (22, 21, 20, 19))), None)
     if not clang or not Path("/usr/include/hip/hip_runtime.h").exists():

@@ -97,7 +97,7 @@ class HostPrinter {
       for (const Buffer* buffer : uses[at].begins) place(*buffer);
       write(block[at]);
       for (const Buffer* buffer : uses[at].ends) {
-        out_.line(fmt::format("{}.give_back({});", arena_of(*buffer), numbers_.at(buffer)));
+        out_.line(fmt::format("host::give_back({}, {});", arena_of(*buffer), numbers_.at(buffer)));
       }
     }
   }
@@ -131,7 +131,7 @@ class HostPrinter {
 
   void place(const Buffer& buffer) {
     const std::size_t number = numbers_.emplace(&buffer, numbers_.size()).first->second;
-    out_.line(fmt::format("void* const {} = {}.take({}, {});", name(buffer.name), arena_of(buffer), number,
+    out_.line(fmt::format("void* const {} = host::take({}, {}, {});", name(buffer.name), arena_of(buffer), number,
                           host_span(buffer, "nullptr", names_)));
   }
 
