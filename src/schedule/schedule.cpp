@@ -32,6 +32,7 @@ struct Region {
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
   std::variant<NestSchedule, CpuSchedule, LaunchPlan, ScanSchedule, SortSchedule, PatchSchedule> choice;
   bool declines_sweep = false;
+  bool sweep_is_set_off = false;
   bool is_spare = false;
 };
 
@@ -73,6 +74,7 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
     return region;
   }
   region.declines_sweep = meet(effects_of(region.nest).writes, partition.declined);
+  region.sweep_is_set_off = switch_setting(settings, "sweep") == false;
   if (auto plan = region.nest.size() == 1 ? plan_lone_product(region.nest[0], facts, values, settings) : std::nullopt) {
     region.choice = std::move(*plan);
     return region;
@@ -103,8 +105,10 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
 
 std::vector<Decision> decisions_of(const Region& region) {
   std::vector<Decision> decisions = std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
-  if (region.declines_sweep)
-    decisions.insert(decisions.begin(), {"sweep", "off", "one launch for this and its neighbours would be slower"});
+  if (region.declines_sweep) {
+    const char* reason = region.sweep_is_set_off ? "as set" : "one launch for this and its neighbours would be slower";
+    decisions.insert(decisions.begin(), {"sweep", "off", reason});
+  }
   return decisions;
 }
 

@@ -62,7 +62,8 @@ std::string describe(const BandPlans& plans) {
   std::vector<std::string> phrases;
   for (const BandPlan& plan : plans) {
     const std::vector<std::string>& indices = plan.indices;
-    std::string text = fmt::format("{}: ", fmt::join(indices, ", "));
+    const bool names_its_loop = indices.size() == 1 && (plan.shared > 0 || plan.lanes != BandPlan::Lanes::none);
+    std::string text = names_its_loop ? "" : fmt::format("{}: ", fmt::join(indices, ", "));
     if (plan.shared > 0)
       text += fmt::format("{} on threads, ", fmt::join(std::span(indices).first(plan.shared), " and "));
     if (plan.lanes == BandPlan::Lanes::none) text += plan.shared > 0 ? "each piece in order" : "in order";
