@@ -392,6 +392,21 @@ def updates_what_it_runs_over(a):
 
 
 @refused
+def may_add_to_an_array_without_axes(a):
+    total = 0.0
+    if a[0] > 0:
+        total = a[1, ...]
+    total += 1  # may or may not share memory
+
+
+@refused
+def extends_a_list_with_two_names(a):
+    first = second = [1, 2]
+    first += [3]  # while it has two names
+    return a * len(second)
+
+
+@refused
 def names_one_result_twice(a):
     b, c = a.copy(), a.copy()
     for _ in range(3):

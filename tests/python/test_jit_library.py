@@ -1,5 +1,7 @@
 """`@warploom.jit` on loops that data ends, swapped buffers, more types, and NumPy's larger functions."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -122,6 +124,64 @@ def sets_the_edges_of_each_new_step(u, steps):
         u = u * 2
     u[-1] = 0
     return u
+
+
+ROWS = [0, 2]
+
+
+@case(array(3, 4), [1, 0])
+def indexes_by_lists(a, columns):
+    found = a[ROWS], a[:, columns], a[ROWS, columns], a[(ROWS + columns)[1:]], a[:, (0, 3)]
+    chosen = [2, 1]
+    a[chosen] = -1
+    np.add.at(a, [0, 0, 2], 100)
+    a[[True, False, True]] *= 2
+    return found
+
+
+@warploom.jit(target="interpreter")
+def tripled(x):
+    return x * 3
+
+
+@functools.wraps(tripled)
+def wrapper(x):
+    return tripled(x) + 1
+
+
+@case(array(3))
+def calls_a_wrapper(a):
+    return wrapper(a)
+
+
+@case(np.array([200, 100], np.uint8), np.full((2, 2), 60000, np.float16))
+def accumulates_in_the_type_of_out(small, halves):
+    squares, totals, running = np.zeros(2, np.int64), np.zeros(2, np.float32), np.zeros(4)
+    np.einsum("i,i->i", small, small, out=squares)
+    halves.sum(axis=0, out=totals)
+    np.cumsum(halves, out=running)
+    return squares, totals, running
+
+
+def bump(x):
+    x += 1
+
+
+@case(array(3), np.array(1.5))
+def updates_through_a_second_name(a, z):
+    count, first = np.array(0.0), z.copy()
+    second = first
+    bump(count)
+    first += 1
+    x, y = (a * 2,) * 2
+    x += 1
+    bump(a.conj())
+    return count + second, y
+
+
+@case(np.array([0.5, 1.5, 2.5], np.float32), np.array([-np.inf, 0, np.inf, np.inf]))
+def meets_extreme_values(x, values):
+    return np.interp(x, np.arange(4), values), np.array([2**53 + 1, 0.5], np.int64) - 2**53, np.add.outer(x, 1.0)
 
 
 @case(array(5, 5), array(5), array(5))
@@ -387,3 +447,30 @@ def test_an_f32_sum_that_starts_from_a_python_number_leaves_the_loop_that_repeat
 
     loops = warploom.kernel(scale.text(np.zeros(50, np.float32), np.zeros(70, np.float32))).ir("loops")
     assert loops.index("reduction") < loops.index("map")
+
+
+def test_a_call_notices_a_helpers_new_default():
+    weights = [1.0]
+
+    def helper(x, w=weights):
+        return x * w[0]
+
+    @warploom.jit(target="interpreter")
+    def weighted(x):
+        return helper(x)
+
+    assert weighted(np.ones(1)) == 1
+    weights[0] = 3.0
+    assert weighted(np.ones(1)) == 3
+
+
+def test_a_minimum_does_not_wrap_its_terms():
+    @warploom.jit(target="interpreter")
+    def least(smallest, places, terms):
+        np.minimum.at(smallest, places, terms)
+
+    smallest = np.array([3], np.int8)
+    least(smallest, np.array([0]), np.array([-5]))
+    assert smallest == -5
+    with pytest.raises(warploom.Error, match="int8"):
+        least(smallest, np.array([0]), np.array([500]))

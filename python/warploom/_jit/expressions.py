@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from warploom._errors import Error
-from warploom._jit import arranging, indexing, library, mixed, reductions, sequences
+from warploom._jit import arranging, indexing, library, mixed, reductions
 from warploom._jit.arithmetic import apply_operator
 from warploom._jit.memory import Memory
 from warploom._jit.recipes import RECIPES
-from warploom._jit.source import Capture
+from warploom._jit.source import Capture, FrozenList, sequence_like
 from warploom._jit.ufuncs import apply_ufunc
-from warploom._jit.values import Mixed, Selection, as_array, is_number, known_integer
+from warploom._jit.values import Mixed, Selection, as_array, common_type, is_number, known_integer
 from warploom._jit.variables import Variables
 from warploom._libraries import numpy_dtype
 from warploom._text.array import Array, formula
@@ -112,8 +112,10 @@ class Expressions:
                 return value
             case ast.Name(name):
                 return self.variables.get(name) if name in self.variables else self._capture(self.function, name, False)
-            case ast.Tuple(items) | ast.List(items):
+            case ast.Tuple(items):
                 return tuple(self._values(items))
+            case ast.List(items):
+                return FrozenList(self._values(items))
             case ast.Slice(lower, upper, step):
                 return slice(self.value(lower), self.value(upper), self.value(step))
             case ast.UnaryOp(ast.Not(), operand):
@@ -147,17 +149,14 @@ class Expressions:
         return self._truth(self.exact_value(node))
 
     def key(self, node: ast.expr) -> Any:
-        items = node.elts if isinstance(node, ast.Tuple) else [node]
-        if any(isinstance(item, ast.List) for item in items):
-            raise Error("a list cannot be an index; use an array of integers")
-        return self.value(node)
+        return library.as_key(self.memory, self.value(node))
 
     def item(self, owner: Any, key: Any) -> Any:
         if owner is np.mgrid:
             return arranging.grid(self.memory, key)
         if isinstance(owner, tuple):
             if isinstance(key, slice):
-                return owner[slice(*_known((key.start, key.stop, key.step)))]
+                return sequence_like(owner, owner[slice(*_known((key.start, key.stop, key.step)))])
             return owner[known_integer(key, "a tuple's index")]
         return indexing.get_item(self.memory, as_array(mixed.settled(self.memory, owner)), key)
 
@@ -166,13 +165,16 @@ class Expressions:
             raise unsupported(op)
         python, ufunc = OPERATORS[type(op)]
         if any(isinstance(x, tuple) for x in operands):
-            operands = tuple(x if isinstance(x, tuple) else _known(x) for x in operands)
+            # Repeating a tuple gives its arrays second names, so they need memory first.
+            operands = tuple(self.memory.hold(x) if isinstance(x, tuple) else _known(x) for x in operands)
         if any(isinstance(x, Mixed) for x in operands):
             return self._operate_on_mixed(op, operands)
         if not any(isinstance(x, Array | Selection) for x in operands):
             if any(isinstance(x, np.ndarray) for x in operands):
                 raise Error("an array from outside the function must be passed as an argument")
-            return python(*operands)
+            result = python(*operands)
+            is_list = isinstance(result, tuple) and any(isinstance(x, FrozenList) for x in operands)
+            return FrozenList(result) if is_list else result
         if ufunc is np.matmul:
             return reductions.matmul(self.memory, *operands)
         return apply_operator(self.memory, ufunc, *operands)
@@ -298,11 +300,16 @@ class Expressions:
                     self.memory, lambda *cases: self._translated(name, translation, list(cases), {}), args
                 )
             return self._translated(name, translation, args, named)
-        function = RECIPES.get(callee) or getattr(callee, "py_func", callee)
+        # `functools.wraps` copies `py_func` to a wrapper, which must not be skipped.
+        own = callee if isinstance(callee, FunctionType) else getattr(callee, "py_func", callee)
+        function = RECIPES.get(callee) or own
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] == "numpy":
             raise Error(f"'{name}' is not supported")
         if callee in RECIPES:
             _require_arguments(name, function, args, named)
+        elif function not in RECIPES.values():
+            for part in ("__code__", "__defaults__", "__kwdefaults__"):
+                self._capture(function, part, True)
         return self.inline(function, node, args, named)
 
     def _translated(self, name: str, translation: Callable[..., Any], args: list[Any], named: dict[str, Any]) -> Any:
@@ -313,6 +320,8 @@ class Expressions:
         _require_arguments(name, translation, [self.memory, *args], named)
         if is_symbolic(named.get("keepdims")):
             raise Error("keepdims must be a constant")
+        if out is not None and translation in library.WIDENED_BY_OUT and "dtype" not in named:
+            args = [x.cast(common_type(x, out)) if isinstance(x, Array) and not x.weak else x for x in args]
         result = translation(self.memory, *args, **named)
         if out is None:
             return result
@@ -357,5 +366,5 @@ def _translation_of(callee: Any) -> Callable[..., Any] | None:
     if isinstance(callee, np.ufunc):
         return lambda memory, *operands: apply_ufunc(memory, callee, *operands)
     if isinstance(ufunc := getattr(callee, "__self__", None), np.ufunc) and callee.__name__ in ("outer", "at"):
-        return partial(library.ufunc_outer if callee.__name__ == "outer" else sequences.update_at, ufunc)
+        return partial(library.ufunc_outer if callee.__name__ == "outer" else library.ufunc_at, ufunc)
     return None

@@ -12,6 +12,7 @@ from warploom._errors import Error
 from warploom._jit import arranging, indexing, mixed, reductions, sequences
 from warploom._jit.arithmetic import apply_operator, math_function, python_integer
 from warploom._jit.memory import Memory
+from warploom._jit.source import FrozenList
 from warploom._jit.ufuncs import apply_ufunc, elementwise, where
 from warploom._jit.values import (
     as_array,
@@ -103,27 +104,57 @@ def range_bounds(memory: Memory, bounds: tuple[Any, ...]) -> tuple[Index, Index,
     return start, stop, step
 
 
+def _in_memory(memory: Memory, x: Array) -> Array:
+    """A new array. One without axes needs memory at once, or it would be taken for a scalar."""
+    if x.shape:
+        return indexing.copy_of(x)
+    array = memory.declare("array", x.type, ())
+    memory.store(array, x)
+    return array
+
+
 def _astype(memory: Memory, x: Any, dtype: Any) -> Array:
-    return indexing.copy_of(memory.converted(as_array(x), type_named(dtype, "f64")))
+    result = memory.converted(as_array(x), type_named(dtype, "f64"))
+    return indexing.copy_of(result) if as_array(x).is_scalar else _in_memory(memory, result)
 
 
-def _of_items(memory: Memory, a: Any) -> Any:
-    """A list's items, stacked."""
+def _of_items(memory: Memory, a: Any, dtype: Any = None) -> Any:
+    """A list's items, stacked. Each is converted by itself, since their common type may not hold them."""
     if not isinstance(a, tuple):
         return a
     if not a:
         return memory.declare("array", "f64", [Index(0)])
-    return _stack(memory, tuple(replace(as_array(_of_items(memory, item)), weak=False) for item in a))
+    items = [_of_items(memory, item, dtype) for item in a]
+    items = items if dtype is None else [memory.converted(item, type_named(dtype, "f64")) for item in items]
+    return _stack(memory, tuple(replace(as_array(item), weak=False) for item in items))
 
 
-def _copy(memory: Memory, a: Any, dtype: Any = None) -> Array:
+def as_key(memory: Memory, key: Any) -> Any:
+    """A list is an index array, and so is a tuple among the keys of several axes."""
+    if isinstance(key, tuple) and not isinstance(key, FrozenList):
+        return tuple(_of_items(memory, item) for item in key)
+    return _of_items(memory, key)
+
+
+def _copy(memory: Memory, a: Any) -> Array:
     a = _of_items(memory, a)
-    return _astype(memory, a, numpy_dtype(type_named(dtype, as_array(a).type)))
+    return _astype(memory, a, numpy_dtype(as_array(a).type))
+
+
+def _array(memory: Memory, a: Any, dtype: Any = None) -> Array:
+    a = _of_items(memory, a, dtype)
+    return _in_memory(memory, memory.converted(as_array(a), type_named(dtype, as_array(a).type)))
 
 
 def _asarray(memory: Memory, a: Any, dtype: Any = None) -> Array:
-    a = _of_items(memory, a)
+    a = _of_items(memory, a, dtype)
     return memory.converted(a, type_named(dtype, as_array(a).type))
+
+
+def _conj(memory: Memory, a: Any) -> Any:
+    """The method gives a real array itself, and not a copy."""
+    is_real_array = isinstance(a, Array) and not a.is_scalar and not is_complex(a.type)
+    return a if is_real_array else apply_operator(memory, np.conjugate, a)
 
 
 def _reshape(memory: Memory, a: Any, *shape: Any) -> Array:
@@ -192,7 +223,12 @@ def _vstack(memory: Memory, tup: Any) -> Array:
 
 
 def ufunc_outer(ufunc: np.ufunc, memory: Memory, a: Any, b: Any) -> Any:
-    return apply_ufunc(memory, ufunc, indexing.select(memory, as_array(a), (..., *[None] * as_array(b).rank)), b)
+    left, right = (replace(as_array(x), weak=False) for x in (a, b))
+    return apply_ufunc(memory, ufunc, indexing.select(memory, left, (..., *[None] * right.rank)), right)
+
+
+def ufunc_at(ufunc: np.ufunc, memory: Memory, a: Any, indices: Any, b: Any) -> None:
+    sequences.update_at(ufunc, memory, a, as_key(memory, indices), b)
 
 
 def _outer(memory: Memory, a: Any, b: Any) -> Any:
@@ -323,7 +359,7 @@ _BOTH: dict[str, Callable[..., Any]] = {
     "trace": _trace,
     "clip": _clip,
     "round": _round,
-    "copy": lambda memory, a: _copy(memory, a),
+    "copy": _copy,
     "reshape": _reshape,
     "ravel": lambda memory, a: indexing.reshape(memory, as_array(a), [Index(-1)], must_be_dense=True),
     "transpose": _transpose,
@@ -334,7 +370,7 @@ _BOTH: dict[str, Callable[..., Any]] = {
 METHODS: dict[str, Callable[..., Any]] = {
     **_BOTH,
     "astype": _astype,
-    **dict.fromkeys(("conj", "conjugate"), lambda memory, a: apply_operator(memory, np.conjugate, a)),
+    **dict.fromkeys(("conj", "conjugate"), _conj),
     "sort": lambda memory, a, axis=-1, kind=None: memory.update(a, sequences.sort(memory, a, axis, kind)),
     "flatten": lambda memory, a: indexing.copy_of(_reshape(memory, a, -1)),
     "fill": lambda memory, a, value: memory.update(a, _scalar(value)),
@@ -409,7 +445,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.triu: partial(_triangle, ">="),
     np.tril: partial(_triangle, "<="),
     np.arange: _arange,
-    np.array: _copy,
+    np.array: _array,
     np.asarray: _asarray,
     np.flip: _flip,
     np.expand_dims: _expand_dims,
@@ -430,3 +466,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     int: partial(_python_number, "i64"),
     bool: partial(_python_number, "bool"),
 }
+
+WIDENED_BY_OUT = {FUNCTIONS[f] for f in (np.einsum, np.sum, np.prod, np.mean, np.trace, np.cumsum, np.cumprod)}
+"""Those that accumulate in the type of `out=`, if it is the wider."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from warploom._errors import Error
 from warploom._jit.checks import Checks, Rehearsal
+from warploom._jit.source import sequence_like
 from warploom._jit.values import Mixed, Selection, as_array, broadcast_shape, describe, require_same
 from warploom._text.array import Array, Storage, Subscripts, is_inexact
 from warploom._text.index import Atom, Index
@@ -115,6 +116,10 @@ class Memory(Checks):
     def may_share(self, storage: Storage) -> bool:
         return storage in self._unsure
 
+    def require_unshared(self, storage: Storage) -> None:
+        if storage in self._unsure:
+            raise Error(self._unsure[storage])
+
     def renew(self, storage: Storage) -> None:
         """Notes that a carried variable now stands for an array that nothing else names."""
         self._unsure.pop(storage, None)
@@ -129,7 +134,7 @@ class Memory(Checks):
     def hold(self, value: Any, stem: str = "t") -> Any:
         """`value` in a form that later statements cannot change, unless it is a view."""
         if isinstance(value, tuple):
-            return tuple(self.hold(item, stem) for item in value)
+            return sequence_like(value, (self.hold(item, stem) for item in value))
         if isinstance(value, Mixed):
             tag, *cases = (self.copy(x, stem) for x in (value.tag, *value.cases.values()))
             for x in (tag, *cases):
@@ -173,8 +178,7 @@ class Memory(Checks):
         storage = target.storage
         if storage is None:
             raise Error("this is not a view of a named array, so it cannot be updated in place")
-        if storage in self._unsure:
-            raise Error(self._unsure[storage])
+        self.require_unshared(storage)
         array = self.stored(value, target.type)
         while array.rank > target.rank and array.shape[0].value == 1:
             array = array.viewed(array.shape[1:], lambda at: [Index(0), *at])

@@ -12,6 +12,7 @@ from typing import Any
 from warploom._errors import Error
 from warploom._jit.checks import Span, limits_of, outside, span_of, within
 from warploom._jit.memory import Memory
+from warploom._jit.source import sequence_like
 from warploom._jit.values import Case, Mixed, Selection, as_array, common_type
 from warploom._libraries import DTYPE_NAMES, numpy_dtype
 from warploom._text.array import Array, computed, formula, is_inexact, literal, scalar
@@ -201,7 +202,7 @@ def for_comparison(value: Any) -> Any:
 def settled(memory: Memory, value: Any, beside: Sequence[Any] = ()) -> Any:
     """With one type for each scalar, where cases cannot be told apart. The kernel fails if that changes a result."""
     if isinstance(value, tuple):
-        return tuple(settled(memory, item, beside) for item in value)
+        return sequence_like(value, (settled(memory, item, beside) for item in value))
     if not isinstance(value, Mixed):
         return value
     if (wider := widest(value.cases)) is None:

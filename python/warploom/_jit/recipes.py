@@ -170,7 +170,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     x, xp, fp = np.asarray(x, np.float64), xp.astype(np.float64), fp.astype(np.result_type(fp, np.float64(0)))
     below = np.clip(np.searchsorted(xp, x, "right") - 1, 0, len(xp) - 1)
     above = np.minimum(below + 1, len(xp) - 1)
-    between = (fp[above] - fp[below]) / (xp[above] - xp[below]) * (x - xp[below]) + fp[below]
+    slope = (fp[above] - fp[below]) / (xp[above] - xp[below])
+    # An infinite value at one end gives NaN from that end, but may not from the other.
+    forwards = slope * (x - xp[below]) + fp[below]
+    backwards = np.where((fp[below] == fp[above]) & (x == x), fp[below], slope * (x - xp[above]) + fp[above])
+    between = np.where(np.isnan(forwards), backwards, forwards)
     inside = np.where(x == xp[below], fp[below], between)
     ends = np.where(x < xp[0], fp[0] if left is None else left, fp[-1] if right is None else right)
     return np.where((x < xp[0]) | (x > xp[-1]), ends, inside)[()]

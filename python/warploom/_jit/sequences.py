@@ -8,9 +8,11 @@ import numpy as np
 from warploom._errors import Error
 from warploom._jit import indexing, reductions
 from warploom._jit.arranging import along, replaced
+from warploom._jit.checks import limits_of, span_of, within
 from warploom._jit.memory import Memory
 from warploom._jit.ufuncs import apply_ufunc
 from warploom._jit.values import as_array, common_type, known_integer, require_same, type_named
+from warploom._libraries import numpy_dtype
 from warploom._text.array import Array, Storage, computed, formula, is_float, is_inexact, literal
 from warploom._text.index import Atom, Index
 from warploom._text.writer import axes_of
@@ -87,6 +89,16 @@ def searchsorted(memory: Memory, a: Any, v: Any, side: Any = "left") -> Array:
     return found if found.shape else memory.copy(found)
 
 
+def _fitting(memory: Memory, terms: Array, type_name: str) -> Array:
+    """A term that wrapped would compare differently, so the kernel fails on one."""
+    if within(span_of(terms), limits_of(type_name)):
+        return terms
+    terms = memory.reusable(terms)
+    wraps = apply_ufunc(memory, np.not_equal, terms.cast(type_name), terms)
+    memory.fail_if(reductions.any_of(memory, wraps), f"a number is out of bounds for {numpy_dtype(type_name)}")
+    return terms
+
+
 def update_at(ufunc: np.ufunc, memory: Memory, a: Any, indices: Any, b: Any) -> None:
     """`ufunc.at`, in which every update of an element counts."""
     array = as_array(a)
@@ -94,6 +106,8 @@ def update_at(ufunc: np.ufunc, memory: Memory, a: Any, indices: Any, b: Any) -> 
         raise Error(f"numpy.{ufunc.__name__}.at is not supported")
     if is_inexact(common_type(array, b)) and not is_inexact(array.type):
         raise Error(f"numpy.{ufunc.__name__}.at cannot put floats in an array of integers")
+    if ufunc in (np.minimum, np.maximum) and not is_inexact(array.type) and array.type != "bool":
+        b = _fitting(memory, as_array(b), array.type)
     value = memory.converted(b, array.type)
     value = apply_ufunc(memory, np.negative, value) if ufunc is np.subtract else value
     memory.update(indexing.select(memory, array, indices), value, _UPDATES[ufunc])

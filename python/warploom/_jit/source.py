@@ -5,7 +5,7 @@ import builtins
 import functools
 import inspect
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
@@ -74,9 +74,21 @@ class Capture:
         )
 
 
+class FrozenList(tuple[Any, ...]):
+    """Nothing can change a list during a translation. It differs from a tuple as an index."""
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+def sequence_like(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    return FrozenList(items) if isinstance(model, FrozenList) else tuple(items)
+
+
 def frozen(value: Any) -> Any:
-    """Nothing can change a list during a translation, so it is a tuple there."""
-    return tuple(map(frozen, value)) if type(value) in (list, tuple) else value
+    if type(value) is list:
+        return FrozenList(map(frozen, value))
+    return tuple(map(frozen, value)) if type(value) is tuple else value
 
 
 def walk(statements: Sequence[ast.stmt]) -> Iterator[ast.AST]:

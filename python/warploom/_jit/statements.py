@@ -15,7 +15,7 @@ from warploom._jit.cells import Carried, Kind, Restart, Site
 from warploom._jit.checks import span_of
 from warploom._jit.expressions import Expressions, Range, require_in_kind, unsupported
 from warploom._jit.memory import MOST_TRIPS, Memory
-from warploom._jit.source import Capture, Refusal, definition_of, frozen, refusal, walk
+from warploom._jit.source import Capture, FrozenList, Refusal, definition_of, frozen, refusal, walk
 from warploom._jit.swaps import Swaps
 from warploom._jit.values import Mixed, Selection, as_array, common_type, is_number
 from warploom._jit.variables import Variables
@@ -210,7 +210,10 @@ class Call(Expressions):
             self.variables.note_update(target.id, operand)
         elif isinstance(old, Selection):
             self._update_selection(target.id, old, self.operate(op, old, operand))
+        elif isinstance(old, FrozenList) and self.variables.is_visible(old, besides=target.id):
+            raise Error("a list cannot be updated in place while it has two names")
         else:
+            self.variables.require_number(target.id)
             self._rebind(target.id, op, old, operand)
 
     def _update_selection(self, name: str, old: Selection, new: Selection) -> None:

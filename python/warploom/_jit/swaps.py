@@ -1,7 +1,7 @@
 """Loops whose arrays trade names, as in `u, v = v, u`.
 
 After a few iterations every name is back at its array. So the body is written that many times, and nothing is copied.
-A spare name, as in `t = u; u = v; v = t`, may take part if nothing reads it from an earlier iteration or after the loop.
+A spare name, as in `t = u; u = v; v = t`, may take part if its value is not needed outside its iteration.
 """
 
 import ast

@@ -4,6 +4,7 @@ A name that such a statement rebinds is at first assumed to be dead outside it, 
 Reading it proves otherwise: the translation starts again, and that name is then carried in a cell.
 """
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from warploom._errors import Error
 from warploom._jit.cells import UNSET, ArrayCell, Carried, Cell, Kind, Restart, ScalarCell, Site, Tags, new_cell
 from warploom._jit.memory import Memory
 from warploom._jit.mixed import has_tag
+from warploom._jit.source import FrozenList
 from warploom._jit.values import Mixed, Selection, as_array
 from warploom._text.array import Array
 from warploom._text.writer import Block
@@ -34,6 +36,8 @@ class InCell:
 def _views(value: Any, storage: object) -> bool:
     if isinstance(value, Selection):
         return value.identity is storage
+    if isinstance(value, FrozenList) and isinstance(storage, FrozenList) and len(value) == len(storage):
+        return all(map(operator.is_, value, storage))
     if isinstance(value, tuple):
         return any(_views(item, storage) for item in value)
     if isinstance(value, InCell) and not value.is_open and isinstance(value.cell, ArrayCell):
@@ -109,6 +113,11 @@ class Variables:
         self._names[name] = replace(held, now=now or held.now)
         return now is not None
 
+    def require_number(self, name: str) -> None:
+        """Before `+=` on a carried scalar, which NumPy does in place if it is an array without axes."""
+        if isinstance(held := self._names.get(name), InCell) and held.cell.tag.storage is not None:
+            self._memory.require_unshared(held.cell.tag.storage)
+
     def note_update(self, name: str, operand: Any) -> None:
         """After `+=` or its kin on an array."""
         if (held := self._open(name)) is not None and isinstance(held.cell, ArrayCell):
@@ -119,14 +128,14 @@ class Variables:
         return value if isinstance(value, InCell) and value.is_open else None
 
     def is_visible(self, storage: object, besides: str) -> bool:
-        """Whether another name stands for that storage, or for the selection of that identity."""
+        """Whether another name stands for that storage or list, or for the selection of that identity."""
         others = tuple(value for name, value in self._names.items() if name != besides)
         if _views((*self._kept, others), storage):
             return True
         return self._caller is not None and self._caller.is_visible(storage, "")
 
     def _note_binding(self, value: Any) -> None:
-        """An array that had no name when a cell took it over may get one later in the statement, as in `a = b = f()`."""
+        """An array that had no name when a cell took it over may get one next, as in `a = b = f()`."""
         if isinstance(value, tuple):
             for item in value:
                 self._note_binding(item)
