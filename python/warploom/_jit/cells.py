@@ -77,6 +77,8 @@ class ScalarCell(Cell):
         super().__init__(memory, carried, site, name)
         self._slots = mixed.Slots(memory, name, map(mixed.case_of, self.kind.tags))
         self.tag = self._slots.tag
+        assert self.tag.storage is not None
+        self.tag.storage.label = name
 
     def read(self, now: Tags, is_final: bool) -> Any:
         if not now - {UNSET}:
