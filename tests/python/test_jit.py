@@ -231,6 +231,28 @@ def arrays_across_iterations(a, steps):
     return x, total, p
 
 
+@case(array(6))
+def extends_one_of_two_equal_lists(a):
+    first, second = [1], [1]
+    part = first[:]
+    first += [2]
+    return a * len(first) + len(second) + len(part)
+
+
+@case(array(6), np.array([2**64 - 1, 2], np.uint64))
+def huge_unsigned_bounds(a, ends):
+    return a[: ends[0]].sum(), a[ends[0] :].sum(), a[ends[1] : ends[0]].sum(), a[ends[1]]
+
+
+@case(array(6), np.array(0.5))
+def chooses_an_array_without_axes(a, least):
+    total = 0.0
+    for i in range(6):
+        total += max(a[i], least) * (least if a[i] > 0 else 2)
+    least += 1
+    return total
+
+
 @pytest.mark.parametrize(("function", "args"), CASES)
 def test_means_what_numpy_means(function, args):
     assert_like_numpy(function, *args)
@@ -270,6 +292,30 @@ def test_a_changed_outer_value_is_seen():
     assert scale(np.ones(1))[0] == 2
     factors[0] = 3
     assert scale(np.ones(1))[0] == 3
+
+
+def test_changes_inside_dictionaries_and_sets_are_seen():
+    chosen = {"double"}
+
+    def scaled(x, *, factor=2):
+        return x * factor
+
+    @warploom.jit(target="interpreter")
+    def function(x):
+        return scaled(x) if "double" in chosen else x
+
+    assert function(np.ones(1))[0] == 2
+    scaled.__kwdefaults__["factor"] = 3
+    assert function(np.ones(1))[0] == 3
+    chosen.clear()
+    assert function(np.ones(1))[0] == 1
+
+
+def test_a_list_is_returned_as_a_list():
+    def function(x):
+        return [x.sum(), (1, [2])]
+
+    assert warploom.jit(function, target="interpreter")(np.ones(3)) == [3, (1, [2])]
 
 
 def shift_into(to, source):
@@ -404,6 +450,49 @@ def extends_a_list_with_two_names(a):
     first = second = [1, 2]
     first += [3]  # while it has two names
     return a * len(second)
+
+
+SIZES = [1, 2]
+
+
+@refused
+def extends_a_list_from_outside(a):
+    sizes = SIZES
+    sizes += [3]  # from outside the function
+    return a * len(sizes)
+
+
+@refused
+def asks_whether_two_lists_are_one(a):
+    sizes = SIZES
+    return a * (sizes is SIZES)  # 'is' cannot compare
+
+
+@refused
+def updates_what_a_condition_chose(a):
+    x = a[1, ...] if a[0] > 0 else 0.0
+    x += 1  # may or may not share memory
+
+
+@refused
+def updates_what_may_have_been_chosen(a):
+    x = a[1, ...] or a[2]
+    a += 1  # may or may not share memory
+    return x
+
+
+@refused
+def updates_the_larger_of_two_arrays(a):
+    x = max(a[0, ...], a.copy()[1, ...])
+    x += 1  # may or may not share memory
+
+
+@refused
+def updates_a_choice_after_a_loop(a):
+    x = 0
+    for i in range(3):
+        x = min(a[i, ...], 1)
+    x += 1  # may or may not share memory
 
 
 @refused

@@ -9,7 +9,7 @@ from warploom._jit import mixed
 from warploom._jit.checks import Span, limits_of, span_of, within
 from warploom._jit.indexing import copy_of, is_whole
 from warploom._jit.memory import Memory
-from warploom._jit.values import Case, Mixed, Selection, as_array, common_type, describe, is_number
+from warploom._jit.values import Case, Mixed, Selection, as_array, common_type, describe, is_number, same_shape
 from warploom._jit.views import origin_of, steps_of
 from warploom._libraries import numpy_dtype
 from warploom._text.array import Array, Shape, formula, integer, literal, wide
@@ -169,8 +169,7 @@ class ArrayCell(Cell):
     def store(self, value: Any, now: Tags) -> Tags:
         value = mixed.settled(self._memory, value)
         array = as_array(value)
-        fits = array.rank == self.array.rank and all(map(Index.same_as, array.shape, self.array.shape))
-        if not fits and not array.weak:
+        if not same_shape(array.shape, self.array.shape) and not array.weak:
             raise _changes_shape(self.name, array)
         if (type_name := common_type(self.array, array)) != self.kind.type or not (
             array.weak or type_name == array.type

@@ -84,7 +84,7 @@ def _arrays_among(values: Iterable[Any]) -> list[Array]:
 def _known(value: Any) -> Any:
     """With numbers in place of the integers that this call's arguments decide."""
     if isinstance(value, tuple):
-        return tuple(map(_known, value))
+        return sequence_like(value, map(_known, value))
     if isinstance(value, Array) and value.index is not None and value.index.value is not None:
         return value.index.value
     return value
@@ -156,7 +156,8 @@ class Expressions:
             return arranging.grid(self.memory, key)
         if isinstance(owner, tuple):
             if isinstance(key, slice):
-                return sequence_like(owner, owner[slice(*_known((key.start, key.stop, key.step)))])
+                items = owner[slice(*_known((key.start, key.stop, key.step)))]
+                return FrozenList(items) if isinstance(owner, FrozenList) else items
             return owner[known_integer(key, "a tuple's index")]
         return indexing.get_item(self.memory, as_array(mixed.settled(self.memory, owner)), key)
 
@@ -235,6 +236,8 @@ class Expressions:
     def _compare(self, left: Any, ops: list[ast.cmpop], rest: list[ast.expr]) -> Any:
         op, right = ops[0], self.exact_value(rest[0])
         a, b = _known(left), _known(right)
+        if isinstance(op, ast.Is | ast.IsNot) and isinstance(a, tuple | dict | frozenset) and type(a) is type(b):
+            raise Error("'is' cannot compare two lists, tuples, sets or dictionaries")
         if isinstance(op, ast.Is | ast.IsNot) and (a is None or b is None or not is_symbolic((a, b))):
             result = (a is b) == isinstance(op, ast.Is)
         elif isinstance(op, ast.Eq | ast.NotEq) and isinstance(a, str) != isinstance(b, str) and is_symbolic((a, b)):

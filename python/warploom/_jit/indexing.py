@@ -8,9 +8,9 @@ from typing import Any
 from warploom._errors import Error
 from warploom._jit.memory import Memory
 from warploom._jit.ufuncs import where
-from warploom._jit.values import Selection, as_array, broadcast_shape, describe, known_integer, require_same
+from warploom._jit.values import Selection, as_array, broadcast_shape, describe, known_integer, require_same, same_shape
 from warploom._jit.views import steps_of, strides_along
-from warploom._text.array import Array, Subscripts, computed, is_inexact
+from warploom._text.array import Array, Subscripts, computed, formula, is_inexact
 from warploom._text.index import Atom, Index, maximum, minimum, product
 from warploom._text.writer import axes_of
 
@@ -25,6 +25,13 @@ def _from_end(index: Index, extent: Index) -> Index:
     return Index.of(Atom(f"({index + extent} if {index} < 0 else {index})"))
 
 
+def _subscript(memory: Memory, value: Any) -> Index:
+    """An unsigned number past every extent stays there, where a conversion would make it negative."""
+    if isinstance(value, Array) and value.type == "u64":
+        value = formula(f"min({{0}}, u64({-_NOWHERE}))", "u64", value.shape, value)
+    return memory.index(value)
+
+
 def _slice(memory: Memory, key: slice, extent: Index) -> tuple[Index, int, Index]:
     """Its first index, step and length."""
     step = 1 if key.step is None else known_integer(key.step, "a slice's step")
@@ -35,7 +42,7 @@ def _slice(memory: Memory, key: slice, extent: Index) -> tuple[Index, int, Index
     def end(value: Any, default: Index) -> Index:
         if value is None:
             return default
-        return minimum(maximum(_from_end(memory.index(value), extent), low), high)
+        return minimum(maximum(_from_end(_subscript(memory, value), extent), low), high)
 
     start, stop = end(key.start, low if step > 0 else high), end(key.stop, high if step > 0 else low)
     span = stop - start if step > 0 else start - stop
@@ -43,7 +50,7 @@ def _slice(memory: Memory, key: slice, extent: Index) -> tuple[Index, int, Index
 
 
 def _position(memory: Memory, key: Any, extent: Index) -> Index:
-    index = memory.index(key)
+    index = _subscript(memory, key)
     if index.value is not None and extent.value is not None and not -extent.value <= index.value < extent.value:
         raise Error(f"index {index.value} is out of bounds for an axis of size {extent.value}")
     return _from_end(index, extent)
@@ -236,6 +243,4 @@ def _is_own(memory: Memory, array: Array) -> bool:
 def is_whole(array: Array) -> bool:
     """Whether it is all of its storage, as stored."""
     storage, at = array.storage, axes_of(array.shape)
-    if storage is None or array.at(at) != storage.element(at):
-        return False
-    return all(a.same_as(b) for a, b in zip(array.shape, storage.shape, strict=True))
+    return storage is not None and array.at(at) == storage.element(at) and same_shape(array.shape, storage.shape)

@@ -141,11 +141,6 @@ def _copy(memory: Memory, a: Any) -> Array:
     return _astype(memory, a, numpy_dtype(as_array(a).type))
 
 
-def _array(memory: Memory, a: Any, dtype: Any = None) -> Array:
-    a = _of_items(memory, a, dtype)
-    return _in_memory(memory, memory.converted(as_array(a), type_named(dtype, as_array(a).type)))
-
-
 def _asarray(memory: Memory, a: Any, dtype: Any = None) -> Array:
     a = _of_items(memory, a, dtype)
     return memory.converted(a, type_named(dtype, as_array(a).type))
@@ -311,7 +306,7 @@ def _python_extreme(ufunc: np.ufunc, memory: Memory, *operands: Any) -> Any:
         return mixed.choose(memory, beats, lambda: y, lambda: x)
 
     def by_case(a: Any, b: Any) -> Any:
-        return mixed.by_case(memory, better, [a, b])
+        return mixed.one_of(memory, mixed.by_case(memory, better, [a, b]), [a, b])
 
     if len(operands) == 1 and not isinstance(operands[0], tuple):
         raise Error("use numpy.max and numpy.min on arrays")
@@ -445,7 +440,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.triu: partial(_triangle, ">="),
     np.tril: partial(_triangle, "<="),
     np.arange: _arange,
-    np.array: _array,
+    np.array: lambda memory, a, dtype=None: _in_memory(memory, _asarray(memory, a, dtype)),
     np.asarray: _asarray,
     np.flip: _flip,
     np.expand_dims: _expand_dims,

@@ -136,7 +136,7 @@ class Memory(Checks):
         if isinstance(value, tuple):
             return sequence_like(value, (self.hold(item, stem) for item in value))
         if isinstance(value, Mixed):
-            tag, *cases = (self.copy(x, stem) for x in (value.tag, *value.cases.values()))
+            tag, *cases = (self._copy_apart(x, stem) for x in (value.tag, *value.cases.values()))
             for x in (tag, *cases):
                 if x.index is None:
                     self.dispensable(x)
@@ -145,10 +145,15 @@ class Memory(Checks):
             return Selection(self.copy(value.values, stem), self.copy(value.mask, "mask"), value.identity)
         if not isinstance(value, Array) or (value.storage is not None and value.borrowed is None):
             return value
+        return self._copy_apart(value, stem)
+
+    def _copy_apart(self, value: Array, stem: str) -> Array:
         copy = self.copy(value, stem)
-        if value.borrowed is not None and copy.storage is not None:
-            self.unshare(value.borrowed, copy.storage, stem)
-        return copy
+        if value.borrowed is None:
+            return copy
+        own = copy.storage or Storage(stem, value.type, ())
+        self.unshare(value.borrowed, own, stem)
+        return copy if copy.storage else replace(copy, borrowed=own)
 
     def index(self, value: Any, what: str = "an index") -> Index:
         if isinstance(value, int | np.integer) and not isinstance(value, bool):

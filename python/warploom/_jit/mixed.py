@@ -15,7 +15,7 @@ from warploom._jit.memory import Memory
 from warploom._jit.source import sequence_like
 from warploom._jit.values import Case, Mixed, Selection, as_array, common_type
 from warploom._libraries import DTYPE_NAMES, numpy_dtype
-from warploom._text.array import Array, computed, formula, is_inexact, literal, scalar
+from warploom._text.array import Array, Storage, computed, formula, is_inexact, literal, scalar
 from warploom._text.writer import Block
 
 PYTHON_INTEGER = Case("i64", True)
@@ -135,6 +135,28 @@ def choose(memory: Memory, truth: Array | bool, then: Callable[[], Any], otherwi
     for arm, block in zip((then, otherwise), blocks, strict=True):
         with memory.inside(block):
             arms.append(arm())
+    return one_of(memory, _merged(memory, truth, arms, blocks), arms)
+
+
+def one_of(memory: Memory, chosen: Any, options: Iterable[Any]) -> Any:
+    """`chosen` is a copy, where Python gives one of the options itself. That matters for an array without axes."""
+    storages = list(dict.fromkeys(storage for option in options if (storage := memory_of(option))))
+    if not storages:
+        return chosen
+    for other in storages[1:]:
+        memory.unshare(storages[0], other)
+    marked = {case: replace(array, borrowed=storages[0]) for case, array in cases_of(chosen).items()}
+    return Mixed(chosen.tag, marked) if isinstance(chosen, Mixed) else next(iter(marked.values()))
+
+
+def memory_of(value: Any) -> Storage | None:
+    """What an update of this value in place would change in NumPy, or might."""
+    if isinstance(value, Mixed):
+        return next(filter(None, map(memory_of, value.cases.values())), None)
+    return value.storage or value.borrowed if isinstance(value, Array) else None
+
+
+def _merged(memory: Memory, truth: Array, arms: Sequence[Any], blocks: Sequence[Block]) -> Any:
     if any(array.shape for arm in arms for array in cases_of(arm).values()):
         raise Error("a condition on data can only choose between scalars here; use an if statement or numpy.where")
     cases = sorted({case for arm in arms for case in cases_of(arm)}, key=code_of)

@@ -77,17 +77,31 @@ class Capture:
 class FrozenList(tuple[Any, ...]):
     """Nothing can change a list during a translation. It differs from a tuple as an index."""
 
+    identity: object
+    """The same for two that are one list in Python. For a list from outside the function, it is that list."""
+
+    def __new__(cls, items: Iterable[Any], identity: object = None) -> "FrozenList":
+        self = super().__new__(cls, items)
+        self.identity = object() if identity is None else identity
+        return self
+
     def __repr__(self) -> str:
         return repr(list(self))
 
 
 def sequence_like(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
-    return FrozenList(items) if isinstance(model, FrozenList) else tuple(items)
+    """The same list or tuple, with its items in another form."""
+    return FrozenList(items, model.identity) if isinstance(model, FrozenList) else tuple(items)
 
 
 def frozen(value: Any) -> Any:
+    """In a form that later changes to `value` do not reach."""
     if type(value) is list:
-        return FrozenList(map(frozen, value))
+        return FrozenList(map(frozen, value), value)
+    if type(value) is dict:
+        return {key: frozen(item) for key, item in value.items()}
+    if type(value) is set:
+        return frozenset(value)
     return tuple(map(frozen, value)) if type(value) is tuple else value
 
 

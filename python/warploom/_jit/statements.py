@@ -210,7 +210,9 @@ class Call(Expressions):
             self.variables.note_update(target.id, operand)
         elif isinstance(old, Selection):
             self._update_selection(target.id, old, self.operate(op, old, operand))
-        elif isinstance(old, FrozenList) and self.variables.is_visible(old, besides=target.id):
+        elif isinstance(old, FrozenList) and isinstance(old.identity, list):
+            raise Error("a list from outside the function cannot be updated in place")
+        elif isinstance(old, FrozenList) and self.variables.is_visible(old.identity, besides=target.id):
             raise Error("a list cannot be updated in place while it has two names")
         else:
             self.variables.require_number(target.id)

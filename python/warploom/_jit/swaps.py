@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from warploom._jit.cells import Site
 from warploom._jit.memory import Memory
 from warploom._jit.source import walk
+from warploom._jit.values import same_shape
 from warploom._jit.variables import Variables
 from warploom._text.array import Array, formula, literal
-from warploom._text.index import Index
 
 _LONGEST_PERIOD = 4
 
@@ -96,4 +96,4 @@ class Swaps:
 
 
 def _are_alike(a: Array, b: Array) -> bool:
-    return (a.type, a.rank) == (b.type, b.rank) and all(map(Index.same_as, a.shape, b.shape))
+    return a.type == b.type and same_shape(a.shape, b.shape)

@@ -15,7 +15,7 @@ from warploom._jit.checks import Origins, Rehearsal
 from warploom._jit.indexing import is_whole
 from warploom._jit.memory import Memory
 from warploom._jit.mixed import code_of
-from warploom._jit.source import Capture, definition_of, refusal
+from warploom._jit.source import Capture, FrozenList, definition_of, refusal
 from warploom._jit.statements import Call
 from warploom._jit.values import Mixed, as_array, is_number
 from warploom._jit.views import origin_of, steps_of, view_of
@@ -134,7 +134,8 @@ class _Signature:
             return self._by_tag(value.tag, {code_of(case): x for case, x in value.cases.items()}, among)
         if isinstance(value, tuple):
             parts = [self.returned(item, among) for item in value]
-            return lambda args, results: tuple(part(args, results) for part in parts)
+            sequence = list if isinstance(value, FrozenList) else tuple
+            return lambda args, results: sequence(part(args, results) for part in parts)
         if value is None or is_number(value) or isinstance(value, str | np.dtype):
             return lambda args, results: value
         array = as_array(value)

@@ -29,8 +29,10 @@ class Selection:
 
     def require_mask(self, mask: Array) -> None:
         at = axes_of(mask.shape)
-        is_alike = mask.rank == self.mask.rank and all(map(Index.same_as, mask.shape, self.mask.shape))
-        if not is_alike or (mask.at(at), mask.sources()) != (self.mask.at(at), self.mask.sources()):
+        if not same_shape(mask.shape, self.mask.shape) or (mask.at(at), mask.sources()) != (
+            self.mask.at(at),
+            self.mask.sources(),
+        ):
             raise Error("selections can only be combined if they use the same mask")
 
 
@@ -82,6 +84,10 @@ def type_named(dtype: Any, default: str) -> str:
 
 def describe(shape: Shape) -> str:
     return f"({', '.join(str(extent if extent.value is None else extent.value) for extent in shape)})"
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(Index.same_as, a, b))
 
 
 def require_same(a: Index, b: Index, what: str) -> None:

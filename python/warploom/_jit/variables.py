@@ -4,7 +4,6 @@ A name that such a statement rebinds is at first assumed to be dead outside it, 
 Reading it proves otherwise: the translation starts again, and that name is then carried in a cell.
 """
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from typing import Any
 from warploom._errors import Error
 from warploom._jit.cells import UNSET, ArrayCell, Carried, Cell, Kind, Restart, ScalarCell, Site, Tags, new_cell
 from warploom._jit.memory import Memory
-from warploom._jit.mixed import has_tag
+from warploom._jit.mixed import has_tag, memory_of
 from warploom._jit.source import FrozenList
 from warploom._jit.values import Mixed, Selection, as_array
 from warploom._text.array import Array
@@ -36,8 +35,8 @@ class InCell:
 def _views(value: Any, storage: object) -> bool:
     if isinstance(value, Selection):
         return value.identity is storage
-    if isinstance(value, FrozenList) and isinstance(storage, FrozenList) and len(value) == len(storage):
-        return all(map(operator.is_, value, storage))
+    if isinstance(value, FrozenList) and value.identity is storage:
+        return True
     if isinstance(value, tuple):
         return any(_views(item, storage) for item in value)
     if isinstance(value, InCell) and not value.is_open and isinstance(value.cell, ArrayCell):
@@ -114,9 +113,10 @@ class Variables:
         return now is not None
 
     def require_number(self, name: str) -> None:
-        """Before `+=` on a carried scalar, which NumPy does in place if it is an array without axes."""
-        if isinstance(held := self._names.get(name), InCell) and held.cell.tag.storage is not None:
-            self._memory.require_unshared(held.cell.tag.storage)
+        """Before `+=` on a scalar, which NumPy does in place if it is an array without axes."""
+        held = self._names.get(name)
+        if storage := held.cell.tag.storage if isinstance(held, InCell) else memory_of(held):
+            self._memory.require_unshared(storage)
 
     def note_update(self, name: str, operand: Any) -> None:
         """After `+=` or its kin on an array."""
@@ -128,7 +128,7 @@ class Variables:
         return value if isinstance(value, InCell) and value.is_open else None
 
     def is_visible(self, storage: object, besides: str) -> bool:
-        """Whether another name stands for that storage or list, or for the selection of that identity."""
+        """Whether another name stands for that storage, or for the list or the selection of that identity."""
         others = tuple(value for name, value in self._names.items() if name != besides)
         if _views((*self._kept, others), storage):
             return True
@@ -148,14 +148,14 @@ class Variables:
             raise Error(
                 f"only a number or an array can be carried across a loop or a branch, and '{cell.name}' is neither"
             )
-        shared = (value.storage or value.borrowed) if isinstance(value, Array) else None
+        shared = memory_of(value)
         own = cell.array.storage if isinstance(cell, ArrayCell) else cell.tag.storage
         assert own is not None
         if shared is None:
             self._memory.renew(own)
         elif shared is not own:
-            assert isinstance(value, Array)
-            if value.borrowed or self._memory.may_share(shared) or self.is_visible(shared, cell.name):
+            is_view = isinstance(value, Array) and not value.borrowed
+            if not is_view or self._memory.may_share(shared) or self.is_visible(shared, cell.name):
                 self._memory.unshare(shared, own)
             elif (rival := self._memory.taken_over.setdefault(shared, own)) is not own:
                 self._memory.unshare(rival, own)
