@@ -47,6 +47,10 @@ def test_nan_in_scalars_and_ignored_operands(path):
     eager.check_nan_in_scalars_and_ignored_operands(path.device, path.options)
 
 
+def test_functions_that_the_tracer_spells_otherwise(path):
+    eager.check_functions_that_the_tracer_spells_otherwise(path.device, path.options)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_layer_norm_of_offset_rows(path, dtype):
     eager.check_layer_norm_of_offset_rows(dtype, path.device, path.options)

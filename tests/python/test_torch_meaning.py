@@ -227,3 +227,7 @@ def test_the_gradient_of_a_long_f16_norm_does_not_underflow(name):
     x, seed = (torch.randn(1, 2, 160000) * 30).half(), torch.randn(1, 2, 160000).half()
     expected = gradient(LONG_NORMS[name], x.double())
     assert_close(gradient(compiled(LONG_NORMS[name], {}), x), expected, rtol=2**-8, atol=2**-12)
+
+
+def test_functions_that_the_tracer_spells_otherwise():
+    eager.check_functions_that_the_tracer_spells_otherwise("cpu", INTERPRETED)

@@ -101,3 +101,30 @@ def check_batch_norm_trains(dtype, device, options):
     assert [x.dtype for x in results[0]] == [dtype] * 5 + [torch.int64]
     precision = torch.finfo(dtype).eps
     assert_close(*results, rtol=precision, atol=precision, check_dtype=False)
+
+
+def check_functions_that_the_tracer_spells_otherwise(device, options):
+    labels = torch.tensor([[1, 2, -1, 0], [3, 0, 1, 2], [-1, 0, 0, 0], [1, 1, -1, 3]], device=device)
+
+    def function(scores, image, halves):
+        losses = [
+            loss
+            for reduction in ("none", "mean", "sum")
+            for loss in (
+                F.multilabel_margin_loss(scores, labels, reduction=reduction),
+                F.multilabel_margin_loss(scores[0], labels[0], reduction=reduction),
+                F.multi_margin_loss(scores, labels[1], reduction=reduction),
+                F.multi_margin_loss(scores[0], labels[1, 0], 2, 0.5, labels[1] + 1.0, reduction=reduction),
+            )
+        ]
+        resized = [F.interpolate(image, scale_factor=factors, mode="bilinear") for factors in (1.1, (1.1, 2), 1.5)]
+        return *losses, *resized, F.threshold(halves, 0.1, 7.0)
+
+    def with_gradients(function):
+        inputs = [x.to(device).requires_grad_() for x in (scores.clone(), image.clone(), halves.clone())]
+        results = function(*inputs)
+        return results, torch.autograd.grad(sum(x.sum() for x in results), inputs)
+
+    scores = torch.tensor([[1.0, 0, 2, 1], [0, 1, 1, 3], [2, 1, 0, 0], [0, 1, 0.5, 0]])
+    image, halves = torch.randn(1, 2, 6, 6), torch.tensor([0.0, 0.1, 0.2]).bfloat16()
+    assert_close(with_gradients(compiled(function, options)), with_gradients(function))

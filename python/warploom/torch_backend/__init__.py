@@ -2,7 +2,7 @@
 
 A graph goes through these modules in turn:
 
-- `decompositions`, `simplification`, `duplicates`, `randomness` and `updates` rewrite it.
+- `corrections`, `decompositions`, `simplification`, `duplicates`, `randomness` and `updates` rewrite it.
 - `obstacles` finds the calls that `rules` cannot write, and `flow` what the others need from each other.
 - `cutting` cuts it into pieces, and `layouts` orders their values' axes.
 - `translation` writes each piece as a kernel, and `speed` judges that by the compiler's estimate.

@@ -15,6 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from warploom._autograd import has_tangent, in_forward_mode
 from warploom._errors import Error
 from warploom.torch_backend.assembly import assemble
+from warploom.torch_backend.corrections import correct_tracing
 from warploom.torch_backend.decompositions import decompositions
 from warploom.torch_backend.donation import reuse_saved_tensors
 from warploom.torch_backend.duplicates import merge_duplicates
@@ -122,6 +123,7 @@ def backend(
     is_served = not any(device_obstacle(x.device, chosen.target) for x in inputs if isinstance(x, torch.Tensor))
     if is_served and "flex_attention" not in chosen.exclude:
         spell_out_flex_attention(module)
+    correct_tracing(module)
     compiler = _Compiler(chosen, *_MODES[mode], is_served)
     compiled = aot_autograd(
         inference_compiler=functools.partial(compiler.compile, "inference"),

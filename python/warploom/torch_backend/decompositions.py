@@ -30,8 +30,8 @@ nll_loss2d_forward nll_loss_forward norm permute_copy pixel_shuffle pixel_unshuf
 rad2deg reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward renorm _reshape_alias roll rot90
 select_backward sgn sigmoid_backward silu_backward sinc slice_backward smooth_l1_loss smooth_l1_loss_backward
 soft_margin_loss soft_margin_loss_backward _softmax_backward_data softplus softplus_backward softshrink special_entr
-special_xlog1py split_with_sizes_copy squeeze_copy stack std std_mean t_copy take tanh_backward threshold
-threshold_backward trace transpose transpose_copy unfold_backward unfold_copy unsafe_split unsafe_split_with_sizes
+special_xlog1py split_with_sizes_copy squeeze_copy stack std std_mean t_copy take tanh_backward
+trace transpose transpose_copy unfold_backward unfold_copy unsafe_split unsafe_split_with_sizes
 unsqueeze_copy _unsafe_masked_index _unsafe_masked_index_put_accumulate upsample_bicubic2d upsample_bilinear2d
 upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
 _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d view_copy _weight_norm_interface xlogy
@@ -99,6 +99,20 @@ def _nll_loss_backward(
     label = torch.where(target == ignored, -1, target.long()).clamp(-1, x.shape[axis]).int()
     classes = torch.arange(x.shape[axis], dtype=torch.int32, device=x.device).view(shape)
     return torch.where(classes == label, slope, 0)
+
+
+def _is_at_most(x: torch.Tensor, threshold: float) -> torch.Tensor:
+    """A GPU rounds the threshold to a 16-bit tensor's type, and a CPU does not."""
+    widens = threshold != 0 and x.is_cpu and x.dtype in (torch.float16, torch.bfloat16)
+    return (x.float() if widens else x) <= threshold
+
+
+def _threshold(x: torch.Tensor, threshold: float, value: float) -> torch.Tensor:
+    return x.masked_fill(_is_at_most(x, threshold), value)
+
+
+def _threshold_backward(gradient: torch.Tensor, x: torch.Tensor, threshold: float) -> torch.Tensor:
+    return torch.where(_is_at_most(x, threshold), 0, gradient)
 
 
 def _nearest_backward(gradient: torch.Tensor, larger: Sequence[int], shape: Sequence[int], *scales: Any) -> Any:
@@ -178,6 +192,8 @@ def _ours() -> dict[Any, Callable[..., Any]]:
         aten.native_layer_norm_backward.default: _layer_norm_backward,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
+        aten.threshold.default: _threshold,
+        aten.threshold_backward.default: _threshold_backward,
         aten._cdist_forward.default: _distances,
         aten.histc.default: _histogram,
         aten._foreach_norm.Scalar: _vector_norms,
