@@ -31,8 +31,7 @@ struct Region {
   Facts facts;                       ///< As they stand at the region, inside the host's loops.
   std::vector<Decision> host_loops;  ///< Those loops, for `explain`.
   std::variant<NestSchedule, CpuSchedule, LaunchPlan, ScanSchedule, SortSchedule, PatchSchedule> choice;
-  bool declines_sweep = false;
-  bool sweep_is_set_off = false;
+  const char* why_no_sweep = nullptr;  ///< Set if a sweep could hold this region, but does not.
   bool is_spare = false;
 };
 
@@ -73,8 +72,10 @@ Region choose_region(const Stmt& stmt, const Facts& facts, const Integers& value
     region.choice = std::move(*scan);
     return region;
   }
-  region.declines_sweep = meet(effects_of(region.nest).writes, partition.declined);
-  region.sweep_is_set_off = switch_setting(settings, "sweep") == false;
+  if (meet(effects_of(region.nest).writes, partition.declined)) {
+    const bool is_set_off = switch_setting(settings, "sweep") == false;
+    region.why_no_sweep = is_set_off ? "as set" : "one launch for this and its neighbours would be slower";
+  }
   if (auto plan = region.nest.size() == 1 ? plan_lone_product(region.nest[0], facts, values, settings) : std::nullopt) {
     region.choice = std::move(*plan);
     return region;
@@ -105,10 +106,7 @@ Block apply_region(const Region& region, const Target& target, Names& names) {
 
 std::vector<Decision> decisions_of(const Region& region) {
   std::vector<Decision> decisions = std::visit([](const auto& choice) { return decisions_of(choice); }, region.choice);
-  if (region.declines_sweep) {
-    const char* reason = region.sweep_is_set_off ? "as set" : "one launch for this and its neighbours would be slower";
-    decisions.insert(decisions.begin(), {"sweep", "off", reason});
-  }
+  if (region.why_no_sweep != nullptr) decisions.insert(decisions.begin(), {"sweep", "off", region.why_no_sweep});
   return decisions;
 }
 
@@ -131,7 +129,7 @@ std::vector<Settings> alternatives_of_same_kind(const Region& region) {
 
 std::vector<Settings> alternatives_to(const Region& region) {
   std::vector<Settings> alternatives = alternatives_of_same_kind(region);
-  if (!region.declines_sweep) return alternatives;
+  if (region.why_no_sweep == nullptr) return alternatives;
   // A tile alone would ask for a sweep.
   for (Settings& alternative : alternatives) alternative["sweep"] = "off";
   alternatives.insert(alternatives.begin(), Settings{{"sweep", "on"}});

@@ -110,11 +110,10 @@ double cycles_of(const PackedProduct& product, const Costs& costs) {
   const auto columns = static_cast<double>(round_up(divide_up(all_columns, across), atom.n));
   const std::int64_t depth = size_of(contraction.depth, costs);
   const auto moving = [](bool contiguous) { return contiguous ? contiguous_cycles : scattered_cycles; };
-  const double step =
-      rows * columns / atom.products_per_cycle +
-      rows * (product.a_in_place && product.a_along_depth ? in_place_cycles
-                                                          : moving(product.a_along_depth || product.a_in_place)) +
-      columns * (product.b_in_place ? in_place_cycles : moving(!product.b_along_depth));
+  const bool a_is_read_along_rows = product.a_in_place && product.a_along_depth;
+  const double row = a_is_read_along_rows ? in_place_cycles : moving(product.a_along_depth || product.a_in_place);
+  const double column = product.b_in_place ? in_place_cycles : moving(!product.b_along_depth);
+  const double step = rows * columns / atom.products_per_cycle + rows * row + columns * column;
   const double uses = rows * columns / (atom.m * atom.n) * static_cast<double>(divide_up(depth, product.depth));
   const double tile =
       static_cast<double>(depth) * step + uses * atom_cycles + rows * columns * moving(!product.stores_along_rows);
