@@ -14,8 +14,6 @@
 namespace warploom {
 namespace {
 
-constexpr double work_of_a_launch = 16384;
-
 /// Whether the host can compute it: integer arithmetic on sizes and indices.
 bool is_for_host(const Expr& expr) {
   return !contains(

@@ -5,6 +5,7 @@ import pytest
 
 from tests import ROOT
 from tests.python import test_computed_scatters as computed
+from tests.python import test_partial_totals as totals
 from tests.python import test_rows_by_offsets as sparse
 from tests.python.test_column_sums import check_norm
 from tests.python.test_on_chip import CASES, check_on_chip
@@ -24,6 +25,16 @@ def test_any_scan(path, seed):
 @pytest.mark.parametrize("name", CASES)
 def test_work_on_chip(path, name):
     check_on_chip(name, path)
+
+
+@pytest.mark.parametrize("name", totals.CASES)
+def test_totals_in_parts(path, name):
+    count = next(iter(totals.CASES[name].small))
+    totals.check_partial_totals(name, path, **({count: 401} if path.hardware else {}))
+
+
+def test_a_sum_of_solutions(path):
+    totals.check_sum_of_solutions(path, *((150, 70) if path.hardware else (5, 10)))
 
 
 @pytest.mark.parametrize(("name", "columns"), [("rms_norm", 1032), ("layer_norm", 257)])

@@ -41,6 +41,9 @@ class NestCosts {
   Integers values_;
 };
 
+/// In the units of `work_in`. One block gets through so much in the time of a launch.
+constexpr double work_of_a_launch = 16384;
+
 /// Adds a typical value for the index of each loop in the block, for estimates only.
 Integers with_typical_indices(const Block& block, Integers values);
 /// An estimate of the statements that the block runs.

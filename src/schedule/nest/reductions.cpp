@@ -250,6 +250,15 @@ std::optional<std::string> obstacle_to_sharing(const For& loop, const NestSchedu
   return std::nullopt;
 }
 
+std::map<std::string, Op> shared_updates(const For& loop) {
+  For copy = loop;
+  std::map<std::string, Op> shared;
+  for (const Update& update : updates_of(copy).value_or(std::vector<Update>())) {
+    if (update.reach != Update::Reach::own) shared.emplace(update.store().target->name, *update.store().combine);
+  }
+  return shared;
+}
+
 Block privatise_reductions(const Block& nest, Draft& draft) { return Privatiser(draft).run(nest); }
 
 }  // namespace warploom

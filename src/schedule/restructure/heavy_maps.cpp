@@ -1,9 +1,7 @@
 #include <algorithm>
 
-#include "analysis/graph/cuts.h"
 #include "analysis/passes.h"
 #include "schedule/estimate/counts.h"
-#include "schedule/plan/checks.h"
 #include "schedule/restructure/isolate.h"
 #include "schedule/restructure/passes.h"
 #include "schedule/restructure/trial.h"
@@ -14,12 +12,6 @@ namespace {
 /// An iteration with so much work fills the chip by itself, for much longer than its launches take.
 constexpr double trips_of_a_heavy_iteration = 1 << 22;
 constexpr double bytes_of_a_heavy_temporary = 4 << 20;
-
-/// A plan keeps such a nest's temporaries on chip.
-bool is_graph_of_products(const Stmt& nest, const Facts& facts) {
-  const std::optional<Graph> graph = lift(without_reports({nest}), facts.buffers, facts.ranges);
-  return graph && std::ranges::any_of(graph->nodes, [](const auto& entry) { return is_product(entry.second); });
-}
 
 bool is_heavy_map(const Stmt& stmt, const Restructuring& context) {
   const auto* loop = as<For>(stmt);

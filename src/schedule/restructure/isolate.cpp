@@ -4,11 +4,13 @@
 
 #include <algorithm>
 
+#include "analysis/graph/cuts.h"
 #include "analysis/graph/lone_product.h"
 #include "common/facts.h"
 #include "ir/print.h"
 #include "schedule/cpu/costs.h"
 #include "schedule/plan/apart.h"
+#include "schedule/plan/checks.h"
 #include "schedule/regions.h"
 #include "schedule/settings.h"
 
@@ -238,6 +240,11 @@ Restructuring with_temporaries_of(const std::vector<const For*>& maps, Restructu
     }
   }
   return context;
+}
+
+bool is_graph_of_products(const Stmt& nest, const Facts& facts) {
+  const std::optional<Graph> graph = lift(without_reports({nest}), facts.buffers, facts.ranges);
+  return graph && std::ranges::any_of(graph->nodes, [](const auto& entry) { return is_product(entry.second); });
 }
 
 Stmt map_over(const Expr& index, const Expr& extent, Block body) {

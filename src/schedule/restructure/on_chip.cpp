@@ -115,6 +115,14 @@ class ChipPlacer {
     return keeps_reused;
   }
 
+  /// The arrays that the point declares itself.
+  void keep_temporaries() {
+    for (Stmt& stmt : body_) {
+      auto* decl = as<Decl>(stmt);
+      if (decl != nullptr && !decl->buffer.shape.empty()) decl->buffer.space = Space::shared;
+    }
+  }
+
   bool is_worth_a_team(bool had_product) const {
     const double points = static_cast<double>(context_.value_of(size_of(maps_)).value_or(1));
     const double waves = points / context_.facts.target->multiprocessors;
@@ -289,7 +297,9 @@ class ChipFinder {
       const bool has_steps = any_loop({host_[position]}, is_loop_of_steps);
       if ((!has_steps && !is_copied_back(position)) || !is_plain_nest(host_[position])) continue;
       const Stretch own = {position, position + (has_steps ? 1 : 2)};
-      const Stretch wide = has_steps ? with_neighbours(own) : own;
+      Stretch wide = has_steps ? with_neighbours(own) : own;
+      // A neighbour that sums over the points would leave them all to one team.
+      if (wide.end > own.end && has_points(own) && !has_points(wide)) wide.end = own.end;
       if (!try_stretch(wide, position) && wide.end - wide.first > 1 && has_steps) try_stretch(own, position);
     }
     return std::move(host_);
@@ -306,6 +316,15 @@ class ChipFinder {
     return std::ranges::all_of(loops, is_map) && !has_loop(loops.back()->body) && is_plain_nest(second) &&
            meet(arrays_written_by(first), effects_of(second).reads) &&
            meet(effects_of(first).reads, arrays_written_by(second));
+  }
+
+  bool has_points(const Stretch& stretch) const {
+    Block nests;
+    for (std::size_t position = stretch.first; position < stretch.end; ++position) {
+      if (as<Decl>(host_[position]) == nullptr) nests.push_back(host_[position]);
+    }
+    Restructuring trial = context_;
+    return !join_nests(nests, trial).maps.empty();
   }
 
   /// Adds the nests beside it that set its states or read them at the end.
@@ -389,6 +408,7 @@ class ChipFinder {
         if (placer.lies_across_points()) continue;
         const bool had_product = has_product(statements);
         if (!placer.is_worth_a_team(had_product) || (!placer.keep_inputs() && had_product)) return std::nullopt;
+        if (has_steps) placer.keep_temporaries();
       }
       const Stmt result = nest();
       const auto is_kept = [](const Stmt& stmt) {

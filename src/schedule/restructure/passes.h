@@ -69,6 +69,13 @@ Block rank_counters(Block host, Restructuring& context);
 ///           if last[at[t]] == t { y[at[t]] = x[t] } y[n] += the sum of x over the stretch of that order with the key n
 Block share_scatters(Block host, Restructuring& context);
 
+/// Runs side by side the iterations of a loop that add to the same arrays, where one alone cannot fill the chip. Each
+/// adds to a part of its own, or shares one with a few others if the parts would be too large.
+///
+///   before: for p reduction { for t { s = f(s, z[p, t]); mean[t] += s } }
+///   after:  for p map { for t { s = f(s, z[p, t]); parts[t, p] = s } }; for t { for p { mean[t] += parts[t, p] } }
+Block take_totals_in_parts(Block host, Restructuring& context);
+
 /// Where many points each sort a few keys and use that order at once, has each do so by a network in its registers.
 Block sort_in_registers(Block host, Restructuring& context);
 

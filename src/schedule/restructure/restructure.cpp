@@ -11,9 +11,6 @@
 namespace warploom {
 namespace {
 
-/// A loop whose body has less work stays on the device, where no nest inside it can become a launch.
-constexpr double least_hosted_work = 16384;
-
 /// The block of the statement that the host will run in this call, or null.
 Block* hosted_block(Stmt& stmt, const Restructuring& context) {
   if (auto* branch = as<If>(stmt)) {
@@ -22,7 +19,7 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
   }
   auto* loop = as<For>(stmt);
   const bool is_hosted = loop != nullptr && loop->kind == LoopKind::sequential && !has_binding(stmt) &&
-                         work_in(loop->body, context.values) > least_hosted_work;
+                         work_in(loop->body, context.values) > work_of_a_launch;
   return is_hosted ? body_for_host(*loop) : nullptr;
 }
 
@@ -39,6 +36,7 @@ Block restructure_host(Block host, Restructuring& context) {
                           carry_running_reductions,
                           rank_counters,
                           share_scatters,
+                          take_totals_in_parts,
                           sort_in_registers,
                           shape_sorts,
                           isolate_scans,
