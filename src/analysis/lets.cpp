@@ -8,7 +8,6 @@ namespace {
 
 /// Costs, as `cost_of` counts them.
 constexpr int largest_index = 32;
-constexpr int cheap_to_repeat = 12;
 /// Keeps a long chain of lets from becoming one deep expression.
 constexpr int largest_inlined_value = 100;
 

@@ -14,6 +14,9 @@ Kernel make_names_unique(Kernel kernel);
 /// Names each definition by its position, so that blocks which differ only in those names come out the same.
 Block with_numbered_names(Block block);
 
+/// In the units of `cost_of`.
+constexpr int cheap_to_repeat = 12;
+
 enum class Lets : std::uint8_t {
   indices,  ///< Only arithmetic on indices, so that integer sets see through it.
   cheap,    ///< Also those that are cheap to repeat, so that they do not tie statements together.
@@ -31,6 +34,12 @@ Kernel tidy_statements(Kernel kernel);
 ///   before: for i in 0..count[e] { y[start[e] + i] = x[start[e] + i] }
 ///   after:  for i in start[e]..start[e] + count[e] { y[i] = x[i] }
 Kernel count_from_offsets(Kernel kernel);
+
+/// Gives loops over segments and their rows one form: bounds that are read are spelled out, and maps stand inside.
+///
+///   before: for h in 0..H { for b { let first = start[b]; for i in first..start[b + 1] { ... } } }
+///   after:  for b { for i in start[b]..start[b + 1] { for h in 0..H { ... } } }
+Kernel expose_segments(Kernel kernel);
 
 /// Replaces a load by the value that was last stored there, and drops a store that the same block repeats unread.
 Kernel forward_stores(Kernel kernel);

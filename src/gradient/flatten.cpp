@@ -45,6 +45,7 @@ class Flattener {
 
   Flattened run(const Block& body) {
     Step whole;
+    written_ = effects_of(body).writes;
     add_block(body, whole);
     return {std::move(whole.body), std::move(outer_guards_), std::move(owned_)};
   }
@@ -100,7 +101,20 @@ class Flattener {
     return mentions_any(value, effects_of(stmt).writes) ? held("held", value, stmt.span, around) : value;
   }
 
+  /// A read at a place that is data may fault, and then nothing inside the loop could be worked out again. So it is
+  /// made once, for all the loops of a block that have it in their bounds.
+  Expr settled_bound(const Expr& bound, const Stmt& stmt, Step& around) {
+    return rewrite(settled(bound, stmt, around), [&](const Expr& part) {
+      if (part->op != Op::load || !std::ranges::any_of(part->args, has_load) || mentions_any(part, written_))
+        return part;
+      const auto known = std::ranges::find(gathered_, part, &std::pair<Expr, Expr>::first);
+      if (known != gathered_.end()) return known->second;
+      return gathered_.emplace_back(part, held("bound", part, stmt.span, around)).second;
+    });
+  }
+
   void add_block(const Block& block, Step& around) {
+    const std::size_t gathered = gathered_.size();
     for (const Stmt& stmt : block) {
       if (const auto* decl = as<Decl>(stmt)) {
         if (!symbols_.is_uniform(bundle(decl->buffer.shape)))
@@ -120,6 +134,7 @@ class Flattener {
         throw Error(stmt.span, "this statement has no gradient", "differentiate the kernel as it was written");
       }
     }
+    gathered_.resize(gathered);
   }
 
   void add_block_where(const Expr& test, const Block& block, Step& around) {
@@ -261,8 +276,8 @@ class Flattener {
       return;
     }
     if (add_owned_rows(stmt, around)) return;
-    const Expr begin = cast(Type::i64, settled(loop.begin, stmt, around));
-    const Expr end = cast(Type::i64, settled(loop.end, stmt, around));
+    const Expr begin = cast(Type::i64, settled_bound(loop.begin, stmt, around));
+    const Expr end = cast(Type::i64, settled_bound(loop.end, stmt, around));
     const Expr step = cast(Type::i64, settled(loop.step, stmt, around));
     const std::string& name = loop.index->name;
     const Box box = box_around(loop, begin, end, step);
@@ -317,6 +332,8 @@ class Flattener {
   std::map<std::string, std::vector<Index>> outer_indices_;
   std::map<std::string, std::size_t> outer_guards_;
   std::vector<Segments> owned_;
+  NameSet written_;
+  std::vector<std::pair<Expr, Expr>> gathered_;  ///< Reads in loops' bounds, each with the element that holds it.
   int loops_in_order_ = 0;
   bool is_in_owned_rows_ = false;
 };

@@ -35,6 +35,7 @@ Kernel prepared(Kernel kernel) {
     return Block{std::move(stmt)};
   });
   kernel = count_from_offsets(tidy_statements(inline_lets(make_names_unique(std::move(kernel)), Lets::indices)));
+  kernel = expose_segments(std::move(kernel));
   mark_loops(kernel.body, premises_of(kernel));
   return kernel;
 }

@@ -11,16 +11,21 @@ from tests.support import assert_matches_interpreter
 from tests.support.gradients import assert_gradient_is_right, in_f64, tensors_for
 from tests.support.paths import CPU, SM_90
 
+HEADS = "h in 0..H"
+
 
 def attention(parameters, loops, keys, batch=""):
+    """The loop over heads is the innermost, unless it is among `loops`. A let may follow a loop's range."""
     shape = f"bf16[{'B, ' * bool(batch)}T, H, D]"
+    loops = loops if HEADS in loops else [*loops, HEADS]
+    headers = ["for {} {{ {}\n".format(*loop.partition(";")[::2]) for loop in loops]
     return f"""kernel k(q: {shape}, k: {shape}, v: {shape}, {parameters}) -> (o: {shape}) {{
-      {" ".join(f"for {loop} {{" for loop in loops)} for h in 0..H {{
+      {" ".join(headers)}
         let s[j in {keys}] = sum(q[{batch}i, h, d] * k[{batch}j, h, d] for d) * rsqrt(D)
         let top = max(s[j] for j in {keys})
         o[{batch}i, h, d] = (sum(bf16(exp(s[j] - top)) * v[{batch}j, h, d] for j in {keys})
                              / sum(exp(s[j] - top) for j in {keys}))
-      }} {"}" * len(loops)}
+      {"}" * len(loops)}
     }}"""
 
 
@@ -29,6 +34,7 @@ def data_for(tokens):
     return {
         "n": np.int32([tokens - 2, 0, 3]),
         "starts": np.int32([1, tokens // 3, tokens // 3, tokens - 1]),
+        "document": np.int32(rows >= tokens // 3) * 2,
         "first": rows // 4 * 4,
         "last": np.minimum(rows + 3, tokens),
     }
@@ -39,6 +45,11 @@ TEXTS = {
     "padded": attention("n: i32[B]", ["b in 0..B", "i in 0..n[b]"], "0..n[b]", "b, "),
     "packed": attention("starts: i32[B + 1]", PACKED, "starts[b]..starts[b + 1]"),
     "packed and causal": attention("starts: i32[B + 1]", PACKED, "starts[b]..i + 1"),
+    "heads in between": attention("starts: i32[B + 1]", [PACKED[0], HEADS, PACKED[1]], "starts[b]..i + 1"),
+    "heads first, with named bounds": attention(
+        "starts: i32[B + 1]", [HEADS, "b in 0..B; let lo = starts[b]; let hi = starts[b + 1]", "i in lo..hi"], "lo..hi"
+    ),
+    "by document": attention("starts: i32[B + 1], document: i32[T]", ["i in 0..T"], "starts[document[i]] - 1..i + 1"),
     "from a first key": attention("first: i32[T]", ["i in 0..T"], "first[i]..i + 1"),
     "windows": attention("first: i32[T], last: i32[T]", ["i in 0..T"], "first[i]..last[i]"),
     "padded layers": """kernel k(x: bf16[B, T, D], w: bf16[B, 32 * H, D], n: i32[B]) -> (y: bf16[B, T, 32 * H]) {
@@ -80,8 +91,17 @@ def test_it_stores_no_scores_and_fills_the_chip(name):
     assert not re.search(r" [2-8] blocks of 1024", explanation)
 
 
+@pytest.mark.parametrize("name", TEXTS)
+def test_the_forward_kernel_is_fast_and_right(name):
+    kernel = SM_90.kernel(TEXTS[name])
+    assert re.search(r"in all +[\d.]+ (us|ms)", kernel.explain(sizes=given_to(kernel, B=4, T=8192, H=16, D=128)[0]))
+    sizes, data = given_to(kernel, B=3, T=150, H=2, D=32)
+    assert_matches_interpreter(TEXTS[name], SM_90, data, **sizes)
+
+
 @pytest.mark.parametrize(
-    ("name", "array", "value"), [("padded", "n", 10), ("padded pooling", "n", 10), ("windows", "first", -1)]
+    ("name", "array", "value"),
+    [("by document", "document", 9), ("padded", "n", 10), ("padded pooling", "n", 10), ("windows", "first", -1)],
 )
 def test_a_bad_range_is_reported_when_training(name, array, value):
     kernel = CPU.kernel(in_f64(TEXTS[name]))
