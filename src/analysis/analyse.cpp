@@ -44,7 +44,7 @@ Kernel fused(Kernel kernel) {
 
 Kernel analyse(const Kernel& kernel) {
   Kernel result = tidy_statements(inline_lets(make_names_unique(kernel), Lets::indices));
-  result = stage_scattered_products(expose_segments(count_from_offsets(std::move(result))));
+  result = stage_scattered_products(expose_segments(count_from_offsets(recognise_extremes(std::move(result)))));
   result = fused(normalised(guard_accesses(std::move(result))));
   return place_temporaries(marked(restore_names(std::move(result)), Reasons::keep));
 }

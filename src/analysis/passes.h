@@ -29,6 +29,10 @@ Kernel inline_lets(Kernel kernel, Lets which);
 /// becomes its body.
 Kernel tidy_statements(Kernel kernel);
 
+/// `if x > top { top = x }` becomes `top max= x`, and `seen = true` under a condition becomes `seen max= true`, where a
+/// loop keeps returning to that element and does nothing else with it. Its iterations then need not run in order.
+Kernel recognise_extremes(Kernel kernel);
+
 /// Has a loop whose length is data run over the places that it reads, if data says where those start.
 ///
 ///   before: for i in 0..count[e] { y[start[e] + i] = x[start[e] + i] }

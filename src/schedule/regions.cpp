@@ -51,10 +51,8 @@ class Cutter {
         values_(std::move(values)),
         settings_(settings),
         names_(names),
-        partition_(partition) {
-    options_.deterministic = switch_setting(settings, "deterministic").value_or(true) &&
-                             word_setting(settings, "reduce", {"register", "shared", "global"}) != "global";
-  }
+        partition_(partition),
+        options_(sharing_options(settings)) {}
 
   Block cut(const Block& block) {
     Block host;

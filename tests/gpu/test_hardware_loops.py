@@ -33,6 +33,11 @@ def test_totals_in_parts(path, name):
     totals.check_partial_totals(name, path, **({count: 401} if path.hardware else {}))
 
 
+def test_random_totals(path):
+    for seed in range(12 if path.hardware else 1):
+        totals.check_random_totals(seed, path)
+
+
 def test_a_sum_of_solutions(path):
     totals.check_sum_of_solutions(path, *((150, 70) if path.hardware else (5, 10)))
 

@@ -12,7 +12,7 @@ from warploom._jit.memory import Memory
 from warploom._jit.values import Case, Mixed, Selection, as_array, common_type, describe, is_number, same_shape
 from warploom._jit.views import origin_of, steps_of
 from warploom._libraries import numpy_dtype
-from warploom._text.array import Array, Shape, formula, integer, literal, wide
+from warploom._text.array import Array, Shape, formula, integer, is_float, literal, wide
 from warploom._text.index import Index
 
 Site = tuple[Hashable, ...]
@@ -129,21 +129,29 @@ class ScalarCell(Cell):
         return frozenset([mixed.code_of(case)])
 
     def take_extreme(self, now: Tags, name: str, term: Any, wins_ties: bool) -> Tags | None:
-        """Writes `max=` or `min=` for a NumPy integer that may replace a Python one, if that means the same."""
+        """Writes `max=` or `min=` for a NumPy number that may replace a Python one, if that means the same."""
         old = self.read(now, False)
         if UNSET in now or not (isinstance(old, Mixed) and isinstance(term, Array) and term.is_scalar):
             return None
         case = Case(term.type, term.weak)
-        part = self._slots.parts.get(case)
-        if part is None or set(self._slots.parts) != {case, mixed.PYTHON_INTEGER} or case.type not in ("i32", "i64"):
+        part, others = self._slots.parts.get(case), [other for other in self._slots.parts if other != case]
+        starts_as_python = others in ([mixed.PYTHON_INTEGER], [Case("f64", True)])
+        if part is None or not starts_as_python or case.type not in ("i32", "i64", "f32", "f64"):
             return None
-        if isinstance(mixed.stand_in(old, term), Mixed) or part.storage in term.sources():
+        if isinstance(mixed.stand_in(old, term), Mixed) or part.storage in term.sources() or term.borrowed:
             return None
-        # Until a term wins, the variable holds the Python integer that it started with.
+        # A term that wins ties also wins if it is NaN, and then loses to the next.
+        if is_float(case.type) and wins_ties:
+            return None
+        # Until a term wins, the variable holds the Python number that it started with.
         term = self._memory.reusable(term)
         wins = (">" if name == "max" else "<") + "=" * wins_ties
         tag = f"({mixed.code_of(case)} if {{0}} {wins} {{1}} else 0)"
-        self._memory.store(self.tag, formula(tag, "i32", (), term, old.cases[mixed.PYTHON_INTEGER]), "max=")
+        first = old.cases[others[0]]
+        first = first.cast(case.type) if is_float(case.type) else first
+        self._memory.store(self.tag, formula(tag, "i32", (), term, first), "max=")
+        if is_float(case.type):
+            term = formula(f"({{0}} if {{0}} == {{0}} else {'-' * (name == 'max')}inf)", case.type, (), term)
         self._memory.store(part, term, f"{name}=")
         return now
 

@@ -299,6 +299,8 @@ class Expressions:
             if callee in (min, max) and not named:
                 return translation(self.memory, *args)
             if not named and not _arrays_among(args) and (callee in np.ScalarType or (is_plain and _folds(callee))):
+                if isinstance(callee, np.ufunc) and len(args) == 2:
+                    args = list(map(mixed.stand_in, args, reversed(args)))
                 return mixed.by_case(
                     self.memory, lambda *cases: self._translated(name, translation, list(cases), {}), args
                 )

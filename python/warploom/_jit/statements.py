@@ -132,7 +132,8 @@ class Call(Expressions):
             case ast.AugAssign(target, op, value):
                 self._update(target, op, value)
             case ast.If():
-                self._branch(node, rest)
+                if not self._took_if_better(node):
+                    self._branch(node, rest)
             case ast.For(orelse=[]):
                 self._loop(node)
             case ast.While(orelse=[]):
@@ -249,6 +250,18 @@ class Call(Expressions):
             self.variables.set(
                 name, function(*operands) if is_known else library.FUNCTIONS[function](self.memory, *operands)
             )
+
+    def _took_if_better(self, node: ast.If) -> bool:
+        """Tries `if term > name: name = term` and its kin as `name = max(name, term)`."""
+        match node:
+            case ast.If(ast.Compare(left, [ast.Gt() | ast.Lt() as op], [right]), [ast.Assign([ast.Name(name)], x)], []):
+                sides, own = [ast.unparse(left), ast.unparse(right)], [ast.unparse(x), name]
+                if own in (sides, sides[::-1]) and not any(isinstance(part, ast.Call) for part in ast.walk(x)):
+                    which = "max" if isinstance(op, ast.Gt) == (sides == own) else "min"
+                    return self.variables.reduce(
+                        name, lambda cell, now: cell.take_extreme(now, which, self.exact_value(x), False)
+                    )
+        return False
 
     def _rebound(self, statements: Sequence[ast.stmt]) -> list[str]:
         """The names that the statements may bind anew. `+=` on an array does not."""

@@ -7,6 +7,7 @@
 #include "analysis/dependence.h"
 #include "analysis/loop_forms.h"
 #include "ir/linear.h"
+#include "schedule/settings.h"
 
 namespace warploom {
 namespace {
@@ -234,6 +235,13 @@ Stmt atomic_update(Op op, const Expr& target, const Expr& value) {
   return effect("atomic_" + std::string(name_of(op)), {address_of(target), value});
 }
 
+NestSchedule sharing_options(const Settings& settings) {
+  NestSchedule options;
+  options.deterministic = switch_setting(settings, "deterministic").value_or(true) &&
+                          word_setting(settings, "reduce", {"register", "shared", "global"}) != "global";
+  return options;
+}
+
 std::optional<std::string> obstacle_to_sharing(const For& loop, const NestSchedule& schedule) {
   if (!is_parallel(loop)) return loop.reason;
   For copy = loop;
@@ -250,11 +258,11 @@ std::optional<std::string> obstacle_to_sharing(const For& loop, const NestSchedu
   return std::nullopt;
 }
 
-std::map<std::string, Op> shared_updates(const For& loop) {
+std::vector<Store> shared_updates(const For& loop) {
   For copy = loop;
-  std::map<std::string, Op> shared;
+  std::vector<Store> shared;
   for (const Update& update : updates_of(copy).value_or(std::vector<Update>())) {
-    if (update.reach != Update::Reach::own) shared.emplace(update.store().target->name, *update.store().combine);
+    if (update.reach != Update::Reach::own) shared.push_back(update.store());
   }
   return shared;
 }

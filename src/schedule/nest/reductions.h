@@ -4,11 +4,14 @@
 
 namespace warploom {
 
+/// A schedule with only what `obstacle_to_sharing` and `may_use_atomics` ask of it.
+NestSchedule sharing_options(const Settings& settings);
+
 /// Why threads cannot share the loop's iterations, or nothing if they can.
 std::optional<std::string> obstacle_to_sharing(const For& loop, const NestSchedule& schedule);
 
-/// The arrays in which two iterations of a parallel loop may update one element, each with an operation that does so.
-std::map<std::string, Op> shared_updates(const For& loop);
+/// The updates by which two iterations of a parallel loop may meet at an element. Nothing in the loop reads that.
+std::vector<Store> shared_updates(const For& loop);
 
 /// Gives each bound loop's accumulators partial results that are private to a thread, and makes the updates whose place
 /// depends on the iteration atomic. Afterwards a bound loop is a reduction just if it has partials to combine.

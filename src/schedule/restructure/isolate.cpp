@@ -242,6 +242,10 @@ Restructuring with_temporaries_of(const std::vector<const For*>& maps, Restructu
   return context;
 }
 
+bool has_steps(const Block& block) {
+  return any_loop(block, [](const For& loop) { return !is_parallel(loop); });
+}
+
 bool is_graph_of_products(const Stmt& nest, const Facts& facts) {
   const std::optional<Graph> graph = lift(without_reports({nest}), facts.buffers, facts.ranges);
   return graph && std::ranges::any_of(graph->nodes, [](const auto& entry) { return is_product(entry.second); });

@@ -37,6 +37,8 @@ void learn_workspace(const Block& host, Facts& facts);
 Block for_these_sizes(const Expr& condition, Block special, Block general, const Restructuring& context);
 /// Whether a sum in the nest has two factors that tiles could reuse, so that a plan may want the nest as it is.
 bool multiplies_matrices(const Stmt& stmt);
+/// Whether the block has a loop that must run in order.
+bool has_steps(const Block& block);
 /// Whether a plan can take the whole nest, and keep its temporaries on chip.
 bool is_graph_of_products(const Stmt& nest, const Facts& facts);
 /// Whether the statement shares an array with one of the host's matrix products, which a plan may want to join it to.

@@ -5,11 +5,19 @@
 
 #include "common/facts.h"
 #include "schedule/nest/costs.h"
+#include "schedule/nest/reductions.h"
 #include "schedule/regions.h"
 #include "schedule/restructure/passes.h"
 
 namespace warploom {
 namespace {
+
+/// On a GPU, that includes a loop of many steps whose float sums must keep their order.
+bool runs_in_order(const For& loop, const Restructuring& context) {
+  if (loop.kind != LoopKind::reduction) return loop.kind == LoopKind::sequential;
+  return is_gpu(*context.facts.target) && has_steps(loop.body) &&
+         obstacle_to_sharing(loop, sharing_options(context.settings));
+}
 
 /// The block of the statement that the host will run in this call, or null.
 Block* hosted_block(Stmt& stmt, const Restructuring& context) {
@@ -18,7 +26,7 @@ Block* hosted_block(Stmt& stmt, const Restructuring& context) {
     return !holds ? nullptr : *holds != 0 ? &branch->then : &branch->otherwise;
   }
   auto* loop = as<For>(stmt);
-  const bool is_hosted = loop != nullptr && loop->kind == LoopKind::sequential && !has_binding(stmt) &&
+  const bool is_hosted = loop != nullptr && runs_in_order(*loop, context) && !has_binding(stmt) &&
                          work_in(loop->body, context.values) > work_of_a_launch;
   return is_hosted ? body_for_host(*loop) : nullptr;
 }
