@@ -259,18 +259,6 @@ void NestChooser::refuse_unmet_split() const {
       fmt::format("split={} cannot hold: the blocks of a point would have to wait for each other", *wishes_.split));
 }
 
-std::int64_t NestChooser::blocks_with_workspace() const {
-  // More blocks hide more latency, while all their temporaries stay in the cache.
-  const std::int64_t few = std::max<std::int64_t>(machine_threads() / 8 / schedule_.threads, 1);
-  if (schedule_.team != schedule_.threads) return few;
-  std::int64_t bytes = 1;
-  visit(nest_, [&](const Stmt& stmt) {
-    if (const auto* decl = as<Decl>(stmt)) bytes += costs_.count(span_of(decl->buffer)) * bytes_of(decl->buffer.type);
-  });
-  const std::int64_t cached = std::min(target_.cache_bytes / 2 / bytes, machine_threads() / schedule_.threads);
-  return std::max({few, cached, std::int64_t{target_.multiprocessors}});
-}
-
 void NestChooser::limit_blocks() {
   const auto are_known = [&](const std::vector<Index>& indices) {
     return std::ranges::all_of(indices,
@@ -287,7 +275,8 @@ void NestChooser::limit_blocks() {
   const std::int64_t most = schedule_.cluster ? most_blocks_along_y : most_blocks_along_x;
   if (!are_known(domain_.indices) || blocks_ > most / 4) schedule_.most_blocks = most;
   // Each block then has workspace of its own.
-  if (has_large_temporary(nest_) && !schedule_.on_chip) schedule_.most_blocks = blocks_with_workspace();
+  if (has_large_temporary(nest_) && !schedule_.on_chip)
+    schedule_.most_blocks = std::max<std::int64_t>(machine_threads() / 8 / schedule_.threads, 1);
 }
 
 NestSchedule choose_nest(const Block& nest, const Facts& facts, const Integers& values, const Settings& settings) {

@@ -57,7 +57,6 @@ class NestChooser {
   void decide_mechanism(const NestCosts::Sharing& sharing, bool by_lanes);
   void refuse_unmet_split() const;
   /// Chooses the index width, and whether blocks must stride.
-  std::int64_t blocks_with_workspace() const;
   void limit_blocks();
 
   // Points and tiles.
