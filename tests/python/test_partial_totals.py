@@ -177,3 +177,18 @@ def check_random_totals(seed, path):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_totals(seed):
     check_random_totals(seed, SM_90)
+
+
+def test_a_block_finishes_with_its_workspace_before_its_next_point():
+    text = """kernel k(x: f32[P, N]) -> (y: f32[P, N]) {
+      for p in 0..P {
+        var u: f32[N]
+        u[i] = x[p, i]
+        for t in 0..3 {
+          let v[i in 0..N] = u[N - 1 - i] + u[i // 2]
+          u[i] = v[i]
+        }
+        y[p, i] = u[N - 1 - i]
+      }
+    }"""
+    assert_matches_interpreter(text, SM_90.with_settings(keep="off", team=1024, threads=1024), P=40, N=100)

@@ -9,6 +9,19 @@ namespace {
 Expr blocks_in(const Launch& launch) { return cast(Type::i64, launch.grid[0]) * launch.grid[1] * launch.grid[2]; }
 
 /// Gives each team of a block its own copy of each shared temporary: in shared memory if it fits, else in workspace.
+/// A team's next point uses the same memory, and must not write it while this one's threads still read. The barrier is
+/// the widest that the team already uses.
+void end_with_barrier(Block& block) {
+  for (const char* name : {"sync_block", "sync_warp"}) {
+    const auto is_barrier = [&](const Stmt& stmt) {
+      return as<Call>(stmt) != nullptr && as<Call>(stmt)->call->name == name;
+    };
+    if (!any_statement(block, is_barrier)) continue;
+    if (!is_barrier(block.back())) block.push_back(effect(name));
+    return;
+  }
+}
+
 class SharedPlacer {
  public:
   explicit SharedPlacer(Draft& draft)
@@ -41,6 +54,7 @@ class SharedPlacer {
     Buffer& buffer = as<Decl>(block[0])->buffer;
     const std::string name = buffer.name;
     const std::int64_t bytes = evaluate(span_of(buffer) * team.count, {}).value_or(room_ + 1) * bytes_of(buffer.type);
+    if (bytes > room_ || draft_.schedule.most_blocks) end_with_barrier(block);
     if (bytes > room_) {
       const Owner owner = {draft_.geometry().block() * team.count + team.id, blocks_in(draft_.launch) * team.count};
       return move_to_workspace(
