@@ -47,13 +47,22 @@ std::optional<Store> as_flag(const Store& store) {
   return Store{store.target, other, is_or ? Op::max : Op::min};
 }
 
-std::optional<Store> as_update(const Stmt& stmt) {
+/// For `flag = true` and `flag = false`. An array's fixed element is left alone: a store past the end is how a program
+/// reports a fault.
+std::optional<Store> as_raised_flag(const Store& store) {
+  const std::vector<Expr>& at = store.target->args;
+  if (!at.empty() && std::ranges::all_of(at, [](const Expr& e) { return as_integer(e).has_value(); })) return {};
+  return Store{store.target, store.value, as_integer(store.value) == 1 ? Op::max : Op::min};
+}
+
+std::optional<Store> as_update(const Stmt& stmt, bool is_conditional) {
   const auto* branch = as<If>(stmt);
   if (branch != nullptr && (branch->then.size() != 1 || !branch->otherwise.empty())) return std::nullopt;
   const auto* store = as<Store>(branch != nullptr ? branch->then[0] : stmt);
   if (store == nullptr || store->combine) return std::nullopt;
   const Expr& value = store->value;
   if (branch != nullptr) return as_extreme(branch->condition, store->target, value);
+  if (is_conditional && value->type == Type::boolean && as_integer(value)) return as_raised_flag(*store);
   if (value->op != Op::select) return as_flag(*store);
   if (value->args[2] == store->target) return as_extreme(value->args[0], store->target, value->args[1]);
   return is_integer(value->type) && value->args[1] == store->target && value->args[0]->op == Op::less
@@ -64,13 +73,7 @@ std::optional<Store> as_update(const Stmt& stmt) {
 /// `loops` are those around the block.
 void recognise_in(Block& block, std::vector<const For*>& loops, bool is_conditional) {
   for (Stmt& stmt : block) {
-    std::optional<Store> update = as_update(stmt);
-    if (const auto* store = as<Store>(stmt); store != nullptr && is_conditional && !store->combine &&
-                                             store->value->type == Type::boolean && as_integer(store->value)) {
-      const std::vector<Expr>& at = store->target->args;
-      if (at.empty() || !std::ranges::all_of(at, [](const Expr& e) { return as_integer(e).has_value(); }))
-        update = {store->target, store->value, as_integer(store->value) == 1 ? Op::max : Op::min};
-    }
+    std::optional<Store> update = as_update(stmt, is_conditional);
     const auto returns = [&](const For* loop) {
       return !mentions(update->target, loop->index->name) || std::ranges::any_of(update->target->args, has_load);
     };

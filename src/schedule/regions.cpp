@@ -20,10 +20,6 @@ bool is_for_host(const Expr& expr) {
       expr, [](const Expr& node) { return node->op == Op::load || node->op == Op::call || is_float(node->type); });
 }
 
-bool has_parallel_loop(const Stmt& stmt) {
-  return any_loop({stmt}, [](const For& loop) { return is_parallel(loop) || loop.level != Level::none; });
-}
-
 /// Makes the block conditional while leaving its loops outermost, where they can still be shared out.
 Block under_condition(const Block& block, const Expr& condition) {
   Block result;
@@ -207,6 +203,10 @@ class Cutter {
 };
 
 }  // namespace
+
+bool has_parallel_loop(const Stmt& stmt) {
+  return any_loop({stmt}, [](const For& loop) { return is_parallel(loop) || loop.level != Level::none; });
+}
 
 Block* body_for_host(For& loop) {
   Block& body = loop.body;

@@ -4,6 +4,9 @@
 
 namespace warploom {
 
+/// Whether the statement is or holds a loop whose iterations may run side by side.
+bool has_parallel_loop(const Stmt& stmt);
+
 /// Parts the host's work from the device's. The host keeps checks, integer lets, workspace, and the loops and
 /// conditions on sizes that surround parallel work. Everything else is wrapped in `Launch`es, which are not yet
 /// scheduled unless `partition` receives a plan for them.

@@ -23,7 +23,7 @@ def check_partial_totals(name, path, **sizes):
 @pytest.mark.parametrize("sizes", ["large", "small"])
 def test_the_iterations_run_side_by_side(name, sizes):
     plan = SM_90.kernel(CASES[name].text).explain(sizes=getattr(CASES[name], sizes))
-    assert re.search(r"for (p|b|e|part)\w* +grid.* a map", plan)
+    assert re.search(r"for (p|b|e|part)(_\d+)? +grid.* a map", plan)
     assert not re.search(r"threads.*, \d+ times", plan)
 
 
@@ -87,7 +87,7 @@ def test_extremes_as_python_spells_them(scale):
     z = np.random.default_rng(0).standard_normal((200, 20)) * scale
     z[::7, 5] = np.nan
     function = warploom.jit(extremes, **SM_90.options)
-    assert re.search(r"for p\w* +grid.* a map", function.explain(z))
+    assert re.search(r"for p(_\d+)? +grid.* a map", function.explain(z))
     for actual, expected in zip(function(z), extremes(z), strict=True):
         assert type(actual) is type(expected)
         np.testing.assert_allclose(actual, expected, 1e-12)
@@ -129,7 +129,9 @@ def check_sum_of_solutions(path, count, size):
     a, y = (generator.standard_normal((*shape, 2)) @ [1, 1j] for shape in ((count, size, size), (size, 3)))
     function = warploom.jit(sum_of_solutions, **path.options)
     assert not re.search(r"threads.*, \d+ times", function.explain(a, y))
-    assert_close(function(a, y), sum_of_solutions(a, y), 1e-9)
+    actual, expected = function(a, y), sum_of_solutions(a, y)
+    assert_close(actual.real, expected.real, 1e-9)
+    assert_close(actual.imag, expected.imag, 1e-9)
 
 
 def test_a_sum_of_solutions():

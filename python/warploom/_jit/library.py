@@ -254,7 +254,7 @@ def _part(name: str, memory: Memory, val: Any) -> Array:
     if not is_complex(x.type):
         return x if name == "real" else _zeros_like(memory, x) if x.shape else memory.converted(0, x.type)
     part = formula(f"{name}({{0}})", PART_TYPES[x.type], x.shape, x)
-    return replace(part, weak=x.weak, borrowed=(x.storage or x.borrowed) if x.shape else None)
+    return replace(part, weak=x.weak, borrowed=mixed.memory_of(x) if x.shape else None)
 
 
 def _python_complex(memory: Memory, real: Any, imag: Any = 0.0) -> Array:

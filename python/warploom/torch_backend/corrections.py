@@ -12,12 +12,16 @@ from torch.fx import GraphModule
 from torch.nn._reduction import legacy_get_string
 
 
+def _reduced(losses: torch.Tensor, size_average: Any, reduce: Any, reduction: str) -> torch.Tensor:
+    if size_average is not None or reduce is not None:
+        reduction = legacy_get_string(size_average, reduce)
+    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+
+
 def _multilabel_margin_loss(
     input: torch.Tensor, target: torch.Tensor, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
 ) -> torch.Tensor:
     """The tracer takes each place from the first -1 on for a label of class 0."""
-    if size_average is not None or reduce is not None:
-        reduction = legacy_get_string(size_average, reduce)
     classes = torch.arange(input.shape[-1] if input.dim() else 1, device=input.device)
     scores, labels = torch.atleast_1d(input, target)
     is_label = (labels == -1).cumsum(-1) == 0
@@ -25,7 +29,7 @@ def _multilabel_margin_loss(
     margins = 1 - scores.gather(-1, torch.where(is_label, labels, 0)).unsqueeze(-1) + scores.unsqueeze(-2)
     counts = is_label.unsqueeze(-1) & is_other.unsqueeze(-2) & (margins > 0)
     losses = torch.where(counts, margins, 0).mean(-1).sum(-1)
-    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+    return _reduced(losses, size_average, reduce, reduction)
 
 
 def _multi_margin_loss(
@@ -39,16 +43,12 @@ def _multi_margin_loss(
     reduction: str = "mean",
 ) -> torch.Tensor:
     """The tracer gives a gradient to a score that is exactly at the margin."""
-    if size_average is not None or reduce is not None:
-        reduction = legacy_get_string(size_average, reduce)
     scores, labels = torch.atleast_2d(input), target.reshape(-1, 1)
     margins = margin - scores.gather(1, labels) + scores
     counts = (torch.arange(scores.shape[1], device=input.device) != labels) & (margins > 0)
     losses = torch.where(counts, margins, 0).pow(p).mean(1)
     losses = losses if weight is None else losses * weight.reshape(-1)[labels[:, 0]]
-    return (
-        losses.reshape(target.shape) if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
-    )
+    return _reduced(losses.reshape(target.shape), size_average, reduce, reduction)
 
 
 def _interpolate(

@@ -8,7 +8,6 @@ namespace {
 
 Expr blocks_in(const Launch& launch) { return cast(Type::i64, launch.grid[0]) * launch.grid[1] * launch.grid[2]; }
 
-/// Gives each team of a block its own copy of each shared temporary: in shared memory if it fits, else in workspace.
 /// A team's next point uses the same memory, and must not write it while this one's threads still read. The barrier is
 /// the widest that the team already uses.
 void end_with_barrier(Block& block) {
@@ -22,6 +21,7 @@ void end_with_barrier(Block& block) {
   }
 }
 
+/// Gives each team of a block its own copy of each shared temporary: in shared memory if it fits, else in workspace.
 class SharedPlacer {
  public:
   explicit SharedPlacer(Draft& draft)

@@ -6,6 +6,7 @@
 
 #include "analysis/graph/cuts.h"
 #include "analysis/graph/lone_product.h"
+#include "analysis/passes.h"
 #include "common/facts.h"
 #include "ir/print.h"
 #include "schedule/cpu/costs.h"
@@ -109,7 +110,7 @@ class Isolator {
         const auto uses_it = [&](const Block& later) { return mentions(later, name); };
         if (name.empty() || std::none_of(parts.begin() + part + 1, parts.end(), uses_it)) continue;
         const auto* value = as<Let>(*at);
-        if (value != nullptr && !reads_memory(value->value) && cost_of(value->value) <= most_repeated_cost) {
+        if (value != nullptr && !reads_memory(value->value) && cost_of(value->value) <= cheap_to_repeat) {
           const Substitution inlined = {{name, value->value}};
           for (std::size_t later = part + 1; later < 3; ++later) parts.at(later) = substitute(parts.at(later), inlined);
         } else if (value == nullptr && part == 0 && !mentions(block, name)) {
@@ -153,8 +154,6 @@ class Isolator {
     }
     return {Decl{buffer}, definition.span};
   }
-
-  static constexpr int most_repeated_cost = 12;
 
   const StretchFinder& find_;
   Restructuring& context_;

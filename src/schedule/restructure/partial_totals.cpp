@@ -5,6 +5,7 @@
 #include "schedule/estimate/counts.h"
 #include "schedule/nest/costs.h"
 #include "schedule/nest/reductions.h"
+#include "schedule/regions.h"
 #include "schedule/restructure/events.h"
 #include "schedule/restructure/passes.h"
 
@@ -62,10 +63,6 @@ std::vector<Total> totals_of(const For& loop, const NestSchedule& options, const
   return totals;
 }
 
-bool has_parallel_loop(const Block& block) {
-  return any_loop(block, [](const For& loop) { return is_parallel(loop); });
-}
-
 /// How many parallel loops, or steps that have none, must run one after another.
 double phases_in(const Block& block, const Integers& values) {
   double phases = 0;
@@ -92,7 +89,7 @@ std::int64_t count_parts(const For& loop, const std::vector<Total>& totals, doub
   const double room = std::min(most_bytes_of_parts, bytes_of_parts_for_a_statement * points * trips * work) / bytes;
   const double parts = std::min(trips, std::floor(room));
   if (parts < 2 || points * trips * work < least_work) return 0;
-  if (!has_parallel_loop(loop.body))
+  if (std::ranges::none_of(loop.body, has_parallel_loop))
     return 4 * points <= target.multiprocessors * target.resident_threads ? static_cast<std::int64_t>(parts) : 0;
   // In turn, an iteration may use the whole chip. Side by side, it has one block.
   const double phase = work / std::max(phases_in(loop.body, values), 1.0);
@@ -135,7 +132,7 @@ Block with_parts(const std::vector<const For*>& maps, For loop, const Parts& cho
   const Expr count = has_part_each ? loop.end : constant(Type::i64, parts);
   const Expr part = has_part_each ? loop.index : context.fresh("part", loop.index->type);
   // Where neighbouring threads will take neighbouring parts, those lie side by side.
-  const bool is_part_last = !has_parallel_loop(loop.body);
+  const bool is_part_last = std::ranges::none_of(loop.body, has_parallel_loop);
   const auto with_part = [&](std::vector<Expr> list, const Expr& item) {
     list.insert(is_part_last ? list.end() : list.begin(), cast(Type::i64, item));
     return list;
