@@ -133,3 +133,8 @@ def test_picked_rows_keep_their_meaning_and_their_checks(path, picks, settings):
     inputs["place"][1, -1] = 5
     with pytest.raises(warploom.Error, match="out of bounds"):
         kernel(*inputs.values())
+
+
+@pytest.mark.parametrize("name", ["tiny_cholesky", "solves_by_columns"])
+def test_a_gradient_whose_blocks_take_several_points_keeps_its_arrays_on_chip(name):
+    assert "keep=on" in SM_90.kernel(CASES[name].text).grad().explain(sizes=CASES[name].large)

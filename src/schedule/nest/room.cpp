@@ -51,7 +51,7 @@ class SharedPlacer {
   static bool is_unplaced(const Buffer& buffer) { return buffer.space == Space::shared && buffer.alignment == 0; }
 
   Block place_first(Block block, const Owner& team) {
-    Buffer& buffer = as<Decl>(block[0])->buffer;
+    Buffer buffer = as<Decl>(block[0])->buffer;
     const std::string name = buffer.name;
     const std::int64_t bytes = evaluate(span_of(buffer) * team.count, {}).value_or(room_ + 1) * bytes_of(buffer.type);
     if (bytes > room_ || draft_.schedule.most_blocks) end_with_barrier(block);
@@ -64,6 +64,7 @@ class SharedPlacer {
     room_ -= bytes;
     buffer.alignment = bytes_of(buffer.type);
     buffer.shape.insert(buffer.shape.begin(), team.count);
+    as<Decl>(block[0])->buffer = buffer;
     return map_accesses(block, name, [&](const Expr& access) {
       std::vector<Expr> subscripts = access->args;
       subscripts.insert(subscripts.begin(), team.id);
